@@ -1,0 +1,71 @@
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Content, Manifest, Signed, Statement};
+use crate::limits::MAX_JOB_ENTRIES;
+use crate::types::{Hash, Invalid, JobId, PublicKey, RelativePath, Timestamp};
+use crate::wire::{Refusal, at_most};
+
+/// The receiver's word that it has published a manifest, and that the result would survive a power cut.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub job: JobId,
+    /// The digest of the signed manifest.
+    pub manifest: Hash,
+    pub published: Timestamp,
+    /// One for each entry of the manifest.
+    #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Published,
+    /// Published in the same folder under this other name.
+    Renamed(ByteBuf),
+    /// The same content was there already.
+    Unchanged,
+    /// Something else has the name, and the sender asked to leave it be.
+    Skipped,
+    Refused(Refusal),
+    Withdrawn,
+}
+
+impl Statement for Receipt {
+    const LABEL: &'static str = "eoj/1 receipt";
+}
+
+impl Signed<Receipt> {
+    /// Checks both signatures, and that the receipt answers this very manifest.
+    pub fn verify_for(&self, signed: &Signed<Manifest>, sender: PublicKey) -> Result<(Manifest, Receipt), Invalid> {
+        let manifest = signed.verify(sender)?;
+        let receipt = self.verify(manifest.receiver)?;
+        let same = (receipt.job, receipt.manifest) == (manifest.job, signed.digest());
+        if !same || receipt.outcomes.len() != manifest.entries.len() {
+            return Err(Invalid::new("it is for another manifest"));
+        }
+        for (entry, outcome) in manifest.entries.iter().zip(&receipt.outcomes) {
+            outcome.final_path(&entry.path)?;
+            if entry.content == Content::Withdrawn && outcome.is_delivered() {
+                return Err(Invalid(format!("it claims {}, which was not sent", entry.path)));
+            }
+        }
+        Ok((manifest, receipt))
+    }
+}
+
+impl Outcome {
+    /// Whether the receiver has the entry's content. Only then may its source be removed.
+    pub fn is_delivered(&self) -> bool {
+        matches!(self, Self::Published | Self::Renamed(_) | Self::Unchanged)
+    }
+
+    /// Where the entry that was offered as `path` ended up.
+    pub fn final_path(&self, path: &RelativePath) -> Result<RelativePath, Invalid> {
+        match self {
+            Self::Renamed(name) if name.is_empty() || name.contains(&b'/') => Err(Invalid::new("a name is not a name")),
+            Self::Renamed(name) => path.parent().join_bytes(name),
+            _ => Ok(path.clone()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use quinn::VarInt;
+
+use super::{BatchReceiver, BatchSender, ControlReceiver, ControlSender, Error, streams};
+use crate::limits::MAX_OPEN_JOBS;
+use crate::types::PublicKey;
+use crate::wire::CloseCode;
+
+/// A connection to a host that has proved its key. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Connection {
+    inner: quinn::Connection,
+    peer: PublicKey,
+}
+
+/// A connection's counters, and what it knows of its path.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traffic {
+    pub rtt: Duration,
+    pub window: u64,
+    pub packets_received: u64,
+}
+
+impl Connection {
+    pub(super) fn new(inner: quinn::Connection, peer: PublicKey) -> Self {
+        Self { inner, peer }
+    }
+
+    pub fn peer(&self) -> PublicKey {
+        self.peer
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        canonical(self.inner.remote_address())
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let stats = self.inner.stats();
+        Traffic { rtt: stats.path.rtt, window: stats.path.cwnd, packets_received: stats.udp_rx.datagrams }
+    }
+
+    pub async fn open_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {
+        Ok(streams::control(self.inner.open_bi().await?))
+    }
+
+    /// Streams come in the order in which the peer opened them.
+    pub async fn accept_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {
+        Ok(streams::control(self.inner.accept_bi().await?))
+    }
+
+    /// Waits until the receiver has room for another batch.
+    pub async fn open_batch(&self) -> Result<BatchSender, Error> {
+        Ok(BatchSender(self.inner.open_uni().await?))
+    }
+
+    pub async fn accept_batch(&self) -> Result<BatchReceiver, Error> {
+        Ok(BatchReceiver(self.inner.accept_uni().await?))
+    }
+
+    /// Lifts the limits on a stranger. From here on the count of streams bounds memory, and there
+    /// is no shared window in which unread data could block a control message.
+    pub fn admit(&self) {
+        self.inner.set_receive_window(VarInt::MAX);
+        self.inner.set_max_concurrent_bi_streams((MAX_OPEN_JOBS + 1).into());
+    }
+
+    /// Lowering it takes effect only as batches finish: credit once given cannot be taken back.
+    pub fn allow_batches(&self, at_once: u32) {
+        self.inner.set_max_concurrent_uni_streams(at_once.into());
+    }
+
+    /// Does nothing if the connection has ended already.
+    pub fn close(&self, code: CloseCode, reason: &str) {
+        if self.inner.close_reason().is_none() {
+            self.inner.close(VarInt::from_u32(code as u32), reason.as_bytes());
+        }
+    }
+
+    /// Closes, and lets the packet that says so leave before the process might exit.
+    pub async fn hang_up(&self, reason: &str) {
+        if self.inner.close_reason().is_some() {
+            return;
+        }
+        let before = self.inner.stats().udp_tx.datagrams;
+        self.close(CloseCode::Done, reason);
+        let sent = || self.inner.stats().udp_tx.datagrams > before;
+        for _ in 0..20 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            if sent() {
+                break;
+            }
+        }
+    }
+
+    pub async fn closed(&self) -> Error {
+        self.inner.closed().await.into()
+    }
+}
+
+/// A socket that takes both kinds of address shows IPv4 peers as `::ffff:a.b.c.d`.
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

@@ -1,0 +1,20 @@
+//! QUIC connections between hosts that have proved their keys. No quinn type leaves this module.
+
+mod congestion;
+mod connection;
+mod dial;
+mod error;
+mod listen;
+mod settings;
+mod socket;
+mod streams;
+mod throttle;
+mod tls;
+
+pub use connection::{Connection, Traffic};
+pub use dial::{DialError, dial};
+pub use error::Error;
+pub use listen::{Handshake, Listener};
+pub use settings::{Congestion, Tuning};
+pub use streams::{BatchReceiver, BatchSender, ControlReceiver, ControlSender};
+pub use throttle::Throttle;

@@ -1,0 +1,88 @@
+//! How quinn is set up at each end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use quinn::congestion::CubicConfig;
+use quinn::{AckFrequencyConfig, EndpointConfig, TransportConfig, VarInt};
+use quinn_proto::HashedConnectionIdGenerator;
+
+use super::{Throttle, congestion};
+use crate::limits::MAX_BATCH;
+use crate::types::KeyPair;
+
+const IDLE_TIMEOUT_MS: u32 = 15_000;
+/// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
+const KEEP_ALIVE: Duration = Duration::from_millis(400);
+/// Holds a whole batch. It must stay small: over 1,024 gaps in one stream close the connection.
+const STREAM_WINDOW: u32 = 2 * MAX_BATCH as u32;
+/// All that a host can make us buffer before we know it for a partner.
+const STRANGER_WINDOW: u32 = 64 << 10;
+
+/// A sender's choices about the network.
+#[derive(Debug, Clone, Default)]
+pub struct Tuning {
+    pub congestion: Congestion,
+    /// Shared by all the connections that it limits.
+    pub throttle: Option<Arc<Throttle>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Congestion {
+    #[default]
+    Eoj,
+    Cubic,
+}
+
+pub(super) fn sender(tuning: &Tuning) -> Arc<TransportConfig> {
+    let mut config = common();
+    match tuning.congestion {
+        Congestion::Eoj => config.congestion_controller_factory(Arc::new(congestion::Factory)),
+        Congestion::Cubic => config.congestion_controller_factory(Arc::new(CubicConfig::default())),
+    };
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(VarInt::from_u32(15)).max_ack_delay(Some(Duration::from_millis(1)));
+    config
+        .ack_frequency_config(Some(acks))
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_concurrent_bidi_streams(VarInt::from_u32(0))
+        // The caller's buffers are the limit, and quinn holds them without a copy.
+        .send_window(u64::MAX)
+        // Finish each batch before the next, or a retransmission waits behind new data.
+        .send_fairness(false);
+    Arc::new(config)
+}
+
+pub(super) fn receiver() -> Arc<TransportConfig> {
+    let mut config = common();
+    config
+        // Receipts cross the same lossy path as the data.
+        .congestion_controller_factory(Arc::new(congestion::Factory))
+        .max_concurrent_bidi_streams(VarInt::from_u32(2))
+        .receive_window(STRANGER_WINDOW.into());
+    Arc::new(config)
+}
+
+fn common() -> TransportConfig {
+    let mut config = TransportConfig::default();
+    config
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        // Decides how soon a lost first packet is sent again. The default makes that a whole second.
+        .initial_rtt(Duration::from_millis(100))
+        .stream_receive_window(STREAM_WINDOW.into())
+        .max_concurrent_uni_streams(VarInt::from_u32(0))
+        .datagram_receive_buffer_size(None);
+    config
+}
+
+/// Both secrets follow from the host's key. A restarted receiver can then reset its old
+/// connections at once, where senders would otherwise wait out the idle timeout.
+pub(super) fn endpoint(key: &KeyPair) -> EndpointConfig {
+    let mut config =
+        EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &key.derive("eoj stateless reset"))));
+    let secret = key.derive("eoj connection ids");
+    let secret = u64::from_le_bytes(std::array::from_fn(|i| secret[i]));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(secret)));
+    config
+}

@@ -1,0 +1,32 @@
+//! Values that cannot be invalid: each is checked where it is parsed or decoded.
+
+mod address;
+mod hash;
+mod id;
+mod key;
+mod metadata;
+mod name;
+mod path;
+mod printable;
+mod time;
+
+pub use address::Address;
+pub use hash::Hash;
+pub use id::{JobId, LedgerId, QueueId, random_bytes};
+pub use key::{KeyPair, PublicKey, Signature};
+pub use metadata::Metadata;
+pub use name::PartnerName;
+pub use path::{LinkTarget, RelativePath};
+pub use printable::Printable;
+pub use time::Timestamp;
+
+/// Why a value was not accepted, in words for the user.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    pub fn new(why: impl Into<String>) -> Self {
+        Self(why.into())
+    }
+}

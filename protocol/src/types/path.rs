@@ -1,0 +1,199 @@
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Invalid, Printable};
+use crate::limits::{MAX_NAME, MAX_PATH, STAGING_FOLDER};
+
+/// Plain names joined by `/`, which cannot lead out of the folder they start from. Empty means that folder.
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "ByteBuf")]
+pub struct RelativePath(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl RelativePath {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, Invalid> {
+        let bytes = bytes.into();
+        if bytes.len() > MAX_PATH {
+            return Err(Invalid(format!("a path of {} bytes is over the limit of {MAX_PATH}", bytes.len())));
+        }
+        if bytes.starts_with(b"/") {
+            return Err(Invalid::new("the path must be relative, with no leading '/'"));
+        }
+        if !bytes.is_empty() {
+            bytes.split(|&b| b == b'/').try_for_each(check_name)?;
+        }
+        Ok(Self(bytes))
+    }
+
+    /// Also takes the spellings that people type: `.`, `./in`, `in/` and `a//b`.
+    pub fn from_typed(bytes: &[u8]) -> Result<Self, Invalid> {
+        if bytes.starts_with(b"/") {
+            return Self::new(bytes);
+        }
+        Self::new(meaningful_names(bytes).collect::<Vec<_>>().join(&b'/'))
+    }
+
+    pub fn join(&self, rest: &Self) -> Result<Self, Invalid> {
+        if rest.is_empty() { Ok(self.clone()) } else { self.join_bytes(&rest.0) }
+    }
+
+    pub fn join_bytes(&self, rest: &[u8]) -> Result<Self, Invalid> {
+        if self.is_empty() { Self::new(rest) } else { Self::new([&self.0, rest].join(&b'/')) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        meaningful_names(&self.0)
+    }
+
+    /// The last name; empty for the empty path.
+    pub fn name(&self) -> &[u8] {
+        self.0.rsplit(|&b| b == b'/').next().unwrap_or_default()
+    }
+
+    /// All but the last name.
+    pub fn parent(&self) -> Self {
+        Self(self.0[..(self.0.len() - self.name().len()).saturating_sub(1)].to_vec())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+}
+
+fn meaningful_names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&b| b == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
+fn check_name(name: &[u8]) -> Result<(), Invalid> {
+    match name {
+        b"" => Err(Invalid::new("the path has an empty name in it")),
+        b"." | b".." => Err(Invalid::new("the path must not hold '.' or '..'")),
+        _ if name.contains(&0) => Err(Invalid::new("the path has a zero byte in it")),
+        _ if name.len() > MAX_NAME => {
+            Err(Invalid(format!("a name of {} bytes is over the limit of {MAX_NAME}", name.len())))
+        }
+        // Some file systems ignore case.
+        _ if name.eq_ignore_ascii_case(STAGING_FOLDER.as_bytes()) => {
+            Err(Invalid(format!("the name '{STAGING_FOLDER}' is reserved for the receiver")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl TryFrom<ByteBuf> for RelativePath {
+    type Error = Invalid;
+
+    fn try_from(bytes: ByteBuf) -> Result<Self, Invalid> {
+        Self::new(bytes.into_vec())
+    }
+}
+
+impl fmt::Display for RelativePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(&self.0).fmt(f)
+    }
+}
+
+impl fmt::Debug for RelativePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
+
+/// The target of a symbolic link: any number of `../`, then plain names.
+///
+/// A `..` after a name is refused because that name may itself be a link, and lead anywhere.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "ByteBuf")]
+pub struct LinkTarget(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl LinkTarget {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, Invalid> {
+        let bytes = bytes.into();
+        if bytes.starts_with(b"/") {
+            return Err(Invalid(format!("it is a link to the absolute path {}", Printable(&bytes))));
+        }
+        let plain = meaningful_names(&bytes).skip_while(|name| name == b"..").all(|name| check_name(name).is_ok());
+        if !plain || bytes.is_empty() || bytes.len() >= MAX_PATH {
+            return Err(Invalid(format!("it is a link to {}, which could lead anywhere", Printable(&bytes))));
+        }
+        Ok(Self(bytes))
+    }
+
+    /// Whether a link at `path` points within the folder that `path` starts from.
+    pub fn stays_within(&self, path: &RelativePath) -> bool {
+        meaningful_names(&self.0).take_while(|name| name == b"..").count() < path.names().count()
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl TryFrom<ByteBuf> for LinkTarget {
+    type Error = Invalid;
+
+    fn try_from(bytes: ByteBuf) -> Result<Self, Invalid> {
+        Self::new(bytes.into_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(text: &str) -> RelativePath {
+        RelativePath::new(text).unwrap()
+    }
+
+    #[test]
+    fn paths_that_could_escape_are_refused() {
+        for bad in ["/a", "..", "a/../b", "a/./b", "a//b", "a/", "a\0", ".eoj-staging", "a/.EOJ-Staging/b"] {
+            assert!(RelativePath::new(bad).is_err(), "{bad}");
+        }
+        assert!(RelativePath::from_typed(b"/in").is_err());
+        assert!(RelativePath::from_typed(b"in/../..").is_err());
+    }
+
+    #[test]
+    fn limits_are_exact() {
+        assert!(RelativePath::new("a".repeat(255)).is_ok());
+        assert!(RelativePath::new("a".repeat(256)).is_err());
+        assert!(RelativePath::new("a/".repeat(2047) + "ab").is_ok());
+        assert!(RelativePath::new("a/".repeat(2047) + "abc").is_err());
+    }
+
+    #[test]
+    fn typed_spellings_are_tidied() {
+        for (typed, tidy) in [("", ""), (".", ""), ("./in/", "in"), ("a//b", "a/b")] {
+            assert_eq!(RelativePath::from_typed(typed.as_bytes()), Ok(path(tidy)));
+        }
+    }
+
+    #[test]
+    fn splits_into_parent_and_name() {
+        for (whole, parent, name) in [("a/b/c", "a/b", "c"), ("a", "", "a"), ("", "", "")] {
+            assert_eq!((path(whole).parent(), path(whole).name()), (path(parent), name.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn links_stay_inside() {
+        let stays = |target: &str, at: &str| LinkTarget::new(target).is_ok_and(|link| link.stays_within(&path(at)));
+        assert!(stays("b", "a") && stays("./b/", "a") && stays("../b", "d/a") && stays("..", "d/a"));
+        assert!(!stays("../b", "a") && !stays("../../b", "d/a") && !stays("b/../c", "d/a"));
+        assert!(!stays("/etc", "a") && !stays("", "a") && !stays(".eoj-staging/x", "a"));
+    }
+}

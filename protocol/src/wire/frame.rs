@@ -1,0 +1,123 @@
+use bytes::Bytes;
+
+use super::{Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, Waiting, Welcome};
+use super::{decode, encode};
+use crate::signed::{Receipt, Signed};
+use crate::types::Invalid;
+
+const SMALL: usize = 16 << 10;
+const PAGE: usize = 256 << 10;
+const LIST: usize = 12 << 20;
+
+macro_rules! messages {
+    ($($(#[$doc:meta])* $kind:literal, $cap:expr => $name:ident $(($field:ident: $body:ty))?;)*) => {
+        /// Everything that travels on a control stream.
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub enum Message {
+            $($(#[$doc])* $name $(($body))?,)*
+        }
+
+        impl Message {
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name { .. } => stringify!($name),)*
+                }
+            }
+
+            fn kind_and_body(&self) -> (u8, Vec<u8>) {
+                match self {
+                    $(Self::$name $(($field))? => ($kind, encode(&($($field,)?))),)*
+                }
+            }
+
+            fn decode_body(kind: u8, body: &[u8]) -> Result<Option<Self>, Invalid> {
+                match kind {
+                    $($kind => {
+                        let malformed = |why| Invalid(format!("a malformed {}: {why}", stringify!($name)));
+                        let ($($field,)?) = decode(body).map_err(malformed)?;
+                        Ok(Some(Self::$name $(($field))?))
+                    })*
+                    _ => Ok(None),
+                }
+            }
+
+            fn cap(kind: u8) -> Option<usize> {
+                match kind {
+                    $($kind => Some($cap),)*
+                    FrameHeader::FIRST_OPTIONAL.. => Some(PAGE),
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+messages! {
+    0x01, SMALL => Hello(hello: Hello);
+    0x02, SMALL => Welcome(welcome: Welcome);
+
+    0x10, Offer::MAX_BYTES => Offer(offer: Offer);
+    0x11, PAGE => ChunkHashes(page: ChunkHashes);
+    0x12, LIST => EndOfJob(end: EndOfJob);
+    0x13, SMALL => Sent(sent: Sent);
+    /// Every earlier job of the queue is settled, so this one need not wait for them.
+    0x14, SMALL => Head;
+    0x15, SMALL => Cancel(cancel: Cancel);
+
+    0x20, LIST => Accept(accept: Accept);
+    0x21, SMALL => Refuse(refusal: Refusal);
+    0x22, PAGE => Missing(missing: Missing);
+    0x23, PAGE => Durable(durable: Durable);
+    0x24, LIST => Receipt(receipt: Signed<Receipt>);
+    0x25, SMALL => Cancelled;
+
+    0x30, SMALL => Waiting(waiting: Waiting);
+}
+
+impl Message {
+    /// The frame, header and all.
+    pub fn to_bytes(&self) -> Bytes {
+        let (kind, body) = self.kind_and_body();
+        [&[kind][..], &(body.len() as u32).to_le_bytes(), &body].concat().into()
+    }
+}
+
+/// A frame's kind and the length of its body, which is within the cap for that kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FrameHeader {
+    kind: u8,
+    length: usize,
+}
+
+impl FrameHeader {
+    pub const SIZE: usize = 5;
+    /// A peer skips kinds from here up that it does not know.
+    const FIRST_OPTIONAL: u8 = 0x80;
+
+    pub fn parse([kind, length @ ..]: [u8; Self::SIZE]) -> Result<Self, Invalid> {
+        let length = u32::from_le_bytes(length) as usize;
+        match Message::cap(kind) {
+            None => Err(Invalid(format!("a message of unknown kind {kind:#04x}"))),
+            Some(cap) if length > cap => {
+                Err(Invalid(format!("a message of kind {kind:#04x} with {length} bytes, over its limit of {cap}")))
+            }
+            Some(_) => Ok(Self { kind, length }),
+        }
+    }
+
+    pub fn length(self) -> usize {
+        self.length
+    }
+}
+
+pub struct Frame<'a> {
+    pub header: FrameHeader,
+    pub body: &'a [u8],
+}
+
+impl Frame<'_> {
+    /// `None` for an optional kind that this version does not know.
+    pub fn message(&self) -> Result<Option<Message>, Invalid> {
+        Message::decode_body(self.header.kind, self.body)
+    }
+}
