@@ -1,0 +1,119 @@
+//! Jobs on their way to a receipt, and the receipts. Each side encodes its own records.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::types::{Hash, JobId, PartnerName, PublicKey, QueueId};
+use eoj_protocol::wire::{Place, decode, encode};
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Query, Tables, checked};
+use crate::system;
+
+/// Our part in a job. One host can have both in the same job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Sender,
+    Receiver,
+}
+
+impl Role {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Sender => "sender",
+            Self::Receiver => "receiver",
+        }
+    }
+}
+
+/// All that it takes to prove a delivery.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Proof {
+    pub manifest: Signed<Manifest>,
+    pub receipt: Signed<Receipt>,
+}
+
+impl Tables<'_> {
+    pub fn seal(&self, owner: Hash, job: JobId, record: &impl Serialize) -> Query<()> {
+        let values = params![job.0, owner.0, encode(record)];
+        self.change("INSERT OR IGNORE INTO sealed (job, owner, record) VALUES (?, ?, ?)", values).map(drop)
+    }
+
+    pub fn sealed<T: DeserializeOwned>(&self, owner: Hash) -> Query<Vec<T>> {
+        self.all("SELECT record FROM sealed WHERE owner = ? ORDER BY id", [owner.0], |row| record(row, 0))
+    }
+
+    pub fn unseal(&self, job: JobId) -> Query<()> {
+        self.change("DELETE FROM sealed WHERE job = ?", [job.0]).map(drop)
+    }
+
+    pub fn add_intent(&self, root: &Path, sender: PublicKey, job: JobId, record: &impl Serialize) -> Query<()> {
+        let values = params![root.as_os_str().as_bytes(), sender.0, job.0, encode(record)];
+        self.change("INSERT INTO intents (root, sender, job, record) VALUES (?, ?, ?, ?)", values).map(drop)
+    }
+
+    /// Oldest first.
+    pub fn intents<T: DeserializeOwned>(&self, root: &Path, sender: PublicKey) -> Query<Vec<T>> {
+        let values = params![root.as_os_str().as_bytes(), sender.0];
+        self.all("SELECT record FROM intents WHERE root = ? AND sender = ? ORDER BY id", values, |row| record(row, 0))
+    }
+
+    pub fn senders_with_intents(&self, root: &Path) -> Query<Vec<PublicKey>> {
+        let root = [root.as_os_str().as_bytes()];
+        self.all("SELECT DISTINCT sender FROM intents WHERE root = ?", root, |row| row.get(0).map(PublicKey))
+    }
+
+    pub fn remove_intent(&self, sender: PublicKey, job: JobId) -> Query<()> {
+        self.change("DELETE FROM intents WHERE sender = ? AND job = ?", params![sender.0, job.0]).map(drop)
+    }
+
+    pub fn add_proof(
+        &self,
+        role: Role,
+        partner: &PartnerName,
+        peer: PublicKey,
+        job: JobId,
+        proof: &Proof,
+    ) -> Query<()> {
+        let (time, manifest, receipt) = (system::now().seconds(), encode(&proof.manifest), encode(&proof.receipt));
+        let values = params![role.as_str(), peer.0, job.0, partner.as_str(), time, manifest, receipt];
+        self.change("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+    }
+
+    pub fn proof(&self, role: Role, peer: PublicKey, job: JobId) -> Query<Option<Proof>> {
+        let sql = "SELECT manifest, receipt FROM receipts WHERE job = ? AND peer = ? AND role = ?";
+        self.one(sql, params![job.0, peer.0, role.as_str()], |row| {
+            Ok(Proof { manifest: record(row, 0)?, receipt: record(row, 1)? })
+        })
+    }
+
+    /// The number of the queue's last published job, or zero.
+    pub fn published_in(&self, sender: PublicKey, queue: QueueId) -> Query<u32> {
+        let sql = "SELECT published FROM queues WHERE sender = ? AND queue = ?";
+        Ok(self.one(sql, params![sender.0, queue.0], |row| row.get(0))?.unwrap_or(0))
+    }
+
+    pub fn mark_published(&self, sender: PublicKey, place: Place) -> Query<()> {
+        let sql = "INSERT INTO queues VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET published = max(published, excluded.published)";
+        self.change(sql, params![sender.0, place.queue.0, place.number]).map(drop)
+    }
+
+    /// Each folder that has had a staging folder, with its volume's mount point at the time.
+    pub fn volumes(&self) -> Query<Vec<(PathBuf, PathBuf)>> {
+        let path = |row: &Row, column| row.get(column).map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
+        self.all("SELECT folder, mount_point FROM volumes", [], |row| Ok((path(row, 0)?, path(row, 1)?)))
+    }
+
+    pub fn set_volume(&self, folder: &Path, mount_point: &Path) -> Query<()> {
+        self.change("REPLACE INTO volumes VALUES (?, ?)", [folder, mount_point].map(|path| path.as_os_str().as_bytes()))
+            .map(drop)
+    }
+}
+
+fn record<T: DeserializeOwned>(row: &Row, column: usize) -> Query<T> {
+    checked(decode(checked(row.get_ref(column)?.as_blob())?))
+}

@@ -1,0 +1,193 @@
+//! A host's record of partners, jobs and receipts, in SQLite.
+//!
+//! Every change goes through [`Ledger::commit`], and is on disk when that returns. All calls block.
+
+mod events;
+mod jobs;
+mod partners;
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_protocol::types::LedgerId;
+pub use events::{Note, NoteKind};
+pub use jobs::{Proof, Role};
+use parking_lot::Mutex;
+pub use partners::{Partner, PartnerError};
+use rusqlite::types::Type;
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
+
+use crate::{Context, Error};
+
+/// Each takes a ledger from one format to the next, and the format's number is how many have run.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+/// "eoj" and a zero, in the file's header.
+const APPLICATION_ID: u32 = 0x656f_6a00;
+
+pub struct Ledger {
+    path: PathBuf,
+    id: LedgerId,
+    connection: Mutex<Connection>,
+    /// Notes that ride along with the next commit, since none is worth a flush of its own.
+    notes: Mutex<Vec<Note>>,
+    fault: Mutex<Option<Fault>>,
+}
+
+/// For tests: called before and after each commit, which fails if it does.
+pub type Fault = Arc<dyn Fn() -> std::io::Result<()> + Send + Sync>;
+
+/// The tables, inside a transaction or a read.
+pub struct Tables<'a>(&'a Connection);
+
+pub type Query<T> = rusqlite::Result<T>;
+
+impl Ledger {
+    /// The caller keeps other processes from opening it at the same moment.
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        if !path.exists() {
+            // SQLite would make it readable by all, and its side files take their mode from it.
+            std::fs::File::options().write(true).create_new(true).mode(0o600).open(path).doing("create", || path)?;
+        }
+        let failed = |source| Error::Ledger { path: path.into(), source };
+        let mut connection = Connection::open(path).map_err(failed)?;
+        connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
+        let format: usize = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
+        let Some(pending) = MIGRATIONS.get(format..) else {
+            let known = MIGRATIONS.len();
+            let why =
+                format!("a newer eoj wrote this ledger (format {format}; this one reads up to {known}); upgrade eoj");
+            return Err(Error::Unusable { path: path.into(), why });
+        };
+        let id = prepare(&mut connection, pending).map_err(failed)?;
+        Ok(Self {
+            path: path.into(),
+            id,
+            connection: connection.into(),
+            notes: Mutex::default(),
+            fault: Mutex::default(),
+        })
+    }
+
+    pub fn id(&self) -> LedgerId {
+        self.id
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn read<T>(&self, query: impl FnOnce(&Tables) -> Query<T>) -> Result<T, Error> {
+        query(&Tables(&self.connection.lock())).map_err(|source| self.failed(source))
+    }
+
+    /// Makes all of `change` or none of it. After an error it may be either.
+    pub fn commit<T>(&self, change: impl FnOnce(&Tables) -> Query<T>) -> Result<T, Error> {
+        let fault = self.fault.lock().clone();
+        let inject = || fault.as_ref().map_or(Ok(()), |fault| fault()).doing("write the ledger", || &self.path);
+        let mut connection = self.connection.lock();
+        inject()?;
+        let commit = || {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let notes = std::mem::take(&mut *self.notes.lock());
+            notes.iter().try_for_each(|note| Tables(&transaction).add_note(note))?;
+            let value = change(&Tables(&transaction))?;
+            transaction.commit().map(|()| value)
+        };
+        let value = { commit }().map_err(|source| self.failed(source))?;
+        inject().map(|()| value)
+    }
+
+    /// Adds to the audit trail with the next commit. This call does not block.
+    pub fn note(&self, note: Note) {
+        const MOST_WAITING: usize = 10_000;
+        let mut notes = self.notes.lock();
+        if notes.len() < MOST_WAITING {
+            notes.push(note);
+        }
+    }
+
+    pub fn commit_notes(&self) -> Result<(), Error> {
+        if self.notes.lock().is_empty() { Ok(()) } else { self.commit(|_| Ok(())) }
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        *self.fault.lock() = Some(fault);
+    }
+
+    fn failed(&self, source: rusqlite::Error) -> Error {
+        Error::Ledger { path: self.path.clone(), source }
+    }
+}
+
+fn prepare(connection: &mut Connection, migrations: &[&str]) -> Query<LedgerId> {
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    if !migrations.is_empty() {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        migrations.iter().try_for_each(|sql| transaction.execute_batch(sql))?;
+        transaction.execute("INSERT OR IGNORE INTO settings VALUES ('id', ?)", [LedgerId::generate().to_string()])?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+        transaction.commit()?;
+    }
+    connection
+        .query_row("SELECT value FROM settings WHERE name = 'id'", [], |row| checked(row.get::<_, String>(0)?.parse()))
+}
+
+impl Tables<'_> {
+    /// Where a receiver on this state last listened, so that an invite can name the right port.
+    pub fn last_listen_address(&self) -> Query<Option<std::net::SocketAddr>> {
+        self.one("SELECT value FROM settings WHERE name = 'listen'", [], |row| {
+            checked(row.get::<_, String>(0)?.parse())
+        })
+    }
+
+    pub fn set_listen_address(&self, address: std::net::SocketAddr) -> Query<()> {
+        self.change("REPLACE INTO settings VALUES ('listen', ?)", [address.to_string()]).map(drop)
+    }
+
+    fn change(&self, sql: &str, params: impl Params) -> Query<usize> {
+        self.0.prepare_cached(sql)?.execute(params)
+    }
+
+    fn one<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row) -> Query<T>) -> Query<Option<T>> {
+        self.0.prepare_cached(sql)?.query_row(params, read).optional()
+    }
+
+    fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Query<T>) -> Query<Vec<T>> {
+        self.0.prepare_cached(sql)?.query_map(params, read)?.collect()
+    }
+}
+
+/// A stored value that no longer parses is a damaged ledger.
+fn checked<T, E: std::error::Error + Send + Sync + 'static>(parsed: Result<T, E>) -> Query<T> {
+    parsed.map_err(|why| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, Box::new(why)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_are_flushed_and_the_id_lasts() {
+        let temp = tempfile::tempdir().unwrap();
+        let path = temp.path().join("ledger.db");
+        let id = Ledger::open(&path).unwrap().id();
+        let ledger = Ledger::open(&path).unwrap();
+        assert_eq!(ledger.id(), id);
+        let synchronous = ledger.read(|tables| tables.one("PRAGMA synchronous", [], |row| row.get(0))).unwrap();
+        assert_eq!(synchronous, Some(2), "FULL");
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let temp = tempfile::tempdir().unwrap();
+        let path = temp.path().join("ledger.db");
+        Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        let before = std::fs::read(&path).unwrap();
+        assert!(Ledger::open(&path).err().unwrap().to_string().contains("upgrade eoj"));
+        assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+}

@@ -1,0 +1,19 @@
+//! What an eoj host keeps, and all that is particular to its operating system.
+//!
+//! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
+
+mod buffers;
+mod error;
+pub mod fs;
+pub mod ledger;
+mod receipt;
+pub mod source;
+mod state;
+pub mod system;
+mod workers;
+
+pub use buffers::{Buffer, Buffers};
+pub use error::{Context, Error, explain};
+pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
+pub use state::{Lock, State};
+pub use workers::{Workers, unblock};
