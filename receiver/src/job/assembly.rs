@@ -1,0 +1,232 @@
+//! A job's partials, and the path that a batch takes into them. All of it runs off the network threads.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use eoj_protocol::chunk::{Chunk, ChunkSet, Layout};
+use eoj_protocol::signed::Outcome;
+use eoj_protocol::types::Invalid;
+use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
+use eoj_store::fs::{Attributes, File};
+use eoj_store::{Context, Error};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::budget::Grant;
+use super::chunks::Chunks;
+use crate::error::Failure;
+use crate::shared::{Sender, Shared};
+use crate::staging::{Claim, Partial, Record, Staging};
+
+/// Whoever works on a job holds one of these. The job's claim and memory go with the last, so a
+/// write that is still under way can never land in another job's partial.
+pub struct Assembly {
+    pub shared: Arc<Shared>,
+    pub sender: Sender,
+    pub offer: Offer,
+    pub staging: Staging,
+    /// One for each entry.
+    pub targets: Vec<Target>,
+    /// Whether one flush of the volume stands in for a flush of each file.
+    pub flush_whole_volume: bool,
+    pub progress: Mutex<Progress>,
+    /// The records of the large files, by entry. Holding this lock makes one checkpoint wait for another.
+    pub records: Mutex<Vec<(usize, Record)>>,
+    /// Held for reading during every write. `false` once the job takes no more.
+    pub writable: RwLock<bool>,
+    /// Signalled when the job's task has something to look at.
+    pub changed: Notify,
+    pub _claim: Claim,
+}
+
+pub struct Target {
+    pub partial: Partial,
+    /// The size of the file that has the final name now, if it is worth comparing with.
+    pub old_size: Option<u64>,
+}
+
+pub struct Progress {
+    pub layout: Layout,
+    pub chunks: Chunks,
+    /// For each entry, its outcome if that is settled without publishing anything.
+    pub verdicts: Vec<Option<Outcome>>,
+    /// For each entry, whether its partial has its final length and attributes.
+    pub finished: Vec<bool>,
+    pub batches: u64,
+    pub bytes: u64,
+    pub corrupt: ChunkSet,
+    pub corrupt_in_a_row: u32,
+    pub failure: Option<Failure>,
+    /// A flush failed, so what has been written since the last good one may never reach the disk.
+    pub flush_failed: bool,
+    pub grants: Vec<Grant>,
+}
+
+/// A stream's list of chunks grows by this many at a time.
+pub const STREAM_STEP: u32 = 16_384;
+
+impl Assembly {
+    /// Checks and writes a batch. The outcome shows in [`Progress`].
+    pub fn store(&self, batch: &Batch) {
+        let writable = self.writable.read();
+        let store = || {
+            if let Some(length) = batch.index.stream_length {
+                self.end_stream(&mut self.progress.lock(), length)?;
+            }
+            batch.slices().try_for_each(|(slice, sent)| self.store_slice(slice, sent))
+        };
+        let result = if *writable { store() } else { Ok(()) };
+        let mut progress = self.progress.lock();
+        progress.batches += 1;
+        if let Err(failure) = result {
+            progress.failure.get_or_insert(failure);
+        }
+        // Before the manifest, a good batch is no news.
+        if progress.chunks.listed() > 0 || progress.failure.is_some() || !progress.corrupt.is_empty() {
+            self.changed.notify_one();
+        }
+    }
+
+    fn store_slice(&self, slice: &Slice, sent: &[u8]) -> Result<(), Failure> {
+        let outside = || Invalid(format!("slice {} of chunk {} lies outside the job", slice.index, slice.chunk));
+        let chunk = self.locate(slice.chunk)?.ok_or_else(outside)?;
+        let piece = chunk.piece.slice(slice.index).ok_or_else(outside)?;
+        let mut scratch = (slice.encoding != Encoding::Raw).then(|| self.shared.buffers.take());
+        let bytes = slice.encoding.decode(sent, piece.size(), scratch.as_deref_mut().unwrap_or_default())?;
+        if piece.hash(bytes) != slice.hash {
+            return self.progress.lock().note_corrupt(chunk.number);
+        }
+
+        if !self.progress.lock().begin_slice(chunk, slice.index) {
+            return Ok(());
+        }
+        let finishes = piece.is_whole_file() && self.flush_whole_volume;
+        let file = self.write(chunk.entry, piece.offset(), bytes)?;
+        if finishes {
+            // Small files are many, so finish this one while it is open.
+            self.finish_file(chunk.entry, &*file, piece.end())?;
+        } else if !piece.is_whole_file() {
+            file.start_flush(piece.offset(), piece.size());
+        }
+
+        let mut progress = self.progress.lock();
+        progress.bytes += piece.size() as u64;
+        progress.finished[chunk.entry] = finishes;
+        match progress.chunks.end_slice(chunk, slice.index, slice.hash) {
+            Some(true) => progress.corrupt_in_a_row = 0,
+            Some(false) => progress.note_corrupt(chunk.number)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn locate(&self, number: u32) -> Result<Option<Chunk>, Failure> {
+        let mut progress = self.progress.lock();
+        let chunk = progress.layout.chunk(number);
+        if chunk.is_some() {
+            self.make_room(&mut progress, number + 1)?;
+        }
+        Ok(chunk)
+    }
+
+    /// Lets a stream's list reach `count` chunks. A file's always has room.
+    pub fn make_room(&self, progress: &mut Progress, count: u32) -> Result<(), Failure> {
+        if count <= progress.chunks.count() {
+            return Ok(());
+        }
+        while count > progress.grants.len() as u32 * STREAM_STEP {
+            let why = "the receiver has no memory for so long a stream just now; a larger --memory there would help";
+            let grant = self.sender.inbox.jobs.try_take_more(u64::from(STREAM_STEP) * Chunks::BYTES_EACH);
+            progress.grants.push(grant.ok_or_else(|| Failure(Refusal::for_now(RefusalCode::INTERRUPTED, why)))?);
+        }
+        progress.chunks.resize(count);
+        Ok(())
+    }
+
+    /// Fixes a stream's length, or checks that it is the one already fixed.
+    pub fn end_stream(&self, progress: &mut Progress, length: u64) -> Result<(), Failure> {
+        if !progress.layout.is_open_ended() {
+            let agrees = self.is_stream() && progress.layout.size_of(0) == length;
+            return if agrees { Ok(()) } else { Err(Invalid::new("a stream's length has changed").into()) };
+        }
+        let layout = Layout::new(self.offer.chunk_size, vec![length])?;
+        // Whatever came of the last chunk or past it was hashed as a full chunk in the middle.
+        let last = layout.chunk_count().saturating_sub(1);
+        if (last..progress.chunks.count()).any(|number| progress.chunks.is_begun(number)) {
+            return Err(Invalid::new("a stream has chunks past its length").into());
+        }
+        if progress.chunks.listed() > layout.chunk_count() {
+            return Err(Invalid::new("a stream has hashes past its length").into());
+        }
+        self.make_room(progress, layout.chunk_count())?;
+        progress.chunks.resize(layout.chunk_count());
+        progress.layout = layout;
+        Ok(())
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.offer.entries.first().is_some_and(|entry| entry.kind == EntryKind::Stream)
+    }
+
+    pub fn write(&self, entry: usize, offset: u64, bytes: &[u8]) -> Result<Arc<dyn File>, Error> {
+        let sparse = matches!(self.offer.entries[entry].kind, EntryKind::File { size, stored } if stored < size);
+        let file = self.open(entry)?;
+        Partial::write(&*file, offset, bytes, sparse).doing("write", || self.path_of(entry))?;
+        Ok(file)
+    }
+
+    pub fn open(&self, entry: usize) -> Result<Arc<dyn File>, Error> {
+        self.targets[entry].partial.open(&*self.staging.folder).doing("stage", || self.path_of(entry))
+    }
+
+    pub fn finish_file(&self, entry: usize, file: &dyn File, length: u64) -> Result<(), Error> {
+        // A hole at the end leaves the file short. Setting a length that it has would cost a journal entry.
+        let lengthen = || if file.stat()?.size == length { Ok(()) } else { file.set_length(length) };
+        lengthen().and_then(|()| file.set_attributes(self.attributes(entry))).doing("finish", || self.path_of(entry))
+    }
+
+    pub fn attributes(&self, entry: usize) -> Attributes {
+        let (entry, config) = (&self.offer.entries[entry], &self.shared.config);
+        let mode = match entry.kind {
+            EntryKind::Link(_) => None,
+            // We must be able to open a folder to flush it.
+            EntryKind::Folder => config.folder_mode.or(Some(entry.mode & 0o777 | 0o500)),
+            EntryKind::File { .. } | EntryKind::Stream => config.file_mode.or(Some(entry.mode & 0o777)),
+        };
+        Attributes { mode, modified: Some(entry.modified), group: self.shared.group }
+    }
+
+    /// The final path, which means more to a reader than the partial's name.
+    pub fn path_of(&self, entry: usize) -> PathBuf {
+        self.staging.tree.full_path(&self.offer.entries[entry].path)
+    }
+}
+
+impl Progress {
+    fn begin_slice(&mut self, chunk: Chunk, index: u8) -> bool {
+        // A stream's end may have been fixed while this slice was being hashed.
+        self.layout.chunk(chunk.number) == Some(chunk) && self.chunks.begin_slice(chunk, index)
+    }
+
+    fn note_corrupt(&mut self, chunk: u32) -> Result<(), Failure> {
+        const MOST_IN_A_ROW: u32 = 1024;
+        self.corrupt.insert(chunk);
+        self.corrupt_in_a_row += 1;
+        if self.corrupt_in_a_row > MOST_IN_A_ROW {
+            return Err(Failure(Refusal::for_good(RefusalCode::INCOMPLETE, "chunks keep failing their hash")));
+        }
+        Ok(())
+    }
+
+    /// Settles an entry, which then needs no data.
+    pub fn decide(&mut self, entry: usize, outcome: Outcome) {
+        self.verdicts[entry] = Some(outcome);
+        self.chunks_of(entry).for_each(|number| self.chunks.set(number, super::chunks::State::Unwanted));
+    }
+
+    /// For a stream, the chunks so far.
+    pub fn chunks_of(&self, entry: usize) -> std::ops::Range<u32> {
+        let all = self.layout.chunks_of(entry);
+        all.start..all.end.min(self.chunks.count())
+    }
+}

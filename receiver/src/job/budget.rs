@@ -1,0 +1,46 @@
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// An amount of memory, granted first come, first served.
+pub struct Budget {
+    kibibytes: u32,
+    free: Arc<Semaphore>,
+    /// For a share: the budget that it is part of.
+    whole: Option<Arc<Semaphore>>,
+}
+
+/// Given back when dropped.
+pub struct Grant {
+    _permits: [Option<OwnedSemaphorePermit>; 2],
+}
+
+impl Budget {
+    pub fn new(bytes: u64) -> Self {
+        let kibibytes = (bytes >> 10).min(1 << 28) as u32;
+        Self { kibibytes, free: Arc::new(Semaphore::new(kibibytes as usize)), whole: None }
+    }
+
+    /// A budget that draws on this one, and on no more than half of it.
+    pub fn share(&self) -> Self {
+        Self { whole: Some(self.free.clone()), ..Self::new(u64::from(self.kibibytes) << 9) }
+    }
+
+    /// A need greater than the budget gets all of it, so that it runs alone rather than never.
+    pub async fn take(&self, bytes: u64) -> Grant {
+        let count = self.count(bytes);
+        let own = self.free.clone().acquire_many_owned(count).await.ok();
+        let Some(whole) = self.whole.clone() else { return Grant { _permits: [own, None] } };
+        Grant { _permits: [own, whole.acquire_many_owned(count).await.ok()] }
+    }
+
+    /// For a job that has outgrown its grant. It draws on the whole, since it may hold all of its share.
+    pub fn try_take_more(&self, bytes: u64) -> Option<Grant> {
+        let more = self.whole.as_ref().unwrap_or(&self.free).clone().try_acquire_many_owned(self.count(bytes)).ok()?;
+        Some(Grant { _permits: [Some(more), None] })
+    }
+
+    fn count(&self, bytes: u64) -> u32 {
+        bytes.div_ceil(1024).min(self.kibibytes.into()) as u32
+    }
+}

@@ -1,0 +1,84 @@
+//! The last steps of an assembly: making it ready to publish, or clearing it away.
+
+use std::sync::Arc;
+
+use eoj_protocol::signed::Outcome;
+use eoj_protocol::wire::{EntryKind, Refusal, RefusalCode};
+use eoj_store::Context;
+
+use super::assembly::Assembly;
+use crate::error::Failure;
+
+/// An assembly in which every chunk matches the manifest. Only one of these can be published.
+pub struct Verified {
+    assembly: Arc<Assembly>,
+}
+
+impl Verified {
+    pub fn assembly(&self) -> &Assembly {
+        &self.assembly
+    }
+}
+
+impl Assembly {
+    /// Gives each partial its final form and, unless the whole volume will be flushed, flushes it.
+    pub fn finish(self: Arc<Self>) -> Result<Verified, Failure> {
+        // Waits for a checkpoint that is under way, whose failure would be ours.
+        let mut records = self.records.lock();
+        *self.writable.write() = false;
+        let (verdicts, finished, layout) = {
+            let progress = self.progress.lock();
+            let is_verified =
+                progress.chunks.is_complete() && progress.chunks.listed() == progress.layout.chunk_count();
+            if !is_verified || progress.flush_failed || progress.failure.is_some() {
+                let unknown = || Failure(Refusal::for_now(RefusalCode::STORAGE, "the job's data could not be flushed"));
+                return Err(progress.failure.clone().unwrap_or_else(unknown));
+            }
+            (progress.verdicts.clone(), progress.finished.clone(), progress.layout.clone())
+        };
+
+        let staging = &*self.staging.folder;
+        for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
+            let (partial, path) = (&target.partial, || self.path_of(index));
+            match &entry.kind {
+                _ if finished[index] && verdicts[index].is_none() => {}
+                // What a withdrawn entry left may serve its next version.
+                _ if verdicts[index] == Some(Outcome::Unchanged) && partial.exists() => {
+                    partial.name.remove(staging).doing("tidy", path)?
+                }
+                _ if verdicts[index].is_some() => {}
+                EntryKind::Folder => {}
+                EntryKind::Link(link) => {
+                    let name = partial.name.file();
+                    let make = || staging.create_link(&name, link.as_bytes());
+                    partial.name.remove(staging).and_then(|()| make()).doing("make the link", path)?;
+                    staging.set_attributes(&name, self.attributes(index)).doing("finish", path)?;
+                }
+                EntryKind::File { .. } | EntryKind::Stream => {
+                    let file = self.open(index)?;
+                    self.finish_file(index, &*file, layout.size_of(index))?;
+                    if !self.flush_whole_volume {
+                        self.flush(index, &*file)?;
+                    }
+                }
+            }
+            partial.close();
+        }
+        records.clear();
+        drop(records);
+        Ok(Verified { assembly: self })
+    }
+
+    /// Takes no more data. With `keep`, what is held is recorded for the next attempt; otherwise it is removed.
+    pub fn set_aside(&self, keep: bool) -> Result<(), Failure> {
+        *self.writable.write() = false;
+        if keep {
+            return Ok(self.checkpoint().map(drop)?);
+        }
+        self.records.lock().clear();
+        for (index, target) in self.targets.iter().enumerate() {
+            target.partial.name.remove(&*self.staging.folder).doing("remove the partial of", || self.path_of(index))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! One attempt at a job, from its offer to its receipt.
+//!
+//! An attempt lasts as long as its control stream. What it leaves in the staging folder is taken
+//! over by the next, on whichever connection that comes.
+
+mod admission;
+mod assembly;
+mod budget;
+mod checkpoint;
+mod chunks;
+mod exchange;
+mod finish;
+mod line;
+mod recheck;
+mod reuse;
+mod run;
+mod survey;
+mod tickets;
+
+pub use admission::admit;
+pub use assembly::Assembly;
+pub use budget::Budget;
+use eoj_protocol::transport;
+use eoj_protocol::types::Invalid;
+pub use finish::Verified;
+pub use tickets::Tickets;
+
+use crate::error::Failure;
+
+/// Why an attempt ends with no receipt.
+#[derive(Debug)]
+pub enum Stop {
+    Failed(Failure),
+    Cancelled { keep_partials: bool },
+    Gone(transport::Error),
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Invalid> for Stop {
+    fn from(why: Invalid) -> Self {
+        Self::Failed(why.into())
+    }
+}
+
+impl From<transport::Error> for Stop {
+    fn from(error: transport::Error) -> Self {
+        match error {
+            transport::Error::Protocol(why) => why.into(),
+            error => Self::Gone(error),
+        }
+    }
+}

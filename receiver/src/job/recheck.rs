@@ -1,0 +1,105 @@
+//! When to ask for missing chunks, and when to give up. Time is passed in.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub struct Recheck {
+    interval: Duration,
+    next: Instant,
+    tries: u32,
+    /// How things stood at the last request.
+    asked: Option<Standing>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Standing {
+    pub lacking: u32,
+    pub batches_announced: u64,
+    pub batches_seen: u64,
+    /// Whether any job's data is moving on the connection. Ours may be queued behind it.
+    pub link_is_busy: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Wait,
+    Ask,
+    GiveUp,
+}
+
+impl Recheck {
+    /// Requests in a row that bring nothing.
+    pub const TRIES: u32 = 5;
+
+    pub fn new(now: Instant, interval: Duration) -> Self {
+        // Longer than any job lives, and short enough to add to any instant.
+        let interval = interval.min(Duration::from_secs(1 << 30));
+        Self { interval, next: now + interval, tries: 0, asked: None }
+    }
+
+    pub fn next(&self) -> Instant {
+        self.next
+    }
+
+    /// Takes back the tries so far.
+    pub fn forgive(&mut self) {
+        self.tries = 0;
+    }
+
+    pub fn step(&mut self, now: Instant, standing: Standing) -> Step {
+        // The manifest can overtake chunks, so nothing is missing until all that was sent has been seen.
+        let all_seen = standing.batches_seen >= standing.batches_announced;
+        let answered = all_seen && self.asked.is_none_or(|asked| standing.batches_announced > asked.batches_announced);
+        if !answered && now < self.next {
+            return Step::Wait;
+        }
+        self.next = now + self.interval;
+        if !answered && standing.link_is_busy {
+            return Step::Wait;
+        }
+        let progressed = self.asked.replace(standing).is_some_and(|asked| standing.lacking < asked.lacking);
+        self.tries = if progressed { 1 } else { self.tries + 1 };
+        if self.tries > Self::TRIES { Step::GiveUp } else { Step::Ask }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Step::*;
+    use super::*;
+
+    /// Each row is seconds, chunks lacking, batches announced, batches seen, and whether the link is busy.
+    fn steps(rows: impl IntoIterator<Item = (u64, u32, u64, u64, bool)>) -> Vec<Step> {
+        let start = Instant::now();
+        let mut recheck = Recheck::new(start, Duration::from_secs(10));
+        let step = |(seconds, lacking, batches_announced, batches_seen, link_is_busy)| {
+            recheck.step(
+                start + Duration::from_secs(seconds),
+                Standing { lacking, batches_announced, batches_seen, link_is_busy },
+            )
+        };
+        rows.into_iter().map(step).collect()
+    }
+
+    #[test]
+    fn waits_for_batches_that_the_manifest_overtook() {
+        assert_eq!(steps([(0, 3, 9, 6, true), (60, 2, 9, 7, true), (61, 1, 9, 9, false)]), [Wait, Wait, Ask]);
+    }
+
+    #[test]
+    fn asks_at_every_recheck_and_then_gives_up() {
+        let every_five_seconds = (0..=10).map(|n| (n * 5, 3, 9, 9, false));
+        assert_eq!(steps(every_five_seconds), [Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, GiveUp]);
+    }
+
+    #[test]
+    fn only_tries_without_progress_count() {
+        assert_eq!(steps((0..20).map(|n| (n * 10, 100 - n as u32, 9, 9, false))), [Ask; 20]);
+    }
+
+    #[test]
+    fn useless_answers_use_up_the_tries_at_once() {
+        assert_eq!(steps((9..15).map(|n| (0, 3, n, n, true))), [Ask, Ask, Ask, Ask, Ask, GiveUp]);
+    }
+}

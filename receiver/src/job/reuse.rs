@@ -1,0 +1,173 @@
+//! Uses bytes that are here already: in a partial from before, or in the old file at the final name.
+//!
+//! They are hashed, written and flushed like bytes from the network.
+
+use std::sync::Arc;
+
+use eoj_protocol::chunk::{Chunk, Piece};
+use eoj_protocol::signed::Outcome;
+use eoj_protocol::types::Hash;
+use eoj_store::fs::{Access, File, Kind};
+use eoj_store::{Context, Error};
+
+use super::assembly::Assembly;
+use super::chunks::State;
+use crate::error::Failure;
+use crate::publish::conflict;
+use crate::tree::Tree;
+
+/// The old files of a job, opened one at a time.
+struct OldFiles<'a> {
+    assembly: &'a Assembly,
+    tree: Tree,
+    open: Option<(usize, Option<Arc<dyn File>>)>,
+}
+
+impl Assembly {
+    /// Hashes those of `chunks` that wait for it.
+    pub fn verify(&self, chunks: &[Chunk]) -> Result<(), Error> {
+        let mut old_files = OldFiles::new(self);
+        for &chunk in chunks {
+            let writable = self.writable.read();
+            let state = self.progress.lock().chunks.state(chunk.number);
+            let (found, hash) = match state {
+                _ if !*writable => break,
+                State::InPartial { flushed } => {
+                    // Bytes that were never recorded may be left from a failed flush, which only a new write undoes.
+                    let hash = self.pass(chunk, &*self.open(chunk.entry)?, !flushed)?;
+                    (State::Held { flushed: false }, Some(hash))
+                }
+                State::InOldFile => (State::Old, old_files.hash(chunk, false)?),
+                _ => continue,
+            };
+            self.settle(chunk, state, found, hash);
+        }
+        Ok(())
+    }
+
+    /// Copies those of `chunks` that were found in the old file.
+    pub fn copy_old(&self, chunks: &[Chunk]) -> Result<(), Error> {
+        let mut old_files = OldFiles::new(self);
+        for &chunk in chunks {
+            let writable = self.writable.read();
+            if *writable && self.progress.lock().chunks.state(chunk.number) == State::Old {
+                // The old file may have changed since, and then the chunk is simply missing.
+                let listed = self.progress.lock().chunks.hashes(chunk.number..chunk.number + 1).first().copied();
+                let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
+                self.settle(chunk, State::Old, State::Held { flushed: false }, hash);
+            }
+        }
+        Ok(())
+    }
+
+    /// With the manifest in hand, settles each entry whose old file is the same, or is in the way.
+    pub fn compare_with_old(&self) -> Result<(), Failure> {
+        let mut old_files = OldFiles::new(self);
+        for (index, entry) in self.offer.entries.iter().enumerate() {
+            let Some(old_size) = self.targets[index].old_size else { continue };
+            if self.progress.lock().verdicts[index].is_some() {
+                continue;
+            }
+            let outcome = match old_files.get(index)? {
+                Some(old) if old_size == entry.size() && self.is_same(index, &mut old_files)? => {
+                    self.keep_old(index, &*old)?;
+                    Some(Outcome::Unchanged)
+                }
+                // If it has gone, nothing is in the way.
+                None if old_files.tree.find(&entry.path)?.is_none() => None,
+                _ => conflict(&self.shared, self.offer.on_conflict, &entry.kind, Kind::File, &self.path_of(index)),
+            };
+            if let Some(outcome) = outcome {
+                self.check_all_or_none(index, &outcome)?;
+                self.progress.lock().decide(index, outcome);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_same(&self, entry: usize, old_files: &mut OldFiles) -> Result<bool, Error> {
+        let progress = self.progress.lock();
+        let numbers = progress.chunks_of(entry);
+        if numbers.clone().any(|number| progress.chunks.state(number) == State::Missing) {
+            return Ok(false);
+        }
+        // Chunks that a partial had were not looked for in the old file.
+        let unknown = progress.chunks.select(numbers, |state| state != State::Old);
+        drop(progress);
+        for number in unknown.iter() {
+            let progress = self.progress.lock();
+            let (chunk, listed) =
+                (progress.layout.chunk(number), progress.chunks.hashes(number..number + 1).first().copied());
+            drop(progress);
+            if chunk.map(|chunk| old_files.hash(chunk, false)).transpose()?.flatten() != listed {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A receipt will say that the old file is durable, and whoever wrote it may not have flushed it.
+    fn keep_old(&self, entry: usize, old: &dyn File) -> Result<(), Error> {
+        if crate::publish::may_overwrite(&self.shared, self.offer.on_conflict) {
+            // The content is what counts, and the file may be another user's.
+            old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+        }
+        if self.flush_whole_volume { Ok(()) } else { old.flush().doing("flush", || self.path_of(entry)) }
+    }
+
+    /// Reads and hashes a chunk from `from`, and with `write` puts it in the partial.
+    fn pass(&self, chunk: Chunk, from: &dyn File, write: bool) -> Result<Hash, Error> {
+        let mut buffer = self.shared.buffers.take();
+        let pass_slice = |slice: Piece| {
+            let bytes = &mut buffer[..slice.size()];
+            from.read(slice.offset(), bytes).doing("read", || self.path_of(chunk.entry))?;
+            if write {
+                self.write(chunk.entry, slice.offset(), bytes)?;
+            }
+            Ok(slice.hash(bytes))
+        };
+        Ok(chunk.piece.merge(&chunk.piece.slices().map(pass_slice).collect::<Result<Vec<_>, Error>>()?))
+    }
+
+    /// The entry may have been withdrawn while its chunk was read, so it must still be in the state `was`.
+    fn settle(&self, chunk: Chunk, was: State, found: State, hash: Option<Hash>) {
+        let mut progress = self.progress.lock();
+        if progress.chunks.state(chunk.number) == was {
+            progress.finished[chunk.entry] = false;
+            match hash {
+                Some(hash) => _ = progress.chunks.found(chunk.number, found, hash),
+                None => progress.chunks.set(chunk.number, State::Missing),
+            }
+        }
+    }
+}
+
+impl<'a> OldFiles<'a> {
+    fn new(assembly: &'a Assembly) -> Self {
+        Self { assembly, tree: assembly.staging.tree.clone(), open: None }
+    }
+
+    /// `None` if it is gone, has another size by now, or is not ours to read.
+    fn get(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
+        if self.open.as_ref().is_none_or(|(open, _)| *open != entry) {
+            let file = match self.open_anew(entry) {
+                Err(error) if error.is_lasting() => None,
+                opened => opened?,
+            };
+            self.open = Some((entry, file));
+        }
+        Ok(self.open.as_ref().and_then(|(_, file)| file.clone()))
+    }
+
+    fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
+        let (path, old_size) = (&self.assembly.offer.entries[entry].path, self.assembly.targets[entry].old_size);
+        let found = self.tree.find(path)?.filter(|(_, stat)| stat.kind == Kind::File && Some(stat.size) == old_size);
+        let Some((folder, _)) = found else { return Ok(None) };
+        eoj_store::fs::if_present(folder.open_file(path.name(), Access::Read))
+            .doing("read", || self.assembly.path_of(entry))
+    }
+
+    fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {
+        self.get(chunk.entry)?.map(|old| self.assembly.pass(chunk, &*old, copy)).transpose()
+    }
+}

@@ -1,0 +1,37 @@
+//! The receiving side of eoj: it takes jobs from partners, publishes them and signs receipts.
+//!
+//! Pair the hosts with the `eoj` command first. The library reports [`Event`]s and never prints.
+//!
+//! ```no_run
+//! use eoj_receiver::{Config, Event, Receiver};
+//!
+//! # async fn example() -> Result<(), eoj_receiver::Error> {
+//! let config = Config::new("/var/lib/eoj", "/srv/incoming");
+//! let receiver = Receiver::bind(config, |event| {
+//!     if let Event::Published { receipt, .. } = event {
+//!         println!("{} delivered {} files", receipt.partner, receipt.deliveries.len());
+//!     }
+//! })
+//! .await?;
+//! receiver.run(std::future::pending()).await
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod agent;
+mod config;
+mod error;
+mod event;
+mod job;
+mod publish;
+mod server;
+mod shared;
+mod staging;
+mod tree;
+
+pub use agent::Receiver;
+pub use config::Config;
+pub use eoj_store::{Delivery, DeliveryKind, Receipt};
+pub use error::{Error, ErrorKind};
+pub use event::Event;

@@ -1,0 +1,65 @@
+use eoj_protocol::limits::MAX_NAME;
+
+/// `report.pdf` becomes `report-2.pdf`, and `site.tar.gz` becomes `site-2.tar.gz`. A long stem is cut to make room.
+pub fn with_suffix(name: &[u8], number: u32) -> Vec<u8> {
+    const LONGEST_EXTENSION: usize = 32;
+    let dot = name.iter().rposition(|&b| b == b'.').filter(|&dot| dot > 0 && name.len() - dot <= LONGEST_EXTENSION);
+    let mut split = dot.unwrap_or(name.len());
+    if dot.is_some() && split > 4 && name[split - 4..split].eq_ignore_ascii_case(b".tar") {
+        split -= 4;
+    }
+    let tail = [format!("-{number}").as_bytes(), &name[split..]].concat();
+    let mut stem = split.min(MAX_NAME - tail.len());
+    // Never cut a UTF-8 character in two.
+    while stem < split && stem > 1 && name[stem] & 0xC0 == 0x80 {
+        stem -= 1;
+    }
+    [&name[..stem], &tail].concat()
+}
+
+/// Finds a free number from 2 up, in few tries even after thousands of files of one name.
+/// It is the first free one, unless the taken numbers have gaps.
+pub fn free_number<E>(mut is_free: impl FnMut(u32) -> Result<bool, E>) -> Result<Option<u32>, E> {
+    let (mut taken, mut free) = (1, 2u32);
+    while !is_free(free)? {
+        let Some(next) = free.checked_mul(2) else { return Ok(None) };
+        (taken, free) = (free, next);
+    }
+    while free - taken > 1 {
+        let middle = taken.midpoint(free);
+        if is_free(middle)? { free = middle } else { taken = middle }
+    }
+    Ok(Some(free))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_suffix_goes_before_the_extension() {
+        for (name, renamed) in [
+            ("a.pdf", "a-2.pdf"),
+            ("a", "a-2"),
+            (".env", ".env-2"),
+            ("v1.2.iso", "v1.2-2.iso"),
+            ("a.tar.gz", "a-2.tar.gz"),
+        ] {
+            assert_eq!(with_suffix(name.as_bytes(), 2), renamed.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_long_name_stays_legal() {
+        let renamed = String::from_utf8(with_suffix(("é".repeat(125) + "x.pdf").as_bytes(), 1000)).unwrap();
+        assert!(renamed.len() <= MAX_NAME && renamed.ends_with("é-1000.pdf"));
+    }
+
+    #[test]
+    fn finds_the_first_free_number() {
+        for first in [2, 3, 4, 5, 1000, 1025] {
+            assert_eq!(free_number(|number| Ok::<_, ()>(number >= first)), Ok(Some(first)));
+        }
+        assert_eq!(free_number(|_| Ok::<_, ()>(false)), Ok(None));
+    }
+}

@@ -1,0 +1,245 @@
+//! Takes one sender's verified jobs in their turn, and publishes those that are ready together,
+//! so that they share their flushes and commits.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::types::{JobId, PublicKey, QueueId};
+use eoj_protocol::wire::{Refusal, RefusalCode};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::apply::{Attempt, apply, flush_folders};
+use super::intent::Intent;
+use super::record::record;
+use super::settle::settle;
+use crate::error::Failure;
+use crate::job::Verified;
+use crate::shared::{Inbox, Shared};
+
+type Answer = Result<Signed<Receipt>, Failure>;
+
+pub struct Publisher {
+    sender: PublicKey,
+    line: Mutex<Line>,
+    /// Held while names are being made.
+    publishing: Mutex<()>,
+    /// Whether the ledger may hold an intent that nobody is carrying out.
+    needs_recovery: AtomicBool,
+}
+
+#[derive(Default)]
+struct Line {
+    ready: Vec<Ready>,
+    is_running: bool,
+    has_news: bool,
+}
+
+struct Ready {
+    verified: Verified,
+    manifest: Signed<Manifest>,
+    is_head: bool,
+    answer: oneshot::Sender<Answer>,
+}
+
+/// A job's hold on its place in the line.
+pub struct Waiting {
+    shared: Arc<Shared>,
+    inbox: Arc<Inbox>,
+    job: JobId,
+    is_head: bool,
+    answer: oneshot::Receiver<Answer>,
+}
+
+impl Publisher {
+    pub fn new(sender: PublicKey) -> Self {
+        Self { sender, line: Mutex::default(), publishing: Mutex::default(), needs_recovery: true.into() }
+    }
+
+    pub fn submit(&self, verified: Verified, manifest: Signed<Manifest>, is_head: bool) -> Waiting {
+        let (send, answer) = oneshot::channel();
+        let assembly = verified.assembly();
+        let waiting = Waiting {
+            shared: assembly.shared.clone(),
+            inbox: assembly.sender.inbox.clone(),
+            job: assembly.offer.job,
+            is_head,
+            answer,
+        };
+        self.line.lock().ready.push(Ready { verified, manifest, is_head, answer: send });
+        waiting.wake_publisher();
+        waiting
+    }
+
+    /// Finishes any intent that a crash or a failure left behind.
+    pub fn recover(&self, shared: &Shared) -> Result<(), Failure> {
+        if !self.needs_recovery.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        let _publishing = self.publishing.lock();
+        let ledger = &shared.state.ledger;
+        for mut intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.sender))? {
+            let staging = shared.root.enter(ledger, &intent.partner, &intent.folder)?;
+            if staging.marker == intent.marker {
+                apply(shared, &staging, &mut intent, Attempt::Again)?;
+                flush_folders(&[(&staging, &intent)])?;
+                record(shared, self.sender, &[&intent])?;
+            } else {
+                ledger.commit(|tables| tables.remove_intent(self.sender, intent.job))?;
+                shared.warn(format!(
+                    "job {} lost its staging folder while it was being published, and must be sent again",
+                    intent.job
+                ));
+            }
+        }
+        self.needs_recovery.store(false, Ordering::SeqCst);
+        Ok(())
+    }
+
+    fn run(&self, shared: &Shared) {
+        loop {
+            let mut line = self.line.lock();
+            if !std::mem::take(&mut line.has_news) {
+                line.is_running = false;
+                return;
+            }
+            drop(line);
+            match self.recover(shared).and_then(|()| self.take_due(shared)) {
+                Ok(due) => self.publish(shared, due),
+                Err(failure) => std::mem::take(&mut self.line.lock().ready)
+                    .into_iter()
+                    .for_each(|job| job.answer(Err(failure.clone()))),
+            }
+        }
+    }
+
+    /// The jobs whose turn it is, in order.
+    fn take_due(&self, shared: &Shared) -> Result<Vec<Ready>, Failure> {
+        let place = |job: &Ready| job.verified.assembly().offer.place;
+        let queues: HashSet<QueueId> =
+            self.line.lock().ready.iter().filter_map(place).map(|place| place.queue).collect();
+        let mut published: HashMap<_, _> = shared.state.ledger.read(|tables| {
+            queues.into_iter().map(|queue| Ok((queue, tables.published_in(self.sender, queue)?))).collect()
+        })?;
+
+        let mut line = self.line.lock();
+        line.ready.sort_by_key(|job| place(job).map(|place| place.number));
+        let mut due = Vec::new();
+        for job in std::mem::take(&mut line.ready) {
+            match place(&job).map(|place| (place.number, published.get_mut(&place.queue))) {
+                None => due.push(job),
+                Some((number, Some(last))) if number <= *last => job.answer(Err(super::out_of_order())),
+                Some((number, Some(last))) if job.is_head || number == *last + 1 => {
+                    *last = number;
+                    due.push(job);
+                }
+                Some(_) => line.ready.push(job),
+            }
+        }
+        Ok(due)
+    }
+
+    fn publish(&self, shared: &Shared, due: Vec<Ready>) {
+        let _publishing = self.publishing.lock();
+        if let Err(failure) = flush_partials(&due) {
+            return due.into_iter().for_each(|job| job.answer(Err(failure.clone())));
+        }
+        let (mut jobs, mut taken, mut stalled) = (Vec::new(), HashSet::new(), HashSet::new());
+        for job in due {
+            let queue = job.verified.assembly().offer.place.map(|place| place.queue);
+            // It had its turn only because the job before it was about to be published.
+            if queue.is_some_and(|queue| stalled.contains(&queue)) {
+                self.line.lock().ready.push(job);
+                continue;
+            }
+            match settle(&job.verified, job.manifest.clone(), &mut taken) {
+                Ok(intent) => jobs.push((job, intent)),
+                Err(failure) => {
+                    stalled.extend(queue);
+                    self.line.lock().has_news = true;
+                    job.answer(Err(failure));
+                }
+            }
+        }
+        if jobs.is_empty() {
+            return;
+        }
+        match self.carry_out(shared, &mut jobs) {
+            Ok(receipts) => jobs.into_iter().zip(receipts).for_each(|((job, _), receipt)| job.answer(Ok(receipt))),
+            Err(Failure(refusal)) => {
+                self.needs_recovery.store(true, Ordering::SeqCst);
+                // The job may be half published, so only its receipt can end it.
+                let failure = Failure(Refusal::for_now(refusal.code, refusal));
+                jobs.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())));
+            }
+        }
+    }
+
+    fn carry_out(&self, shared: &Shared, jobs: &mut [(Ready, Intent)]) -> Result<Vec<Signed<Receipt>>, Failure> {
+        let root = &shared.root.path;
+        shared.state.ledger.commit(|tables| {
+            jobs.iter().try_for_each(|(_, intent)| tables.add_intent(root, self.sender, intent.job, intent))
+        })?;
+        for (job, intent) in jobs.iter_mut() {
+            apply(shared, &job.verified.assembly().staging, intent, Attempt::First)?;
+        }
+        flush_folders(
+            &jobs.iter().map(|(job, intent)| (&job.verified.assembly().staging, intent)).collect::<Vec<_>>(),
+        )?;
+        record(shared, self.sender, &jobs.iter().map(|(_, intent)| intent).collect::<Vec<_>>())
+    }
+}
+
+/// Makes the partials' data and names durable, where each job has not seen to that itself.
+fn flush_partials(jobs: &[Ready]) -> Result<(), Failure> {
+    let mut assemblies: Vec<_> = jobs.iter().map(|job| job.verified.assembly()).collect();
+    // A volume reports the failures since a handle was opened, so the oldest handle speaks for all.
+    assemblies.sort_by_key(|assembly| (!assembly.flush_whole_volume, assembly.staging.opened));
+    let mut flushed = HashSet::new();
+    for assembly in assemblies.into_iter().filter(|assembly| flushed.insert(&assembly.staging.path)) {
+        if assembly.flush_whole_volume { assembly.staging.flush_volume()? } else { assembly.staging.flush_names()? }
+    }
+    Ok(())
+}
+
+impl Ready {
+    fn answer(self, answer: Answer) {
+        _ = self.answer.send(answer);
+    }
+}
+
+impl Waiting {
+    /// Safe to cancel.
+    pub async fn outcome(&mut self) -> Answer {
+        (&mut self.answer)
+            .await
+            .unwrap_or_else(|_| Err(Failure(Refusal::for_now(RefusalCode::INTERRUPTED, "publishing was cut short"))))
+    }
+
+    pub fn make_head(&mut self) {
+        let mut line = self.inbox.publisher.line.lock();
+        let found = line.ready.iter_mut().find(|job| job.verified.assembly().offer.job == self.job);
+        if let Some(job) = found.filter(|_| !self.is_head) {
+            (job.is_head, self.is_head) = (true, true);
+            drop(line);
+            self.wake_publisher();
+        }
+    }
+
+    /// `false` if it is too late.
+    pub fn withdraw(&self) -> bool {
+        let ready = &mut self.inbox.publisher.line.lock().ready;
+        ready.extract_if(.., |job| job.verified.assembly().offer.job == self.job).count() > 0
+    }
+
+    fn wake_publisher(&self) {
+        let mut line = self.inbox.publisher.line.lock();
+        line.has_news = true;
+        if !std::mem::replace(&mut line.is_running, true) {
+            let (shared, inbox) = (self.shared.clone(), self.inbox.clone());
+            self.shared.tasks.spawn_blocking(move || inbox.publisher.run(&shared));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Moves a connection's batches from QUIC to the workers.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use eoj_protocol::limits::MAX_BATCH_DATA;
+use eoj_protocol::transport::{BatchReceiver, Error};
+use eoj_protocol::wire::{Batch, CloseCode};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::Peer;
+use super::slots::Grant;
+
+/// Returns once the connection has ended and its batches are written.
+pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
+    let connection = &peer.connection;
+    // Under a rate limit, more slots would only make the bursts longer.
+    let most = |rtt: std::time::Duration| match &peer.shared.throttle {
+        Some(throttle) => {
+            (throttle.bytes_per_second() as f64 * (4.0 * rtt.as_secs_f64() + 0.1) / MAX_BATCH_DATA as f64) as u32 + 1
+        }
+        None => u32::MAX,
+    };
+    let mut allowed = grant.start(most(connection.traffic().rtt));
+    connection.allow_batches(allowed);
+
+    let mut batches = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some((stream, result)) = batches.next() => {
+                peer.batch_closed();
+                let rtt = connection.traffic().rtt;
+                let now_allowed = grant.finish_batch(Instant::now(), rtt, most(rtt));
+                if std::mem::replace(&mut allowed, now_allowed) != now_allowed {
+                    connection.allow_batches(allowed);
+                }
+                match result {
+                    Ok(()) => BatchReceiver::finish(stream),
+                    Err(Error::Protocol(why)) => connection.close(CloseCode::BrokeProtocol, &why.0),
+                    // Whatever it held is asked for again.
+                    Err(_) => {}
+                }
+            }
+            accepted = connection.accept_batch() => {
+                let Ok(mut stream) = accepted else { break };
+                peer.open_batches.fetch_add(1, Relaxed);
+                batches.push(async move {
+                    let result = store(peer, &mut stream).await;
+                    (stream, result)
+                });
+            }
+        }
+    }
+    while batches.next().await.is_some() {}
+}
+
+async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
+    let shared = &peer.shared;
+    let mut buffer = shared.buffers.take();
+    let length = stream.read(&mut buffer).await?;
+    if let Some(throttle) = &shared.throttle {
+        tokio::select! {
+            () = sleep_until(throttle.spend(length)) => {}
+            _ = peer.connection.closed() => {}
+        }
+    }
+    let (working, sender) = (shared.clone(), peer.sender.key);
+    let work = move || {
+        let batch = Batch::parse(&buffer[..length])?;
+        // A job that has ended leaves batches on their way.
+        if let Some(assembly) = working.tickets.find(batch.index.ticket, sender) {
+            assembly.store(&batch);
+        }
+        Ok(())
+    };
+    shared.workers.run(work).await
+}

@@ -1,0 +1,84 @@
+//! Decides whether a host that has proved its key is a partner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_protocol::transport::{self, Connection, Handshake};
+use eoj_protocol::types::{Invalid, PublicKey};
+use eoj_protocol::wire::{Capabilities, CloseCode, Join, Message, Welcome};
+use eoj_store::ledger::{Note, NoteKind, Partner, PartnerError, Role};
+use eoj_store::{system, unblock};
+use tokio::time::{Instant, timeout_at};
+
+use crate::Event;
+use crate::shared::{Sender, Shared};
+
+/// For the handshake and the hello together.
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_HELLO: usize = 16 << 10;
+
+pub async fn greet(shared: &Arc<Shared>, handshake: Handshake) -> Option<(Connection, Sender)> {
+    let (deadline, address) = (Instant::now() + PATIENCE, handshake.address());
+    let finished = timeout_at(deadline, handshake.finish()).await.ok()?;
+    let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
+
+    let hello = async {
+        let (send, mut receive) = connection.accept_control().await?;
+        match receive.receive_at_most(LONGEST_HELLO).await? {
+            Message::Hello(hello) => Ok((send, hello)),
+            other => Err(transport::Error::from(Invalid(format!("it began with {}, not with a hello", other.name())))),
+        }
+    };
+    let (code, reason) = match timeout_at(deadline, hello).await {
+        Ok(Ok((mut send, hello))) => {
+            let (looking, key) = (shared.clone(), connection.peer());
+            match unblock(move || identify(&looking, key, hello.join.as_ref())).await {
+                Ok(Standing::Partner { partner, has_joined }) => {
+                    if has_joined {
+                        shared.report(Event::Joined { partner: partner.name.to_string(), address });
+                    }
+                    let (ledger, your_name) = (shared.state.ledger.id(), partner.name.clone());
+                    let welcome =
+                        Message::Welcome(Welcome { capabilities: Capabilities::default(), ledger, your_name });
+                    timeout_at(deadline + PATIENCE, send.send(&welcome)).await.ok()?.ok()?;
+                    return Some((connection, Sender { name: partner.name, key, inbox: shared.inbox(key) }));
+                }
+                Ok(Standing::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
+                Ok(Standing::BadInvite(why)) => (CloseCode::BadInvite, why.to_string()),
+                Err(error) => {
+                    shared.warn(error);
+                    (CloseCode::TryLater, "the receiver cannot use its ledger".into())
+                }
+            }
+        }
+        Ok(Err(transport::Error::Protocol(why))) => (CloseCode::BrokeProtocol, why.to_string()),
+        Ok(Err(_)) => return None,
+        Err(_) => (CloseCode::TryLater, "no hello came in time".into()),
+    };
+    connection.close(code, &reason);
+    shared.report(Event::TurnedAway { key: connection.peer().to_string(), address, reason });
+    None
+}
+
+enum Standing {
+    Partner { partner: Partner, has_joined: bool },
+    Stranger,
+    BadInvite(PartnerError),
+}
+
+fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Standing, eoj_store::Error> {
+    let ledger = &shared.state.ledger;
+    let Some(Join { secret, host_name }) = join else {
+        let partner = ledger.read(|tables| tables.accepted(key))?;
+        return Ok(partner.map_or(Standing::Stranger, |partner| Standing::Partner { partner, has_joined: false }));
+    };
+    // Reading first keeps a stranger from making us take the ledger's write lock.
+    let joined = match ledger.read(|tables| tables.check_invite(*secret, key, host_name, system::now()))? {
+        Ok(_) => ledger.commit(|tables| tables.redeem_invite(*secret, key, host_name, system::now()))?,
+        refused => refused,
+    };
+    Ok(joined.map_or_else(Standing::BadInvite, |partner| {
+        ledger.note(Note::new(Role::Receiver, &partner.name, None, NoteKind::Joined, key));
+        Standing::Partner { partner, has_joined: true }
+    }))
+}

@@ -1,0 +1,115 @@
+//! The memory for batches, counted in slots that hold one each.
+//!
+//! A connection may open as many batch streams as it has slots. So every batch that arrives has its
+//! buffer already, and data never waits in QUIC, or blocks a control message, for want of memory.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use eoj_protocol::limits::MAX_BATCH;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+pub struct Slots {
+    total: u32,
+    free: Semaphore,
+    /// Connections that have a seat or wait for one.
+    connections: AtomicU32,
+}
+
+/// One connection's slots, given back when dropped.
+pub struct Grant<'a> {
+    slots: &'a Slots,
+    count: u32,
+    /// When the batches of the last round trip finished.
+    recent: VecDeque<Instant>,
+}
+
+/// Enough to start with, and to fill a short link.
+const BASE: u32 = 32;
+/// Slots for each batch that finishes in a round trip. Under loss most batches take several, and
+/// a rate that is still climbing needs credit a round trip ahead.
+const HEADROOM: u32 = 5;
+
+impl Slots {
+    pub fn new(bytes: u64) -> Self {
+        let total = (bytes / MAX_BATCH as u64).clamp(1, 1 << 16) as u32;
+        Self { total, free: Semaphore::new(total as usize), connections: 0.into() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.connections.load(Relaxed) == 0
+    }
+
+    /// Waits in line for a first slot.
+    pub async fn seat(&self) -> Grant<'_> {
+        self.connections.fetch_add(1, Relaxed);
+        let mut grant = Grant { slots: self, count: 0, recent: VecDeque::new() };
+        if let Ok(permit) = self.free.acquire().await {
+            permit.forget();
+            grant.count = 1;
+        }
+        grant
+    }
+}
+
+impl Grant<'_> {
+    /// The slots to start with. An idle connection keeps them, so they are a small part of what is free.
+    pub fn start(&mut self, most: u32) -> u32 {
+        self.grow_to(BASE.min(most).min(self.slots.free.available_permits() as u32 / 8));
+        self.count
+    }
+
+    /// Call it when a batch is done, before its stream is. Returns the slots that the connection has now.
+    pub fn finish_batch(&mut self, now: Instant, rtt: Duration, most: u32) -> u32 {
+        self.recent.push_back(now);
+        while self.recent.front().is_some_and(|&at| now - at > rtt) {
+            self.recent.pop_front();
+        }
+        // Some are kept back, so that a newcomer has a seat at once.
+        let fair = (self.slots.total * 7 / 8 / self.slots.connections.load(Relaxed).max(1)).min(most).max(1);
+        let needed = BASE + HEADROOM * self.recent.len() as u32;
+        if self.count > fair.min(2 * needed) {
+            // Only this batch's slot is known to be unused.
+            self.count -= 1;
+            self.slots.free.add_permits(1);
+        } else {
+            self.grow_to(needed.min(fair));
+        }
+        self.count
+    }
+
+    fn grow_to(&mut self, wanted: u32) {
+        let more = wanted.saturating_sub(self.count).min(self.slots.free.available_permits() as u32);
+        if let Ok(permits) = self.slots.free.try_acquire_many(more) {
+            permits.forget();
+            self.count += more;
+        }
+    }
+}
+
+impl Drop for Grant<'_> {
+    fn drop(&mut self) {
+        self.slots.free.add_permits(self.count as usize);
+        self.slots.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_busy_connection_grows_and_then_makes_room_for_another() {
+        let slots = Slots::new(400 * MAX_BATCH as u64);
+        let (now, rtt) = (Instant::now(), Duration::from_millis(100));
+        let settle = |grant: &mut Grant| (0..400).map(|_| grant.finish_batch(now, rtt, u32::MAX)).last();
+        let mut first = slots.seat().await;
+        assert_eq!((first.start(u32::MAX), settle(&mut first)), (BASE, Some(350)));
+        let mut second = slots.seat().await;
+        assert_eq!((settle(&mut first), settle(&mut second)), (Some(175), Some(175)));
+        drop((first, second));
+        assert!(slots.is_idle() && slots.free.available_permits() == 400);
+    }
+}

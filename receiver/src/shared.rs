@@ -1,0 +1,100 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use eoj_protocol::transport::Throttle;
+use eoj_protocol::types::{PartnerName, PublicKey};
+use eoj_store::fs::Attributes;
+use eoj_store::{Buffers, State, Workers};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use crate::job::{Budget, Tickets};
+use crate::publish::Publisher;
+use crate::server::Slots;
+use crate::staging::{Claims, Root};
+use crate::{Config, Event};
+
+/// What all of one receiver's connections and jobs have in common.
+///
+/// Memory is shared out once: half for batches on their way to disk, a quarter for the lists of
+/// jobs in hand, and a sixteenth for offers that wait. The rest is for the program and its connections.
+pub struct Shared {
+    pub config: Config,
+    pub state: State,
+    pub root: Root,
+    pub group: Option<u32>,
+    pub workers: Workers,
+    pub buffers: Buffers,
+    pub throttle: Option<Throttle>,
+    pub slots: Slots,
+    pub jobs: Budget,
+    pub lobby: Budget,
+    pub claims: Arc<Claims>,
+    pub tickets: Tickets,
+    pub tasks: TaskTracker,
+    inboxes: Mutex<HashMap<PublicKey, Arc<Inbox>>>,
+    report: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+/// What all of one sender's connections have in common.
+pub struct Inbox {
+    pub publisher: Publisher,
+    /// Its share of [`Shared::jobs`] and of [`Shared::lobby`], so that no one sender can hold up the rest.
+    pub jobs: Budget,
+    pub lobby: Budget,
+}
+
+/// A partner that may send to us.
+#[derive(Clone)]
+pub struct Sender {
+    pub name: PartnerName,
+    pub key: PublicKey,
+    pub inbox: Arc<Inbox>,
+}
+
+impl Shared {
+    pub fn new(
+        config: Config,
+        state: State,
+        root: Root,
+        group: Option<u32>,
+        workers: Workers,
+        report: Box<dyn Fn(Event) + Send + Sync>,
+    ) -> Self {
+        Self {
+            throttle: config.bandwidth_limit.map(|limit| Throttle::new(limit.get())),
+            slots: Slots::new(config.memory / 2),
+            jobs: Budget::new(config.memory / 4),
+            lobby: Budget::new(config.memory / 16),
+            buffers: Buffers::default(),
+            claims: Arc::default(),
+            tickets: Tickets::default(),
+            tasks: TaskTracker::new(),
+            inboxes: Mutex::default(),
+            config,
+            state,
+            root,
+            group,
+            workers,
+            report,
+        }
+    }
+
+    pub fn report(&self, event: Event) {
+        (self.report)(event);
+    }
+
+    pub fn warn(&self, message: impl ToString) {
+        self.report(Event::Warning { message: message.to_string() });
+    }
+
+    pub fn inbox(&self, key: PublicKey) -> Arc<Inbox> {
+        let new = || Inbox { publisher: Publisher::new(key), jobs: self.jobs.share(), lobby: self.lobby.share() };
+        self.inboxes.lock().entry(key).or_insert_with(|| Arc::new(new())).clone()
+    }
+
+    /// For a folder that a path passes through, and that no entry describes.
+    pub fn new_folder_attributes(&self) -> Attributes {
+        Attributes { mode: self.config.folder_mode, modified: None, group: self.group }
+    }
+}

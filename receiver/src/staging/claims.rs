@@ -1,0 +1,99 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_protocol::types::Hash;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+/// Gives each partial, and each job id, to one job at a time.
+#[derive(Default)]
+pub struct Claims {
+    owners: Mutex<HashMap<Hash, Arc<Owner>>>,
+    released: Notify,
+}
+
+pub struct Owner {
+    /// Stands for the job's id, and is claimed along with its partials.
+    pub job: Hash,
+    /// Whether its sender seems to be gone.
+    pub is_silent: Box<dyn Fn() -> bool + Send + Sync>,
+    /// Asks the job to let go.
+    pub evict: CancellationToken,
+}
+
+/// Released when dropped.
+pub struct Claim {
+    claims: Arc<Claims>,
+    names: Vec<Hash>,
+}
+
+impl Claims {
+    /// Waits until all of `names` are free, and takes them at once.
+    ///
+    /// An owner is evicted if it is an earlier attempt at the same job, or if its sender has gone
+    /// silent. A rerun after a crash thus need not wait for the dead connection to time out.
+    pub async fn take(self: &Arc<Self>, mut names: Vec<Hash>, owner: &Arc<Owner>) -> Claim {
+        names.push(owner.job);
+        loop {
+            let released = self.released.notified();
+            match self.try_take(names, owner) {
+                Ok(claim) => return claim,
+                Err(returned) => names = returned,
+            }
+            let owners: Vec<_> = {
+                let owners = self.owners.lock();
+                names.iter().filter_map(|name| owners.get(name).cloned()).collect()
+            };
+            for others in owners.chunk_by(Arc::ptr_eq) {
+                if others[0].job == owner.job || (others[0].is_silent)() {
+                    others[0].evict.cancel();
+                }
+            }
+            _ = tokio::time::timeout(Duration::from_millis(100), released).await;
+        }
+    }
+
+    /// Gives the names back if any is taken.
+    pub fn try_take(self: &Arc<Self>, names: Vec<Hash>, owner: &Arc<Owner>) -> Result<Claim, Vec<Hash>> {
+        let mut owners = self.owners.lock();
+        if names.iter().any(|name| owners.contains_key(name)) {
+            return Err(names);
+        }
+        owners.extend(names.iter().map(|&name| (name, owner.clone())));
+        Ok(Claim { claims: self.clone(), names })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut owners = self.claims.owners.lock();
+        self.names.iter().for_each(|name| _ = owners.remove(name));
+        self.claims.released.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn owner(job: &[u8], silent: bool) -> Arc<Owner> {
+        Arc::new(Owner { job: Hash::of(job), is_silent: Box::new(move || silent), evict: CancellationToken::new() })
+    }
+
+    #[tokio::test]
+    async fn only_a_silent_owner_or_the_same_job_is_evicted() {
+        for (job, silent, evicted) in [(b"a", false, false), (b"a", true, true), (b"b", false, true)] {
+            let (claims, first, second) = (Arc::<Claims>::default(), owner(job, silent), owner(b"b", false));
+            let held = claims.take(vec![Hash::of(b"file")], &first).await;
+            let mut waiting = Box::pin(claims.take(vec![Hash::of(b"file")], &second));
+            assert!((&mut waiting).now_or_never().is_none());
+            assert_eq!(first.evict.is_cancelled(), evicted);
+            drop(held);
+            assert!(waiting.now_or_never().is_some());
+        }
+    }
+}

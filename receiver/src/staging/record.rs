@@ -1,0 +1,140 @@
+//! A large partial's resume record: which of its chunks have been flushed, and their hashes.
+//!
+//! ```text
+//! file   = "eojrec" format:u8 chunk-size-exponent:u8 file-size:u64 checksum:[16] block*
+//! block  = count:u32 run:[16] (chunk:u32 hash:[32]){count} checksum:[16]
+//! ```
+//!
+//! Chunks are numbered within the file, and integers are little-endian. Reading stops at the first
+//! block that is torn or garbled. Losing a record costs time but no data.
+
+use std::io;
+use std::sync::Arc;
+
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::types::{Hash, random_bytes};
+use eoj_store::fs::{Access, File, Folder, if_present};
+
+use super::PartialName;
+
+const MAGIC: &[u8; 6] = b"eojrec";
+const FORMAT: u8 = 1;
+const HEADER: usize = 16 + CHECKSUM;
+const BLOCK_HEAD: usize = 20;
+const ITEM: usize = 36;
+const CHECKSUM: usize = 16;
+const MOST_IN_BLOCK: usize = 4096;
+
+/// Marks the blocks whose hashes this process computed itself, and so need not compute again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunId([u8; 16]);
+
+impl RunId {
+    pub fn generate() -> Self {
+        Self(random_bytes())
+    }
+}
+
+pub struct Record {
+    name: PartialName,
+    chunk_size: ChunkSize,
+    /// A chunk's hash depends on where the file ends, so a record holds for one size only.
+    file_size: u64,
+    run: RunId,
+    /// Where the next block goes. Zero if the record must be started afresh.
+    end: u64,
+}
+
+impl Record {
+    pub fn new(name: PartialName, chunk_size: ChunkSize, file_size: u64, run: RunId) -> Self {
+        Self { name, chunk_size, file_size, run, end: 0 }
+    }
+
+    /// Calls `found` with each recorded chunk, its hash, and whether this run recorded it.
+    pub fn load(&mut self, staging: &dyn Folder, mut found: impl FnMut(u32, Hash, bool)) -> io::Result<()> {
+        let Some(file) = if_present(staging.open_file(&self.name.record(), Access::Write))? else { return Ok(()) };
+        let mut header = [0; HEADER];
+        file.read(0, &mut header)?;
+        if header.starts_with(MAGIC) && header[6] > FORMAT && header[16..] == short_hash(&header[..16]) {
+            let why = format!("a newer eoj wrote its resume record (format {}); upgrade eoj, or remove it", header[6]);
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
+        if header[..] == self.header() {
+            self.end = HEADER as u64;
+            while let Some(block) = read_block(&*file, self.end)? {
+                let is_ours = block[4..BLOCK_HEAD] == self.run.0;
+                for &[a, b, c, d, ref hash @ ..] in block[BLOCK_HEAD..].as_chunks::<ITEM>().0 {
+                    found(u32::from_le_bytes([a, b, c, d]), Hash(*hash), is_ours);
+                }
+                self.end += (block.len() + CHECKSUM) as u64;
+            }
+        }
+        // What is cut off here must not come back to life behind a later block.
+        file.set_length(self.end)
+    }
+
+    /// Call it only after the chunks have been flushed.
+    pub fn append(&mut self, staging: &dyn Folder, chunks: &[(u32, Hash)]) -> io::Result<()> {
+        let (file, mut end) = (self.open(staging)?, self.end);
+        if end == 0 {
+            file.set_length(0)?;
+            file.write(0, &self.header())?;
+            end = HEADER as u64;
+        }
+        for chunks in chunks.chunks(MOST_IN_BLOCK) {
+            let mut block = [&(chunks.len() as u32).to_le_bytes()[..], &self.run.0].concat();
+            chunks.iter().for_each(|(chunk, hash)| block.extend(chunk.to_le_bytes().iter().chain(&hash.0)));
+            block.extend(short_hash(&block));
+            file.write(end, &block)?;
+            end += block.len() as u64;
+        }
+        file.flush()?;
+        if self.end == 0 {
+            staging.flush()?;
+        }
+        self.end = end;
+        Ok(())
+    }
+
+    /// Forgets all but `chunks`. Call it before any other recorded chunk is overwritten.
+    pub fn replace(&mut self, staging: &dyn Folder, chunks: &[(u32, Hash)]) -> io::Result<()> {
+        self.end = 0;
+        self.append(staging, chunks)
+    }
+
+    pub fn remove(&mut self, staging: &dyn Folder) -> io::Result<()> {
+        self.end = 0;
+        if_present(staging.remove(&self.name.record())).map(drop)
+    }
+
+    fn open(&self, staging: &dyn Folder) -> io::Result<Arc<dyn File>> {
+        let name = self.name.record();
+        if_present(staging.open_file(&name, Access::Write))?
+            .map_or_else(|| staging.open_file(&name, Access::Create), Ok)
+    }
+
+    fn header(&self) -> Vec<u8> {
+        let fields =
+            [&MAGIC[..], &[FORMAT, self.chunk_size.bytes().ilog2() as u8], &self.file_size.to_le_bytes()].concat();
+        [&fields[..], &short_hash(&fields)].concat()
+    }
+}
+
+/// The block without its checksum, or `None` if there is no sound one at `offset`.
+fn read_block(file: &dyn File, offset: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut count = [0; 4];
+    file.read(offset, &mut count)?;
+    let count = u32::from_le_bytes(count) as usize;
+    if !(1..=MOST_IN_BLOCK).contains(&count) {
+        return Ok(None);
+    }
+    let mut block = vec![0; BLOCK_HEAD + count * ITEM + CHECKSUM];
+    file.read(offset, &mut block)?;
+    let checksum = block.split_off(block.len() - CHECKSUM);
+    Ok((checksum == short_hash(&block)).then_some(block))
+}
+
+fn short_hash(bytes: &[u8]) -> [u8; 16] {
+    let hash = Hash::of(bytes);
+    std::array::from_fn(|i| hash.0[i])
+}

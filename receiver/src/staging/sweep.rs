@@ -1,0 +1,41 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use eoj_protocol::types::Hash;
+use eoj_store::fs::{Folder, if_present};
+use eoj_store::{Context, system};
+
+use super::{Owner, PartialName};
+use crate::error::Failure;
+use crate::shared::Shared;
+
+/// Removes partials that nothing has touched for as long as they are to be kept.
+pub fn sweep(shared: &Shared) -> Result<(), Failure> {
+    let owner = Arc::new(Owner { job: Hash::default(), is_silent: Box::new(|| false), evict: Default::default() });
+    for (path, staging) in shared.root.stagings() {
+        let mut names = BTreeSet::new();
+        staging.list(&mut |file| names.extend(parse(file))).doing("list", || &path)?;
+        for name in names {
+            let Ok(_claim) = shared.claims.try_take(vec![name], &owner) else { continue };
+            if !has_expired(shared, &*staging, PartialName(name)).doing("examine", || &path)? {
+                continue;
+            }
+            // An intent reads a missing partial as published. Asking with the claim in hand leaves no race.
+            if !crate::publish::is_pinned(shared, PartialName(name))? {
+                PartialName(name).remove(&*staging).doing("remove a partial from", || &path)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn has_expired(shared: &Shared, staging: &dyn Folder, name: PartialName) -> std::io::Result<bool> {
+    // The time of the last change, since a finished partial has its source's time of modification.
+    let partial = if_present(staging.stat(&name.file()))?;
+    Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= shared.config.keep_partials))
+}
+
+fn parse(file: &[u8]) -> Option<Hash> {
+    let hex = file.strip_suffix(PartialName::RECORD_SUFFIX.as_bytes()).unwrap_or(file);
+    blake3::Hash::from_hex(hex).ok().map(|hash| Hash(hash.into()))
+}

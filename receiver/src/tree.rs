@@ -1,0 +1,145 @@
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::types::RelativePath;
+use eoj_store::fs::{Attributes, Folder, Kind, Stat, if_present};
+use eoj_store::{Context, Error};
+
+/// Opens folders under one folder, a name at a time and never through a link.
+///
+/// It remembers the last one, since a job's entries come folder by folder.
+#[derive(Clone)]
+pub struct Tree {
+    top: Arc<dyn Folder>,
+    top_path: PathBuf,
+    /// Names between the top and where paths start from.
+    base: Vec<Vec<u8>>,
+    last: Option<(RelativePath, Arc<dyn Folder>)>,
+}
+
+/// What is at a path, and the folder that it is in.
+pub type Found = (Arc<dyn Folder>, Stat);
+
+impl Tree {
+    pub fn new<'a>(top: Arc<dyn Folder>, top_path: &Path, base: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        Self { top, top_path: top_path.into(), base: base.into_iter().map(Vec::from).collect(), last: None }
+    }
+
+    /// For messages only.
+    pub fn full_path(&self, path: &RelativePath) -> PathBuf {
+        self.path_of(self.names(path))
+    }
+
+    /// `None` if it does not exist.
+    pub fn open(&mut self, path: &RelativePath) -> Result<Option<Arc<dyn Folder>>, Error> {
+        self.descend(path, None)
+    }
+
+    /// Makes any folder on the way that is missing. The new names are not flushed.
+    pub fn create(&mut self, path: &RelativePath, attributes: Attributes) -> Result<Arc<dyn Folder>, Error> {
+        let created = self.descend(path, Some(attributes))?;
+        created.ok_or(ErrorKind::NotFound.into()).doing("create", || self.full_path(path))
+    }
+
+    pub fn find(&mut self, path: &RelativePath) -> Result<Option<Found>, Error> {
+        let Some(folder) = self.open(&path.parent())? else { return Ok(None) };
+        let stat = if_present(folder.stat(path.name())).doing("examine", || self.full_path(path))?;
+        Ok(stat.map(|stat| (folder, stat)))
+    }
+
+    /// For when the remembered folder may have been removed.
+    pub fn forget(&mut self) {
+        self.last = None;
+    }
+
+    /// Each folder that exists on the way to `path`, from the top itself down, with its full path.
+    pub fn visit(
+        &self,
+        path: &RelativePath,
+        mut visit: impl FnMut(&Arc<dyn Folder>, &Path) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut folder, mut full) = (self.top.clone(), self.top_path.clone());
+        visit(&folder, &full)?;
+        for name in self.names(path) {
+            full.push(as_path(name));
+            let Some(next) = step(&*folder, name, &full)? else { break };
+            folder = next;
+            visit(&folder, &full)?;
+        }
+        Ok(())
+    }
+
+    fn descend(&mut self, path: &RelativePath, create: Option<Attributes>) -> Result<Option<Arc<dyn Folder>>, Error> {
+        if let Some((_, folder)) = self.last.as_ref().filter(|(last, _)| last == path) {
+            return Ok(Some(folder.clone()));
+        }
+        let (mut folder, mut full) = (self.top.clone(), self.top_path.clone());
+        for (depth, name) in self.names(path).enumerate() {
+            full.push(as_path(name));
+            folder = match (step(&*folder, name, &full)?, create) {
+                (Some(next), _) => next,
+                (None, Some(attributes)) => {
+                    let make = || make_folder(&*folder, name, attributes);
+                    despite_read_only(&*folder, depth > self.base.len(), make).doing("create", || &full)?
+                }
+                (None, None) => return Ok(None),
+            };
+        }
+        self.last = Some((path.clone(), folder.clone()));
+        Ok(Some(folder))
+    }
+
+    fn names<'a>(&'a self, path: &'a RelativePath) -> impl Iterator<Item = &'a [u8]> {
+        self.base.iter().map(Vec::as_slice).chain(path.names())
+    }
+
+    fn path_of<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> PathBuf {
+        names.fold(self.top_path.clone(), |full, name| full.join(as_path(name)))
+    }
+}
+
+pub fn as_path(name: &[u8]) -> &Path {
+    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name))
+}
+
+fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn Folder>>, Error> {
+    match if_present(folder.open_folder(name)) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => {
+            let why = match folder.stat(name).map_or(Kind::File, |stat| stat.kind) {
+                Kind::Link => "it is a symbolic link, and eoj never writes through one".into(),
+                kind => format!("it is {kind}, where a folder is needed; move it away"),
+            };
+            Err(Error::Unusable { path: full.into(), why })
+        }
+        opened => opened.doing("open", || full),
+    }
+}
+
+fn make_folder(parent: &dyn Folder, name: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Folder>> {
+    match parent.create_folder(name, attributes.mode.unwrap_or(0o777)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => parent.open_folder(name),
+        created => {
+            let folder = created.and_then(|()| parent.open_folder(name))?;
+            folder.set_attributes(b".", attributes).map(|()| folder)
+        }
+    }
+}
+
+/// A folder that came in a tree keeps its source's mode, which may be read-only, and a later send
+/// of that tree must still be able to add to it. Folders that the operator made are left alone.
+pub fn despite_read_only<T>(
+    folder: &dyn Folder,
+    came_in_tree: bool,
+    change: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
+    let denied = match change() {
+        Err(error) if came_in_tree && error.kind() == ErrorKind::PermissionDenied => error,
+        result => return result,
+    };
+    let set_mode = |mode| folder.set_attributes(b".", Attributes { mode: Some(mode), ..Attributes::default() });
+    let mode = folder.stat(b".")?.mode;
+    set_mode(mode | 0o200).map_err(|_| denied)?;
+    let result = change();
+    set_mode(mode).and(result)
+}
