@@ -1,0 +1,174 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::limits::{MAX_BATCH, MIB};
+use eoj_protocol::transport::{Throttle, Tuning};
+use eoj_protocol::wire::EntryKind;
+use eoj_store::{Buffers, State, Workers, unblock};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+
+use crate::job;
+use crate::queue::Queue;
+use crate::route::Route;
+use crate::source::{Grouper, Item, Roots, walk};
+use crate::{Config, Error, ErrorKind, Event, Request, Summary};
+
+/// The sender agent. Transfers that run at once share its memory, threads and rate limit.
+#[derive(Clone)]
+pub struct Sender(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub config: Config,
+    pub state: State,
+    pub chunk_size: Option<ChunkSize>,
+    pub tuning: Tuning,
+    pub workers: Workers,
+    pub buffers: Buffers,
+    /// A permit for each batch in memory. They get five eighths of it, and the jobs' lists one eighth.
+    pub batches: Arc<Semaphore>,
+    pub to_withhold: AtomicU32,
+    report: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Shared {
+    pub fn report(&self, event: Event) {
+        (self.report)(event);
+    }
+}
+
+impl Sender {
+    /// `report` is called from several threads, and holds up transfers for as long as it runs.
+    pub async fn new(config: Config, report: impl Fn(Event) + Send + Sync + 'static) -> Result<Self, Error> {
+        if config.memory < 32 * MIB {
+            return Err(Error::config("the memory limit must be at least 32MiB"));
+        }
+        let chunk_size = config.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?;
+        if let Some((asked, used)) =
+            config.chunk_size.zip(chunk_size.map(ChunkSize::bytes)).filter(|(asked, used)| asked != used)
+        {
+            report(Event::Warning {
+                message: format!("chunk sizes are powers of two: using {used} bytes, not {asked}"),
+            });
+        }
+        let folder = config.state.clone();
+        let throttle = config.bandwidth_limit.map(|limit| Arc::new(Throttle::new(limit.get())));
+        let batches = (config.memory / 8 * 5 / MAX_BATCH as u64).min(1 << 16) as usize;
+        Ok(Self(Arc::new(Shared {
+            state: unblock(move || State::open(&folder)).await.map_err(Error::storage)?,
+            workers: Workers::new(config.threads)
+                .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?,
+            tuning: Tuning { congestion: config.congestion.for_transport(), throttle },
+            buffers: Buffers::default(),
+            batches: Arc::new(Semaphore::new(batches)),
+            to_withhold: config.withhold.into(),
+            report: Box::new(report),
+            chunk_size,
+            config,
+        })))
+    }
+
+    /// Sends, and waits for the receipts. It is `Ok` only if everything has one, or was skipped as asked.
+    ///
+    /// If `stop` is ready first, the send ends there. The same request later takes up where it left off.
+    pub async fn send(&self, request: Request, stop: impl Future<Output = ()>) -> Result<Summary, Error> {
+        let began = Instant::now();
+        let (route, request) = self.route(request).await?;
+        let mut queue = Queue::new(route.clone());
+        let result = tokio::select! {
+            result = deliver(&route, request, &mut queue) => result,
+            () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
+            never = report_progress(&route) => match never {},
+        };
+        queue.close().await;
+        let shared = self.0.clone();
+        unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"))).await;
+        conclude(result, Summary { elapsed: began.elapsed(), ..route.tally.summary() })
+    }
+
+    /// A dry run: reports an [`Event::Listed`] for all that `send` would offer, and contacts nobody.
+    pub async fn list(&self, request: Request) -> Result<Summary, Error> {
+        let began = Instant::now();
+        let (route, request) = self.route(request).await?;
+        // Ends the walk if this future is dropped.
+        let (wanted, _caller) = mpsc::channel::<()>(1);
+        unblock(move || {
+            let list = |Item { entry, source }| {
+                let size = entry.has_data().then(|| entry.size());
+                route.tally.count(|summary| match entry.kind {
+                    EntryKind::Folder => summary.folders += 1,
+                    EntryKind::Link(_) => summary.links += 1,
+                    _ => (summary.files, summary.bytes) = (summary.files + 1, summary.bytes + entry.size()),
+                });
+                route.report(Event::Listed {
+                    source: source.path,
+                    path: route.folder.as_path().join(entry.path.as_path()),
+                    size,
+                });
+                !wanted.is_closed()
+            };
+            let result = Roots::new(&route, &request.sources, &HashSet::new()).map(|roots| walk(&route, roots, list));
+            conclude(result, Summary { elapsed: began.elapsed(), ..route.tally.summary() })
+        })
+        .await
+    }
+
+    async fn route(&self, request: Request) -> Result<(Arc<Route>, Request), Error> {
+        let shared = self.0.clone();
+        unblock(move || Ok((Arc::new(Route::new(shared, &request)?), request))).await
+    }
+}
+
+async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Result<(), Error> {
+    let starting = route.clone();
+    let (_lock, sealed) = unblock(move || {
+        let lock = starting.shared.state.try_lock(starting.identity).map_err(Error::storage)?;
+        let lock = lock
+            .ok_or_else(|| Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end"))?;
+        Ok::<_, Error>((lock, job::load_sealed(&starting)?))
+    })
+    .await?;
+
+    // An earlier run's jobs may have been published. Ask first, or their files would go twice.
+    let delivered = queue.finish(sealed).await?;
+
+    let (groups, feed) = mpsc::channel(2);
+    let walking = route.clone();
+    let walker = unblock(move || {
+        let removed = delivered.iter().map(|source| source.path.clone()).collect();
+        let roots = Roots::new(&walking, &request.sources, &removed)?;
+        let mut grouper = Grouper::new(&walking);
+        walk(&walking, roots, |item| {
+            let is_new = !delivered.contains(&item.source.absolute());
+            let full = if is_new { grouper.add(item) } else { None };
+            full.is_none_or(|group| groups.blocking_send(group).is_ok())
+        });
+        grouper.finish().map(|group| groups.blocking_send(group));
+        Ok(())
+    });
+    tokio::try_join!(walker, queue.drain(feed)).map(drop)
+}
+
+async fn report_progress(route: &Route) -> std::convert::Infallible {
+    loop {
+        sleep(Duration::from_millis(200)).await;
+        route.report(Event::Progress { bytes: route.tally.bytes_done() });
+    }
+}
+
+fn conclude(result: Result<(), Error>, summary: Summary) -> Result<Summary, Error> {
+    let not_delivered = |why: &str| Error::new(ErrorKind::NotDelivered, why);
+    let error = match (result, summary.failed) {
+        (Err(error), _) => error,
+        (_, 1) => not_delivered("1 source failed"),
+        (_, failed @ 2..) => not_delivered(&format!("{failed} sources failed")),
+        _ if summary.files + summary.folders + summary.links + summary.skipped == 0 => {
+            not_delivered("found nothing to send")
+        }
+        _ => return Ok(summary),
+    };
+    Err(error.after(summary))
+}

@@ -1,0 +1,137 @@
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use eoj_protocol::limits::MIB;
+use eoj_protocol::{transport, wire};
+
+/// How a [`Sender`](crate::Sender) runs. Start from [`Config::new`], and set what you need.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The folder that holds this host's key, partners and ledger.
+    pub state: PathBuf,
+    /// From 64 KiB to 16 MiB, rounded to a power of two. `None` picks one for each file.
+    pub chunk_size: Option<u64>,
+    /// The most QUIC streams with data at once on a connection. `None` means as many as fill the link.
+    pub streams: Option<NonZeroUsize>,
+    /// Threads that read and hash. `None` means one for each core, up to 8.
+    pub threads: Option<NonZeroUsize>,
+    /// Bytes a second on the wire, over all of this sender's transfers.
+    pub bandwidth_limit: Option<NonZeroU64>,
+    /// Bytes of memory to stay within. At least 32 MiB.
+    pub memory: u64,
+    /// How the link is shared.
+    pub congestion: Congestion,
+    /// How long to wait for the first connection.
+    pub connect_timeout: Duration,
+    /// How long to keep trying after the last progress.
+    ///
+    /// `None` means ten minutes, except that a full disk at the receiver ends the send at once.
+    pub retry_for: Option<Duration>,
+    /// For `eoj demo`: leaves this many chunks out, so that the receiver must ask. Not part of the stable interface.
+    #[doc(hidden)]
+    pub withhold: u32,
+}
+
+impl Config {
+    /// The defaults, which are those of `eoj send`.
+    pub fn new(state: impl Into<PathBuf>) -> Self {
+        Self {
+            state: state.into(),
+            chunk_size: None,
+            streams: None,
+            threads: None,
+            bandwidth_limit: None,
+            memory: 256 * MIB,
+            congestion: Congestion::default(),
+            connect_timeout: Duration::from_secs(10),
+            retry_for: None,
+            withhold: 0,
+        }
+    }
+}
+
+/// What to send, and where. Start from [`Request::new`], and set what you need.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// Files and folders. A folder written with a trailing `/` stands for its contents.
+    pub sources: Vec<PathBuf>,
+    /// The partner's name.
+    pub partner: String,
+    /// A relative folder, under the one that the partner keeps for this host.
+    pub folder: PathBuf,
+    /// Glob patterns. If there are any, only what matches one is sent.
+    pub include: Vec<String>,
+    /// Glob patterns for what is not sent. They win over `include`.
+    pub exclude: Vec<String>,
+    /// Keys and values that go into each job's signed manifest.
+    pub meta: Vec<(String, String)>,
+    /// Whether to remove each file once it has a receipt. Folders stay.
+    pub remove_sources: bool,
+    /// What to do when a name is taken by other content.
+    pub on_conflict: OnConflict,
+}
+
+impl Request {
+    /// Sends `sources` to the top of this host's folder at `partner`.
+    pub fn new(sources: impl IntoIterator<Item = impl Into<PathBuf>>, partner: impl Into<String>) -> Self {
+        Self {
+            sources: sources.into_iter().map(Into::into).collect(),
+            partner: partner.into(),
+            folder: PathBuf::new(),
+            include: Vec::new(),
+            exclude: Vec::new(),
+            meta: Vec::new(),
+            remove_sources: false,
+            on_conflict: OnConflict::default(),
+        }
+    }
+}
+
+/// What to do when a name at the receiver is taken by other content.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// Report it as not delivered.
+    #[default]
+    Fail,
+    /// Replace it in one step, sending only the chunks that differ.
+    Overwrite,
+    /// Put a suffix before the extension of every file in the job.
+    Rename,
+    /// Leave it, and count that as no failure.
+    Skip,
+}
+
+impl OnConflict {
+    pub(crate) fn on_wire(self) -> wire::OnConflict {
+        match self {
+            Self::Fail => wire::OnConflict::Fail,
+            Self::Overwrite => wire::OnConflict::Overwrite,
+            Self::Rename => wire::OnConflict::Rename,
+            Self::Skip => wire::OnConflict::Skip,
+        }
+    }
+}
+
+/// A congestion controller.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Congestion {
+    /// eoj's own, which fills long and lossy links.
+    #[default]
+    Eoj,
+    /// TCP's usual one, which takes every loss for congestion.
+    Cubic,
+}
+
+impl Congestion {
+    pub(crate) fn for_transport(self) -> transport::Congestion {
+        match self {
+            Self::Eoj => transport::Congestion::Eoj,
+            Self::Cubic => transport::Congestion::Cubic,
+        }
+    }
+}

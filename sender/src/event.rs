@@ -1,0 +1,82 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Receipt;
+
+/// What a [`Sender`](crate::Sender) reports. `job` is a job's id, and `source` a path on this host.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Event {
+    /// The partner has proved its key, and knows this host as `known_as`.
+    #[non_exhaustive]
+    Connected { partner: String, address: SocketAddr, known_as: String },
+    /// A job was accepted. `source` is its first entry's, and `held` of its `chunks` may be there already.
+    #[non_exhaustive]
+    Accepted { job: String, source: PathBuf, entries: usize, bytes: u64, chunks: u32, held: u32 },
+    /// The receiver will take the job once it has the memory, and no other job has the same names.
+    #[non_exhaustive]
+    Waiting { job: String },
+    /// A few times a second: the bytes of this send that have crossed, or had no need to.
+    #[non_exhaustive]
+    Progress { bytes: u64 },
+    /// For `eoj demo`. Not part of the stable interface.
+    #[doc(hidden)]
+    Withheld { job: String, chunks: Vec<u32> },
+    /// The job's signed manifest has gone out.
+    #[non_exhaustive]
+    EndOfJob { job: String, chunks: u32 },
+    /// The receiver has `have` of the job's `total` chunks, and `resending` are being sent.
+    /// With `corrupt`, those came and failed their hash.
+    #[non_exhaustive]
+    Missing { job: String, have: u32, total: u32, resending: u32, corrupt: bool },
+    /// A job has its receipt.
+    Receipt(Receipt),
+    /// For a dry run: `source` would be sent to `path`. `size` is `None` for a folder or a link.
+    #[non_exhaustive]
+    Listed { source: PathBuf, path: PathBuf, size: Option<u64> },
+    /// Its name was taken, and the request said to leave that be.
+    #[non_exhaustive]
+    Skipped { source: PathBuf },
+    /// It was not delivered, or was delivered and could not be removed.
+    #[non_exhaustive]
+    Failed { source: PathBuf, reason: String },
+    /// It has a receipt, and has been removed.
+    #[non_exhaustive]
+    Removed { source: PathBuf },
+    /// The transfer was set back, and is being tried again.
+    #[non_exhaustive]
+    Retrying { reason: String },
+    /// Something that the user should know, though the send goes on.
+    #[non_exhaustive]
+    Warning { message: String },
+}
+
+/// What a send came to.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Files that have a receipt.
+    pub files: u64,
+    /// Folders that have a receipt.
+    pub folders: u64,
+    /// Symbolic links that have a receipt.
+    pub links: u64,
+    /// Those of `files` that were there already.
+    pub unchanged: u64,
+    /// The size of `files`.
+    pub bytes: u64,
+    /// Chunk data as it was sent, with any that was sent again.
+    pub bytes_sent: u64,
+    /// The chunks in `files`.
+    pub chunks: u64,
+    /// Chunks that the receiver had to ask for, or that were sent twice.
+    pub chunks_resent: u64,
+    /// Sources whose name was taken, and that were left out as asked.
+    pub skipped: u64,
+    /// Sources that were not delivered, or could not be removed.
+    pub failed: u64,
+    /// From start to end.
+    pub elapsed: Duration,
+}

@@ -1,0 +1,93 @@
+//! One job, from its offer to its receipt. It outlives any connection.
+
+mod exchange;
+mod pump;
+mod read;
+mod schedule;
+mod seal;
+mod settle;
+
+use std::sync::Arc;
+
+use eoj_protocol::chunk::{ChunkSet, Layout};
+use eoj_protocol::signed::{Manifest, Signed};
+use eoj_protocol::types::{Hash, Invalid, JobId};
+use eoj_protocol::wire::{Offer, Place, Refusal};
+pub use exchange::{Head, attempt};
+pub use seal::load_sealed;
+pub use settle::Settled;
+
+use crate::route::Route;
+use crate::source::{Group, Source};
+
+pub struct Job {
+    plan: Arc<Plan>,
+    /// From reading the sources, never from the receiver.
+    hashes: Vec<Hash>,
+    hashed: ChunkSet,
+    sent: ChunkSet,
+    /// For each entry, why it has left the job.
+    problems: Vec<Option<Problem>>,
+    /// Once this is set the job is sealed, and never changes.
+    manifest: Option<Signed<Manifest>>,
+    /// An earlier run sealed it. What it fails to deliver is left to this run's walk.
+    is_inherited: bool,
+    /// The most chunks that the receiver has claimed so far.
+    most_held: u32,
+}
+
+/// The part of a job that never changes.
+struct Plan {
+    offer: Offer,
+    sources: Vec<Source>,
+    layout: Layout,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Problem {
+    Changed,
+    Unreadable(String),
+    Refused(Refusal),
+}
+
+impl Job {
+    pub fn new(route: &Route, place: Place, group: Group) -> Result<Self, Invalid> {
+        let (entries, sources) = group.items.into_iter().map(|item| (item.entry, item.source)).unzip();
+        let offer = Offer {
+            job: JobId::generate(),
+            place: Some(place),
+            is_head: false,
+            folder: route.folder.clone(),
+            chunk_size: group.chunk_size,
+            on_conflict: route.on_conflict,
+            all_or_none: false,
+            meta: route.meta.clone(),
+            entries,
+        };
+        Self::from_offer(offer, sources)
+    }
+
+    fn from_offer(offer: Offer, sources: Vec<Source>) -> Result<Self, Invalid> {
+        let layout = offer.layout()?;
+        Ok(Self {
+            hashes: vec![Hash::default(); layout.chunk_count() as usize],
+            hashed: ChunkSet::default(),
+            sent: ChunkSet::default(),
+            problems: vec![None; sources.len()],
+            manifest: None,
+            is_inherited: false,
+            most_held: 0,
+            plan: Arc::new(Plan { offer, sources, layout }),
+        })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.plan.offer.entries.iter().map(|entry| entry.size()).sum()
+    }
+
+    /// A generous guess at what its lists take.
+    pub fn memory(&self) -> u64 {
+        let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path.as_os_str().len());
+        (entries.sum::<usize>() + 33 * self.hashes.len()) as u64
+    }
+}

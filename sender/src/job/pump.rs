@@ -1,0 +1,224 @@
+//! Keeps a job's chunks moving: from the disk, through the workers, into QUIC.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::transport;
+use eoj_protocol::wire::{BatchIndex, Ticket};
+use eoj_store::Buffer;
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::MutexGuard;
+
+use super::read::{Read, Reader};
+use super::schedule::{Merger, Part, Schedule};
+use super::{Job, Problem};
+use crate::session::{Pass, Session};
+
+pub struct Pump<'a> {
+    session: &'a Arc<Session>,
+    reader: Arc<Reader>,
+    ticket: Ticket,
+    to_send: Schedule,
+    /// Chunks that the receiver may hold. The manifest needs their hashes all the same.
+    to_hash: Schedule,
+    /// Chunks that the receiver has asked for.
+    asked: ChunkSet,
+    merger: Merger,
+    turn: Turn<'a>,
+    entering: Option<BoxFuture<'a, Pass>>,
+    sending: FuturesUnordered<BoxFuture<'a, Result<Read, transport::Error>>>,
+    hashing: FuturesUnordered<BoxFuture<'a, Read>>,
+    batches: u64,
+}
+
+/// A job's place in the line for [`Session::first_pass`].
+enum Turn<'a> {
+    Waiting(BoxFuture<'a, MutexGuard<'a, ()>>),
+    Ours { _guard: MutexGuard<'a, ()> },
+    Over,
+}
+
+pub enum Step {
+    Moved,
+    Entered(Pass),
+    Sent(Read),
+    Hashed(Read),
+}
+
+/// A batch's bytes, for as long as QUIC may have to send them again.
+struct Payload {
+    buffer: Buffer,
+    length: usize,
+    _pass: Pass,
+}
+
+impl AsRef<[u8]> for Payload {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+}
+
+impl<'a> Pump<'a> {
+    pub fn new(session: &'a Arc<Session>, job: &Job, ticket: Ticket, held: &ChunkSet) -> Self {
+        let (mut to_send, mut to_hash) = (Schedule::default(), Schedule::default());
+        to_send.add(0..job.plan.layout.chunk_count());
+        for range in held.ranges() {
+            to_send.remove(range.clone());
+            to_hash.add(range);
+        }
+        job.hashed.ranges().for_each(|range| to_hash.remove(range));
+        for entry in (0..job.problems.len()).filter(|&entry| job.problems[entry].is_some()) {
+            to_send.remove(job.plan.layout.chunks_of(entry));
+            to_hash.remove(job.plan.layout.chunks_of(entry));
+        }
+        let mut pump = Self {
+            turn: if to_send.is_empty() { Turn::Over } else { Turn::Waiting(session.first_pass.lock().boxed()) },
+            reader: Arc::new(Reader::new(job.plan.clone())),
+            asked: ChunkSet::default(),
+            merger: Merger::default(),
+            entering: None,
+            sending: FuturesUnordered::new(),
+            hashing: FuturesUnordered::new(),
+            batches: 0,
+            session,
+            ticket,
+            to_send,
+            to_hash,
+        };
+        pump.start_hashing(job);
+        pump
+    }
+
+    /// Batches that QUIC has taken.
+    pub fn batches(&self) -> u64 {
+        self.batches
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.to_send.is_empty() && self.sending.is_empty() && self.hashing.is_empty()
+    }
+
+    pub fn resend(&mut self, chunks: &ChunkSet) {
+        for range in chunks.ranges() {
+            self.to_send.add(range.clone());
+            self.asked.insert_range(range);
+        }
+    }
+
+    pub fn withdraw(&mut self, job: &mut Job, entry: usize, problem: Problem) {
+        job.problems[entry].get_or_insert(problem);
+        self.to_send.remove(job.plan.layout.chunks_of(entry));
+        self.to_hash.remove(job.plan.layout.chunks_of(entry));
+    }
+
+    /// Waits until there is something to [`apply`](Self::apply). Safe to cancel.
+    pub async fn step(&mut self) -> Result<Step, transport::Error> {
+        let session = self.session;
+        if self.to_send.is_empty() {
+            (self.turn, self.entering) = (Turn::Over, None);
+        }
+        // Enough to keep every worker busy. The rest of the read-ahead waits in QUIC.
+        let has_room = self.sending.len() < 2 * session.route.shared.workers.count() + 2;
+        if has_room && !self.to_send.is_empty() && !matches!(self.turn, Turn::Waiting(_)) {
+            self.entering.get_or_insert_with(|| session.gate.enter().boxed());
+        }
+        let waiting = if let Turn::Waiting(waiting) = &mut self.turn { Some(waiting) } else { None };
+        tokio::select! {
+            biased;
+            Some(read) = self.sending.next() => read.map(Step::Sent),
+            Some(pass) = OptionFuture::from(self.entering.as_mut()) => {
+                self.entering = None;
+                Ok(Step::Entered(pass))
+            }
+            Some(read) = self.hashing.next() => Ok(Step::Hashed(read)),
+            Some(guard) = OptionFuture::from(waiting) => {
+                self.turn = Turn::Ours { _guard: guard };
+                Ok(Step::Moved)
+            }
+            else => std::future::pending().await,
+        }
+    }
+
+    /// Returns the entries that could not be read as they were offered.
+    pub fn apply(&mut self, step: Step, job: &mut Job) -> Vec<(usize, Problem)> {
+        let mut problems = match step {
+            Step::Moved => Vec::new(),
+            Step::Entered(pass) => {
+                self.start_sending(job, pass);
+                Vec::new()
+            }
+            Step::Sent(read) => {
+                self.batches += 1;
+                self.session.route.tally.count(|summary| summary.bytes_sent += read.length as u64);
+                self.take_hashes(job, read)
+            }
+            Step::Hashed(read) => {
+                self.session.route.tally.add_done(read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum());
+                self.take_hashes(job, read)
+            }
+        };
+        self.start_hashing(job);
+        problems.retain(|(entry, _)| job.problems[*entry].is_none());
+        problems
+    }
+
+    fn start_sending(&mut self, job: &mut Job, mut pass: Pass) {
+        let parts = self.to_send.next_batch(&job.plan.layout);
+        let size = |part: &Part| part.piece.size() as u64;
+        pass.set_bytes(parts.iter().map(size).sum());
+        pass.progress = parts.iter().filter(|part| !job.hashed.contains(part.chunk.number)).map(size).sum();
+        for number in parts.iter().filter(|part| part.index == 0).map(|part| part.chunk.number) {
+            let is_again = job.sent.contains(number) || self.asked.contains(number);
+            self.session.route.tally.count(|summary| summary.chunks_resent += u64::from(is_again));
+            job.sent.insert(number);
+        }
+        let (session, ticket, reading) = (self.session, self.ticket, self.read(parts));
+        let send = async move {
+            let (read, buffer) = reading.await;
+            let index = BatchIndex {
+                ticket,
+                stream_length: None,
+                slices: read.slices.iter().map(|(_, slice)| *slice).collect(),
+            };
+            pass.set_bytes(read.length as u64);
+            let data = Bytes::from_owner(Payload { buffer, length: read.length, _pass: pass });
+            session.connection.open_batch().await?.send(index.to_header(), data).await?;
+            Ok(read)
+        };
+        self.sending.push(send.boxed());
+    }
+
+    /// What is missing goes first, so hashing gets only one worker while there is any.
+    fn start_hashing(&mut self, job: &Job) {
+        let workers = self.session.route.shared.workers.count();
+        while !self.to_hash.is_empty() && self.hashing.len() < if self.to_send.is_empty() { workers + 1 } else { 1 } {
+            let parts = self.to_hash.next_batch(&job.plan.layout);
+            self.hashing.push(self.read(parts).map(|(read, _)| read).boxed());
+        }
+    }
+
+    fn read(&self, parts: Vec<Part>) -> impl Future<Output = (Read, Buffer)> + use<> {
+        let shared = &self.session.route.shared;
+        let (reader, buffers) = (self.reader.clone(), shared.buffers.clone());
+        shared.workers.run(move || {
+            let mut buffer = buffers.take();
+            (reader.read(parts, &mut buffer), buffer)
+        })
+    }
+
+    fn take_hashes(&mut self, job: &mut Job, mut read: Read) -> Vec<(usize, Problem)> {
+        for (part, slice) in read.slices {
+            let Some(hash) = self.merger.add(part, slice.hash) else { continue };
+            let known = &mut job.hashes[part.chunk.number as usize];
+            if !job.hashed.contains(part.chunk.number) {
+                *known = hash;
+                job.hashed.insert(part.chunk.number);
+            } else if *known != hash {
+                read.problems.push((part.chunk.entry, Problem::Changed));
+            }
+        }
+        read.problems
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads and hashes slices. It runs on the workers.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use eoj_protocol::chunk::is_all_zeros;
+use eoj_protocol::wire::{Encoding, Slice};
+use eoj_store::source::SourceFile;
+use parking_lot::Mutex;
+
+use super::schedule::Part;
+use super::{Plan, Problem};
+use crate::source::{Source, unreadable};
+
+pub struct Reader {
+    plan: Arc<Plan>,
+    /// The large file being read. The kernel reads ahead only on a file that stays open.
+    open: Mutex<Option<(usize, Arc<SourceFile>)>>,
+}
+
+/// What came of a batch's slices.
+#[derive(Default)]
+pub struct Read {
+    pub slices: Vec<(Part, Slice)>,
+    /// Bytes of the buffer that were filled.
+    pub length: usize,
+    pub problems: Vec<(usize, Problem)>,
+}
+
+impl Reader {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        Self { plan, open: Mutex::default() }
+    }
+
+    pub fn read(&self, parts: Vec<Part>, buffer: &mut [u8]) -> Read {
+        let mut read = Read::default();
+        for part in parts {
+            let bytes = &mut buffer[read.length..][..part.piece.size()];
+            if let Err(problem) = self.read_part(part, bytes) {
+                read.problems.push((part.chunk.entry, problem));
+                continue;
+            }
+            let (encoding, length) =
+                if is_all_zeros(bytes) { (Encoding::Zeros, 0) } else { (Encoding::Raw, bytes.len()) };
+            let hash = part.piece.hash(bytes);
+            read.slices.push((
+                part,
+                Slice { chunk: part.chunk.number, index: part.index, hash, encoding, length: length as u32 },
+            ));
+            read.length += length;
+        }
+        read
+    }
+
+    fn read_part(&self, part: Part, bytes: &mut [u8]) -> Result<(), Problem> {
+        let source = &self.plan.sources[part.chunk.entry];
+        let file = self.open(part, source).map_err(|why| judge(source, &why))?;
+        let read = file.read(part.piece.offset(), bytes);
+        // After the read, so that it vouches for these very bytes.
+        if file.stat().is_ok_and(|stat| source.version != stat.into()) {
+            return Err(Problem::Changed);
+        }
+        read.map_err(|why| judge(source, &why))
+    }
+
+    fn open(&self, part: Part, source: &Source) -> io::Result<Arc<SourceFile>> {
+        let open_anew = || SourceFile::open(&source.path, source.links()).map(Arc::new);
+        if part.piece.is_whole_file() {
+            return open_anew();
+        }
+        match &mut *self.open.lock() {
+            Some((entry, file)) if *entry == part.chunk.entry => Ok(file.clone()),
+            open => Ok(open.insert((part.chunk.entry, open_anew()?)).1.clone()),
+        }
+    }
+}
+
+/// Checks a file that has no chunks to read.
+pub fn check_empty(source: &Source) -> Result<(), Problem> {
+    match SourceFile::open(&source.path, source.links()).and_then(|file| file.ends_at(0)) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(judge(source, &ErrorKind::UnexpectedEof.into())),
+        Err(why) => Err(judge(source, &why)),
+    }
+}
+
+fn judge(source: &Source, error: &io::Error) -> Problem {
+    match error.kind() {
+        _ if !source.is_unchanged() => Problem::Changed,
+        ErrorKind::UnexpectedEof => {
+            Problem::Unreadable("it does not hold what its size says, so it is no ordinary file".into())
+        }
+        _ => Problem::Unreadable(unreadable(error)),
+    }
+}

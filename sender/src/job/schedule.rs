@@ -1,0 +1,98 @@
+//! Which slices go into the next batch. There is no I/O here.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use eoj_protocol::chunk::{Chunk, ChunkSet, Layout, Piece};
+use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_BATCH_SLICES};
+use eoj_protocol::types::Hash;
+
+/// A slice to read.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub chunk: Chunk,
+    pub index: u8,
+    pub piece: Piece,
+}
+
+/// Chunks that wait to be read, lowest first.
+#[derive(Default)]
+pub struct Schedule {
+    chunks: ChunkSet,
+    /// The chunk that has been begun, and its next slice.
+    current: Option<(Chunk, u8)>,
+}
+
+impl Schedule {
+    pub fn add(&mut self, numbers: Range<u32>) {
+        self.chunks.insert_range(numbers);
+    }
+
+    pub fn remove(&mut self, numbers: Range<u32>) {
+        self.current.take_if(|(chunk, _)| numbers.contains(&chunk.number));
+        self.chunks.remove_range(numbers);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty() && self.current.is_none()
+    }
+
+    /// As many slices as one batch holds.
+    pub fn next_batch(&mut self, layout: &Layout) -> Vec<Part> {
+        let (mut parts, mut bytes) = (Vec::new(), 0);
+        while parts.len() < MAX_BATCH_SLICES {
+            let next = self.current.or_else(|| Some((layout.chunk(self.chunks.first()?)?, 0)));
+            let part = next.and_then(|(chunk, index)| Some(Part { chunk, index, piece: chunk.piece.slice(index)? }));
+            let Some(part) = part.filter(|part| bytes + part.piece.size() <= MAX_BATCH_DATA) else { break };
+            if part.index == 0 {
+                self.chunks.pop_first();
+            }
+            self.current = Some((part.chunk, part.index + 1)).filter(|(chunk, next)| *next < chunk.piece.slice_count());
+            bytes += part.piece.size();
+            parts.push(part);
+        }
+        parts
+    }
+}
+
+/// Merges slice hashes, which come back from the workers in any order, into chunk hashes.
+#[derive(Default)]
+pub struct Merger(HashMap<u32, Vec<Option<Hash>>>);
+
+impl Merger {
+    /// Returns the chunk's hash if this was its last slice.
+    pub fn add(&mut self, part: Part, hash: Hash) -> Option<Hash> {
+        let Part { chunk, index, .. } = part;
+        let slots = self.0.entry(chunk.number).or_insert_with(|| vec![None; chunk.piece.slice_count().into()]);
+        slots[usize::from(index)] = Some(hash);
+        let hashes: Vec<_> = slots.iter().copied().collect::<Option<_>>()?;
+        self.0.remove(&chunk.number);
+        Some(chunk.piece.merge(&hashes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use eoj_protocol::chunk::ChunkSize;
+
+    use super::*;
+
+    fn batches(sizes: Vec<u64>) -> Vec<Vec<(u32, u8)>> {
+        let (layout, mut schedule) = (Layout::new(ChunkSize::DEFAULT, sizes).unwrap(), Schedule::default());
+        schedule.add(0..layout.chunk_count());
+        let next = || (!schedule.is_empty()).then(|| schedule.next_batch(&layout));
+        std::iter::from_fn(next)
+            .map(|parts| parts.iter().map(|part| (part.chunk.number, part.index)).collect())
+            .collect()
+    }
+
+    #[test]
+    fn large_files_are_sliced_and_small_ones_share() {
+        let slice = MAX_BATCH_DATA as u64;
+        assert_eq!(
+            batches(vec![10, 2 * slice + 1, 0, 10]),
+            [vec![(0, 0)], vec![(1, 0)], vec![(1, 1)], vec![(1, 2), (2, 0)]]
+        );
+        assert_eq!(batches(vec![1; 300]).iter().map(Vec::len).collect::<Vec<_>>(), [256, 44]);
+    }
+}

@@ -1,0 +1,119 @@
+//! Fixes what a job holds, and records that before its manifest goes out.
+//!
+//! From then on the receiver may publish at any moment. The record lets a later run ask for the
+//! receipt, where it would otherwise send the files again.
+
+use std::sync::Arc;
+
+use eoj_protocol::chunk::file_hash;
+use eoj_protocol::signed::{Content, Manifest, Signed};
+use eoj_protocol::types::{Invalid, LedgerId};
+use eoj_protocol::wire::{EntryKind, Offer};
+use eoj_store::unblock;
+use serde::{Deserialize, Serialize};
+
+use super::read::check_empty;
+use super::{Job, Plan, Problem};
+use crate::Error;
+use crate::route::Route;
+use crate::source::Source;
+
+/// A change here is a change of the ledger's format.
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    offer: Offer,
+    sources: Vec<Source>,
+    manifest: Signed<Manifest>,
+    /// The receiver's. If it has another by now, it cannot know whether it published this job.
+    ledger: LedgerId,
+}
+
+pub fn load_sealed(route: &Route) -> Result<Vec<Job>, Error> {
+    let state = &route.shared.state;
+    let sealed: Vec<Sealed> = state.ledger.read(|tables| tables.sealed(route.identity)).map_err(Error::storage)?;
+    let revive = |Sealed { offer, sources, manifest, .. }| {
+        let entries = manifest.verify(state.key.public())?.entries;
+        if sources.len() != offer.entries.len() || entries.len() != sources.len() {
+            return Err(Invalid::new("its lists differ in length"));
+        }
+        let problems =
+            entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
+        Ok(Job { problems, manifest: Some(manifest), is_inherited: true, ..Job::from_offer(offer, sources)? })
+    };
+    let damaged =
+        |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
+    sealed.into_iter().map(|sealed| revive(sealed).map_err(damaged)).collect()
+}
+
+impl Job {
+    /// Call it once every chunk is hashed. `None` if the job was sealed before, and its sources are not those any more.
+    pub(super) async fn seal(
+        &mut self,
+        route: &Arc<Route>,
+        ledger: LedgerId,
+    ) -> Result<Option<Signed<Manifest>>, eoj_store::Error> {
+        if self.manifest.is_none() {
+            let (plan, mut problems) = (self.plan.clone(), self.problems.clone());
+            self.problems = unblock(move || {
+                (0..problems.len())
+                    .for_each(|index| problems[index] = problems[index].take().or_else(|| plan.last_look(index).err()));
+                problems
+            })
+            .await;
+        }
+        let key = &route.shared.state.key;
+        let contents = (0..self.problems.len()).map(|index| self.content(index));
+        let manifest = Signed::new(&Manifest::new(&self.plan.offer, key.public(), route.key, contents), key);
+        if let Some(sealed) = &self.manifest {
+            return Ok((*sealed == manifest).then_some(manifest));
+        }
+
+        let sources = self.plan.sources.iter().map(Source::absolute).collect();
+        let (sealed, route) = (Sealed { offer: self.plan.offer.clone(), sources, manifest, ledger }, route.clone());
+        let commit = move || {
+            route
+                .shared
+                .state
+                .ledger
+                .commit(|tables| tables.seal(route.identity, sealed.offer.job, &sealed))
+                .map(|()| sealed.manifest)
+        };
+        self.manifest = Some(unblock(commit).await?);
+        Ok(self.manifest.clone())
+    }
+
+    /// Whether a source that the sealed manifest lists has changed since.
+    pub(super) async fn is_stale(&self) -> bool {
+        let (plan, problems) = (self.plan.clone(), self.problems.clone());
+        unblock(move || (0..problems.len()).any(|index| problems[index].is_none() && plan.last_look(index).is_err()))
+            .await
+    }
+
+    fn content(&self, index: usize) -> Content {
+        match &self.plan.offer.entries[index].kind {
+            _ if self.problems[index].is_some() => Content::Withdrawn,
+            EntryKind::Folder => Content::Folder,
+            EntryKind::Link(target) => Content::Link(target.clone()),
+            EntryKind::File { .. } | EntryKind::Stream => {
+                let chunks = self.plan.layout.chunks_of(index);
+                Content::File {
+                    size: self.plan.layout.size_of(index),
+                    hash: file_hash(&self.hashes[chunks.start as usize..chunks.end as usize]),
+                }
+            }
+        }
+    }
+}
+
+impl Plan {
+    fn last_look(&self, index: usize) -> Result<(), Problem> {
+        let source = &self.sources[index];
+        match self.offer.entries[index].kind {
+            // A folder changes whenever a name in it does, which is no matter.
+            EntryKind::Folder => Ok(()),
+            _ if !source.is_unchanged() => Err(Problem::Changed),
+            EntryKind::File { size: 0, .. } => check_empty(source),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The sending side of eoj: it moves files to a partner, and waits for signed receipts.
+//!
+//! Pair the hosts with the `eoj` command first. The library reports [`Event`]s and never prints.
+//!
+//! ```no_run
+//! use eoj_sender::{Config, Event, Request, Sender};
+//!
+//! # async fn example() -> Result<(), eoj_sender::Error> {
+//! let sender = Sender::new(Config::new("/var/lib/eoj"), |event| {
+//!     if let Event::Failed { source, reason, .. } = event {
+//!         eprintln!("{}: {reason}", source.display());
+//!     }
+//! })
+//! .await?;
+//! let summary = sender.send(Request::new(["backup.tar"], "hq"), std::future::pending()).await?;
+//! println!("{} bytes have a receipt", summary.bytes);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod agent;
+mod config;
+mod error;
+mod event;
+mod job;
+mod queue;
+mod route;
+mod session;
+mod source;
+mod tally;
+
+pub use agent::Sender;
+pub use config::{Config, Congestion, OnConflict, Request};
+pub use eoj_store::{Delivery, DeliveryKind, Receipt};
+pub use error::{Error, ErrorKind};
+pub use event::{Event, Summary};

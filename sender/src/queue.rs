@@ -1,0 +1,174 @@
+//! Takes a route's jobs to their ends, in order, over as many connections as that takes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+use eoj_protocol::limits::MIB;
+use eoj_protocol::types::QueueId;
+use eoj_protocol::wire::Place;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use crate::Error;
+use crate::job::{self, Job, Settled};
+use crate::route::Route;
+use crate::session::{Patience, Session, Setback};
+use crate::source::{Group, Grouper, Source};
+
+/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
+const MOST_OPEN: usize = 24;
+/// Past this, only the next job is offered ahead.
+const MOST_BYTES_OPEN: u64 = 4096 * MIB;
+
+pub struct Queue {
+    route: Arc<Route>,
+    last: Place,
+    session: Option<Arc<Session>>,
+    patience: Patience,
+    /// Jobs not on a connection now, by their turn.
+    waiting: BTreeMap<u64, Job>,
+    /// Jobs on the connection: their turn, their bytes of data, and their bytes of memory.
+    open: BTreeSet<(u64, u64, u64)>,
+    attempts: JoinSet<(u64, Job, Result<Settled, Setback>)>,
+    turns: u64,
+    /// The turn of the first job that is not settled.
+    head: watch::Sender<u64>,
+    /// Files that changed while they were sent.
+    again: VecDeque<Group>,
+    delivered_earlier: HashSet<Source>,
+}
+
+impl Queue {
+    pub fn new(route: Arc<Route>) -> Self {
+        Self {
+            last: Place { queue: QueueId::generate(), number: 0 },
+            session: None,
+            patience: Patience::new(&route),
+            waiting: BTreeMap::new(),
+            open: BTreeSet::new(),
+            attempts: JoinSet::new(),
+            turns: 0,
+            head: watch::Sender::new(0),
+            again: VecDeque::new(),
+            delivered_earlier: HashSet::new(),
+            route,
+        }
+    }
+
+    /// Settles an earlier run's jobs, and returns the sources that they delivered.
+    pub async fn finish(&mut self, sealed: Vec<Job>) -> Result<HashSet<Source>, Error> {
+        sealed.into_iter().for_each(|job| self.push(job));
+        self.drain(mpsc::channel(1).1).await?;
+        Ok(std::mem::take(&mut self.delivered_earlier))
+    }
+
+    /// Returns once `feed` has ended and every job is settled.
+    pub async fn drain(&mut self, mut feed: mpsc::Receiver<Group>) -> Result<(), Error> {
+        let mut is_fed = true;
+        loop {
+            if let Err(setback) = self.offer_waiting().await {
+                self.recover(setback).await?;
+                continue;
+            }
+            if self.waiting.is_empty()
+                && let Some(group) = self.again.pop_front()
+            {
+                self.push_group(group)?;
+                continue;
+            }
+            tokio::select! {
+                group = feed.recv(), if is_fed && self.waiting.is_empty() => match group {
+                    Some(group) => self.push_group(group)?,
+                    None => is_fed = false,
+                },
+                Some(ended) = self.attempts.join_next() => {
+                    if let Some(setback) = self.take_back(ended) {
+                        self.recover(setback).await?;
+                    }
+                }
+                else => return Ok(()),
+            }
+        }
+    }
+
+    /// Ends the connection, and waits for the steps in hand, such as removing a source.
+    pub async fn close(&mut self) {
+        if let Some(session) = self.session.take() {
+            session.connection.hang_up("the sender has stopped").await;
+        }
+        while self.attempts.join_next().await.is_some() {}
+    }
+
+    fn push_group(&mut self, group: Group) -> Result<(), Error> {
+        self.last.number += 1;
+        self.push(Job::new(&self.route, self.last, group).map_err(Error::config)?);
+        Ok(())
+    }
+
+    fn push(&mut self, job: Job) {
+        self.waiting.insert(self.turns, job);
+        self.turns += 1;
+    }
+
+    async fn offer_waiting(&mut self) -> Result<(), Setback> {
+        while self.waiting.first_key_value().is_some_and(|(_, job)| self.has_room_for(job)) {
+            let session = match &self.session {
+                Some(session) => session.clone(),
+                None => self.session.insert(Session::open(&self.route, self.patience.for_connecting()).await?).clone(),
+            };
+            self.patience.connected();
+            // Opened here, because the receiver admits jobs in the order of their streams.
+            let streams = session.connection.open_control().await?;
+            let Some((turn, mut job)) = self.waiting.pop_first() else { break };
+            self.open.insert((turn, job.bytes(), job.memory()));
+            let head = job::Head { turn, current: self.head.subscribe() };
+            self.attempts.spawn(async move {
+                let result = job::attempt(&mut job, &session, streams, head).await;
+                (turn, job, result)
+            });
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&self, job: &Job) -> bool {
+        let (bytes, memory) = self.open.iter().fold((0, job.memory()), |sum, open| (sum.0 + open.1, sum.1 + open.2));
+        let fits = memory <= self.route.shared.config.memory / 8 && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
+        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN)
+    }
+
+    fn take_back(
+        &mut self,
+        ended: Result<(u64, Job, Result<Settled, Setback>), tokio::task::JoinError>,
+    ) -> Option<Setback> {
+        let (turn, job, result) = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        self.open.retain(|open| open.0 != turn);
+        let Settled { again, delivered_earlier } = match result {
+            Ok(settled) => settled,
+            Err(setback) => {
+                self.waiting.insert(turn, job);
+                return Some(setback);
+            }
+        };
+        self.route.tally.note_gain();
+        self.delivered_earlier.extend(delivered_earlier);
+        let mut grouper = Grouper::new(&self.route);
+        self.again.extend(again.into_iter().filter_map(|item| grouper.add(item)));
+        self.again.extend(grouper.finish());
+        let unsettled = self.open.first().map(|open| open.0).into_iter().chain(self.waiting.keys().next().copied());
+        self.head.send_replace(unsettled.min().unwrap_or(self.turns));
+        None
+    }
+
+    /// Drops the connection, so that every job is offered again in order, and waits or gives up.
+    async fn recover(&mut self, mut setback: Setback) -> Result<(), Error> {
+        if let Some(session) = self.session.take() {
+            session.close(&setback).await;
+        }
+        while let Some(ended) = self.attempts.join_next().await {
+            if let Some(worse) = self.take_back(ended).filter(|other| other.says_more_than(&setback)) {
+                setback = worse;
+            }
+        }
+        self.patience.wait(&self.route, setback).await
+    }
+}

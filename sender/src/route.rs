@@ -1,0 +1,83 @@
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerName, Printable, PublicKey, RelativePath};
+use eoj_protocol::wire::{OnConflict, encode};
+use eoj_store::ledger::{Note, NoteKind, Role};
+
+use crate::agent::Shared;
+use crate::source::Filter;
+use crate::tally::Tally;
+use crate::{Error, Event, Request};
+
+/// A checked request: where its jobs go, and on what terms.
+pub struct Route {
+    pub shared: Arc<Shared>,
+    pub partner: PartnerName,
+    pub key: PublicKey,
+    pub address: Address,
+    pub folder: RelativePath,
+    pub filter: Filter,
+    pub meta: Metadata,
+    pub on_conflict: OnConflict,
+    pub remove_sources: bool,
+    /// The same for every run of one command. Its lock and its sealed jobs go by it.
+    pub identity: Hash,
+    pub tally: Tally,
+}
+
+impl Route {
+    pub fn new(shared: Arc<Shared>, request: &Request) -> Result<Self, Error> {
+        let partner: PartnerName = request.partner.parse().map_err(Error::config)?;
+        let folder = RelativePath::from_typed(request.folder.as_os_str().as_bytes()).map_err(|why| {
+            Error::config(format!("cannot send to the folder '{}': {why}", Printable::path(&request.folder)))
+        })?;
+        let meta = Metadata::new(request.meta.clone()).map_err(Error::config)?;
+        let filter = Filter::new(&request.include, &request.exclude)?;
+        let (key, address) = find_partner(&shared, &partner)?;
+
+        let on_conflict = request.on_conflict.on_wire();
+        let terms =
+            encode(&(key, &folder, &meta, on_conflict, request.remove_sources, &request.include, &request.exclude));
+        let sources: Vec<_> =
+            request.sources.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone())).collect();
+        let parts = std::iter::once(&terms[..]).chain(sources.iter().map(|path| path.as_os_str().as_bytes()));
+        let identity = Hash::of_parts("eoj send", parts);
+        let (remove_sources, tally) = (request.remove_sources, Tally::default());
+        Ok(Self { shared, partner, key, address, folder, filter, meta, on_conflict, remove_sources, identity, tally })
+    }
+
+    pub fn report(&self, event: Event) {
+        self.shared.report(event);
+    }
+
+    pub fn fail(&self, source: &Path, reason: impl ToString) {
+        self.tally.count(|summary| summary.failed += 1);
+        self.report(Event::Failed { source: source.into(), reason: reason.to_string() });
+    }
+
+    pub fn note(&self, job: JobId, kind: NoteKind, detail: impl ToString) {
+        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, Some(job), kind, detail));
+    }
+}
+
+fn find_partner(shared: &Shared, name: &PartnerName) -> Result<(PublicKey, Address), Error> {
+    let partners = shared.state.ledger.read(|tables| tables.partners()).map_err(Error::storage)?;
+    let state = Printable::path(&shared.state.folder);
+    match partners.iter().find(|partner| partner.name == *name) {
+        Some(partner) => partner.address.clone().map(|address| (partner.key, address)).ok_or_else(|| {
+            Error::config(format!(
+                "the partner '{name}' has no address in {state}, so it can only send to this host; give it one with `eoj trust {name} {} --accept --address HOST`",
+                partner.key
+            ))
+        }),
+        None => {
+            let known: Vec<_> = partners.iter().filter(|partner| partner.address.is_some()).take(10).map(|p| p.name.as_str()).collect();
+            let known = if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };
+            Err(Error::config(format!(
+                "there is no partner '{name}' in {state}{known}; run `eoj invite` on the receiver, and the `eoj join` line that it prints on this host"
+            )))
+        }
+    }
+}

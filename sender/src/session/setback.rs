@@ -1,0 +1,171 @@
+//! Which failures are worth another try, and for how long.
+
+use std::time::Duration;
+
+use eoj_protocol::transport::{self, DialError};
+use eoj_protocol::types::{Invalid, Printable};
+use eoj_protocol::wire::{CloseCode, Refusal, RefusalCode};
+use tokio::time::{Instant, sleep};
+
+use crate::route::Route;
+use crate::{Error, ErrorKind, Event};
+
+/// Why a job came back unsettled.
+#[derive(Debug)]
+pub enum Setback {
+    Dial(DialError),
+    Transport(transport::Error),
+    /// The receiver said to try again.
+    Refused(Refusal),
+    Fatal(Error),
+}
+
+impl From<transport::Error> for Setback {
+    fn from(error: transport::Error) -> Self {
+        Self::Transport(error)
+    }
+}
+
+impl From<Invalid> for Setback {
+    fn from(why: Invalid) -> Self {
+        Self::Transport(why.into())
+    }
+}
+
+impl From<eoj_store::Error> for Setback {
+    fn from(error: eoj_store::Error) -> Self {
+        Self::Fatal(Error::storage(error))
+    }
+}
+
+impl Setback {
+    /// When one job fails, the others mostly just see the connection close.
+    pub fn says_more_than(&self, other: &Self) -> bool {
+        let weight = |setback: &Self| match setback {
+            Self::Fatal(_) | Self::Transport(transport::Error::Protocol(_)) => 2,
+            Self::Refused(_) | Self::Transport(transport::Error::Closed { .. }) => 1,
+            Self::Dial(_) | Self::Transport(_) => 0,
+        };
+        weight(self) > weight(other)
+    }
+
+    /// `Ok` with the reason if another try may help.
+    fn judge(self, route: &Route) -> Result<String, Error> {
+        let (partner, state) = (&route.partner, Printable::path(&route.shared.state.folder));
+        let (kind, message) = match self {
+            Self::Fatal(error) => return Err(error),
+            Self::Dial(error @ DialError::WrongKey { .. }) => (
+                ErrorKind::NotTrusted,
+                format!(
+                    "cannot trust {partner}: {error} in {state}; if `eoj id` there shows that key, run `eoj untrust {partner}` and pair again"
+                ),
+            ),
+            Self::Transport(transport::Error::Closed { code: CloseCode::NotTrusted, .. }) => (
+                ErrorKind::NotTrusted,
+                format!(
+                    "{partner} does not trust this host's key, from {state}; on {partner}, run `eoj trust NAME {}`",
+                    route.shared.state.key.public()
+                ),
+            ),
+            Self::Transport(transport::Error::Closed { code: CloseCode::BrokeProtocol, reason }) => {
+                (ErrorKind::NotDelivered, format!("{partner} says that this host broke the protocol: {reason}"))
+            }
+            Self::Transport(transport::Error::Protocol(why)) => {
+                (ErrorKind::NotDelivered, format!("{partner} broke the protocol: {why}"))
+            }
+            Self::Refused(refusal)
+                if refusal.code == RefusalCode::NO_SPACE && route.shared.config.retry_for.is_none() =>
+            {
+                (ErrorKind::Temporary, format!("on {partner}: {refusal}, and the same command goes on from here"))
+            }
+            Self::Refused(refusal) => return Ok(format!("on {partner}: {refusal}")),
+            Self::Dial(error) => return Ok(format!("cannot reach {partner}: {error}")),
+            Self::Transport(error) => return Ok(format!("lost the connection to {partner}: {error}")),
+        };
+        Err(Error::new(kind, message))
+    }
+}
+
+pub struct Patience {
+    connect_timeout: Duration,
+    retry_for: Duration,
+    has_connected: bool,
+    connected_at: Option<Instant>,
+    spell: Option<Spell>,
+}
+
+/// A run of setbacks with no progress between them.
+struct Spell {
+    began: Instant,
+    gains: u64,
+    pause: Duration,
+    reported: String,
+}
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// Small files show no progress until their job ends, so a connection that held for this long counts as some.
+const LONG_CONNECTION: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+impl Patience {
+    pub fn new(route: &Route) -> Self {
+        let config = &route.shared.config;
+        // Longer than anyone waits, and short enough to add to any instant.
+        let connect_timeout = config.connect_timeout.min(Duration::from_secs(1 << 30));
+        Self {
+            connect_timeout,
+            retry_for: config.retry_for.unwrap_or(Duration::from_secs(600)),
+            has_connected: false,
+            connected_at: None,
+            spell: None,
+        }
+    }
+
+    pub fn connected(&mut self) {
+        self.has_connected = true;
+        self.connected_at.get_or_insert_with(Instant::now);
+    }
+
+    /// Later tries are short, since a handshake waits ever longer between its packets.
+    pub fn for_connecting(&self) -> Duration {
+        if self.has_connected { self.connect_timeout.min(Duration::from_secs(4)) } else { self.connect_timeout }
+    }
+
+    /// Returns when it is time for another try, or fails if there is to be none.
+    pub async fn wait(&mut self, route: &Route, setback: Setback) -> Result<(), Error> {
+        // A dial that had no answer has done its waiting.
+        let has_waited = matches!(setback, Setback::Dial(DialError::NoAnswer { .. }));
+        let was_idle = matches!(setback, Setback::Transport(transport::Error::Closed { code: CloseCode::Done, .. }));
+        let lasted = self.connected_at.take().is_some_and(|at| at.elapsed() > LONG_CONNECTION);
+        self.spell.take_if(|_| lasted && matches!(setback, Setback::Transport(_)));
+        let reason = setback.judge(route)?;
+        if !self.has_connected {
+            return Err(Error::new(ErrorKind::Temporary, reason));
+        }
+        let gains = route.tally.gains();
+        let is_new = self.spell.take_if(|spell| spell.gains != gains).is_some() || self.spell.is_none();
+        let spell = self.spell.get_or_insert_with(|| Spell {
+            began: Instant::now(),
+            gains,
+            pause: FIRST_PAUSE,
+            reported: String::new(),
+        });
+        if was_idle && is_new {
+            return Ok(());
+        }
+        let left = self.retry_for.saturating_sub(spell.began.elapsed());
+        if left.is_zero() {
+            let tried = self.retry_for.as_secs();
+            return Err(Error::new(ErrorKind::Temporary, format!("{reason}; gave up after {tried}s without progress")));
+        }
+        if spell.reported != reason {
+            spell.reported.clone_from(&reason);
+            route.report(Event::Retrying { reason });
+        }
+        if !has_waited {
+            sleep(spell.pause.min(left)).await;
+            spell.pause = (spell.pause * 2).min(LONGEST_PAUSE);
+        }
+        Ok(())
+    }
+}

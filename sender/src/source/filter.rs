@@ -1,0 +1,86 @@
+use eoj_protocol::types::RelativePath;
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::Error;
+
+/// `--include` and `--exclude`, matched against a path as it will be under the destination folder.
+///
+/// As in rsync, a pattern matches at any depth unless it starts with `/`, and only folders if it ends with one.
+pub struct Filter {
+    include: Option<Patterns>,
+    exclude: Patterns,
+}
+
+struct Patterns {
+    folders: GlobSet,
+    others: GlobSet,
+}
+
+impl Filter {
+    pub fn new(include: &[String], exclude: &[String]) -> Result<Self, Error> {
+        Ok(Self {
+            include: (!include.is_empty()).then(|| Patterns::new(include)).transpose()?,
+            exclude: Patterns::new(exclude)?,
+        })
+    }
+
+    /// Nothing under an excluded folder is looked at.
+    pub fn excludes(&self, path: &RelativePath, is_folder: bool) -> bool {
+        self.exclude.matches(path, is_folder)
+    }
+
+    /// All that is under an included folder is included.
+    pub fn includes(&self, path: &RelativePath, is_folder: bool) -> bool {
+        self.include.as_ref().is_none_or(|include| include.matches(path, is_folder))
+    }
+}
+
+impl Patterns {
+    fn new(patterns: &[String]) -> Result<Self, Error> {
+        let (mut folders, mut others) = (GlobSetBuilder::new(), GlobSetBuilder::new());
+        for pattern in patterns {
+            let bare = pattern.trim_end_matches('/');
+            let whole =
+                bare.strip_prefix('/').or(bare.strip_prefix("./")).map_or_else(|| format!("**/{bare}"), Into::into);
+            let bad =
+                |why: &dyn std::fmt::Display| Error::config(format!("{pattern:?} is not a usable pattern: {why}"));
+            if bare.is_empty() {
+                return Err(bad(&"it names nothing"));
+            }
+            let glob = GlobBuilder::new(&whole).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
+            if bare == pattern {
+                others.add(glob.clone());
+            }
+            folders.add(glob);
+        }
+        Ok(Self { folders: folders.build().map_err(Error::config)?, others: others.build().map_err(Error::config)? })
+    }
+
+    fn matches(&self, path: &RelativePath, is_folder: bool) -> bool {
+        if is_folder { &self.folders } else { &self.others }.is_match(path.as_path())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_read_as_in_rsync() {
+        for (pattern, path, is_folder, matches) in [
+            ("*.tmp", "a/b/c.tmp", false, true),
+            ("*.tmp", "c.tmp", false, true),
+            ("*.tmp", "c.tmp/d", false, false),
+            ("cache/", "a/cache", true, true),
+            ("cache/", "a/cache", false, false),
+            ("b/*.o", "a/b/c.o", false, true),
+            ("b/*.o", "a/b/x/c.o", false, false),
+            ("/b/*.o", "a/b/c.o", false, false),
+            ("/a/**/*.o", "a/b/x/c.o", false, true),
+        ] {
+            let filter = Filter::new(&[], &[pattern.into()]).unwrap();
+            assert_eq!(filter.excludes(&RelativePath::new(path).unwrap(), is_folder), matches, "{pattern} {path}");
+        }
+        assert!(Filter::new(&["[a".into()], &[]).is_err() && Filter::new(&[], &[String::new()]).is_err());
+    }
+}

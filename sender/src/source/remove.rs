@@ -1,0 +1,111 @@
+//! Removes a source that has a receipt, and only the version that has it.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use eoj_protocol::signed::Content;
+use eoj_protocol::types::{Hash, JobId, Printable};
+use eoj_store::fs::{Stat, if_present};
+use eoj_store::source::{self, rename_new};
+
+use super::{Source, Version};
+
+/// Renames it aside first, so that what is checked is what is removed, whoever takes the name meanwhile.
+///
+/// The name aside follows from the job, so a rerun finishes what a crash left. The error says why it stays.
+pub fn remove(source: &Source, content: &Content, job: JobId, index: usize) -> Result<(), String> {
+    let aside = source.path.with_file_name(format!(".eoj-aside-{job}-{index}"));
+    let cannot = |error: io::Error| format!("it could not be removed: {}", eoj_store::explain(&error));
+    let changed = || "it has changed since, so it was not removed".to_owned();
+
+    let mut is_known = false;
+    if aside.symlink_metadata().is_err() {
+        let Some(before) = if_present(source.stat()).map_err(cannot)? else { return Ok(()) };
+        if !looks_same(source.version, before) {
+            return Err(changed());
+        }
+        is_known = before.changed == source.version.changed;
+        if_present(rename_new(&source.path, &aside)).map_err(cannot)?;
+    }
+    // The rename moves the time of change, as does removing another hard link. Then only the content can tell.
+    let is_same = |stat| Ok(looks_same(source.version, stat) && (is_known || has_content(&aside, content)?));
+    match source::stat(&aside, source.links()).and_then(is_same) {
+        Ok(true) => std::fs::remove_file(&aside).map_err(cannot),
+        Err(error) if error.kind() == ErrorKind::NotFound && !aside.is_symlink() => Ok(()),
+        checked => Err(match (rename_new(&aside, &source.path), checked) {
+            (Err(_), _) => format!("it has changed since, and is kept as {}", Printable::path(&aside)),
+            (_, Err(error)) => cannot(error),
+            _ => changed(),
+        }),
+    }
+}
+
+fn looks_same(sent: Version, now: Stat) -> bool {
+    sent == Version { changed: sent.changed, ..now.into() }
+}
+
+fn has_content(path: &Path, content: &Content) -> io::Result<bool> {
+    Ok(match content {
+        Content::File { hash, .. } => {
+            Hash(blake3::Hasher::new().update_reader(std::fs::File::open(path)?)?.finalize().into()) == *hash
+        }
+        Content::Link(target) => std::fs::read_link(path)?.as_os_str().as_bytes() == target.as_bytes(),
+        Content::Folder | Content::Withdrawn => false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const JOB: JobId = JobId([1; 16]);
+
+    /// Makes a source, lets `meanwhile` at it and at its name aside, and returns the result and what is left.
+    fn removing(meanwhile: impl FnOnce(&Path, &Path)) -> (Result<(), String>, Vec<String>) {
+        let temp = tempfile::tempdir().unwrap();
+        let path = temp.path().join("a");
+        fs::write(&path, "sent").unwrap();
+        let source = Source::new(path.clone(), false, source::stat(&path, source::Links::Keep).unwrap());
+        // Longer than a tick of the file system's clock.
+        std::thread::sleep(std::time::Duration::from_millis(25));
+        meanwhile(&path, &temp.path().join(format!(".eoj-aside-{JOB}-0")));
+        let result = remove(&source, &Content::File { size: 4, hash: Hash::of(b"sent") }, JOB, 0);
+        let mut left: Vec<_> =
+            fs::read_dir(&temp).unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
+        left.sort();
+        (result, left)
+    }
+
+    #[test]
+    fn the_version_that_was_sent_goes() {
+        assert_eq!(removing(|_, _| {}), (Ok(()), vec![]));
+        assert_eq!(removing(|path, _| fs::remove_file(path).unwrap()), (Ok(()), vec![]));
+        assert_eq!(
+            removing(|path, _| fs::hard_link(path, path.with_file_name("twin")).unwrap()),
+            (Ok(()), vec!["sent".into()])
+        );
+    }
+
+    #[test]
+    fn a_change_hidden_behind_the_same_size_and_time_stays() {
+        let (result, left) = removing(|path, _| {
+            let modified = path.metadata().unwrap().modified().unwrap();
+            fs::write(path, "news").unwrap();
+            fs::File::open(path).unwrap().set_modified(modified).unwrap();
+        });
+        assert!(result.unwrap_err().contains("changed"));
+        assert_eq!(left, ["news"]);
+    }
+
+    #[test]
+    fn a_rerun_finishes_what_a_crash_left_and_spares_the_next_file_of_that_name() {
+        let crashed = removing(|path, aside| {
+            fs::rename(path, aside).unwrap();
+            fs::write(path, "next").unwrap();
+        });
+        assert_eq!(crashed, (Ok(()), vec!["next".into()]));
+    }
+}
