@@ -1,0 +1,91 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use clap::Args;
+use eoj_protocol::invite::{self, InviteSecret};
+use eoj_protocol::limits::DEFAULT_PORT;
+use eoj_protocol::types::{Address, PartnerName};
+use eoj_store::{State, system};
+use serde_json::json;
+
+use crate::config::units;
+use crate::failure::Failure;
+use crate::output::{Output, time};
+
+/// On a receiver: print an `eoj join` line that lets one host send here
+///
+/// Whoever has the line can use it, once, until it expires. Pass it on as you would a password.
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  eoj invite oslo\n  eoj invite oslo --advertise hq.example.com --expires 7d")]
+pub struct Invite {
+    /// What this host will call the sender [default: the sender's host name]
+    name: Option<PartnerName>,
+    /// Where the sender can reach this host; may be repeated [default: this host's addresses]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Vec<String>,
+    /// How long the invite is good for
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = units::duration)]
+    expires: Duration,
+}
+
+impl Invite {
+    pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
+        let listen = state.ledger.read(|tables| tables.last_listen_address())?;
+        let port = listen.map_or(DEFAULT_PORT, |listen| listen.port());
+        let advertised: Result<Vec<_>, _> = self.advertise.iter().map(|text| Address::parse(text, port)).collect();
+        let addresses = match advertised.map_err(Failure::usage)? {
+            none if none.is_empty() => own_addresses(listen.unwrap_or((std::net::Ipv6Addr::UNSPECIFIED, port).into())),
+            many if many.len() > invite::Invite::MAX_ADDRESSES => {
+                return Err(Failure::usage(format!(
+                    "an invite holds at most {} addresses",
+                    invite::Invite::MAX_ADDRESSES
+                )));
+            }
+            some => some,
+        };
+        if let Some(name) = &self.name
+            && state.ledger.read(|tables| tables.partner(name))?.is_some()
+        {
+            output.warning(format!("'{name}' is a partner already, so only that same host can use this; for another, run `eoj untrust {name}` first"));
+        }
+
+        let (invite, expires) = issue(state, self.name.as_ref(), addresses, self.expires)?;
+        let (line, expires) = (format!("eoj join {invite}"), time(expires));
+        let addresses: Vec<_> = invite.addresses.iter().map(Address::to_string).collect();
+        output.note(format!(
+            "Run this on the sending host, while `eoj receive` runs here at {} (UDP).",
+            addresses.join(" or ")
+        ));
+        output.note(format!("It works once, until {expires}.\n"));
+        output.answer(&line, json!({"event": "invite", "invite": invite.to_string(), "command": line, "addresses": addresses, "expires": expires}))
+    }
+}
+
+pub fn issue(
+    state: &State,
+    name: Option<&PartnerName>,
+    addresses: Vec<Address>,
+    good_for: Duration,
+) -> Result<(invite::Invite, SystemTime), Failure> {
+    let (secret, expires) = (InviteSecret::generate(), system::now().after(good_for));
+    state.ledger.commit(|tables| tables.add_invite(secret, name, expires))?;
+    Ok((invite::Invite { receiver: state.key.public(), secret, name: system::host_name(), addresses }, expires.into()))
+}
+
+/// The addresses at which another host may find a receiver that listens on `listen`.
+pub fn own_addresses(listen: SocketAddr) -> Vec<Address> {
+    if !listen.ip().is_unspecified() {
+        return vec![listen.into()];
+    }
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let usable =
+        interfaces.filter(|interface| interface.is_oper_up() && !interface.is_loopback() && !interface.is_link_local());
+    let mut ips: Vec<_> =
+        usable.map(|interface| interface.ip()).filter(|ip| ip.is_ipv4() || listen.is_ipv6()).collect();
+    ips.sort_by_key(|ip| ip.is_ipv6());
+    ips.truncate(invite::Invite::MAX_ADDRESSES);
+    if ips.is_empty() {
+        ips.push(Ipv4Addr::LOCALHOST.into());
+    }
+    ips.into_iter().map(|ip| SocketAddr::new(ip, listen.port()).into()).collect()
+}

@@ -1,0 +1,106 @@
+use std::io::Read;
+use std::time::Duration;
+
+use clap::Args;
+use eoj_protocol::invite::Invite;
+use eoj_protocol::transport::{self, Connection, DialError, Tuning, dial};
+use eoj_protocol::types::{Invalid, PartnerName};
+use eoj_protocol::wire::{self, Capabilities, CloseCode, Hello, Message};
+use eoj_store::ledger::Partner;
+use eoj_store::{State, system};
+
+use super::partners::{describe, in_state};
+use crate::config::{Common, units};
+use crate::failure::{Exit, Failure};
+use crate::output::Output;
+
+/// On a sender: pair with the receiver that made an invite
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  eoj join eojinvite1...\n  ssh hq eoj invite oslo | eoj join - --as hq")]
+pub struct Join {
+    /// From `eoj invite`, or - to read it from standard input
+    invite: String,
+    /// What this host will call the receiver [default: the receiver's host name]
+    #[arg(long = "as", value_name = "NAME")]
+    name: Option<PartnerName>,
+    /// How long to wait for the receiver
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
+    connect_timeout: Duration,
+}
+
+impl Join {
+    pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
+        let text = if self.invite == "-" { read_input()? } else { self.invite };
+        // People paste the whole line that `eoj invite` printed.
+        let invite: Invite =
+            text.split_once("eoj join ").map_or(&*text, |(_, word)| word).parse().map_err(Failure::usage)?;
+        let name = self.name.unwrap_or_else(|| invite.name.clone());
+        let (partner, known_as) = join(&common.open_state()?, &invite, name, self.connect_timeout).await?;
+
+        let name = &partner.name;
+        output.result(
+            || format!("Paired with {name}, which knows this host as {known_as}. Try:\n\n  eoj send FILE {name}:"),
+            || {
+                let mut event = describe("joined", &partner);
+                event["known_as"] = known_as.as_str().into();
+                event
+            },
+        );
+        Ok(())
+    }
+}
+
+fn read_input() -> Result<String, Failure> {
+    const FAR_MORE_THAN_AN_INVITE: u64 = 64 << 10;
+    std::io::read_to_string(std::io::stdin().take(FAR_MORE_THAN_AN_INVITE))
+        .map_err(|why| Failure::usage(format!("cannot read an invite from standard input: {why}")))
+}
+
+/// Returns the new partner, and what it calls this host.
+pub async fn join(
+    state: &State,
+    invite: &Invite,
+    name: PartnerName,
+    patience: Duration,
+) -> Result<(Partner, PartnerName), Failure> {
+    // Before the invite is used up.
+    if state.ledger.read(|tables| tables.partner(&name))?.is_some_and(|old| old.key != invite.receiver) {
+        return Err(in_state(
+            state,
+            format!("'{name}' is the name of another partner; pick one with --as, or run `eoj untrust {name}` first"),
+        ));
+    }
+    let patience = patience.min(Duration::from_secs(1 << 30));
+    let (connection, address) =
+        dial(&invite.addresses, &state.key, invite.receiver, &Tuning::default(), patience).await.map_err(|why| {
+            let exit = if matches!(why, DialError::WrongKey { .. }) { Exit::NotTrusted } else { Exit::Temporary };
+            Failure::new(exit, format!("cannot reach {name}: {why}; `eoj invite --advertise` can name another address"))
+        })?;
+    let answer = tokio::time::timeout(patience, greet(&connection, invite)).await;
+    connection.hang_up("paired").await;
+    let known_as = match answer {
+        Ok(Ok(known_as)) => known_as,
+        Ok(Err(transport::Error::Closed { code: CloseCode::BadInvite | CloseCode::NotTrusted, reason })) => {
+            return Err(Failure::new(Exit::NotTrusted, format!("on {name}: {reason}")));
+        }
+        Ok(Err(why)) => return Err(Failure::new(Exit::Temporary, format!("cannot pair with {name}: {why}"))),
+        Err(_) => return Err(Failure::new(Exit::Temporary, format!("{name} did not answer the invite in time"))),
+    };
+
+    let trusted = state.ledger.commit(|tables| {
+        let accepts = tables.partner(&name)?.is_some_and(|old| old.accepts);
+        let partner = Partner { name, key: invite.receiver, address: Some(address.clone()), accepts };
+        Ok(tables.trust(&partner)?.map(|()| partner))
+    })?;
+    Ok((trusted.map_err(|why| in_state(state, why))?, known_as))
+}
+
+async fn greet(connection: &Connection, invite: &Invite) -> Result<PartnerName, transport::Error> {
+    let (mut send, mut receive) = connection.open_control().await?;
+    let join = Some(wire::Join { secret: invite.secret, host_name: system::host_name() });
+    send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join })).await?;
+    match receive.receive().await? {
+        Message::Welcome(welcome) => Ok(welcome.your_name),
+        other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
+    }
+}

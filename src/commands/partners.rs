@@ -1,0 +1,101 @@
+//! `id`, `trust`, `untrust` and `partners`.
+
+use clap::Args;
+use eoj_protocol::types::{Address, PartnerName, Printable, PublicKey};
+use eoj_store::State;
+use eoj_store::ledger::Partner;
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::output::Output;
+
+pub fn id(state: &State, output: &Output) -> Result<(), Failure> {
+    let key = state.key.public().to_string();
+    output.answer(&key, json!({"event": "id", "key": key}))
+}
+
+/// Add a partner by its key, or change its address and rights
+///
+/// Trust runs one way. This host sends to a partner that has an address, and one without may send here.
+#[derive(Debug, Args)]
+#[command(
+    after_help = "Examples:\n  hq$    eoj trust oslo eoj1...\n  oslo$  eoj trust hq eoj1... --address hq.example.com"
+)]
+pub struct Trust {
+    /// What this host calls it. Its files land in a folder of this name
+    name: PartnerName,
+    /// What `eoj id` prints there
+    key: PublicKey,
+    /// Where its receiver listens
+    #[arg(long, value_name = "HOST[:PORT]")]
+    address: Option<Address>,
+    /// With --address: let it send here as well
+    #[arg(long)]
+    accept: bool,
+}
+
+impl Trust {
+    pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
+        let Self { name, key, address, accept } = self;
+        let partner = Partner { name, key, accepts: accept || address.is_none(), address };
+        let (old, trusted) =
+            state.ledger.commit(|tables| Ok((tables.partner(&partner.name)?, tables.trust(&partner)?)))?;
+        trusted.map_err(|why| in_state(state, why))?;
+        if old.is_some_and(|old| {
+            (old.accepts && !partner.accepts) || (old.address.is_some() && partner.address.is_none())
+        }) {
+            output.warning("this replaces what the partner was allowed before; for both ways, give --address and --accept together");
+        }
+        output.result(|| format!("trusted {}: {}", partner.name, rights(&partner)), || describe("trusted", &partner));
+        Ok(())
+    }
+}
+
+/// Remove a partner. A running receiver drops it within a second; its files stay
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  eoj untrust oslo")]
+pub struct Untrust {
+    /// As `eoj partners` lists it
+    name: PartnerName,
+}
+
+impl Untrust {
+    pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
+        let name = self.name;
+        if !state.ledger.commit(|tables| tables.untrust(&name))? {
+            return Err(in_state(state, format!("there is no partner '{name}'; `eoj partners` lists them")));
+        }
+        output
+            .result(|| format!("{name} is no longer trusted"), || json!({"event": "untrusted", "name": name.as_str()}));
+        Ok(())
+    }
+}
+
+pub fn list(state: &State, output: &Output) -> Result<(), Failure> {
+    let partners = state.ledger.read(|tables| tables.partners())?;
+    if partners.is_empty() {
+        output
+            .note(format!("no partners in {}; pair with `eoj invite` and `eoj join`", Printable::path(&state.folder)));
+    }
+    let width = partners.iter().map(|partner| partner.name.as_str().len()).max().unwrap_or(0);
+    let line = |partner: &Partner| format!("{:width$}  {}  {}", partner.name, partner.key, rights(partner));
+    partners.iter().try_for_each(|partner| output.answer(&line(partner), describe("partner", partner)))
+}
+
+/// A slip in `--state` is the usual cause of an error about a partner, so each names the folder.
+pub fn in_state(state: &State, why: impl std::fmt::Display) -> Failure {
+    Failure::usage(format!("{why} (state folder: {})", Printable::path(&state.folder)))
+}
+
+pub fn describe(event: &str, partner: &Partner) -> Value {
+    let Partner { name, key, address, accepts } = partner;
+    json!({"event": event, "name": name.as_str(), "key": key.to_string(), "address": address.as_ref().map(Address::to_string), "accept": accepts})
+}
+
+fn rights(partner: &Partner) -> String {
+    match (&partner.address, partner.accepts) {
+        (Some(address), true) => format!("receives at {address}, and may send here"),
+        (Some(address), false) => format!("receives at {address}"),
+        (None, _) => "may send here".into(),
+    }
+}

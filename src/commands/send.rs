@@ -1,0 +1,180 @@
+use std::ffi::OsString;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use eoj_sender::{Config, Request, Sender};
+
+use super::signals::stop_signal;
+use crate::config::{Common, units, values};
+use crate::failure::Failure;
+use crate::output::{Output, SenderView};
+
+const AFTER_HELP: &str = "\
+Examples:
+  eoj send backup.tar hq:                 arrives as DIR/<this host>/backup.tar
+  eoj send photos hq:in                   arrives as DIR/<this host>/in/photos/...
+  eoj send photos/ hq:in --exclude '*.tmp'   only what is in the folder, as with rsync";
+
+/// Send files and folders, and wait for the receipts
+///
+/// It reconnects by itself. If it is stopped, the same command goes on from where it was.
+#[derive(Debug, Args)]
+#[command(override_usage = "eoj send [OPTIONS] <PATH>... <PARTNER:[FOLDER]>", after_help = AFTER_HELP)]
+pub struct Send {
+    /// What to send, and last the partner, a colon, and optionally a folder there
+    #[arg(required = true, value_name = "PATH")]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    speed: Speed,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Files")]
+struct Files {
+    /// Send only what matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Leave out what matches, even if it is included; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// List what would be offered, and contact nobody
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Add to each job's signed manifest; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
+    meta: Vec<(String, String)>,
+    /// Remove each file once it has a receipt, unless it has changed. Folders stay
+    #[arg(long)]
+    remove_source_files: bool,
+    /// What to do when a name is taken. The same content is no conflict
+    #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
+    on_conflict: OnConflict,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Patience")]
+struct Patience {
+    /// How long to wait for the first connection [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    connect_timeout: Option<Duration>,
+    /// How long to keep trying after the last progress [default: 10m, but a full disk ends it at once]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    retry_for: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Speed (the defaults fill the link)")]
+struct Speed {
+    /// The most to put on the wire, such as 200Mbit or 25MB/s
+    #[arg(long, value_name = "RATE", value_parser = units::rate)]
+    bwlimit: Option<NonZeroU64>,
+    /// The unit that is checked and resent, from 64KiB to 16MiB [default: 1MiB, more for huge files]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    chunk_size: Option<u64>,
+    /// The most streams with data at once [default: as many as fill the link]
+    #[arg(long, value_name = "N")]
+    streams: Option<NonZeroUsize>,
+    /// Threads that read and hash [default: one for each core, up to 8]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Memory to stay within [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    memory: Option<u64>,
+    /// The congestion controller. cubic behaves as TCP does, and is slow under loss
+    #[arg(long, value_name = "NAME", value_enum, default_value_t)]
+    congestion: Congestion,
+}
+
+#[derive(Debug, Clone, Copy, Default, ValueEnum)]
+enum OnConflict {
+    #[default]
+    Fail,
+    Overwrite,
+    Rename,
+    Skip,
+}
+
+#[derive(Debug, Clone, Copy, Default, ValueEnum)]
+enum Congestion {
+    #[default]
+    Eoj,
+    Cubic,
+}
+
+impl Send {
+    pub async fn run(mut self, common: &Common, output: &Output) -> Result<(), Failure> {
+        let (partner, folder) =
+            values::destination(&self.arguments.pop().unwrap_or_default()).map_err(Failure::usage)?;
+        if self.arguments.is_empty() {
+            return Err(Failure::usage(format!("name something to send, as in `eoj send FILE {partner}:`")));
+        }
+        let (is_dry_run, config) = (self.files.dry_run, self.config(common.state_folder()?));
+        let request = self.files.into_request(self.arguments, partner, folder);
+        let view = Arc::new(SenderView::new(output.clone(), &request));
+        let showing = view.clone();
+        let sender = Sender::new(config.clone(), move |event| showing.show(event)).await?;
+        if is_dry_run {
+            output.dry_run_summary(&sender.list(request).await?);
+            return Ok(());
+        }
+
+        let stop = stop_signal()?;
+        if output.is_terminal() {
+            tokio::spawn(measure(config, request.clone(), view.clone()));
+        }
+        let sent = sender.send(request, async { _ = stop.await }).await;
+        view.clear();
+        output.summary(&sent?);
+        Ok(())
+    }
+
+    fn config(&self, state: PathBuf) -> Config {
+        let (speed, mut config) = (&self.speed, Config::new(state));
+        config.chunk_size = speed.chunk_size;
+        config.streams = speed.streams;
+        config.threads = speed.threads;
+        config.bandwidth_limit = speed.bwlimit;
+        config.memory = speed.memory.unwrap_or(config.memory);
+        config.congestion = match speed.congestion {
+            Congestion::Eoj => eoj_sender::Congestion::Eoj,
+            Congestion::Cubic => eoj_sender::Congestion::Cubic,
+        };
+        config.connect_timeout = self.patience.connect_timeout.unwrap_or(config.connect_timeout);
+        config.retry_for = self.patience.retry_for;
+        config
+    }
+}
+
+impl Files {
+    fn into_request(self, sources: Vec<OsString>, partner: String, folder: PathBuf) -> Request {
+        let mut request = Request::new(sources, partner);
+        request.folder = folder;
+        request.include = self.include;
+        request.exclude = self.exclude;
+        request.meta = self.meta;
+        request.remove_sources = self.remove_source_files;
+        request.on_conflict = match self.on_conflict {
+            OnConflict::Fail => eoj_sender::OnConflict::Fail,
+            OnConflict::Overwrite => eoj_sender::OnConflict::Overwrite,
+            OnConflict::Rename => eoj_sender::OnConflict::Rename,
+            OnConflict::Skip => eoj_sender::OnConflict::Skip,
+        };
+        request
+    }
+}
+
+/// The send walks only a little ahead of itself, so the bar gets its total from a silent dry run.
+pub async fn measure(config: Config, request: Request, view: Arc<SenderView>) {
+    let Ok(counter) = Sender::new(config, |_| {}).await else { return };
+    let counted = counter.list(request).await;
+    if let Some(summary) = counted.as_ref().map_or_else(eoj_sender::Error::summary, Some) {
+        view.set_total(summary.bytes);
+    }
+}

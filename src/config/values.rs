@@ -1,0 +1,73 @@
+//! The other values that flags take.
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use eoj_protocol::limits::DEFAULT_PORT;
+use eoj_protocol::types::Printable;
+
+/// `PARTNER:[FOLDER]`.
+pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
+    let bytes = text.as_bytes();
+    let shown = Printable(bytes);
+    match bytes.iter().position(|&b| b == b':') {
+        Some(colon) if colon > 0 => {
+            Ok((String::from_utf8_lossy(&bytes[..colon]).into(), OsStr::from_bytes(&bytes[colon + 1..]).into()))
+        }
+        None if text.to_str().is_some_and(|name| name.parse::<eoj_protocol::types::PartnerName>().is_ok()) => {
+            Err(format!(
+                "the destination '{shown}' lacks its colon: write '{shown}:' if that is the partner, or PARTNER:FOLDER"
+            ))
+        }
+        _ => Err(format!(
+            "the last argument must be a partner and a colon, as in 'hq:' or 'hq:in', and '{shown}' is not"
+        )),
+    }
+}
+
+/// `ADDR:PORT`, or either alone.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let ip = || text.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
+    let port =
+        || text.strip_prefix(':').unwrap_or(text).parse::<u16>().map(|port| (Ipv6Addr::UNSPECIFIED, port).into());
+    text.parse()
+        .or_else(|_| ip())
+        .or_else(|_| port())
+        .map_err(|_| "write an IP address and a port, such as 0.0.0.0:4365 or [::1]:4365".into())
+}
+
+pub fn mode(text: &str) -> Result<u16, String> {
+    u16::from_str_radix(text, 8).map_err(|_| "write the mode in octal, such as 640".into())
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write KEY=VALUE".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_destination_splits_at_its_first_colon() {
+        assert_eq!(destination("hq:".as_ref()), Ok(("hq".into(), "".into())));
+        assert_eq!(destination("hq:in/12:00".as_ref()), Ok(("hq".into(), "in/12:00".into())));
+        assert!(destination("hq".as_ref()).unwrap_err().contains("'hq:'"));
+        assert!(destination(":in".as_ref()).is_err() && destination("/tmp/x".as_ref()).is_err());
+    }
+
+    #[test]
+    fn a_listen_address_may_lack_either_half() {
+        for (text, full) in [
+            ("127.0.0.1:9", "127.0.0.1:9"),
+            ("10.0.0.1", "10.0.0.1:4365"),
+            ("::1", "[::1]:4365"),
+            (":9", "[::]:9"),
+            ("9", "[::]:9"),
+        ] {
+            assert_eq!(listen_address(text).unwrap().to_string(), full);
+        }
+    }
+}

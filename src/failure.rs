@@ -1,0 +1,55 @@
+//! The one place where errors become exit codes.
+
+/// Scripts depend on these numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    NotDelivered = 1,
+    Usage = 2,
+    Temporary = 75,
+    NotTrusted = 77,
+    Interrupted = 130,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+    /// What a send had done before it failed.
+    pub summary: Option<Box<eoj_sender::Summary>>,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl ToString) -> Self {
+        Self { exit, message: message.to_string(), summary: None }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+}
+
+impl From<eoj_store::Error> for Failure {
+    fn from(error: eoj_store::Error) -> Self {
+        Self::new(if error.is_lasting() { Exit::Usage } else { Exit::Temporary }, error)
+    }
+}
+
+impl From<eoj_sender::Error> for Failure {
+    fn from(error: eoj_sender::Error) -> Self {
+        use eoj_sender::ErrorKind;
+        let exit = match error.kind() {
+            ErrorKind::Config => Exit::Usage,
+            ErrorKind::Temporary => Exit::Temporary,
+            ErrorKind::NotTrusted => Exit::NotTrusted,
+            ErrorKind::Interrupted => Exit::Interrupted,
+            _ => Exit::NotDelivered,
+        };
+        Self { summary: error.summary().cloned().map(Box::new), ..Self::new(exit, error) }
+    }
+}
+
+impl From<eoj_receiver::Error> for Failure {
+    fn from(error: eoj_receiver::Error) -> Self {
+        Self::new(if error.kind() == eoj_receiver::ErrorKind::Temporary { Exit::Temporary } else { Exit::Usage }, error)
+    }
+}

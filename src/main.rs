@@ -1,0 +1,43 @@
+//! The `eoj` command line. Transfers are the work of the `eoj-sender` and `eoj-receiver` crates.
+
+mod commands;
+mod config;
+mod failure;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use eoj_store::system;
+
+use crate::commands::Cli;
+use crate::failure::{Exit, Failure};
+use crate::output::Output;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output::new(&cli.common);
+    system::raise_open_file_limit();
+    match run(cli, &output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            output.failure(&failure);
+            ExitCode::from(failure.exit as u8)
+        }
+    }
+}
+
+fn run(cli: Cli, output: &Output) -> Result<(), Failure> {
+    // The other half of the cores is for hashing and the disk.
+    let threads = (system::cores() / 2).clamp(1, 8);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("eoj-network")
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))?;
+    let result = runtime.block_on(commands::run(cli, output));
+    // A name lookup or a read from a dead mount may never return, and nothing depends on it now.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,155 @@
+//! All that eoj prints. Results go to standard output, and everything else to standard error.
+
+mod json;
+mod receiver;
+mod sender;
+mod summary;
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::time::SystemTime;
+
+use bytesize::ByteSize;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+pub use receiver::ReceiverView;
+pub use sender::SenderView;
+use serde_json::{Value, json};
+use tracing::Level;
+
+use crate::config::Common;
+use crate::failure::{Exit, Failure};
+
+/// A transfer goes on when nobody reads its output, so most writes here ignore their errors.
+#[derive(Clone)]
+pub struct Output {
+    is_json: bool,
+    is_quiet: bool,
+    is_verbose: bool,
+    /// Only on a terminal.
+    bars: Option<MultiProgress>,
+}
+
+impl Output {
+    pub fn new(common: &Common) -> Self {
+        if common.verbose > 1 {
+            tracing_subscriber::fmt()
+                .with_max_level(Level::DEBUG)
+                .with_writer(io::stderr)
+                .log_internal_errors(false)
+                .init();
+        }
+        let has_bars = io::stderr().is_terminal() && !common.quiet && !common.json;
+        let bars = has_bars.then(|| MultiProgress::with_draw_target(ProgressDrawTarget::stderr_with_hz(5)));
+        Self { is_json: common.json, is_quiet: common.quiet, is_verbose: common.verbose > 0, bars }
+    }
+
+    /// Whether a person is watching.
+    pub fn is_terminal(&self) -> bool {
+        self.bars.is_some()
+    }
+
+    /// What the command was run to print. It shows even with `-q`, and failing to write it is an error.
+    pub fn answer(&self, text: &str, event: Value) -> Result<(), Failure> {
+        let line = if self.is_json { event.to_string() } else { text.into() };
+        match self.write(io::stdout(), &line) {
+            Err(why) if why.kind() != ErrorKind::BrokenPipe => {
+                Err(Failure::new(Exit::NotDelivered, format!("cannot write to standard output: {why}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Something that was achieved.
+    pub fn result(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
+        if self.is_json {
+            self.event(event);
+        } else if !self.is_quiet {
+            _ = self.write(io::stdout(), &text());
+        }
+    }
+
+    /// Many results in one write. Those with no text show only as JSON.
+    fn results<T>(&self, items: &[T], text: impl Fn(&T) -> Option<String>, event: impl Fn(&T) -> Value) {
+        let lines: Vec<_> = match (self.is_json, self.is_quiet) {
+            (true, _) => items.iter().map(|item| event(item).to_string()).collect(),
+            (_, false) => items.iter().filter_map(text).collect(),
+            (_, true) => Vec::new(),
+        };
+        if !lines.is_empty() {
+            _ = self.write(io::stdout(), &lines.join("\n"));
+        }
+    }
+
+    /// Something on the way to a result.
+    pub fn step(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
+        if self.is_json { self.event(event) } else { self.note(text()) }
+    }
+
+    /// For people only.
+    pub fn note(&self, text: impl Display) {
+        if !self.is_quiet && !self.is_json {
+            _ = self.write(io::stderr(), &text.to_string());
+        }
+    }
+
+    pub fn warning(&self, text: impl Display) {
+        self.step(|| format!("eoj: warning: {text}"), || json!({"event": "warning", "message": text.to_string()}));
+    }
+
+    pub fn failure(&self, failure: &Failure) {
+        self.problem(
+            &failure.message,
+            || json!({"event": "error", "message": failure.message, "exit": failure.exit as u8}),
+        );
+        // `summary` is always the last event of a send that began.
+        if let Some(summary) =
+            failure.summary.as_ref().filter(|summary| self.is_json || summary.files + summary.bytes_sent > 0)
+        {
+            self.summary(summary);
+        }
+    }
+
+    /// Something that failed. It shows on standard error whatever the flags.
+    fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
+        _ = self.write(io::stderr(), &format!("eoj: {text}"));
+        self.event(event);
+    }
+
+    /// For programs only.
+    fn event(&self, event: impl FnOnce() -> Value) {
+        if self.is_json {
+            _ = self.write(io::stdout(), &event().to_string());
+        }
+    }
+
+    fn write(&self, mut to: impl Write, lines: &str) -> io::Result<()> {
+        let mut write = || to.write_all(format!("{lines}\n").as_bytes()).and_then(|()| to.flush());
+        match &self.bars {
+            Some(bars) => bars.suspend(write),
+            None => write(),
+        }
+    }
+
+    fn bar(&self, label: String, total: Option<u64>) -> ProgressBar {
+        let Some(bars) = &self.bars else { return ProgressBar::hidden() };
+        let template = "{msg:24!} {wide_bar} {binary_bytes:>10} of {binary_total_bytes}  {binary_bytes_per_sec:>12}  {eta:>3} left";
+        let style = ProgressStyle::with_template(template).expect("the template is fixed, and valid");
+        bars.add(
+            ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style).with_message(label),
+        )
+    }
+}
+
+pub fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}
+
+/// `1 file`, `2 files`.
+fn count(number: impl TryInto<u64>, thing: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}

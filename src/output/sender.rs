@@ -1,0 +1,143 @@
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use eoj_protocol::types::Printable;
+use eoj_sender::{Delivery, DeliveryKind, Event, Receipt, Request};
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+
+use super::json::{self, with_path};
+use super::{Output, count, size};
+
+/// Shows a send's events.
+pub struct SenderView {
+    output: Output,
+    partner: String,
+    /// Files in a tree are listed only with `-v`, and these always.
+    named: HashSet<PathBuf>,
+    shows_steps: bool,
+    bar: ProgressBar,
+    progress_events: AtomicU32,
+}
+
+impl SenderView {
+    pub fn new(output: Output, request: &Request) -> Self {
+        Self {
+            partner: request.partner.clone(),
+            named: request.sources.iter().cloned().collect(),
+            shows_steps: output.is_verbose,
+            bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
+            progress_events: AtomicU32::new(0),
+            output,
+        }
+    }
+
+    /// Shows each step of each job, as `-v` does, without listing every file.
+    pub fn narrating(output: Output, request: &Request) -> Self {
+        Self { shows_steps: true, ..Self::new(output, request) }
+    }
+
+    pub fn set_total(&self, bytes: u64) {
+        self.bar.set_length(bytes);
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
+    pub fn show(&self, event: Event) {
+        let (output, partner) = (&self.output, &self.partner);
+        match event {
+            Event::Connected { address, known_as, .. } => self.detail(
+                || format!("connected to {partner} at {address}, as {known_as}"),
+                || json!({"event": "connected", "partner": partner, "address": address.to_string(), "known_as": known_as}),
+            ),
+            Event::Accepted { job, source, entries, bytes, chunks, held, .. } => self.detail(
+                || {
+                    let more = if entries > 1 { format!(" and {} more", entries - 1) } else { String::new() };
+                    let held = if held > 0 { format!(", of which {partner} may have {held}") } else { String::new() };
+                    format!("job {job}: sending {}{more}, {} in {}{held}", Printable::path(&source), size(bytes), count(chunks, "chunk"))
+                },
+                || json!({"event": "accepted", "job": job, "entries": entries, "bytes": bytes, "chunks": chunks, "held": held}),
+            ),
+            Event::Waiting { job, .. } => self.detail(
+                || format!("job {job}: waiting for {partner} to have room, or for another job with the same names to end"),
+                || json!({"event": "waiting", "job": job}),
+            ),
+            Event::Progress { bytes, .. } => self.progress(bytes),
+            Event::Withheld { job, chunks } => output.step(
+                || format!("job {job}: withholding {} on purpose: {chunks:?}", count(chunks.len(), "chunk")),
+                || json!({"event": "withheld", "job": job, "chunks": chunks}),
+            ),
+            Event::EndOfJob { job, chunks, .. } => self.detail(
+                || format!("job {job}: sent the signed end-of-job manifest, which lists {}", count(chunks, "chunk")),
+                || json!({"event": "end_of_job", "job": job, "chunks": chunks}),
+            ),
+            Event::Missing { job, have, total, resending, corrupt, .. } => output.step(
+                || {
+                    let which = if corrupt { "that failed the hash check" } else { "missing" };
+                    format!("job {job}: {partner} has {have} of {total} chunks; resending the {resending} {which}")
+                },
+                || json!({"event": "missing", "job": job, "have": have, "total": total, "resending": resending, "corrupt": corrupt}),
+            ),
+            Event::Receipt(receipt) => self.receipt(&receipt),
+            Event::Listed { source, path, size, .. } => output.result(
+                || format!("{} -> {partner}:{}", Printable::path(&source), Printable::path(&path)),
+                || with_path(with_path(json!({"event": "listed", "size": size}), "path", &path), "source", &source),
+            ),
+            Event::Skipped { source, .. } => output.step(
+                || format!("skipped {}: its name is taken on {partner}", Printable::path(&source)),
+                || with_path(json!({"event": "skipped"}), "source", &source),
+            ),
+            Event::Failed { source, reason, .. } => output.problem(format!("{}: {reason}", Printable::path(&source)), || {
+                with_path(json!({"event": "failed", "reason": reason}), "source", &source)
+            }),
+            Event::Removed { source, .. } => {
+                self.detail(|| format!("removed {}", Printable::path(&source)), || with_path(json!({"event": "removed"}), "source", &source));
+            }
+            Event::Retrying { reason, .. } => {
+                output.step(|| format!("eoj: {reason}; trying again"), || json!({"event": "retrying", "reason": reason}));
+            }
+            Event::Warning { message, .. } => output.warning(message),
+            _ => {}
+        }
+    }
+
+    fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
+        if self.shows_steps { self.output.step(text, event) } else { self.output.event(event) }
+    }
+
+    fn progress(&self, bytes: u64) {
+        // A file that is sent again can take it past the total.
+        if let Some(total) = self.bar.length() {
+            self.bar.set_position(bytes.min(total));
+        }
+        if self.progress_events.fetch_add(1, Relaxed) % 5 == 4 {
+            self.output.event(|| json!({"event": "progress", "bytes": bytes}));
+        }
+    }
+
+    fn receipt(&self, receipt: &Receipt) {
+        let Receipt { job, partner, signed_by, .. } = receipt;
+        self.detail(
+            || {
+                format!(
+                    "job {job}: published and flushed; {partner} signed the receipt at {} with its key {signed_by}",
+                    super::time(receipt.published)
+                )
+            },
+            || json::receipt(receipt),
+        );
+        let line = |delivery: &Delivery| match &delivery.kind {
+            DeliveryKind::File { hash, .. }
+                if self.output.is_verbose
+                    || delivery.source.as_ref().is_some_and(|source| self.named.contains(source)) =>
+            {
+                Some(format!("{hash}  {partner}:{}", Printable::path(&delivery.path)))
+            }
+            _ => None,
+        };
+        self.output.results(&receipt.deliveries, line, |delivery| json::delivery(receipt, delivery, &delivery.path));
+    }
+}

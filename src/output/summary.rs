@@ -1,0 +1,60 @@
+use eoj_sender::Summary;
+use serde_json::{Value, json};
+
+use super::{Output, count, size};
+
+impl Output {
+    pub fn summary(&self, summary: &Summary) {
+        self.result(|| text(summary), || event(summary, false));
+    }
+
+    pub fn dry_run_summary(&self, summary: &Summary) {
+        self.result(|| format!("would offer {}; nothing was sent", things(summary)), || event(summary, true));
+    }
+}
+
+fn text(summary: &Summary) -> String {
+    let seconds = summary.elapsed.as_secs_f64();
+    let megabits_per_second = summary.bytes_sent as f64 * 8e-6 / seconds.max(1e-3);
+    let mut text = format!(
+        "delivered {} in {seconds:.1}s; sent {} at {megabits_per_second:.1} Mbit/s",
+        things(summary),
+        size(summary.bytes_sent)
+    );
+    for (number, what) in [
+        (summary.chunks_resent, format!("{} resent", count(summary.chunks_resent, "chunk"))),
+        (summary.unchanged, format!("{} there already", summary.unchanged)),
+        (summary.skipped, format!("{} skipped", summary.skipped)),
+        (summary.failed, format!("{} failed", summary.failed)),
+    ] {
+        if number > 0 {
+            text += &format!("; {what}");
+        }
+    }
+    text
+}
+
+fn things(summary: &Summary) -> String {
+    let others = [(summary.folders, "folder"), (summary.links, "link")].into_iter().filter(|(number, _)| *number > 0);
+    others.fold(format!("{} ({})", count(summary.files, "file"), size(summary.bytes)), |text, (number, thing)| {
+        format!("{text}, {}", count(number, thing))
+    })
+}
+
+fn event(summary: &Summary, is_dry_run: bool) -> Value {
+    json!({
+        "event": "summary",
+        "files": summary.files,
+        "folders": summary.folders,
+        "links": summary.links,
+        "unchanged": summary.unchanged,
+        "bytes": summary.bytes,
+        "bytes_sent": summary.bytes_sent,
+        "chunks": summary.chunks,
+        "chunks_resent": summary.chunks_resent,
+        "seconds": summary.elapsed.as_millis() as f64 / 1000.0,
+        "skipped": summary.skipped,
+        "failed": summary.failed,
+        "dry_run": is_dry_run,
+    })
+}
