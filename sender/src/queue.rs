@@ -58,7 +58,8 @@ impl Queue {
     /// Settles an earlier run's jobs, and returns the sources that they delivered.
     pub async fn finish(&mut self, sealed: Vec<Job>) -> Result<HashSet<Source>, Error> {
         sealed.into_iter().for_each(|job| self.push(job));
-        self.drain(mpsc::channel(1).1).await?;
+        let (_, nothing_more) = mpsc::channel(1);
+        self.drain(nothing_more).await?;
         Ok(std::mem::take(&mut self.delivered_earlier))
     }
 

@@ -40,7 +40,8 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake) -> Option<(Connec
                     let (ledger, your_name) = (shared.state.ledger.id(), partner.name.clone());
                     let welcome =
                         Message::Welcome(Welcome { capabilities: Capabilities::default(), ledger, your_name });
-                    timeout_at(deadline + PATIENCE, send.send(&welcome)).await.ok()?.ok()?;
+                    // A sender that does not read it loses nothing by that.
+                    _ = timeout_at(deadline + PATIENCE, send.send(&welcome)).await;
                     return Some((connection, Sender { name: partner.name, key, inbox: shared.inbox(key) }));
                 }
                 Ok(Standing::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),

@@ -1,0 +1,47 @@
+use std::cell::RefCell;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Different on each call, and the same on each run of a test.
+pub fn random(size: usize) -> Vec<u8> {
+    thread_local!(static RANDOM: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(1)));
+    let mut bytes = vec![0; size];
+    RANDOM.with_borrow_mut(|random| random.fill(&mut bytes));
+    bytes
+}
+
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+/// Sorted. Empty if the folder is missing.
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+    names.sort();
+    names
+}
+
+/// Compares names, kinds, content, link targets, permissions and times.
+#[track_caller]
+pub fn assert_same_tree(source: &Path, target: &Path) {
+    let describe = |path: &Path| {
+        let metadata = path.symlink_metadata().unwrap_or_else(|why| panic!("{path:?}: {why}"));
+        (metadata.file_type(), metadata.mode() & 0o777, metadata.modified().unwrap(), path.read_link().ok())
+    };
+    assert_eq!(describe(source), describe(target), "{target:?}");
+    if describe(source).0.is_file() {
+        assert!(fs::read(source).unwrap() == fs::read(target).unwrap(), "{target:?} has other content");
+    } else if describe(source).0.is_dir() {
+        assert_eq!(names_in(source), names_in(target), "{target:?}");
+        for entry in fs::read_dir(source).unwrap().map(Result::unwrap) {
+            assert_same_tree(&entry.path(), &target.join(entry.file_name()));
+        }
+    }
+}
+
+pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+}

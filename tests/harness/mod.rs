@@ -1,0 +1,161 @@
+//! A paired sender and receiver, so that a test reads as its scenario.
+
+mod files;
+mod peer;
+mod process;
+mod relay;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub use files::{assert_same_tree, names_in, random, set_mode, write};
+pub use peer::{Peer, PeerJob};
+pub use process::{Ended, Process, under, unprivileged};
+pub use relay::Relay;
+use tempfile::TempDir;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+/// Only a hung test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Two hosts: `oslo` sends to `hq`. Commands run in the folder of sources.
+pub struct World {
+    pub address: SocketAddr,
+    pub receiver: Option<Process>,
+    temp: TempDir,
+}
+
+impl World {
+    /// Paired, with the receiver running.
+    pub fn new() -> Self {
+        Self::with_receiver(&[])
+    }
+
+    pub fn with_receiver(flags: &[&str]) -> Self {
+        let mut world = Self::paired();
+        world.start_receiver(flags);
+        world
+    }
+
+    pub fn paired() -> Self {
+        let world = Self::strangers();
+        world.run("hq", &["trust", "oslo", &world.key("oslo")]).success();
+        world.send_to(world.address);
+        world
+    }
+
+    pub fn strangers() -> Self {
+        let temp = tempfile::tempdir().unwrap();
+        std::fs::create_dir(temp.path().join("sources")).unwrap();
+        Self { address: unused_address(), receiver: None, temp }
+    }
+
+    pub fn send_to(&self, address: SocketAddr) {
+        self.run("oslo", &["trust", "hq", &self.key("hq"), "--address", &address.to_string()]).success();
+    }
+
+    /// Puts a link that can be cut between the two.
+    pub fn relay(&self) -> Relay {
+        let relay = Relay::start(unused_address(), self.address);
+        self.send_to(relay.address);
+        relay
+    }
+
+    pub fn start_receiver(&mut self, flags: &[&str]) {
+        self.start_receiver_by(self.receive_command(flags));
+    }
+
+    pub fn start_receiver_by(&mut self, command: Command) {
+        self.receiver = None;
+        self.receiver.insert(Process::start(command)).wait_for("listening");
+    }
+
+    pub fn receive_command(&self, flags: &[&str]) -> Command {
+        let mut command = self.command("hq", &["--json", "receive", "--listen", &self.address.to_string()]);
+        command.arg(self.path("incoming")).args(flags);
+        command
+    }
+
+    pub fn receiver(&mut self) -> &mut Process {
+        self.receiver.as_mut().unwrap()
+    }
+
+    pub fn command(&self, host: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_eoj"));
+        command.env("EOJ_STATE", self.path(host)).current_dir(self.source("")).args(arguments);
+        command
+    }
+
+    pub fn run(&self, host: &str, arguments: &[&str]) -> Ended {
+        Process::start(self.command(host, arguments)).wait()
+    }
+
+    pub fn key(&self, host: &str) -> String {
+        self.run(host, &["id"]).success().stdout.trim().into()
+    }
+
+    pub fn start_send(&self, arguments: &[&str]) -> Process {
+        Process::start(self.command("oslo", &[&["--json", "send"], arguments].concat()))
+    }
+
+    pub fn send(&self, arguments: &[&str]) -> Ended {
+        self.start_send(arguments).wait()
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.temp.path().join(name)
+    }
+
+    pub fn source(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path("sources").join(name)
+    }
+
+    pub fn target(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path("incoming/oslo").join(name)
+    }
+
+    /// Writes a source, and returns its content.
+    pub fn make(&self, name: impl AsRef<Path>, size: usize) -> Vec<u8> {
+        let content = random(size);
+        write(self.source(name), &content);
+        content
+    }
+
+    #[track_caller]
+    pub fn assert_delivered(&self, name: impl AsRef<Path>, content: &[u8]) {
+        let path = self.target(name);
+        assert!(std::fs::read(&path).unwrap() == content, "{path:?} has other content");
+    }
+
+    /// The files being assembled, without their records.
+    pub fn partials(&self) -> Vec<PathBuf> {
+        let staging = self.path("incoming/.eoj-staging");
+        names_in(&staging).into_iter().filter(|name| name.len() == 64).map(|name| staging.join(name)).collect()
+    }
+
+    pub fn wait_for_partial_of(&self, bytes: usize) {
+        let size = |path: &PathBuf| path.metadata().map_or(0, |metadata| metadata.len() as usize);
+        wait_until("a partial has grown", || self.partials().iter().any(|path| size(path) >= bytes));
+    }
+}
+
+/// Each test gets a loopback address of its own, and a port below those that the kernel hands out.
+/// So nothing can take a receiver's address while it restarts.
+pub fn unused_address() -> SocketAddr {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let ip = Ipv4Addr::from(0x7f40_0000 | (std::process::id() & 0x003f_ffff));
+    (ip, 20_000 + COUNT.fetch_add(1, Relaxed) as u16).into()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !done() {
+        assert!(began.elapsed() < PATIENCE, "never saw that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

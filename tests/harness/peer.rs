@@ -1,0 +1,197 @@
+//! A sender that does what the test says, right or wrong.
+
+use std::sync::Arc;
+
+use eoj_protocol::chunk::{ChunkSize, Layout, file_hash};
+use eoj_protocol::signed::{Content, Manifest, Receipt, Signed};
+use eoj_protocol::transport::{self, Connection, ControlReceiver, ControlSender, Tuning, dial};
+use eoj_protocol::types::{Hash, JobId, KeyPair, Metadata, PublicKey, RelativePath, Timestamp};
+use eoj_protocol::wire::*;
+use eoj_store::State;
+
+use super::{PATIENCE, World};
+
+#[derive(Clone)]
+pub struct Peer {
+    pub connection: Connection,
+    pub key: Arc<KeyPair>,
+}
+
+pub struct PeerJob {
+    pub peer: Peer,
+    pub offer: Offer,
+    pub contents: Vec<Vec<u8>>,
+    pub ticket: Ticket,
+    pub batches: u64,
+    pub sender: ControlSender,
+    pub receiver: ControlReceiver,
+}
+
+impl Peer {
+    /// Connects with the key of `host`, and says hello.
+    pub async fn connect(world: &World, host: &str) -> Self {
+        let peer = Self::connect_silently(world, host).await;
+        let (mut send, _) = peer.connection.open_control().await.unwrap();
+        send.send(&Message::Hello(Hello { capabilities: Capabilities(u64::MAX), join: None })).await.unwrap();
+        peer
+    }
+
+    pub async fn connect_silently(world: &World, host: &str) -> Self {
+        let key = State::open(&world.path(host)).unwrap().key;
+        let receiver: PublicKey = State::open(&world.path("hq")).unwrap().key.public();
+        let (connection, _) =
+            dial(&[world.address.into()], &key, receiver, &Tuning::default(), PATIENCE).await.unwrap();
+        Self { connection, key: key.into() }
+    }
+
+    /// A job of these files in chunks of 64 KiB, with its stream open and nothing said on it.
+    pub async fn job(&self, files: &[(&str, &[u8])]) -> PeerJob {
+        let entry = |(name, content): &(&str, &[u8])| Entry {
+            path: RelativePath::new(*name).unwrap(),
+            kind: EntryKind::File { size: content.len() as u64, stored: content.len() as u64 },
+            mode: 0o644,
+            modified: Timestamp::new(1_000_000_000, 0),
+            source: None,
+        };
+        let offer = Offer {
+            job: JobId::generate(),
+            place: None,
+            is_head: false,
+            folder: RelativePath::default(),
+            chunk_size: ChunkSize::MIN,
+            on_conflict: OnConflict::Fail,
+            all_or_none: false,
+            meta: Metadata::default(),
+            entries: files.iter().map(entry).collect(),
+        };
+        let (sender, receiver) = self.connection.open_control().await.unwrap();
+        let contents = files.iter().map(|(_, content)| content.to_vec()).collect();
+        PeerJob { peer: self.clone(), offer, contents, ticket: Ticket(0), batches: 0, sender, receiver }
+    }
+}
+
+impl PeerJob {
+    pub async fn say(&mut self, message: Message) {
+        self.sender.send(&message).await.unwrap();
+    }
+
+    /// The next message that is more than a sign of life.
+    pub async fn try_hear(&mut self) -> Result<Message, transport::Error> {
+        loop {
+            match tokio::time::timeout(PATIENCE, self.receiver.receive()).await.unwrap()? {
+                Message::Waiting(_) | Message::Durable(_) => {}
+                message => return Ok(message),
+            }
+        }
+    }
+
+    pub async fn hear(&mut self) -> Message {
+        self.try_hear().await.unwrap()
+    }
+
+    pub async fn open(&mut self) -> Accept {
+        self.say(Message::Offer(self.offer.clone())).await;
+        let heard = self.hear().await;
+        let Message::Accept(accept) = heard else { panic!("{heard:?}") };
+        self.ticket = accept.ticket;
+        accept
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::new(self.offer.chunk_size, self.contents.iter().map(|content| content.len() as u64).collect()).unwrap()
+    }
+
+    /// A chunk's slices, each with its bytes.
+    pub fn slices(&self, number: u32) -> Vec<(Slice, Vec<u8>)> {
+        let chunk = self.layout().chunk(number).unwrap();
+        let slice = |(index, piece): (u8, eoj_protocol::chunk::Piece)| {
+            let bytes = self.contents[chunk.entry][piece.offset() as usize..piece.end() as usize].to_vec();
+            (
+                Slice {
+                    chunk: number,
+                    index,
+                    hash: piece.hash(&bytes),
+                    encoding: Encoding::Raw,
+                    length: bytes.len() as u32,
+                },
+                bytes,
+            )
+        };
+        (0..).zip(chunk.piece.slices()).map(slice).collect()
+    }
+
+    pub async fn send_slice(&mut self, (slice, bytes): (Slice, Vec<u8>)) {
+        let is_last = self.offer.entries[0].kind == EntryKind::Stream && slice.chunk + 1 == self.layout().chunk_count();
+        let stream_length = is_last.then(|| self.contents[0].len() as u64);
+        let header = BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header();
+        self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
+        self.batches += 1;
+    }
+
+    pub async fn send_chunks(&mut self, numbers: impl IntoIterator<Item = u32>) {
+        for slice in numbers.into_iter().flat_map(|number| self.slices(number)).collect::<Vec<_>>() {
+            self.send_slice(slice).await;
+        }
+    }
+
+    pub fn hashes(&self) -> Vec<Hash> {
+        let hash = |chunk: eoj_protocol::chunk::Chunk| {
+            chunk.piece.hash(&self.contents[chunk.entry][chunk.piece.offset() as usize..chunk.piece.end() as usize])
+        };
+        self.layout().chunks(0..u32::MAX).map(hash).collect()
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        let (hashes, layout) = (self.hashes(), self.layout());
+        let contents = self.offer.entries.iter().enumerate().map(|(index, entry)| match &entry.kind {
+            EntryKind::Folder => Content::Folder,
+            EntryKind::Link(target) => Content::Link(target.clone()),
+            _ => {
+                let chunks = layout.chunks_of(index);
+                Content::File {
+                    size: layout.size_of(index),
+                    hash: file_hash(&hashes[chunks.start as usize..chunks.end as usize]),
+                }
+            }
+        });
+        Manifest::new(&self.offer, self.peer.key.public(), self.peer.connection.peer(), contents)
+    }
+
+    pub async fn close(&mut self) {
+        self.close_with(Signed::new(&self.manifest(), &self.peer.key), self.batches).await;
+    }
+
+    pub async fn close_with(&mut self, manifest: Signed<Manifest>, batches: u64) {
+        for (first, hashes) in (0..).step_by(4096).zip(self.hashes().chunks(4096)) {
+            self.say(Message::ChunkHashes(ChunkHashes { first, hashes: hashes.into() })).await;
+        }
+        self.say(Message::EndOfJob(EndOfJob { manifest, batches })).await;
+    }
+
+    /// Sends every chunk of an open job, and its manifest.
+    pub async fn send_all(&mut self) {
+        self.send_chunks(0..self.layout().chunk_count()).await;
+        self.close().await;
+    }
+
+    pub async fn missing(&mut self) -> Missing {
+        let heard = self.hear().await;
+        let Message::Missing(missing) = heard else { panic!("{heard:?}") };
+        missing
+    }
+
+    pub async fn receipt(&mut self) -> Receipt {
+        let heard = self.hear().await;
+        let Message::Receipt(receipt) = heard else { panic!("{heard:?}") };
+        receipt.verify_for(&Signed::new(&self.manifest(), &self.peer.key), self.peer.key.public()).unwrap().1
+    }
+
+    /// Checks that the job is refused with that code, and with these words.
+    pub async fn refused(&mut self, code: RefusalCode, words: &str) {
+        let heard = self.hear().await;
+        assert!(
+            matches!(&heard, Message::Refuse(refusal) if refusal.code == code && refusal.to_string().contains(words)),
+            "{heard:?}"
+        );
+    }
+}

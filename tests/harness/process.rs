@@ -1,0 +1,139 @@
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread::{self, JoinHandle};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{PATIENCE, wait_until};
+
+/// A running `eoj`. Dropping it is `kill -9`.
+pub struct Process {
+    child: Child,
+    lines: Receiver<String>,
+    seen: Vec<String>,
+    stderr: Option<JoinHandle<String>>,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stdout, mut stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let (send, lines) = mpsc::channel();
+        thread::spawn(move || BufReader::new(stdout).lines().for_each(|line| _ = send.send(line.unwrap())));
+        let stderr = thread::spawn(move || {
+            let mut text = String::new();
+            stderr.read_to_string(&mut text).unwrap();
+            text
+        });
+        Self { child, lines, seen: Vec::new(), stderr: Some(stderr) }
+    }
+
+    /// The next event of that kind.
+    #[track_caller]
+    pub fn wait_for(&mut self, kind: &str) -> Value {
+        let began = std::time::Instant::now();
+        while let Ok(line) = self.lines.recv_timeout(PATIENCE.saturating_sub(began.elapsed())) {
+            let event: Value = serde_json::from_str(&line).unwrap();
+            self.seen.push(line);
+            if event["event"] == kind {
+                return event;
+            }
+        }
+        panic!("no {kind} event came: {:#?}", self.kill());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn kill(&mut self) -> Ended {
+        self.child.kill().unwrap();
+        self.wait()
+    }
+
+    pub fn wait(&mut self) -> Ended {
+        wait_until("the process has ended", || !self.is_running());
+        self.seen.extend(self.lines.iter());
+        let stderr = self.stderr.take().unwrap().join().unwrap();
+        assert!(!stderr.contains("panicked"), "{stderr}");
+        Ended {
+            code: self.child.wait().unwrap().code(),
+            stdout: self.seen.iter().map(|line| format!("{line}\n")).collect(),
+            stderr,
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.stderr.is_some() && !thread::panicking() {
+            self.kill();
+        }
+        _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn success(self) -> Self {
+        self.failure(0, &[])
+    }
+
+    /// Checks the exit code, and that standard error has each of `words`.
+    #[track_caller]
+    pub fn failure(self, code: i32, words: &[&str]) -> Self {
+        assert!(
+            self.code == Some(code) && words.iter().all(|word| self.stderr.contains(word)),
+            "wanted {code} and {words:?}: {self:#?}"
+        );
+        self
+    }
+
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|event| event["event"] == kind)
+            .collect()
+    }
+
+    /// A number from the last event, which must be the summary.
+    #[track_caller]
+    pub fn summary(&self, field: &str) -> usize {
+        let last: Value = serde_json::from_str(self.stdout.lines().last().unwrap()).unwrap();
+        assert_eq!(last["event"], "summary");
+        last[field].as_u64().unwrap() as usize
+    }
+}
+
+/// Makes permissions bind the command even when the tests run as root.
+pub fn unprivileged(command: Command) -> Command {
+    if rustix::process::geteuid().is_root() {
+        under(&["setpriv", "--bounding-set=-all", "--inh-caps=-all"], command)
+    } else {
+        command
+    }
+}
+
+/// Runs `command` by way of another, such as `prlimit`.
+pub fn under(wrapper: &[&str], command: Command) -> Command {
+    let mut outer = Command::new(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .current_dir(command.get_current_dir().unwrap());
+    outer
+}

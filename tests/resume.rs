@@ -1,0 +1,168 @@
+//! Kills, cuts and restarts, with the bytes sent afterwards counted.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+const SIZE: usize = 48 * MIB;
+/// With 4 streams of 256 KiB and the slots of a receiver, and the chunks that those are part of.
+const IN_FLIGHT: usize = 12 * MIB;
+const SLOWLY: [&str; 6] = ["a", "hq:", "--bwlimit", "16MB/s", "--streams", "4"];
+
+/// Kills a sender once half of its file has arrived, and returns the file's content.
+fn interrupted(world: &World) -> Vec<u8> {
+    let content = world.make("a", SIZE);
+    let mut send = world.start_send(&SLOWLY);
+    world.wait_for_partial_of(SIZE / 2);
+    send.kill();
+    assert!(!world.target("a").exists());
+    content
+}
+
+fn record(world: &World) -> PathBuf {
+    world.partials()[0].with_extension("record")
+}
+
+#[test]
+fn a_killed_sender_sends_only_the_rest_when_it_is_run_again() {
+    let world = World::new();
+    let content = interrupted(&world);
+    let sent = world.send(&["a", "hq:"]).success().summary("bytes_sent");
+    assert!(sent <= SIZE / 2 + IN_FLIGHT, "{sent}");
+    world.assert_delivered("a", &content);
+    assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
+}
+
+#[test]
+fn a_sender_goes_on_by_itself_after_the_receiver_is_killed_or_stopped() {
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut world = World::new();
+        let content = world.make("a", SIZE);
+        let mut send = world.start_send(&SLOWLY);
+        world.wait_for_partial_of(SIZE / 2);
+        world.receiver().signal(signal);
+        assert_eq!(world.receiver().wait().code, (signal == Signal::TERM).then_some(0));
+        assert!(!world.target("a").exists());
+        world.start_receiver(&[]);
+        let sent = send.wait().success();
+        assert!(!sent.events("retrying").is_empty());
+        assert!(sent.summary("bytes_sent") <= SIZE + IN_FLIGHT, "{}", sent.summary("bytes_sent"));
+        world.assert_delivered("a", &content);
+    }
+}
+
+#[test]
+fn a_sender_goes_on_by_itself_after_the_link_is_cut_for_longer_than_a_connection_lasts() {
+    let world = World::new();
+    let (content, relay) = (world.make("a", SIZE), world.relay());
+    let mut send = world.start_send(&SLOWLY);
+    world.wait_for_partial_of(SIZE / 2);
+    relay.cut();
+    assert!(send.wait_for("retrying")["reason"].as_str().unwrap().contains("stopped answering"));
+    assert!(send.wait_for("retrying")["reason"].as_str().unwrap().contains("UDP"));
+    relay.mend();
+    assert!(send.wait().success().summary("bytes_sent") <= SIZE + IN_FLIGHT);
+    world.assert_delivered("a", &content);
+}
+
+#[test]
+fn a_transfer_survives_a_new_sender_address_and_a_smaller_mtu() {
+    let world = World::new();
+    let (content, relay) = (world.make("a", 16 * MIB), world.relay());
+    let mut send = world.start_send(&SLOWLY);
+    world.wait_for_partial_of(2 * MIB);
+    relay.move_senders();
+    world.wait_for_partial_of(6 * MIB);
+    // An MTU of 1280, less the headers of IPv6 and UDP.
+    relay.drop_larger_than(1232);
+    send.wait().success();
+    world.assert_delivered("a", &content);
+    world.send(&["a", "hq:from-the-start"]).success();
+    world.assert_delivered("from-the-start/a", &content);
+}
+
+#[test]
+fn a_source_swapped_between_runs_arrives_as_the_new_content() {
+    for size in [SIZE, SIZE / 4] {
+        let world = World::new();
+        interrupted(&world);
+        let content = world.make("a", size);
+        world.send(&["a", "hq:"]).success();
+        world.assert_delivered("a", &content);
+    }
+}
+
+#[test]
+fn damage_to_a_record_or_a_partial_costs_only_what_was_damaged() {
+    let damages: [fn(&World); 4] = [
+        |world| fs::File::options().write(true).open(record(world)).unwrap().set_len(45).unwrap(),
+        |world| write(record(world), random(5000)),
+        |world| fs::remove_file(record(world)).unwrap(),
+        |world| {
+            std::os::unix::fs::FileExt::write_all_at(
+                &fs::File::options().write(true).open(&world.partials()[0]).unwrap(),
+                b"rot",
+                9,
+            )
+            .unwrap()
+        },
+    ];
+    for damage in damages {
+        let mut world = World::new();
+        let content = interrupted(&world);
+        world.receiver().signal(Signal::TERM);
+        world.receiver().wait().success();
+        damage(&world);
+        world.start_receiver(&[]);
+        assert!(world.send(&["a", "hq:"]).success().summary("bytes_sent") <= SIZE / 2 + IN_FLIGHT);
+        world.assert_delivered("a", &content);
+    }
+}
+
+#[test]
+fn a_partial_that_someone_removes_mid_way_is_never_published_with_a_gap() {
+    let world = World::new();
+    let content = world.make("a", SIZE / 2);
+    let mut send = world.start_send(&SLOWLY);
+    world.wait_for_partial_of(4 * MIB);
+    fs::remove_file(&world.partials()[0]).unwrap();
+    send.wait().success();
+    world.assert_delivered("a", &content);
+}
+
+#[test]
+fn twenty_interruptions_leave_one_partial_and_it_expires() {
+    let mut world = World::new();
+    world.make("a", SIZE);
+    for round in 1..=20 {
+        let mut send = world.start_send(&["a", "hq:", "--bwlimit", "2MB/s"]);
+        world.wait_for_partial_of(round * 64 * KIB);
+        send.wait_for("accepted");
+        send.signal(Signal::INT);
+        send.wait().failure(130, &[]);
+    }
+    assert_eq!(world.partials().len(), 1);
+    world.start_receiver(&["--keep-partials", "1s"]);
+    wait_until("the partial has expired", || names_in(world.path("incoming/.eoj-staging")) == ["volume"]);
+}
+
+#[test]
+fn a_sender_killed_before_it_hears_the_receipt_does_not_deliver_twice() {
+    let mut world = World::with_receiver(&["--bwlimit", "100kB/s"]);
+    world.make("a", 200 * KIB);
+    // The receiver's limit holds the chunk back for two seconds after the manifest has gone.
+    let mut send = world.start_send(&["a", "hq:", "--remove-source-files"]);
+    send.wait_for("end_of_job");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    send.signal(Signal::STOP);
+    world.receiver().wait_for("receipt");
+    send.kill();
+    fs::remove_file(world.target("a")).unwrap();
+
+    let again = world.send(&["a", "hq:", "--remove-source-files"]).success();
+    assert_eq!((again.summary("files"), again.summary("bytes_sent")), (1, 0));
+    assert!(!world.target("a").exists() && !world.source("a").exists());
+}
