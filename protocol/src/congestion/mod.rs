@@ -15,6 +15,7 @@
 mod controller;
 mod cubic;
 mod loss;
+mod path;
 mod sample;
 
 pub use controller::Controller;
