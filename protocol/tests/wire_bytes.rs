@@ -1,0 +1,201 @@
+//! Pins the bytes of every message, as `docs/protocol.md` gives them. A change here breaks released peers.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+use data_encoding::HEXLOWER;
+use eoj_protocol::chunk::{ChunkSet, ChunkSize};
+use eoj_protocol::invite::{Invite, InviteSecret};
+use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
+use eoj_protocol::types::*;
+use eoj_protocol::wire::*;
+
+/// Hex, in which `ab*4` is that byte four times and `'text` is ASCII.
+fn bytes(notation: &str) -> Vec<u8> {
+    let word = |word: &str| match (word.strip_prefix('\''), word.split_once('*')) {
+        (Some(text), _) => text.as_bytes().to_vec(),
+        (_, Some((byte, times))) => bytes(byte).repeat(times.parse().unwrap()),
+        _ => HEXLOWER.decode(word.as_bytes()).unwrap(),
+    };
+    notation.split_whitespace().flat_map(word).collect()
+}
+
+fn parse(frame: &[u8]) -> Result<Option<Message>, Invalid> {
+    let (&header, body) = frame.split_first_chunk().ok_or_else(|| Invalid::new("no header"))?;
+    Frame { header: FrameHeader::parse(header)?, body }.message()
+}
+
+fn key() -> KeyPair {
+    KeyPair::from_seed([1; 32])
+}
+
+fn offer() -> Offer {
+    let entry = |name: &str, kind, source| Entry {
+        path: RelativePath::new(name).unwrap(),
+        kind,
+        mode: 0o644,
+        modified: Timestamp::new(-2, 3),
+        source,
+    };
+    Offer {
+        job: JobId([0xaa; 16]),
+        place: Some(Place { queue: QueueId([0xbb; 16]), number: 7 }),
+        is_head: true,
+        folder: RelativePath::new("in").unwrap(),
+        chunk_size: ChunkSize::DEFAULT,
+        on_conflict: OnConflict::Rename,
+        all_or_none: false,
+        meta: Metadata::new(vec![("k".into(), "v".into())]).unwrap(),
+        entries: vec![
+            entry(
+                "a",
+                EntryKind::File { size: 5 << 30, stored: 70_000 },
+                Some(SourceId { inode: 9, changed: Timestamp::new(1, 0) }),
+            ),
+            entry("b", EntryKind::Stream, None),
+            entry("c", EntryKind::Folder, None),
+            entry("d", EntryKind::Link(LinkTarget::new("a").unwrap()), None),
+        ],
+    }
+}
+
+fn manifest() -> Manifest {
+    let file = Content::File { size: 300, hash: Hash([0xcc; 32]) };
+    let contents = [file, Content::Withdrawn, Content::Folder, Content::Link(LinkTarget::new("a").unwrap())];
+    Manifest::new(&offer(), PublicKey([1; 32]), PublicKey([2; 32]), contents.into_iter())
+}
+
+fn receipt() -> Receipt {
+    let (renamed, refused) =
+        (Outcome::Renamed(b"a-2".to_vec().into()), Outcome::Refused(Refusal::for_good(RefusalCode::CONFLICT, "no")));
+    let outcomes = vec![Outcome::Published, renamed, Outcome::Unchanged, Outcome::Skipped, refused, Outcome::Withdrawn];
+    Receipt { job: JobId([0xaa; 16]), manifest: Hash([0xdd; 32]), published: Timestamp::new(100, 0), outcomes }
+}
+
+const MANIFEST: &str =
+    "aa*16 01*32 02*32 01 bb*16 07 02 'in 01 01 'k 01 'v 04 01 'a 00 fb2c01 cc*32 01 'b 03 01 'c 01 01 'd 02 01 'a";
+const RECEIPT: &str = "aa*16 dd*32 c8 00 06 00 01 03 'a-2 02 03 04 03 00 02 'no 05";
+const MANIFEST_SIGNATURE: &str = "6aabaa53e77ea1059dd3d249b0fe2a6cd1cd002bd69229c3c6ed57a4c4faec89 \
+    3abf973a9bf520689ff46753560d877158d30c378341cc86efc3a37c5d01270f";
+const RECEIPT_SIGNATURE: &str = "5eae670cdafb80d6871bb1bb14f0902114985ffc765395a3ba0022de622b7727 \
+    5f1c01c7a3e3b8b39aa14c38552724cca076a58e72b6aebb9510ec8945223306";
+
+fn every_message() -> Vec<(Message, u8, String)> {
+    let chunks: ChunkSet = [0, 1, 2, 300].into_iter().collect();
+    let ranges = "02 00 03 fb2c01 fb2d01";
+    let join = Join { secret: InviteSecret([0xee; 16]), host_name: "oslo".parse().unwrap() };
+    let welcome =
+        Welcome { capabilities: Capabilities(0), ledger: LedgerId([0xff; 16]), your_name: "oslo".parse().unwrap() };
+    let full = Refusal::for_now(RefusalCode::NO_SPACE, "full");
+    let entries = "04  01 'a 00 fd0000004001000000 fc70110100 fba401 03 03 01 09 02 00  01 'b 01 fba401 03 03 00 \
+                   01 'c 02 fba401 03 03 00  01 'd 03 01 'a fba401 03 03 00";
+    let end = EndOfJob { manifest: Signed::new(&manifest(), &key()), batches: 4 };
+    let missing = Missing { chunks: chunks.clone(), reason: MissingReason::Corrupt, have: 1, total: 2, batches: 3 };
+    vec![
+        (
+            Message::Hello(Hello { capabilities: Capabilities(5), join: Some(join) }),
+            0x01,
+            "05 01 ee*16 04 'oslo".into(),
+        ),
+        (Message::Welcome(welcome), 0x02, "00 ff*16 04 'oslo".into()),
+        (Message::Offer(offer()), 0x10, format!("aa*16 01 bb*16 07 01 02 'in 14 02 00 01 01 'k 01 'v {entries}")),
+        (
+            Message::ChunkHashes(ChunkHashes { first: 4096, hashes: vec![Hash([0xcc; 32])] }),
+            0x11,
+            "fb0010 01 cc*32".into(),
+        ),
+        (Message::EndOfJob(end), 0x12, format!("9c {MANIFEST} 40 {MANIFEST_SIGNATURE} 04")),
+        (Message::Sent(Sent { batches: 250 }), 0x13, "fa".into()),
+        (Message::Head, 0x14, String::new()),
+        (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
+        (
+            Message::Accept(Accept { ticket: Ticket(251), held: chunks.clone(), refused: vec![(6, full.clone())] }),
+            0x20,
+            format!("fbfb00 {ranges} 01 06 04 01 04 'full"),
+        ),
+        (Message::Refuse(full), 0x21, "04 01 04 'full".into()),
+        (Message::Missing(missing), 0x22, format!("{ranges} 01 01 02 03")),
+        (Message::Durable(Durable { chunks }), 0x23, ranges.into()),
+        (Message::Receipt(Signed::new(&receipt(), &key())), 0x24, format!("42 {RECEIPT} 40 {RECEIPT_SIGNATURE}")),
+        (Message::Cancelled, 0x25, String::new()),
+        (Message::Waiting(Waiting { reason: WaitReason::DURABLE }), 0x30, "04".into()),
+    ]
+}
+
+#[test]
+fn every_message_has_its_bytes() {
+    for (message, kind, body) in every_message() {
+        let frame = [&[kind][..], &(bytes(&body).len() as u32).to_le_bytes(), &bytes(&body)].concat();
+        assert_eq!(HEXLOWER.encode(&message.to_bytes()), HEXLOWER.encode(&frame), "{}", message.name());
+        assert_eq!(parse(&frame), Ok(Some(message)));
+    }
+}
+
+#[test]
+fn no_kind_is_left_unpinned_and_unknown_kinds_follow_the_rule() {
+    let pinned: Vec<_> = every_message().iter().map(|(_, kind, _)| *kind).collect();
+    let known: Vec<_> = (0..0x80).filter(|&kind| FrameHeader::parse([kind, 0, 0, 0, 0]).is_ok()).collect();
+    assert_eq!(known, pinned);
+    assert_eq!(parse(&bytes("80 02000000 abcd")), Ok(None));
+    assert!(parse(&bytes("01 01400000")).unwrap_err().0.contains("over its limit"));
+}
+
+#[test]
+fn a_batch_has_its_bytes() {
+    let slice = |encoding, length| Slice { chunk: 300, index: 2, hash: Hash([0xcc; 32]), encoding, length };
+    let slices = vec![slice(Encoding::Raw, 2), slice(Encoding::Zstd, 1), slice(Encoding::Zeros, 0)];
+    let index = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices };
+    let whole =
+        bytes("76000000 03000000 01 01 09 03 fb2c01 02 cc*32 00 02 fb2c01 02 cc*32 01 01 fb2c01 02 cc*32 02 00 'abc");
+    assert_eq!([index.to_header(), b"abc".into()].concat(), whole);
+    let batch = Batch::parse(&whole).unwrap();
+    assert_eq!((&batch.index, batch.slices().map(|(_, sent)| sent).collect()), (&index, vec![&b"ab"[..], b"c", b""]));
+}
+
+#[test]
+fn keys_and_invites_have_their_words() {
+    let addresses = vec!["hq.example.com".parse().unwrap()];
+    let invite = Invite {
+        receiver: PublicKey([2; 32]),
+        secret: InviteSecret([0xee; 16]),
+        name: "hq".parse().unwrap(),
+        addresses,
+    };
+    assert_eq!(encode(&invite), bytes("02*32 ee*16 02 'hq 01 13 'hq.example.com:4365"));
+    assert_eq!(invite.to_string().parse(), Ok(invite.clone()));
+    assert_eq!(
+        invite.to_string(),
+        "eojinvite1081040g2081040g2081040g2081040g2081040g2081040g2081etrnetrnetrnetrnetrnetrnes0j8e40h6q3h5pingobde1m6abj3dtmjkd1j6oqrv4iv"
+    );
+    assert_eq!(key().public().to_string(), "eoj1ha4e7nbk17opbvaircmjpeiteb56e2dv3ma146vjei403d0fdte741rj");
+}
+
+#[test]
+fn a_signature_holds_for_its_own_bytes_signer_and_purpose() {
+    let signed = encode(&Signed::new(&receipt(), &key()));
+    let verify = |bytes: &[u8], signer| decode::<Signed<Receipt>>(bytes).and_then(|signed| signed.verify(signer));
+    assert_eq!(verify(&signed, key().public()), Ok(receipt()));
+    assert!(verify(&signed, KeyPair::from_seed([2; 32]).public()).is_err());
+    assert!(decode::<Signed<Manifest>>(&signed).unwrap().verify(key().public()).unwrap_err().0.contains("signature"));
+    for at in 0..signed.len() {
+        let mut changed = signed.clone();
+        changed[at] ^= 1;
+        assert!(verify(&changed, key().public()).is_err(), "byte {at}");
+    }
+}
+
+#[test]
+fn a_damaged_message_is_refused_or_reads_as_one_that_survives_the_wire() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (message, ..) in every_message() {
+        for _ in 0..2000 {
+            let mut frame = message.to_bytes().to_vec();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..frame.len());
+                frame[at] = if random.bool() { random.u8(..) } else { random.u8(250..) };
+            }
+            if let Ok(Some(read)) = parse(&frame) {
+                assert_eq!(parse(&read.to_bytes()), Ok(Some(read)));
+            }
+        }
+    }
+}
