@@ -57,7 +57,8 @@ async fn a_chunk_that_fits_its_own_hash_but_not_the_manifest_is_asked_for() {
     job.close().await;
     assert_eq!(job.missing().await.chunks, ChunkSet::from(1..2));
     job.send_chunks([1]).await;
-    job.receipt().await;
+    // If the chunk was still being written when the manifest came, it is reported as corrupt and then as absent.
+    while !matches!(job.hear().await, Message::Receipt(_)) {}
     world.assert_delivered("a", &content);
 }
 
@@ -174,4 +175,33 @@ async fn slices_may_come_compressed_or_as_zeros() {
     job.close().await;
     job.receipt().await;
     world.assert_delivered("a", &content);
+}
+
+#[tokio::test]
+async fn a_file_that_changes_at_the_receiver_after_it_was_compared_is_not_called_unchanged() {
+    let (world, queue) = (World::new(), QueueId::generate());
+    write(world.target("a"), "the same");
+    let mut job = Peer::connect(&world, "oslo").await.job(&[("a", b"the same")]).await;
+    job.offer.place = Some(Place { queue, number: 2 });
+    job.open().await;
+    job.close().await;
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    write(world.target("a"), "not same");
+    job.say(Message::Head).await;
+    match job.hear().await {
+        Message::Refuse(refusal) => assert!(refusal.retry),
+        // On a busy machine the comparison comes after the change.
+        Message::Receipt(receipt) => {
+            assert!(!receipt.verify(job.peer.connection.peer()).unwrap().outcomes[0].is_delivered())
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_small_job_cannot_send_a_large_message() {
+    let world = World::new();
+    let mut job = open_job(&world, b"content").await;
+    job.sender.send_bytes([&[0x12][..], &(10u32 << 20).to_le_bytes()].concat().into()).await.unwrap();
+    job.refused(RefusalCode::INVALID, "is the most").await;
 }

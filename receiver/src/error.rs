@@ -51,6 +51,16 @@ impl From<Invalid> for Failure {
 }
 
 impl Failure {
+    /// For when a job may be half published. Only its receipt can end it then, or it would be sent twice.
+    pub fn for_now(mut self) -> Self {
+        self.0.retry = true;
+        self
+    }
+
+    pub fn interrupted(why: &str) -> Self {
+        Self(Refusal::for_now(RefusalCode::INTERRUPTED, why))
+    }
+
     /// For a failure at start-up, where there is no sender to tell.
     pub fn into_error(self) -> Error {
         Error::new(if self.0.retry { ErrorKind::Temporary } else { ErrorKind::Config }, self.0)

@@ -31,11 +31,13 @@ pub struct Queue {
     open: BTreeSet<(u64, u64, u64)>,
     attempts: JoinSet<(u64, Job, Result<Settled, Setback>)>,
     turns: u64,
+    /// A job that was not the head was refused for now. Until its turn, no job is offered ahead.
+    one_by_one_until: u64,
     /// The turn of the first job that is not settled.
     head: watch::Sender<u64>,
     /// Files that changed while they were sent.
     again: VecDeque<Group>,
-    delivered_earlier: HashSet<Source>,
+    done_earlier: HashSet<Source>,
 }
 
 impl Queue {
@@ -48,9 +50,10 @@ impl Queue {
             open: BTreeSet::new(),
             attempts: JoinSet::new(),
             turns: 0,
+            one_by_one_until: 0,
             head: watch::Sender::new(0),
             again: VecDeque::new(),
-            delivered_earlier: HashSet::new(),
+            done_earlier: HashSet::new(),
             route,
         }
     }
@@ -60,7 +63,7 @@ impl Queue {
         sealed.into_iter().for_each(|job| self.push(job));
         let (_, nothing_more) = mpsc::channel(1);
         self.drain(nothing_more).await?;
-        Ok(std::mem::take(&mut self.delivered_earlier))
+        Ok(std::mem::take(&mut self.done_earlier))
     }
 
     /// Returns once `feed` has ended and every job is settled.
@@ -134,7 +137,7 @@ impl Queue {
     fn has_room_for(&self, job: &Job) -> bool {
         let (bytes, memory) = self.open.iter().fold((0, job.memory()), |sum, open| (sum.0 + open.1, sum.1 + open.2));
         let fits = memory <= self.route.shared.config.memory / 8 && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
-        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN)
+        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN && *self.head.borrow() >= self.one_by_one_until)
     }
 
     fn take_back(
@@ -143,15 +146,20 @@ impl Queue {
     ) -> Option<Setback> {
         let (turn, job, result) = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         self.open.retain(|open| open.0 != turn);
-        let Settled { again, delivered_earlier } = match result {
+        let Settled { again, done_earlier } = match result {
             Ok(settled) => settled,
             Err(setback) => {
                 self.waiting.insert(turn, job);
+                // Say the disk has room for the head but not for this one. The head must still go.
+                if matches!(setback, Setback::Refused(_)) && turn > *self.head.borrow() {
+                    self.one_by_one_until = self.one_by_one_until.max(turn);
+                    return Some(Setback::OfferedTooSoon);
+                }
                 return Some(setback);
             }
         };
         self.route.tally.note_gain();
-        self.delivered_earlier.extend(delivered_earlier);
+        self.done_earlier.extend(done_earlier);
         let mut grouper = Grouper::new(&self.route);
         self.again.extend(again.into_iter().filter_map(|item| grouper.add(item)));
         self.again.extend(grouper.finish());

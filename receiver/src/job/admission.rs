@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::chunk::Layout;
-use eoj_protocol::limits::MAX_BATCH_DATA;
+use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE};
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::transport::{ControlReceiver, ControlSender};
 use eoj_protocol::types::{Hash, Invalid};
@@ -51,6 +51,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     line.job = Some(offer.job);
     let layout = offer.layout()?;
     let names: Vec<_> = offer.entries.iter().map(|entry| PartialName::new(&peer.sender, &offer, entry)).collect();
+    let largest_message = largest_message(&offer, &layout, bytes);
     let watched = Arc::downgrade(peer);
     let owner = Arc::new(Owner {
         job: Hash::of_parts("eoj job", [&peer.sender.key.0[..], &offer.job.0]),
@@ -61,7 +62,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     // Names first: taking them evicts a dead attempt, which frees its memory.
     let reserving = async {
         let claim = peer.shared.claims.take(names.iter().map(|name| name.0).collect(), &owner).await;
-        (claim, peer.sender.inbox.jobs.take(memory_for(&offer, &layout, bytes)).await)
+        (claim, peer.sender.inbox.jobs.take(memory_for(&offer, &layout, bytes) + 2 * largest_message as u64).await)
     };
     let (claim, grant) = {
         tokio::pin!(reserving);
@@ -75,7 +76,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     };
 
     let (shared, sender) = (peer.shared.clone(), peer.sender.clone());
-    let admitted = Admitted { offer, layout, names, claim, grant };
+    let admitted = Admitted { offer, layout, names, largest_message, claim, grant };
     Ok(unblock(move || {
         let receipt = consult_ledger(&shared, &sender, &admitted.offer)?;
         Ok::<_, Failure>(receipt.map_or_else(|| Admission::New(admitted.into()), Admission::Published))
@@ -99,12 +100,18 @@ async fn read_offer(peer: &Peer, line: &mut Line) -> Result<(Offer, usize, Grant
     }
 }
 
+/// The manifest or a page of hashes, with room for fields that a later version adds.
+fn largest_message(offer: &Offer, layout: &Layout, offer_bytes: usize) -> usize {
+    let page = 32 * (layout.chunk_count() as usize).min(MAX_HASHES_IN_PAGE);
+    (16 << 10) + page.max(offer_bytes + 64 * offer.entries.len())
+}
+
 /// A generous guess at all that the job will hold: its offer, manifest, intent and chunk lists.
 fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize) -> u64 {
     let chunks = u64::from(if layout.is_open_ended() { STREAM_STEP } else { layout.chunk_count() });
     let slices_arriving =
         chunks.min(Chunks::MOST_ARRIVING as u64) * offer.chunk_size.bytes().div_ceil(MAX_BATCH_DATA as u64);
-    let lists = 6 * offer_bytes as u64 + 700 * offer.entries.len() as u64;
+    let lists = 4 * offer_bytes as u64 + 600 * offer.entries.len() as u64;
     (64 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
 }
 

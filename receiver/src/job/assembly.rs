@@ -7,7 +7,7 @@ use eoj_protocol::chunk::{Chunk, ChunkSet, Layout};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
-use eoj_store::fs::{Attributes, File};
+use eoj_store::fs::{Attributes, File, Kind, Stat};
 use eoj_store::{Context, Error};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -29,6 +29,8 @@ pub struct Assembly {
     pub targets: Vec<Target>,
     /// Whether one flush of the volume stands in for a flush of each file.
     pub flush_whole_volume: bool,
+    /// The job has memory for no larger one.
+    pub largest_message: usize,
     pub progress: Mutex<Progress>,
     /// The records of the large files, by entry. Holding this lock makes one checkpoint wait for another.
     pub records: Mutex<Vec<(usize, Record)>>,
@@ -41,8 +43,20 @@ pub struct Assembly {
 
 pub struct Target {
     pub partial: Partial,
-    /// The size of the file that has the final name now, if it is worth comparing with.
-    pub old_size: Option<u64>,
+    /// What has the final name now, if it is worth comparing with.
+    pub old: Mutex<Option<Stat>>,
+}
+
+impl Target {
+    pub fn old_size(&self) -> Option<u64> {
+        self.old.lock().filter(|old| old.kind == Kind::File).map(|old| old.size)
+    }
+
+    /// Whether `now` is what was compared with, with nothing written to it since.
+    pub fn is_still(&self, now: &Stat) -> bool {
+        let version = |stat: &Stat| (stat.kind, stat.inode, stat.size, stat.modified);
+        self.old.lock().as_ref().map(version) == Some(version(now))
+    }
 }
 
 pub struct Progress {

@@ -55,7 +55,7 @@ impl Assembly {
         let progress = &mut *self.progress.lock();
         for chunk in progress.layout.chunks(0..progress.chunks.count()) {
             if progress.chunks.state(chunk.number) == State::Stale {
-                let in_old = chunk.piece.end() <= self.targets[chunk.entry].old_size.unwrap_or(0);
+                let in_old = chunk.piece.end() <= self.targets[chunk.entry].old_size().unwrap_or(0);
                 progress.chunks.set(chunk.number, if in_old { State::InOldFile } else { State::Missing });
             }
         }

@@ -79,7 +79,7 @@ impl<'a> Exchange<'a> {
         let wake = self.recheck.as_ref().map_or(self.next_tick, |recheck| recheck.next().min(self.next_tick));
         tokio::select! {
             done = step => return Ok(Some(done)),
-            message = self.line.receiver.receive() => self.hear(message?)?,
+            message = self.line.receiver.receive_at_most(self.assembly.largest_message) => self.hear(message?)?,
             () = self.assembly.changed.notified() => {}
             Some(durable) = OptionFuture::from(self.checkpoint.as_mut()) => self.checkpointed(durable.map_err(Failure::from)?).await?,
             () = sleep_until(wake) => self.tick()?,
@@ -166,10 +166,11 @@ impl<'a> Exchange<'a> {
         match step {
             // All that lacks is being copied from the old file, which is no fault of the sender's.
             _ if missing.is_empty() => self.recheck.iter_mut().for_each(Recheck::forgive),
-            Step::GiveUp => {
+            Step::GiveUp { answered } => {
                 let (have, tries) = (total - missing.len(), Recheck::TRIES);
                 let why = format!("only {have} of {total} chunks came, after {tries} requests for the rest");
-                return Err(Failure(Refusal::for_good(RefusalCode::INCOMPLETE, why)).into());
+                let failure = Failure(Refusal::for_good(RefusalCode::INCOMPLETE, why));
+                return Err(if answered { failure } else { failure.for_now() }.into());
             }
             _ => self.ask(missing, MissingReason::Absent).await?,
         }

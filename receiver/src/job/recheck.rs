@@ -25,7 +25,10 @@ pub struct Standing {
 pub enum Step {
     Wait,
     Ask,
-    GiveUp,
+    /// With whether the sender answered the last request. If it did not, it may only be stalled.
+    GiveUp {
+        answered: bool,
+    },
 }
 
 impl Recheck {
@@ -60,7 +63,7 @@ impl Recheck {
         }
         let progressed = self.asked.replace(standing).is_some_and(|asked| standing.lacking < asked.lacking);
         self.tries = if progressed { 1 } else { self.tries + 1 };
-        if self.tries > Self::TRIES { Step::GiveUp } else { Step::Ask }
+        if self.tries > Self::TRIES { Step::GiveUp { answered } } else { Step::Ask }
     }
 }
 
@@ -90,7 +93,10 @@ mod tests {
     #[test]
     fn asks_at_every_recheck_and_then_gives_up() {
         let every_five_seconds = (0..=10).map(|n| (n * 5, 3, 9, 9, false));
-        assert_eq!(steps(every_five_seconds), [Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, GiveUp]);
+        assert_eq!(
+            steps(every_five_seconds),
+            [Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, Ask, Wait, GiveUp { answered: false }]
+        );
     }
 
     #[test]
@@ -100,6 +106,6 @@ mod tests {
 
     #[test]
     fn useless_answers_use_up_the_tries_at_once() {
-        assert_eq!(steps((9..15).map(|n| (0, 3, n, n, true))), [Ask, Ask, Ask, Ask, Ask, GiveUp]);
+        assert_eq!(steps((9..15).map(|n| (0, 3, n, n, true))), [Ask, Ask, Ask, Ask, Ask, GiveUp { answered: true }]);
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use eoj_protocol::chunk::{Chunk, Piece};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
+use eoj_protocol::wire::OnConflict;
 use eoj_store::fs::{Access, File, Kind};
 use eoj_store::{Context, Error};
 
@@ -64,7 +65,7 @@ impl Assembly {
     pub fn compare_with_old(&self) -> Result<(), Failure> {
         let mut old_files = OldFiles::new(self);
         for (index, entry) in self.offer.entries.iter().enumerate() {
-            let Some(old_size) = self.targets[index].old_size else { continue };
+            let Some(old_size) = self.targets[index].old_size() else { continue };
             if self.progress.lock().verdicts[index].is_some() {
                 continue;
             }
@@ -111,6 +112,7 @@ impl Assembly {
         if crate::publish::may_overwrite(&self.shared, self.offer.on_conflict) {
             // The content is what counts, and the file may be another user's.
             old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+            *self.targets[entry].old.lock() = Some(old.stat().doing("examine", || self.path_of(entry))?);
         }
         if self.flush_whole_volume { Ok(()) } else { old.flush().doing("flush", || self.path_of(entry)) }
     }
@@ -147,7 +149,7 @@ impl<'a> OldFiles<'a> {
         Self { assembly, tree: assembly.staging.tree.clone(), open: None }
     }
 
-    /// `None` if it is gone, has another size by now, or is not ours to read.
+    /// `None` if it is gone, has changed, or is not ours to read.
     fn get(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
         if self.open.as_ref().is_none_or(|(open, _)| *open != entry) {
             let file = match self.open_anew(entry) {
@@ -160,14 +162,20 @@ impl<'a> OldFiles<'a> {
     }
 
     fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, old_size) = (&self.assembly.offer.entries[entry].path, self.assembly.targets[entry].old_size);
-        let found = self.tree.find(path)?.filter(|(_, stat)| stat.kind == Kind::File && Some(stat.size) == old_size);
+        let (path, target) = (&self.assembly.offer.entries[entry].path, &self.assembly.targets[entry]);
+        let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
         eoj_store::fs::if_present(folder.open_file(path.name(), Access::Read))
             .doing("read", || self.assembly.path_of(entry))
     }
 
     fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {
-        self.get(chunk.entry)?.map(|old| self.assembly.pass(chunk, &*old, copy)).transpose()
+        match self.get(chunk.entry)?.map(|old| self.assembly.pass(chunk, &*old, copy)).transpose() {
+            // A bad sector in the old file is a good reason to replace it, and must not stand in the way.
+            Err(Error::Io { action: "read", .. }) if self.assembly.offer.on_conflict == OnConflict::Overwrite => {
+                Ok(None)
+            }
+            hashed => hashed,
+        }
     }
 }

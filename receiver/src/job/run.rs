@@ -59,7 +59,7 @@ async fn carry_out(line: &mut Line, assembly: &Arc<Assembly>) -> Result<Signed<R
         exchange.during(off_thread(assembly, |assembly| Ok(assembly.forget_stale()?))).await??;
         exchange.during(for_each_chunk(assembly, is_unread, Assembly::verify)).await??;
     }
-    if assembly.targets.iter().any(|target| target.old_size.is_some()) {
+    if assembly.targets.iter().any(|target| target.old_size().is_some()) {
         exchange.during(off_thread(assembly, |assembly| assembly.compare_with_old())).await??;
     }
 

@@ -29,6 +29,7 @@ pub struct Admitted {
     pub offer: Offer,
     pub layout: Layout,
     pub names: Vec<PartialName>,
+    pub largest_message: usize,
     pub claim: Claim,
     pub grant: Grant,
 }
@@ -38,14 +39,14 @@ enum Prospect {
     /// Nothing is in the way, or the sender has said what to do about it.
     Send,
     /// The file there may have some of the chunks, or be the same.
-    Compare {
-        old_size: u64,
-    },
+    Compare(Stat),
+    /// The link there is the same.
+    SameLink(Stat),
     Settled(Outcome),
 }
 
 pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
-    let Admitted { offer, layout, names, claim, grant } = admitted;
+    let Admitted { offer, layout, names, largest_message, claim, grant } = admitted;
     let staging = shared.root.enter(&shared.state.ledger, &sender.name, &offer.folder)?;
     check_writable(&staging.tree)?;
 
@@ -65,13 +66,17 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
         grants: vec![grant],
     };
     let mut assembly = Assembly {
-        targets: names.into_iter().map(|name| Target { partial: Partial::new(name, is_few), old_size: None }).collect(),
+        targets: names
+            .into_iter()
+            .map(|name| Target { partial: Partial::new(name, is_few), old: Default::default() })
+            .collect(),
         flush_whole_volume: !is_few && staging.info.flushes_whole,
         progress: progress.into(),
         records: Default::default(),
         writable: true.into(),
         changed: Default::default(),
         _claim: claim,
+        largest_message,
         shared,
         sender,
         offer,
@@ -91,7 +96,11 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
                 assembly.progress.get_mut().decide(index, outcome);
                 continue;
             }
-            Prospect::Compare { old_size } => assembly.targets[index].old_size = Some(old_size),
+            Prospect::SameLink(old) => {
+                *assembly.targets[index].old.get_mut() = Some(old);
+                assembly.progress.get_mut().decide(index, Outcome::Unchanged);
+            }
+            Prospect::Compare(old) => *assembly.targets[index].old.get_mut() = Some(old),
             Prospect::Send => {}
         }
         needed = needed.saturating_add(assembly.take_stock(index)?);
@@ -134,13 +143,13 @@ impl Assembly {
             (EntryKind::Link(target), Kind::Link)
                 if folder.read_link(entry.path.name()).doing("read", || &path)? == target.as_bytes() =>
             {
-                Prospect::Settled(Outcome::Unchanged)
+                Prospect::SameLink(old)
             }
-            (&EntryKind::File { size, .. }, Kind::File) if old.size == size => Prospect::Compare { old_size: old.size },
+            (&EntryKind::File { size, .. }, Kind::File) if old.size == size => Prospect::Compare(old),
             _ if let Some(outcome) = conflict(&self.shared, mode, &entry.kind, old.kind, &path) => {
                 Prospect::Settled(outcome)
             }
-            (EntryKind::File { .. }, Kind::File) => Prospect::Compare { old_size: old.size },
+            (EntryKind::File { .. }, Kind::File) => Prospect::Compare(old),
             _ => Prospect::Send,
         })
     }
@@ -167,7 +176,7 @@ impl Assembly {
             self.records.get_mut().push((index, record));
         }
 
-        let old_size = self.targets[index].old_size;
+        let old_size = self.targets[index].old_size();
         // A stream cannot be asked again for a chunk that was claimed wrongly.
         let in_partial = left.filter(|_| !self.is_stream()).map_or(0, |left| left.size);
         let progress = &mut *self.progress.lock();

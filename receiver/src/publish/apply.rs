@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{Printable, RelativePath};
+use eoj_protocol::types::{Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use eoj_store::fs::{Attributes, Existing, if_present};
 use eoj_store::{Context, Error};
@@ -26,9 +26,16 @@ pub enum Attempt {
 }
 
 /// Makes the names, and corrects the outcome of any step that cannot be done.
-pub fn apply(shared: &Shared, staging: &Staging, intent: &mut Intent, attempt: Attempt) -> Result<(), Failure> {
+pub fn apply(
+    shared: &Shared,
+    staging: &Staging,
+    sender: PublicKey,
+    intent: &mut Intent,
+    attempt: Attempt,
+) -> Result<(), Failure> {
     let mut mover = Mover { shared, staging, tree: staging.tree.clone(), attempt };
-    for step in &mut intent.steps {
+    for index in 0..intent.steps.len() {
+        let step = &mut intent.steps[index];
         let done = match step.action {
             Action::None => Ok(None),
             Action::Move { partial, replace, has_record } => mover.publish(partial, &step.path, replace, has_record),
@@ -39,7 +46,11 @@ pub fn apply(shared: &Shared, staging: &Staging, intent: &mut Intent, attempt: A
         };
         match done {
             Ok(None) => {}
-            Ok(Some(refusal)) => step.outcome = Outcome::Refused(refusal),
+            Ok(Some(refusal)) => {
+                (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
+                // If its partial is gone, rolling forward would take it for published.
+                shared.state.ledger.commit(|tables| tables.amend_intent(sender, intent.job, intent))?;
+            }
             // Waiting would not help, and would hold up the partner's later jobs for good.
             Err(error) if error.is_lasting() => step.outcome = Outcome::Refused(Failure::from(error).0),
             Err(error) => return Err(error.into()),
@@ -86,7 +97,8 @@ impl Mover<'_> {
                 Err(error) => match error.kind() {
                     ErrorKind::AlreadyExists => (RefusalCode::CONFLICT, "was taken while the job was being published"),
                     ErrorKind::CrossesDevices => {
-                        (RefusalCode::STORAGE, "is on a volume of its own; send to that folder directly")
+                        let why = "it is on a volume of its own; send to that folder directly".into();
+                        return Err(Error::Unusable { path: full(), why });
                     }
                     ErrorKind::NotFound if if_present(staging.stat(&name)).doing("publish", full)?.is_none() => {
                         (RefusalCode::STORAGE, "was removed from the staging folder; send it again")

@@ -75,6 +75,10 @@ impl Publisher {
 
     /// Finishes any intent that a crash or a failure left behind.
     pub fn recover(&self, shared: &Shared) -> Result<(), Failure> {
+        self.roll_forward(shared).map_err(Failure::for_now)
+    }
+
+    fn roll_forward(&self, shared: &Shared) -> Result<(), Failure> {
         if !self.needs_recovery.load(Ordering::SeqCst) {
             return Ok(());
         }
@@ -83,7 +87,7 @@ impl Publisher {
         for mut intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.sender))? {
             let staging = shared.root.enter(ledger, &intent.partner, &intent.folder)?;
             if staging.marker == intent.marker {
-                apply(shared, &staging, &mut intent, Attempt::Again)?;
+                apply(shared, &staging, self.sender, &mut intent, Attempt::Again)?;
                 flush_folders(&[(&staging, &intent)])?;
                 record(shared, self.sender, &[&intent])?;
             } else {
@@ -151,14 +155,13 @@ impl Publisher {
             let queue = job.verified.assembly().offer.place.map(|place| place.queue);
             // It had its turn only because the job before it was about to be published.
             if queue.is_some_and(|queue| stalled.contains(&queue)) {
-                self.line.lock().ready.push(job);
+                job.answer(Err(Failure::interrupted("the job before it could not be published")));
                 continue;
             }
             match settle(&job.verified, job.manifest.clone(), &mut taken) {
                 Ok(intent) => jobs.push((job, intent)),
                 Err(failure) => {
                     stalled.extend(queue);
-                    self.line.lock().has_news = true;
                     job.answer(Err(failure));
                 }
             }
@@ -168,10 +171,9 @@ impl Publisher {
         }
         match self.carry_out(shared, &mut jobs) {
             Ok(receipts) => jobs.into_iter().zip(receipts).for_each(|((job, _), receipt)| job.answer(Ok(receipt))),
-            Err(Failure(refusal)) => {
+            Err(failure) => {
                 self.needs_recovery.store(true, Ordering::SeqCst);
-                // The job may be half published, so only its receipt can end it.
-                let failure = Failure(Refusal::for_now(refusal.code, refusal));
+                let failure = failure.for_now();
                 jobs.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())));
             }
         }
@@ -183,7 +185,7 @@ impl Publisher {
             jobs.iter().try_for_each(|(_, intent)| tables.add_intent(root, self.sender, intent.job, intent))
         })?;
         for (job, intent) in jobs.iter_mut() {
-            apply(shared, &job.verified.assembly().staging, intent, Attempt::First)?;
+            apply(shared, &job.verified.assembly().staging, self.sender, intent, Attempt::First)?;
         }
         flush_folders(
             &jobs.iter().map(|(job, intent)| (&job.verified.assembly().staging, intent)).collect::<Vec<_>>(),

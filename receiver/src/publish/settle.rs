@@ -71,6 +71,12 @@ pub fn settle(
     for (index, (entry, verdict)) in offer.entries.iter().zip(verdicts).enumerate() {
         let path = || assembly.path_of(index);
         let verdict = match verdict {
+            // The job may have waited for its turn since the two were compared.
+            Some(Outcome::Unchanged)
+                if !tree.find(&entry.path)?.is_some_and(|(_, now)| assembly.targets[index].is_still(&now)) =>
+            {
+                return Err(Failure::interrupted("a file at the receiver changed after it was compared"));
+            }
             Some(verdict) => Some(verdict),
             None => match occupant(&mut tree, &entry.path, taken) {
                 Ok(None) => None,

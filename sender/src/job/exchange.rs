@@ -78,11 +78,17 @@ enum Heard {
 
 impl Exchange<'_> {
     async fn run(&mut self) -> Result<End, Setback> {
-        let is_stale = self.job.is_inherited && self.job.is_stale().await;
+        if let Some(ledger) = self.job.ledger
+            && ledger != self.session.welcomed().await?
+        {
+            return Ok(End::InDoubt);
+        }
         sleep(self.settling_time()).await;
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
         self.sender.send(&Message::Offer(Offer { is_head, ..self.job.plan.offer.clone() })).await?;
-        if is_stale {
+        // All we want of an earlier run's job is its receipt, if it has one. Finishing it could publish
+        // it ahead of jobs that were never sealed, or with sources that have changed.
+        if self.job.is_inherited {
             return self.cancel().await;
         }
         let ledger = self.session.welcomed().await?;

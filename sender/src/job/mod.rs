@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
-use eoj_protocol::types::{Hash, Invalid, JobId};
+use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
 use eoj_protocol::wire::{Offer, Place, Refusal};
 pub use exchange::{Head, attempt};
 pub use seal::load_sealed;
@@ -30,6 +30,8 @@ pub struct Job {
     problems: Vec<Option<Problem>>,
     /// Once this is set the job is sealed, and never changes.
     manifest: Option<Signed<Manifest>>,
+    /// The receiver's ledger when it was sealed.
+    ledger: Option<LedgerId>,
     /// An earlier run sealed it. What it fails to deliver is left to this run's walk.
     is_inherited: bool,
     /// The most chunks that the receiver has claimed so far.
@@ -75,6 +77,7 @@ impl Job {
             sent: ChunkSet::default(),
             problems: vec![None; sources.len()],
             manifest: None,
+            ledger: None,
             is_inherited: false,
             most_held: 0,
             plan: Arc::new(Plan { offer, sources, layout }),

@@ -122,7 +122,7 @@ impl<'a> Pump<'a> {
         // Enough to keep every worker busy. The rest of the read-ahead waits in QUIC.
         let has_room = self.sending.len() < 2 * session.route.shared.workers.count() + 2;
         if has_room && !self.to_send.is_empty() && !matches!(self.turn, Turn::Waiting(_)) {
-            self.entering.get_or_insert_with(|| session.gate.enter().boxed());
+            self.entering.get_or_insert_with(|| session.gate.enter(&session.connection).boxed());
         }
         let waiting = if let Turn::Waiting(waiting) = &mut self.turn { Some(waiting) } else { None };
         tokio::select! {

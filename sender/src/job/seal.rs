@@ -31,14 +31,20 @@ struct Sealed {
 pub fn load_sealed(route: &Route) -> Result<Vec<Job>, Error> {
     let state = &route.shared.state;
     let sealed: Vec<Sealed> = state.ledger.read(|tables| tables.sealed(route.identity)).map_err(Error::storage)?;
-    let revive = |Sealed { offer, sources, manifest, .. }| {
+    let revive = |Sealed { offer, sources, manifest, ledger }| {
         let entries = manifest.verify(state.key.public())?.entries;
         if sources.len() != offer.entries.len() || entries.len() != sources.len() {
             return Err(Invalid::new("its lists differ in length"));
         }
         let problems =
             entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
-        Ok(Job { problems, manifest: Some(manifest), is_inherited: true, ..Job::from_offer(offer, sources)? })
+        Ok(Job {
+            problems,
+            manifest: Some(manifest),
+            ledger: Some(ledger),
+            is_inherited: true,
+            ..Job::from_offer(offer, sources)?
+        })
     };
     let damaged =
         |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
@@ -78,15 +84,8 @@ impl Job {
                 .commit(|tables| tables.seal(route.identity, sealed.offer.job, &sealed))
                 .map(|()| sealed.manifest)
         };
-        self.manifest = Some(unblock(commit).await?);
+        (self.manifest, self.ledger) = (Some(unblock(commit).await?), Some(ledger));
         Ok(self.manifest.clone())
-    }
-
-    /// Whether a source that the sealed manifest lists has changed since.
-    pub(super) async fn is_stale(&self) -> bool {
-        let (plan, problems) = (self.plan.clone(), self.problems.clone());
-        unblock(move || (0..problems.len()).any(|index| problems[index].is_none() && plan.last_look(index).is_err()))
-            .await
     }
 
     fn content(&self, index: usize) -> Content {

@@ -20,14 +20,16 @@ pub enum End {
     Receipt(Signed<Receipt>),
     Refused(Refusal),
     Cancelled,
+    /// The receiver has lost the ledger that would say whether it published the job.
+    InDoubt,
 }
 
 #[derive(Default)]
 pub struct Settled {
     /// Sources to send in a new job.
     pub again: Vec<Item>,
-    /// What an earlier run's job delivered.
-    pub delivered_earlier: Vec<Source>,
+    /// What an earlier run's job has dealt with, which this run's walk must pass over.
+    pub done_earlier: Vec<Source>,
 }
 
 impl Job {
@@ -49,6 +51,7 @@ impl Job {
                     settling.with_receipt(Proof { manifest, receipt })?;
                 }
                 End::Refused(refusal) => settling.without_receipt(Some(refusal))?,
+                End::InDoubt => settling.in_doubt()?,
                 End::Cancelled => settling.without_receipt(None)?,
             }
             Ok(settling.settled)
@@ -108,6 +111,26 @@ impl Settling<'_> {
         Ok(())
     }
 
+    /// Sending it again could deliver it twice, so that is left to a person. It is reported once.
+    fn in_doubt(&mut self) -> Result<(), Setback> {
+        let (route, job) = (self.route, self.plan.offer.job);
+        let why = format!(
+            "{} has lost its ledger, so this may or may not have been delivered; look there, and send it again if it was not",
+            route.partner
+        );
+        route.note(job, NoteKind::Interrupted, &why);
+        for (index, source) in self.plan.sources.iter().enumerate() {
+            match self.problems[index].take() {
+                None if self.plan.offer.entries[index].kind != EntryKind::Folder => {
+                    route.fail(&source.path, &why);
+                    self.settled.done_earlier.extend(self.is_inherited.then(|| source.clone()));
+                }
+                problem => self.left_out(index, problem),
+            }
+        }
+        Ok(route.shared.state.ledger.commit(|tables| tables.unseal(job))?)
+    }
+
     fn delivered(&mut self, index: usize, manifest: &Manifest, outcome: &Outcome) {
         let (route, source, content) = (self.route, &self.plan.sources[index], &manifest.entries[index].content);
         route.tally.count(|summary| match content {
@@ -125,7 +148,7 @@ impl Settling<'_> {
             return;
         }
         if self.is_inherited {
-            self.settled.delivered_earlier.push(source.clone());
+            self.settled.done_earlier.push(source.clone());
         }
         if route.remove_sources {
             match source::remove(source, content, manifest.job, index) {

@@ -13,7 +13,6 @@ use crate::route::Route;
 /// more than that would only sit in memory.
 pub struct Gate {
     route: Arc<Route>,
-    connection: Connection,
     out: Mutex<Outstanding>,
     returned: Notify,
 }
@@ -34,17 +33,19 @@ pub struct Pass {
 }
 
 impl Gate {
-    pub fn new(route: Arc<Route>, connection: Connection) -> Self {
-        Self { route, connection, out: Mutex::default(), returned: Notify::new() }
+    pub fn new(route: Arc<Route>) -> Self {
+        Self { route, out: Mutex::default(), returned: Notify::new() }
     }
 
     /// Waits for room for a batch. Safe to cancel.
-    pub async fn enter(self: &Arc<Self>) -> Pass {
+    ///
+    /// The gate must not keep the connection: QUIC keeps passes, and the two would never be freed.
+    pub async fn enter(self: &Arc<Self>, connection: &Connection) -> Pass {
         let shared = &self.route.shared;
         let most_batches = shared.config.streams.map_or(usize::MAX, |streams| streams.get());
         loop {
             let returned = self.returned.notified();
-            let most_bytes = 4 * self.connection.traffic().window + 2 * MIB;
+            let most_bytes = 4 * connection.traffic().window + 2 * MIB;
             let has_room = {
                 let mut out = self.out.lock();
                 let has_room = out.batches < most_batches && out.bytes < most_bytes;

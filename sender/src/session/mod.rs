@@ -47,7 +47,7 @@ impl Session {
                 other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
             })));
         });
-        let gate = Arc::new(Gate::new(route.clone(), connection.clone()));
+        let gate = Arc::new(Gate::new(route.clone()));
         Ok(Arc::new(Self { route: route.clone(), connection, gate, first_pass: Mutex::new(()), welcome }))
     }
 

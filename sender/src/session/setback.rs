@@ -17,6 +17,8 @@ pub enum Setback {
     Transport(transport::Error),
     /// The receiver said to try again.
     Refused(Refusal),
+    /// The same, for a job behind the head.
+    OfferedTooSoon,
     Fatal(Error),
 }
 
@@ -44,7 +46,7 @@ impl Setback {
         let weight = |setback: &Self| match setback {
             Self::Fatal(_) | Self::Transport(transport::Error::Protocol(_)) => 2,
             Self::Refused(_) | Self::Transport(transport::Error::Closed { .. }) => 1,
-            Self::Dial(_) | Self::Transport(_) => 0,
+            Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
         weight(self) > weight(other)
     }
@@ -78,6 +80,7 @@ impl Setback {
             {
                 (ErrorKind::Temporary, format!("on {partner}: {refusal}, and the same command goes on from here"))
             }
+            Self::OfferedTooSoon => return Ok(format!("{partner} has no room for jobs ahead of their turn")),
             Self::Refused(refusal) => return Ok(format!("on {partner}: {refusal}")),
             Self::Dial(error) => return Ok(format!("cannot reach {partner}: {error}")),
             Self::Transport(error) => return Ok(format!("lost the connection to {partner}: {error}")),
@@ -133,6 +136,9 @@ impl Patience {
 
     /// Returns when it is time for another try, or fails if there is to be none.
     pub async fn wait(&mut self, route: &Route, setback: Setback) -> Result<(), Error> {
+        if matches!(setback, Setback::OfferedTooSoon) {
+            return Ok(());
+        }
         // A dial that had no answer has done its waiting.
         let has_waited = matches!(setback, Setback::Dial(DialError::NoAnswer { .. }));
         let was_idle = matches!(setback, Setback::Transport(transport::Error::Closed { code: CloseCode::Done, .. }));

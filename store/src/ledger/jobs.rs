@@ -56,6 +56,14 @@ impl Tables<'_> {
         self.change("INSERT INTO intents (root, sender, job, record) VALUES (?, ?, ?, ?)", values).map(drop)
     }
 
+    pub fn amend_intent(&self, sender: PublicKey, job: JobId, record: &impl Serialize) -> Query<()> {
+        self.change(
+            "UPDATE intents SET record = ? WHERE sender = ? AND job = ?",
+            params![encode(record), sender.0, job.0],
+        )
+        .map(drop)
+    }
+
     /// Oldest first.
     pub fn intents<T: DeserializeOwned>(&self, root: &Path, sender: PublicKey) -> Query<Vec<T>> {
         let values = params![root.as_os_str().as_bytes(), sender.0];
