@@ -150,7 +150,7 @@ async fn a_stream_of_unknown_length_survives_a_restart_with_what_was_durable() {
     let mut durable = ChunkSet::default();
     while durable.len() < 2 {
         job.say(Message::Waiting(Waiting { reason: WaitReason::DURABLE })).await;
-        let Message::Durable(more) = job.receiver.receive().await.unwrap() else { panic!() };
+        let Message::Durable(more) = job.receiver.receive().await.unwrap() else { continue };
         more.chunks.iter().for_each(|number| durable.insert(number));
     }
 

@@ -20,7 +20,9 @@ fn sizes_around_every_boundary_arrive_with_the_hash_that_b3sum_prints() {
     write(world.source("tree/zeros"), vec![0; 3 * MIB]);
     fs::create_dir(world.source("tree/empty")).unwrap();
     for chunk_size in ["64KiB", "1MiB", "16MiB"] {
-        let sent = world.send(&["tree", &format!("hq:{chunk_size}"), "--chunk-size", chunk_size]).success();
+        let sent = world
+            .send(&["tree", &format!("hq:{chunk_size}"), "--chunk-size", chunk_size, "--compress", "off"])
+            .success();
         assert_same_tree(&world.source("tree"), &world.target(chunk_size).join("tree"));
         assert_eq!((sent.events("delivered").len(), sent.summary("files"), sent.summary("chunks_resent")), (18, 18, 0));
         assert_eq!(sent.summary("bytes_sent"), sent.summary("bytes") - 3 * MIB);

@@ -11,3 +11,5 @@ mod harness;
 mod pairing;
 mod resume;
 mod sources;
+mod speed;
+mod streams;

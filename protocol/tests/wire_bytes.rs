@@ -83,8 +83,12 @@ fn every_message() -> Vec<(Message, u8, String)> {
     let chunks: ChunkSet = [0, 1, 2, 300].into_iter().collect();
     let ranges = "02 00 03 fb2c01 fb2d01";
     let join = Join { secret: InviteSecret([0xee; 16]), host_name: "oslo".parse().unwrap() };
-    let welcome =
-        Welcome { capabilities: Capabilities(0), ledger: LedgerId([0xff; 16]), your_name: "oslo".parse().unwrap() };
+    let welcome = Welcome {
+        capabilities: Capabilities(0),
+        ledger: LedgerId([0xff; 16]),
+        your_name: "oslo".parse().unwrap(),
+        socket_buffer: 1 << 22,
+    };
     let full = Refusal::for_now(RefusalCode::NO_SPACE, "full");
     let entries = "04  01 'a 00 fd0000004001000000 fc70110100 fba401 03 03 01 09 02 00  01 'b 01 fba401 03 03 00 \
                    01 'c 02 fba401 03 03 00  01 'd 03 01 'a fba401 03 03 00";
@@ -96,7 +100,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
             0x01,
             "05 01 ee*16 04 'oslo".into(),
         ),
-        (Message::Welcome(welcome), 0x02, "00 ff*16 04 'oslo".into()),
+        (Message::Welcome(welcome), 0x02, "00 ff*16 04 'oslo fc00004000".into()),
         (Message::Offer(offer()), 0x10, format!("aa*16 01 bb*16 07 01 02 'in 14 02 00 01 01 'k 01 'v {entries}")),
         (
             Message::ChunkHashes(ChunkHashes { first: 4096, hashes: vec![Hash([0xcc; 32])] }),
@@ -117,6 +121,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         (Message::Durable(Durable { chunks }), 0x23, ranges.into()),
         (Message::Receipt(Signed::new(&receipt(), &key())), 0x24, format!("42 {RECEIPT} 40 {RECEIPT_SIGNATURE}")),
         (Message::Cancelled, 0x25, String::new()),
+        (Message::Strain(Strain { cause: StrainCause::DISK }), 0x26, "01".into()),
         (Message::Waiting(Waiting { reason: WaitReason::DURABLE }), 0x30, "04".into()),
     ]
 }

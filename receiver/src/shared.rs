@@ -1,8 +1,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use eoj_protocol::transport::Throttle;
 use eoj_protocol::types::{PartnerName, PublicKey};
+use eoj_protocol::wire::StrainCause;
 use eoj_store::fs::Attributes;
 use eoj_store::{Buffers, State, Workers};
 use parking_lot::Mutex;
@@ -25,6 +27,8 @@ pub struct Shared {
     pub group: Option<u32>,
     pub workers: Workers,
     pub buffers: Buffers,
+    /// Batches that have arrived and are not yet written.
+    pub unwritten: AtomicUsize,
     pub throttle: Option<Throttle>,
     pub slots: Slots,
     pub jobs: Budget,
@@ -39,6 +43,7 @@ pub struct Shared {
 /// What all of one sender's connections have in common.
 pub struct Inbox {
     pub publisher: Publisher,
+    pub open_jobs: AtomicUsize,
     /// Its share of [`Shared::jobs`] and of [`Shared::lobby`], so that no one sender can hold up the rest.
     pub jobs: Budget,
     pub lobby: Budget,
@@ -67,6 +72,7 @@ impl Shared {
             jobs: Budget::new(config.memory / 4),
             lobby: Budget::new(config.memory / 16),
             buffers: Buffers::default(),
+            unwritten: 0.into(),
             claims: Arc::default(),
             tickets: Tickets::default(),
             tasks: TaskTracker::new(),
@@ -88,8 +94,22 @@ impl Shared {
         self.report(Event::Warning { message: message.to_string() });
     }
 
+    pub fn strain(&self) -> StrainCause {
+        match &self.throttle {
+            Some(throttle) if throttle.blocked_until().is_some() => StrainCause::BANDWIDTH_LIMIT,
+            // Hashing is several times faster than the network, so a queue for the workers is one for the disk.
+            _ if self.unwritten.load(Relaxed) > 4 * self.workers.count() => StrainCause::DISK,
+            _ => StrainCause::NONE,
+        }
+    }
+
     pub fn inbox(&self, key: PublicKey) -> Arc<Inbox> {
-        let new = || Inbox { publisher: Publisher::new(key), jobs: self.jobs.share(), lobby: self.lobby.share() };
+        let new = || Inbox {
+            publisher: Publisher::new(key),
+            open_jobs: 0.into(),
+            jobs: self.jobs.share(),
+            lobby: self.lobby.share(),
+        };
         self.inboxes.lock().entry(key).or_insert_with(|| Arc::new(new())).clone()
     }
 

@@ -11,7 +11,8 @@ use eoj_store::{Buffers, State, Workers, unblock};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 
-use crate::job;
+use crate::bottleneck::Watcher;
+use crate::job::{self, Job};
 use crate::queue::Queue;
 use crate::route::Route;
 use crate::source::{Grouper, Item, Roots, walk};
@@ -46,6 +47,8 @@ impl Sender {
         if config.memory < 32 * MIB {
             return Err(Error::config("the memory limit must be at least 32MiB"));
         }
+        let connections = u16::try_from(config.connections.get()).ok().filter(|&count| count <= 64);
+        let connections = connections.ok_or_else(|| Error::config("at most 64 connections can share a job"))?;
         let chunk_size = config.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?;
         if let Some((asked, used)) =
             config.chunk_size.zip(chunk_size.map(ChunkSize::bytes)).filter(|(asked, used)| asked != used)
@@ -61,7 +64,7 @@ impl Sender {
             state: unblock(move || State::open(&folder)).await.map_err(Error::storage)?,
             workers: Workers::new(config.threads)
                 .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?,
-            tuning: Tuning { congestion: config.congestion.for_transport(), throttle },
+            tuning: Tuning { congestion: config.congestion.for_transport(), connections, throttle },
             buffers: Buffers::default(),
             batches: Arc::new(Semaphore::new(batches)),
             to_withhold: config.withhold.into(),
@@ -78,15 +81,16 @@ impl Sender {
         let began = Instant::now();
         let (route, request) = self.route(request).await?;
         let mut queue = Queue::new(route.clone());
+        let mut watcher = Watcher::new();
         let result = tokio::select! {
             result = deliver(&route, request, &mut queue) => result,
             () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
-            never = report_progress(&route) => match never {},
+            never = report_progress(&route, &mut watcher) => match never {},
         };
         queue.close().await;
         let shared = self.0.clone();
         unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"))).await;
-        conclude(result, Summary { elapsed: began.elapsed(), ..route.tally.summary() })
+        conclude(result, Summary { elapsed: began.elapsed(), bottleneck: watcher.verdict(), ..route.tally.summary() })
     }
 
     /// A dry run: reports an [`Event::Listed`] for all that `send` would offer, and contacts nobody.
@@ -117,12 +121,18 @@ impl Sender {
     }
 
     async fn route(&self, request: Request) -> Result<(Arc<Route>, Request), Error> {
+        if request.stream.is_some() && (!request.sources.is_empty() || request.remove_sources) {
+            return Err(Error::config("a stream is sent on its own, and leaves no source to remove"));
+        }
         let shared = self.0.clone();
         unblock(move || Ok((Arc::new(Route::new(shared, &request)?), request))).await
     }
 }
 
 async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Result<(), Error> {
+    if let Some(stream) = request.stream {
+        return queue.finish(vec![Job::of_stream(route, stream)?]).await.map(drop);
+    }
     let starting = route.clone();
     let (_lock, sealed) = unblock(move || {
         let lock = starting.shared.state.try_lock(starting.identity).map_err(Error::storage)?;
@@ -152,9 +162,10 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
     tokio::try_join!(walker, queue.drain(feed)).map(drop)
 }
 
-async fn report_progress(route: &Route) -> std::convert::Infallible {
+async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::Infallible {
     loop {
         sleep(Duration::from_millis(200)).await;
+        watcher.look(&route.gauges, route.shared.config.bandwidth_limit.map(|limit| limit.get()));
         route.report(Event::Progress { bytes: route.tally.bytes_done() });
     }
 }

@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,6 +16,10 @@ pub struct Config {
     pub chunk_size: Option<u64>,
     /// The most QUIC streams with data at once on a connection. `None` means as many as fill the link.
     pub streams: Option<NonZeroUsize>,
+    /// Connections to spread the work over, each on its own core. At most 64.
+    pub connections: NonZeroUsize,
+    /// When to compress.
+    pub compress: Compress,
     /// Threads that read and hash. `None` means one for each core, up to 8.
     pub threads: Option<NonZeroUsize>,
     /// Bytes a second on the wire, over all of this sender's transfers.
@@ -41,6 +46,8 @@ impl Config {
             state: state.into(),
             chunk_size: None,
             streams: None,
+            connections: NonZeroUsize::MIN,
+            compress: Compress::default(),
             threads: None,
             bandwidth_limit: None,
             memory: 256 * MIB,
@@ -58,6 +65,8 @@ impl Config {
 pub struct Request {
     /// Files and folders. A folder written with a trailing `/` stands for its contents.
     pub sources: Vec<PathBuf>,
+    /// Sent in place of `sources`, which must then be empty.
+    pub stream: Option<Stream>,
     /// The partner's name.
     pub partner: String,
     /// A relative folder, under the one that the partner keeps for this host.
@@ -79,6 +88,7 @@ impl Request {
     pub fn new(sources: impl IntoIterator<Item = impl Into<PathBuf>>, partner: impl Into<String>) -> Self {
         Self {
             sources: sources.into_iter().map(Into::into).collect(),
+            stream: None,
             partner: partner.into(),
             folder: PathBuf::new(),
             include: Vec::new(),
@@ -88,6 +98,38 @@ impl Request {
             on_conflict: OnConflict::default(),
         }
     }
+}
+
+/// Bytes of unknown length, which arrive as one file with no copy on this host's disk.
+#[derive(Debug, Clone)]
+pub struct Stream {
+    pub(crate) name: PathBuf,
+    pub(crate) command: Option<OsString>,
+}
+
+impl Stream {
+    /// What a shell command prints. It is published under `name` only if the command exits 0.
+    pub fn from_command(name: impl Into<PathBuf>, command: impl Into<OsString>) -> Self {
+        Self { name: name.into(), command: Some(command.into()) }
+    }
+
+    /// This process's standard input. A writer that dies looks just like one that has finished.
+    pub fn from_standard_input(name: impl Into<PathBuf>) -> Self {
+        Self { name: name.into(), command: None }
+    }
+}
+
+/// When to compress, with zstd.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compress {
+    /// While that makes the job faster.
+    #[default]
+    Auto,
+    /// Whatever shrinks, for a link that is paid by the byte.
+    On,
+    /// Never.
+    Off,
 }
 
 /// What to do when a name at the receiver is taken by other content.

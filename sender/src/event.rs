@@ -77,6 +77,8 @@ pub struct Summary {
     pub skipped: u64,
     /// Sources that were not delivered, or could not be removed.
     pub failed: u64,
+    /// What held it back, if it ran for long enough to tell.
+    pub bottleneck: Option<crate::Bottleneck>,
     /// From start to end.
     pub elapsed: Duration,
 }

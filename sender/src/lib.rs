@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod bottleneck;
 mod config;
 mod error;
 mod event;
@@ -32,7 +33,8 @@ mod source;
 mod tally;
 
 pub use agent::Sender;
-pub use config::{Config, Congestion, OnConflict, Request};
+pub use bottleneck::Bottleneck;
+pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
 pub use eoj_store::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};

@@ -58,7 +58,7 @@ impl Queue {
         }
     }
 
-    /// Settles an earlier run's jobs, and returns the sources that they delivered.
+    /// Settles jobs that no walk made, and returns the sources that an earlier run's have dealt with.
     pub async fn finish(&mut self, sealed: Vec<Job>) -> Result<HashSet<Source>, Error> {
         sealed.into_iter().for_each(|job| self.push(job));
         let (_, nothing_more) = mpsc::channel(1);
@@ -98,7 +98,7 @@ impl Queue {
     /// Ends the connection, and waits for the steps in hand, such as removing a source.
     pub async fn close(&mut self) {
         if let Some(session) = self.session.take() {
-            session.connection.hang_up("the sender has stopped").await;
+            session.close("the sender has stopped").await;
         }
         while self.attempts.join_next().await.is_some() {}
     }
@@ -122,7 +122,7 @@ impl Queue {
             };
             self.patience.connected();
             // Opened here, because the receiver admits jobs in the order of their streams.
-            let streams = session.connection.open_control().await?;
+            let streams = session.connection().open_control().await?;
             let Some((turn, mut job)) = self.waiting.pop_first() else { break };
             self.open.insert((turn, job.bytes(), job.memory()));
             let head = job::Head { turn, current: self.head.subscribe() };
@@ -171,7 +171,7 @@ impl Queue {
     /// Drops the connection, so that every job is offered again in order, and waits or gives up.
     async fn recover(&mut self, mut setback: Setback) -> Result<(), Error> {
         if let Some(session) = self.session.take() {
-            session.close(&setback).await;
+            session.close_for(&setback).await;
         }
         while let Some(ended) = self.attempts.join_next().await {
             if let Some(worse) = self.take_back(ended).filter(|other| other.says_more_than(&setback)) {

@@ -7,6 +7,8 @@ use eoj_protocol::wire::{OnConflict, encode};
 use eoj_store::ledger::{Note, NoteKind, Role};
 
 use crate::agent::Shared;
+use crate::bottleneck::Gauges;
+use crate::job::Compressor;
 use crate::source::Filter;
 use crate::tally::Tally;
 use crate::{Error, Event, Request};
@@ -25,6 +27,8 @@ pub struct Route {
     /// The same for every run of one command. Its lock and its sealed jobs go by it.
     pub identity: Hash,
     pub tally: Tally,
+    pub gauges: Arc<Gauges>,
+    pub compressor: Compressor,
 }
 
 impl Route {
@@ -44,8 +48,23 @@ impl Route {
             request.sources.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone())).collect();
         let parts = std::iter::once(&terms[..]).chain(sources.iter().map(|path| path.as_os_str().as_bytes()));
         let identity = Hash::of_parts("eoj send", parts);
+        let compressor = Compressor::new(shared.config.compress, shared.workers.count());
         let (remove_sources, tally) = (request.remove_sources, Tally::default());
-        Ok(Self { shared, partner, key, address, folder, filter, meta, on_conflict, remove_sources, identity, tally })
+        Ok(Self {
+            shared,
+            partner,
+            key,
+            address,
+            folder,
+            filter,
+            meta,
+            on_conflict,
+            remove_sources,
+            identity,
+            tally,
+            gauges: Arc::default(),
+            compressor,
+        })
     }
 
     pub fn report(&self, event: Event) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use eoj_sender::{Config, Request, Sender};
+use eoj_sender::{Config, Request, Sender, Stream};
 
 use super::signals::stop_signal;
 use crate::config::{Common, units, values};
@@ -16,7 +16,8 @@ const AFTER_HELP: &str = "\
 Examples:
   eoj send backup.tar hq:                 arrives as DIR/<this host>/backup.tar
   eoj send photos hq:in                   arrives as DIR/<this host>/in/photos/...
-  eoj send photos/ hq:in --exclude '*.tmp'   only what is in the folder, as with rsync";
+  eoj send photos/ hq:in --exclude '*.tmp'   only what is in the folder, as with rsync
+  eoj send --from-command 'pg_dump db' --stdin-name db.sql hq:";
 
 /// Send files and folders, and wait for the receipts
 ///
@@ -24,11 +25,13 @@ Examples:
 #[derive(Debug, Args)]
 #[command(override_usage = "eoj send [OPTIONS] <PATH>... <PARTNER:[FOLDER]>", after_help = AFTER_HELP)]
 pub struct Send {
-    /// What to send, and last the partner, a colon, and optionally a folder there
+    /// What to send (- for standard input), and last the partner, a colon, and optionally a folder there
     #[arg(required = true, value_name = "PATH")]
     arguments: Vec<OsString>,
     #[command(flatten)]
     files: Files,
+    #[command(flatten)]
+    streams: Streams,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -59,6 +62,31 @@ struct Files {
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "Streams")]
+struct Streams {
+    /// Send what a shell command prints. It is published only if the command exits 0
+    #[arg(long, value_name = "COMMAND", requires = "stdin_name")]
+    from_command: Option<OsString>,
+    /// The file name for --from-command or -. A pipe cannot tell a dead writer from a finished one, so prefer the first
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["dry_run", "remove_source_files", "include", "exclude"])]
+    stdin_name: Option<PathBuf>,
+}
+
+impl Streams {
+    /// Takes `-` out of `sources`.
+    fn into_stream(self, sources: &mut Vec<OsString>) -> Result<Option<Stream>, Failure> {
+        let has_dash = sources.extract_if(.., |source| source == "-").count() > 0;
+        match (self.from_command, has_dash, self.stdin_name) {
+            (None, false, None) => Ok(None),
+            (Some(command), false, Some(name)) => Ok(Some(Stream::from_command(name, command))),
+            (None, true, Some(name)) => Ok(Some(Stream::from_standard_input(name))),
+            (_, _, None) => Err(Failure::usage("standard input needs a name to arrive under; give --stdin-name NAME")),
+            _ => Err(Failure::usage("--stdin-name goes with either - or --from-command")),
+        }
+    }
+}
+
+#[derive(Debug, Args)]
 #[command(next_help_heading = "Patience")]
 struct Patience {
     /// How long to wait for the first connection [default: 10s]
@@ -75,6 +103,12 @@ struct Speed {
     /// The most to put on the wire, such as 200Mbit or 25MB/s
     #[arg(long, value_name = "RATE", value_parser = units::rate)]
     bwlimit: Option<NonZeroU64>,
+    /// When to compress. auto does it only while that makes the job faster
+    #[arg(long, value_name = "WHEN", value_enum, default_value_t)]
+    compress: Compress,
+    /// Connections to spread the work over, for hosts with many cores on links over 3 Gbit/s [default: 1]
+    #[arg(long, value_name = "N")]
+    connections: Option<NonZeroUsize>,
     /// The unit that is checked and resent, from 64KiB to 16MiB [default: 1MiB, more for huge files]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     chunk_size: Option<u64>,
@@ -108,15 +142,25 @@ enum Congestion {
     Cubic,
 }
 
+#[derive(Debug, Clone, Copy, Default, ValueEnum)]
+enum Compress {
+    #[default]
+    Auto,
+    On,
+    Off,
+}
+
 impl Send {
     pub async fn run(mut self, common: &Common, output: &Output) -> Result<(), Failure> {
         let (partner, folder) =
             values::destination(&self.arguments.pop().unwrap_or_default()).map_err(Failure::usage)?;
-        if self.arguments.is_empty() {
+        let (is_dry_run, config) = (self.files.dry_run, self.config(common.state_folder()?));
+        let stream = self.streams.into_stream(&mut self.arguments)?;
+        if self.arguments.is_empty() && stream.is_none() {
             return Err(Failure::usage(format!("name something to send, as in `eoj send FILE {partner}:`")));
         }
-        let (is_dry_run, config) = (self.files.dry_run, self.config(common.state_folder()?));
-        let request = self.files.into_request(self.arguments, partner, folder);
+        let mut request = self.files.into_request(self.arguments, partner, folder);
+        request.stream = stream;
         let view = Arc::new(SenderView::new(output.clone(), &request));
         let showing = view.clone();
         let sender = Sender::new(config.clone(), move |event| showing.show(event)).await?;
@@ -126,7 +170,7 @@ impl Send {
         }
 
         let stop = stop_signal()?;
-        if output.is_terminal() {
+        if output.is_terminal() && request.stream.is_none() {
             tokio::spawn(measure(config, request.clone(), view.clone()));
         }
         let sent = sender.send(request, async { _ = stop.await }).await;
@@ -139,6 +183,12 @@ impl Send {
         let (speed, mut config) = (&self.speed, Config::new(state));
         config.chunk_size = speed.chunk_size;
         config.streams = speed.streams;
+        config.connections = speed.connections.unwrap_or(config.connections);
+        config.compress = match speed.compress {
+            Compress::Auto => eoj_sender::Compress::Auto,
+            Compress::On => eoj_sender::Compress::On,
+            Compress::Off => eoj_sender::Compress::Off,
+        };
         config.threads = speed.threads;
         config.bandwidth_limit = speed.bwlimit;
         config.memory = speed.memory.unwrap_or(config.memory);

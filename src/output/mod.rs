@@ -132,12 +132,20 @@ impl Output {
 
     fn bar(&self, label: String, total: Option<u64>) -> ProgressBar {
         let Some(bars) = &self.bars else { return ProgressBar::hidden() };
-        let template = "{msg:24!} {wide_bar} {binary_bytes:>10} of {binary_total_bytes}  {binary_bytes_per_sec:>12}  {eta:>3} left";
-        let style = ProgressStyle::with_template(template).expect("the template is fixed, and valid");
+        let style = bar_style(total.is_some());
         bars.add(
             ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style).with_message(label),
         )
     }
+}
+
+fn bar_style(has_total: bool) -> ProgressStyle {
+    let template = if has_total {
+        "{msg:24!} {wide_bar} {binary_bytes:>10} of {binary_total_bytes}  {binary_bytes_per_sec:>12}  {eta:>3} left"
+    } else {
+        "{msg:24!} {binary_bytes:>10}  {binary_bytes_per_sec:>12}"
+    };
+    ProgressStyle::with_template(template).expect("the templates are fixed, and valid")
 }
 
 pub fn time(time: SystemTime) -> String {

@@ -95,9 +95,10 @@ impl ReceiverView {
         let mut jobs = self.jobs.lock();
         let has_room = jobs.values().filter(|job| job.bar.is_some()).count() < MOST_BARS;
         match jobs.get_mut(job) {
-            Some(Job { bar: Some(bar), bytes: total, .. }) => bar.set_position(bytes.min(*total)),
+            Some(Job { bar: Some(bar), .. }) => bar.set_position(bytes.min(bar.length().unwrap_or(u64::MAX))),
             Some(job) if has_room && self.output.is_terminal() => {
-                let bar = self.output.bar(job.label.clone(), Some(job.bytes)).with_position(bytes);
+                let bar =
+                    self.output.bar(job.label.clone(), Some(job.bytes).filter(|&bytes| bytes > 0)).with_position(bytes);
                 // What was here before it began is no part of its rate.
                 bar.reset_eta();
                 job.bar = Some(bar);

@@ -16,6 +16,7 @@ pub struct SenderView {
     partner: String,
     /// Files in a tree are listed only with `-v`, and these always.
     named: HashSet<PathBuf>,
+    is_stream: bool,
     shows_steps: bool,
     bar: ProgressBar,
     progress_events: AtomicU32,
@@ -26,6 +27,7 @@ impl SenderView {
         Self {
             partner: request.partner.clone(),
             named: request.sources.iter().cloned().collect(),
+            is_stream: request.stream.is_some(),
             shows_steps: output.is_verbose,
             bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
             progress_events: AtomicU32::new(0),
@@ -40,6 +42,7 @@ impl SenderView {
 
     pub fn set_total(&self, bytes: u64) {
         self.bar.set_length(bytes);
+        self.bar.set_style(super::bar_style(true));
     }
 
     pub fn clear(&self) {
@@ -110,9 +113,7 @@ impl SenderView {
 
     fn progress(&self, bytes: u64) {
         // A file that is sent again can take it past the total.
-        if let Some(total) = self.bar.length() {
-            self.bar.set_position(bytes.min(total));
-        }
+        self.bar.set_position(bytes.min(self.bar.length().unwrap_or(u64::MAX)));
         if self.progress_events.fetch_add(1, Relaxed) % 5 == 4 {
             self.output.event(|| json!({"event": "progress", "bytes": bytes}));
         }
@@ -132,6 +133,7 @@ impl SenderView {
         let line = |delivery: &Delivery| match &delivery.kind {
             DeliveryKind::File { hash, .. }
                 if self.output.is_verbose
+                    || self.is_stream
                     || delivery.source.as_ref().is_some_and(|source| self.named.contains(source)) =>
             {
                 Some(format!("{hash}  {partner}:{}", Printable::path(&delivery.path)))

@@ -1,4 +1,4 @@
-use eoj_sender::Summary;
+use eoj_sender::{Bottleneck, Summary};
 use serde_json::{Value, json};
 
 use super::{Output, count, size};
@@ -31,7 +31,29 @@ fn text(summary: &Summary) -> String {
             text += &format!("; {what}");
         }
     }
-    text
+    summary.bottleneck.iter().fold(text, |text, &bottleneck| format!("{text}\nlimited by {}", describe(bottleneck).1))
+}
+
+/// Its name in JSON, and in words with what would help.
+fn describe(bottleneck: Bottleneck) -> (&'static str, &'static str) {
+    match bottleneck {
+        Bottleneck::Link => ("link", "the link"),
+        Bottleneck::Source => ("source", "reading the source; on network storage, more --threads may help"),
+        Bottleneck::Cpu => ("cpu", "the CPU; with cores to spare at both ends, --connections would help"),
+        Bottleneck::BandwidthLimit => ("bwlimit", "--bwlimit"),
+        Bottleneck::Memory => ("memory", "--memory; more would keep more in flight"),
+        Bottleneck::Streams => ("streams", "--streams; leave it out to fill the link"),
+        Bottleneck::ReceiverDisk => {
+            ("receiver_disk", "the receiver's disk; on network storage, more --threads there may help")
+        }
+        Bottleneck::ReceiverBandwidthLimit => ("receiver_bwlimit", "the receiver's --bwlimit"),
+        Bottleneck::ReceiverMemory => ("receiver_memory", "the receiver's --memory; more would keep more in flight"),
+        Bottleneck::ReceiverSocketBuffer => (
+            "socket_buffers",
+            "the receiver's socket buffers; run `sysctl -w net.core.rmem_max=8388608` there, and restart it",
+        ),
+        _ => ("other", "something else"),
+    }
 }
 
 fn things(summary: &Summary) -> String {
@@ -55,6 +77,7 @@ fn event(summary: &Summary, is_dry_run: bool) -> Value {
         "seconds": summary.elapsed.as_millis() as f64 / 1000.0,
         "skipped": summary.skipped,
         "failed": summary.failed,
+        "limited_by": summary.bottleneck.map(|bottleneck| describe(bottleneck).0),
         "dry_run": is_dry_run,
     })
 }

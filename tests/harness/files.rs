@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// Different on each call, and the same on each run of a test.
 pub fn random(size: usize) -> Vec<u8> {
-    thread_local!(static RANDOM: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(1)));
+    thread_local!(static RANDOM: RefCell<fastrand::Rng> = const { RefCell::new(fastrand::Rng::with_seed(1)) });
     let mut bytes = vec![0; size];
     RANDOM.with_borrow_mut(|random| random.fill(&mut bytes));
     bytes

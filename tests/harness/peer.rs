@@ -79,7 +79,7 @@ impl PeerJob {
     pub async fn try_hear(&mut self) -> Result<Message, transport::Error> {
         loop {
             match tokio::time::timeout(PATIENCE, self.receiver.receive()).await.unwrap()? {
-                Message::Waiting(_) | Message::Durable(_) => {}
+                Message::Waiting(_) | Message::Durable(_) | Message::Strain(_) => {}
                 message => return Ok(message),
             }
         }

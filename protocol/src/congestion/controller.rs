@@ -24,6 +24,8 @@ const MOST_YIELD: f64 = 0.8;
 #[derive(Debug, Clone)]
 pub struct Controller {
     packet: f64,
+    /// The connections that together take one flow's share of a busy link.
+    siblings: f64,
     window: f64,
     /// The window moves up to this as acknowledgements come, since a jump would be a burst.
     goal: f64,
@@ -105,11 +107,12 @@ enum Cause {
 }
 
 impl Controller {
-    pub fn new(now: Instant, packet_size: u16) -> Self {
-        let packet = f64::from(packet_size);
+    pub fn new(now: Instant, packet_size: u16, connections: u16) -> Self {
+        let (packet, siblings) = (f64::from(packet_size), f64::from(connections.max(1)));
         Self {
             packet,
-            window: INITIAL_PACKETS * packet,
+            siblings,
+            window: INITIAL_PACKETS * packet / siblings,
             goal: 0.0,
             fits: 0.0,
             phase: Phase::Search { growth: FIRST_GROWTH, pause: None },
@@ -147,7 +150,11 @@ impl Controller {
 
     /// Nothing got through for several round trips, so the path may be another one now.
     pub fn on_outage(&mut self, now: Instant) {
-        *self = Self { window: LEAST_PACKETS * self.packet, loss: self.loss, ..Self::new(now, self.packet as u16) };
+        *self = Self {
+            window: LEAST_PACKETS * self.packet,
+            loss: self.loss,
+            ..Self::new(now, self.packet as u16, self.siblings as u16)
+        };
     }
 
     /// One acknowledgement, of `bytes` of which the newest left at `sent`. `in_flight` is what remains.
@@ -204,6 +211,11 @@ impl Controller {
     /// The window that delivers `rate` when a round trip takes `rtt`.
     fn carrying(&self, rate: f64, rtt: f64) -> f64 {
         rate * rtt / (1.0 - self.loss.background())
+    }
+
+    /// Our part of one packet's growth in the window of all the siblings.
+    fn share_of_packet(&self) -> f64 {
+        self.packet / self.siblings
     }
 
     fn count(&self, sample: &Sample) -> Count {
@@ -292,9 +304,10 @@ impl Controller {
         let mut window = self.window.min(round.peak_flight * 1.1)
             * (survived - (2.0 * (1.0 - survived)).clamp(0.01, 0.05)).clamp(0.1, 0.99)
             - self.packet;
+        let unit = self.share_of_packet();
         if let Phase::Compete(cubic) = &mut self.phase {
-            *cubic = cubic.after_loss(now, self.window / self.packet);
-            window = window.min(cubic.window(now) * self.packet);
+            *cubic = cubic.after_loss(now, self.window / unit);
+            window = window.min(cubic.window(now) * unit);
         }
         if survived < 0.95 {
             self.path.overflowed_at(peak_rtt, true);
@@ -337,7 +350,7 @@ impl Controller {
             self.path.rebase();
         }
         if !matches!(self.phase, Phase::Compete(_)) {
-            self.phase = Phase::Compete(Cubic::starting_at(now, resume / self.packet));
+            self.phase = Phase::Compete(Cubic::starting_at(now, resume / self.share_of_packet()));
         }
         self.goal = resume;
     }
@@ -347,12 +360,15 @@ impl Controller {
         let (base, allowance) = (self.path.base_rtt(), self.path.allowance());
         let queue = round.least_rtt - base;
         // A few packets more than the allowance favour the smaller of two flows, so that they even out.
-        let bonus = (self.window / self.packet).sqrt() * self.packet * if self.path.is_shallow() { 0.5 } else { 2.5 };
+        let unit = self.share_of_packet();
+        let bonus = (self.window / unit).sqrt() * unit * if self.path.is_shallow() { 0.5 } else { 2.5 };
         let fitting = tested * (base + allowance) / round.least_rtt + bonus;
         let mut goal = ((self.window + fitting) / 2.0).max(if queue < allowance { self.window } else { 0.0 });
         if let Some(ceiling) = &mut self.ceiling {
             ceiling.rounds += 1;
-            if ceiling.rounds == CALM_ROUNDS + 1 {
+            if ceiling.rounds == CALM_ROUNDS + 1
+                && ceiling.cause.lost > 2.0 * self.loss.background() * ceiling.cause.sent
+            {
                 self.path.overflowed_at(ceiling.rtt, false);
             }
             let lift = 1.0 + (f64::from(ceiling.rounds) / 24.0).powi(3);
@@ -372,7 +388,7 @@ impl Controller {
             Phase::Search { growth, .. } => *growth = growth.max((*growth * 2.0).min(1.0)),
             Phase::Compete(cubic) => {
                 cubic.pass_round_trips(round.length / round.least_rtt);
-                self.goal = (cubic.window(now) * self.packet).min(self.window * 1.5).max(goal).max(self.window);
+                self.goal = (cubic.window(now) * unit).min(self.window * 1.5).max(goal).max(self.window);
                 if is_empty && self.ceiling.is_none() {
                     (self.phase, self.fits) = (CRUISE, tested);
                 }

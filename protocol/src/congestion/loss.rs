@@ -43,6 +43,9 @@ impl Loss {
             self.learn(round);
         }
         let suspect = Count { sent: self.suspect.sent + round.sent, lost: self.suspect.lost + round.lost };
+        // An estimate that is a little low must not make every long run of rounds stand out.
+        let tolerated = (0.25 * self.background()).min(0.003) * round.sent;
+        let suspect = Count { lost: suspect.lost - tolerated, ..suspect };
         let ours = self.stands_out(suspect);
         let still_suspect = !ours && self.deviation(suspect) > 0.0;
         self.suspect = if still_suspect { suspect } else { Count::default() };

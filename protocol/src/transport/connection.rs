@@ -21,6 +21,8 @@ pub struct Traffic {
     pub rtt: Duration,
     pub window: u64,
     pub packets_received: u64,
+    /// The share of packets that were lost.
+    pub loss: f64,
 }
 
 impl Connection {
@@ -38,7 +40,16 @@ impl Connection {
 
     pub fn traffic(&self) -> Traffic {
         let stats = self.inner.stats();
-        Traffic { rtt: stats.path.rtt, window: stats.path.cwnd, packets_received: stats.udp_rx.datagrams }
+        Traffic {
+            rtt: stats.path.rtt,
+            window: stats.path.cwnd,
+            packets_received: stats.udp_rx.datagrams,
+            loss: stats.path.lost_packets as f64 / stats.path.sent_packets.max(1) as f64,
+        }
+    }
+
+    pub fn usage(&self) -> super::Usage {
+        super::congestion::usage(&self.inner)
     }
 
     pub async fn open_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {

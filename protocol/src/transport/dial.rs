@@ -7,7 +7,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use quinn::{ClientConfig, Endpoint, EndpointConfig, TokioRuntime};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::socket::Socket;
+use super::socket::{self, Socket};
 use super::{Connection, Error, Tuning, settings, tls};
 use crate::types::{Address, KeyPair, PublicKey};
 
@@ -100,7 +100,7 @@ async fn connect(
 
     let wrong = tls::WrongKey::default();
     let mut config = ClientConfig::new(tls::client(key, peer, wrong.clone()));
-    config.transport_config(settings::sender(tuning));
+    config.transport_config(settings::sender(tuning, socket::largest_packet_to(address)));
     match endpoint.connect_with(config, address, "eoj").map_err(|why| failed(&why))?.await {
         Ok(connection) => Ok(Some(Connection::new(connection, peer))),
         Err(quinn::ConnectionError::TimedOut) => Ok(None),

@@ -11,6 +11,7 @@ mod streams;
 mod throttle;
 mod tls;
 
+pub use congestion::Usage;
 pub use connection::{Connection, Traffic};
 pub use dial::{DialError, dial};
 pub use error::Error;

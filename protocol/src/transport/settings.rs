@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use quinn::congestion::CubicConfig;
-use quinn::{AckFrequencyConfig, EndpointConfig, TransportConfig, VarInt};
+use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::HashedConnectionIdGenerator;
 
 use super::{Throttle, congestion};
@@ -17,6 +17,8 @@ const IDLE_TIMEOUT_MS: u32 = 15_000;
 const KEEP_ALIVE: Duration = Duration::from_millis(400);
 /// Holds a whole batch. It must stay small: over 1,024 gaps in one stream close the connection.
 const STREAM_WINDOW: u32 = 2 * MAX_BATCH as u32;
+/// A jumbo frame of 9,000 bytes, less the headers of IPv4 and UDP.
+const LARGEST_PACKET: u16 = 8972;
 /// All that a host can make us buffer before we know it for a partner.
 const STRANGER_WINDOW: u32 = 64 << 10;
 
@@ -24,6 +26,8 @@ const STRANGER_WINDOW: u32 = 64 << 10;
 #[derive(Debug, Clone, Default)]
 pub struct Tuning {
     pub congestion: Congestion,
+    /// How many connections share the work, and so one flow's share of the link.
+    pub connections: u16,
     /// Shared by all the connections that it limits.
     pub throttle: Option<Arc<Throttle>>,
 }
@@ -35,10 +39,16 @@ pub enum Congestion {
     Cubic,
 }
 
-pub(super) fn sender(tuning: &Tuning) -> Arc<TransportConfig> {
+/// `largest_packet` is the most that the first hop takes. The search for the path's own limit starts below it.
+pub(super) fn sender(tuning: &Tuning, largest_packet: u16) -> Arc<TransportConfig> {
     let mut config = common();
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(largest_packet.min(LARGEST_PACKET));
+    config.mtu_discovery_config(Some(discovery));
     match tuning.congestion {
-        Congestion::Eoj => config.congestion_controller_factory(Arc::new(congestion::Factory)),
+        Congestion::Eoj => {
+            config.congestion_controller_factory(Arc::new(congestion::Factory { connections: tuning.connections }))
+        }
         Congestion::Cubic => config.congestion_controller_factory(Arc::new(CubicConfig::default())),
     };
     let mut acks = AckFrequencyConfig::default();
@@ -58,7 +68,7 @@ pub(super) fn receiver() -> Arc<TransportConfig> {
     let mut config = common();
     config
         // Receipts cross the same lossy path as the data.
-        .congestion_controller_factory(Arc::new(congestion::Factory))
+        .congestion_controller_factory(Arc::new(congestion::Factory { connections: 1 }))
         .max_concurrent_bidi_streams(VarInt::from_u32(2))
         .receive_window(STRANGER_WINDOW.into());
     Arc::new(config)
@@ -83,6 +93,7 @@ pub(super) fn endpoint(key: &KeyPair) -> EndpointConfig {
         EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &key.derive("eoj stateless reset"))));
     let secret = key.derive("eoj connection ids");
     let secret = u64::from_le_bytes(std::array::from_fn(|i| secret[i]));
+    config.max_udp_payload_size(LARGEST_PACKET).expect("the size is within QUIC's range");
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(secret)));
     config
 }

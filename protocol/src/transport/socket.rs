@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
+use rustix::net::sockopt;
 use socket2::{Domain, Protocol, Type};
 use tokio::time::Sleep;
 
@@ -15,6 +16,8 @@ use super::Throttle;
 
 /// The kernel grants no more than `net.core.rmem_max` and `wmem_max`, without saying so.
 const BUFFER: usize = 8 << 20;
+/// With its headers, a segmented send must fit in one IP packet.
+const LARGEST_SEND: usize = 65_000;
 
 #[derive(Debug)]
 pub struct Socket {
@@ -42,17 +45,37 @@ impl Socket {
     }
 }
 
+/// The largest UDP payload that the route to `address` takes. Connecting a UDP socket sends nothing.
+pub fn largest_packet_to(address: SocketAddr) -> u16 {
+    let route_mtu = || {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
+        socket.connect(&address.into())?;
+        io::Result::Ok(if address.is_ipv4() { sockopt::ip_mtu(&socket)? } else { sockopt::ipv6_mtu(&socket)? })
+    };
+    (route_mtu().unwrap_or(1500) as usize).saturating_sub(header_bytes(address)).clamp(1200, u16::MAX.into()) as u16
+}
+
+/// Of IP and UDP.
+fn header_bytes(address: SocketAddr) -> usize {
+    if address.ip().to_canonical().is_ipv4() { 28 } else { 48 }
+}
+
 impl AsyncUdpSocket for Socket {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
         Box::pin(Poller { inner: self.inner.clone().create_io_poller(), throttle: self.throttle.clone(), sleep: None })
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.inner.try_send(transmit)?;
+        let packet = transmit.segment_size.unwrap_or(transmit.contents.len()).max(1);
+        // Ten jumbo packets are more than one send can hold.
+        let mut parts =
+            transmit.contents.chunks(LARGEST_SEND / packet * packet).map(|contents| Transmit { contents, ..*transmit });
+        parts.next().map_or(Ok(()), |first| self.inner.try_send(&first))?;
+        // quinn would send the first part again if we failed now. It treats the rest as lost instead.
+        parts.for_each(|rest| _ = self.inner.try_send(&rest));
         if let Some(throttle) = &self.throttle {
-            let packets = transmit.segment_size.map_or(1, |size| transmit.contents.len().div_ceil(size));
-            let ip_and_udp_headers = if transmit.destination.ip().to_canonical().is_ipv4() { 28 } else { 48 };
-            throttle.spend(transmit.contents.len() + packets * ip_and_udp_headers);
+            let length = transmit.contents.len();
+            throttle.spend(length + length.div_ceil(packet) * header_bytes(transmit.destination));
         }
         Ok(())
     }

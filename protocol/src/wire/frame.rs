@@ -1,6 +1,8 @@
 use bytes::Bytes;
 
-use super::{Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, Waiting, Welcome};
+use super::{
+    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, Strain, Waiting, Welcome,
+};
 use super::{decode, encode};
 use crate::signed::{Receipt, Signed};
 use crate::types::Invalid;
@@ -70,6 +72,7 @@ messages! {
     0x23, PAGE => Durable(durable: Durable);
     0x24, LIST => Receipt(receipt: Signed<Receipt>);
     0x25, SMALL => Cancelled;
+    0x26, SMALL => Strain(strain: Strain);
 
     0x30, SMALL => Waiting(waiting: Waiting);
 }

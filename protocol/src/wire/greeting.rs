@@ -25,6 +25,8 @@ pub struct Welcome {
     pub ledger: LedgerId,
     /// What the receiver calls the sender.
     pub your_name: PartnerName,
+    /// The bytes of socket buffer that its kernel granted, so that the sender can say when that is the limit.
+    pub socket_buffer: u64,
 }
 
 /// A bit for each addition to the protocol that a peer understands. None is defined, and unknown ones are ignored.

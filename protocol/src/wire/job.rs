@@ -98,3 +98,19 @@ impl WaitReason {
     /// From a stream's sender whose memory is full: please checkpoint now.
     pub const DURABLE: Self = Self(4);
 }
+
+/// What the receiver is short of, sent when that changes. It is advice for the sender's summary.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Strain {
+    pub cause: StrainCause,
+}
+
+/// An open set, like [`RefusalCode`](super::RefusalCode).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StrainCause(pub u16);
+
+impl StrainCause {
+    pub const NONE: Self = Self(0);
+    pub const DISK: Self = Self(1);
+    pub const BANDWIDTH_LIMIT: Self = Self(2);
+}

@@ -17,7 +17,8 @@ pub use codec::{at_most, decode, encode};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
-    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason, Sent, Ticket, WaitReason, Waiting,
+    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason, Sent, Strain, StrainCause, Ticket,
+    WaitReason, Waiting,
 };
 pub use offer::{Entry, EntryKind, Offer, OnConflict, Place, SourceId};
 pub use refusal::{Refusal, RefusalCode};

@@ -6,7 +6,9 @@ use std::time::Duration;
 use eoj_protocol::chunk::{ChunkSet, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Signed};
 use eoj_protocol::types::Invalid;
-use eoj_protocol::wire::{Durable, EndOfJob, Message, Missing, MissingReason, Refusal, RefusalCode, WaitReason};
+use eoj_protocol::wire::{
+    Durable, EndOfJob, Message, Missing, MissingReason, Refusal, RefusalCode, Strain, StrainCause, WaitReason,
+};
 use eoj_store::ledger::NoteKind;
 use eoj_store::unblock;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
@@ -34,6 +36,7 @@ pub struct Exchange<'a> {
     /// When the sender last spoke, and the batches seen by then.
     last_heard: (Instant, u64),
     next_tick: Instant,
+    strain: Option<StrainCause>,
     checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_store::Error>>>,
     /// A stream's sender is waiting for one, so it should follow the one under way.
     checkpoint_wanted: bool,
@@ -51,6 +54,7 @@ impl<'a> Exchange<'a> {
             batches_announced: 0,
             last_heard: (now, 0),
             next_tick: now + BETWEEN_CHECKPOINTS,
+            strain: None,
             checkpoint: None,
             checkpoint_wanted: false,
         }
@@ -82,7 +86,7 @@ impl<'a> Exchange<'a> {
             message = self.line.receiver.receive_at_most(self.assembly.largest_message) => self.hear(message?)?,
             () = self.assembly.changed.notified() => {}
             Some(durable) = OptionFuture::from(self.checkpoint.as_mut()) => self.checkpointed(durable.map_err(Failure::from)?).await?,
-            () = sleep_until(wake) => self.tick()?,
+            () = sleep_until(wake) => self.tick().await?,
             () = self.line.evicted.cancelled() => return Err(Line::evicted()),
         }
         Ok(None)
@@ -192,7 +196,7 @@ impl<'a> Exchange<'a> {
         self.line.send(Message::Missing(Missing { chunks: chunks.first_page(), reason, have, total, batches })).await
     }
 
-    fn tick(&mut self) -> Result<(), Stop> {
+    async fn tick(&mut self) -> Result<(), Stop> {
         let now = Instant::now();
         if now < self.next_tick {
             return Ok(());
@@ -207,6 +211,10 @@ impl<'a> Exchange<'a> {
             self.assembly.shared.report(Event::Progress { job: self.assembly.offer.job.to_string(), bytes });
         } else if now - self.last_heard.0 > LONGEST_SILENCE {
             return Err(silence());
+        }
+        let cause = self.assembly.shared.strain();
+        if self.strain.replace(cause) != Some(cause) {
+            self.line.send(Message::Strain(Strain { cause })).await?;
         }
         if self.checkpoint.is_none() {
             self.start_checkpoint();

@@ -75,5 +75,8 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
         }
         Ok(())
     };
-    shared.workers.run(work).await
+    shared.unwritten.fetch_add(1, Relaxed);
+    let stored = shared.workers.run(work).await;
+    shared.unwritten.fetch_sub(1, Relaxed);
+    stored
 }

@@ -17,7 +17,7 @@ use crate::shared::{Sender, Shared};
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_HELLO: usize = 16 << 10;
 
-pub async fn greet(shared: &Arc<Shared>, handshake: Handshake) -> Option<(Connection, Sender)> {
+pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u64) -> Option<(Connection, Sender)> {
     let (deadline, address) = (Instant::now() + PATIENCE, handshake.address());
     let finished = timeout_at(deadline, handshake.finish()).await.ok()?;
     let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
@@ -38,8 +38,12 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake) -> Option<(Connec
                         shared.report(Event::Joined { partner: partner.name.to_string(), address });
                     }
                     let (ledger, your_name) = (shared.state.ledger.id(), partner.name.clone());
-                    let welcome =
-                        Message::Welcome(Welcome { capabilities: Capabilities::default(), ledger, your_name });
+                    let welcome = Message::Welcome(Welcome {
+                        capabilities: Capabilities::default(),
+                        ledger,
+                        your_name,
+                        socket_buffer,
+                    });
                     // A sender that does not read it loses nothing by that.
                     _ = timeout_at(deadline + PATIENCE, send.send(&welcome)).await;
                     return Some((connection, Sender { name: partner.name, key, inbox: shared.inbox(key) }));

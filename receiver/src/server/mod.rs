@@ -35,9 +35,9 @@ pub async fn accept(shared: &Arc<Shared>, listener: &Listener) {
             handshake.put_off();
             continue;
         };
-        let serving = shared.clone();
+        let (serving, socket_buffer) = (shared.clone(), listener.receive_buffer() as u64);
         shared.tasks.spawn(async move {
-            let greeted = greeting::greet(&serving, handshake).await;
+            let greeted = greeting::greet(&serving, handshake, socket_buffer).await;
             drop(stranger);
             if let Some((connection, sender)) = greeted {
                 Peer::serve(serving, connection, sender).await;

@@ -30,13 +30,14 @@ struct Signs {
     packet: Instant,
     packets_received: u64,
     job: Instant,
+    has_had_no_job: bool,
     batch: Option<Instant>,
 }
 
 impl Peer {
     pub async fn serve(shared: Arc<Shared>, connection: Connection, sender: Sender) {
         let now = Instant::now();
-        let signs = Signs { packet: now, packets_received: 0, job: now, batch: None }.into();
+        let signs = Signs { packet: now, packets_received: 0, job: now, has_had_no_job: true, batch: None }.into();
         let peer = Arc::new(Self { shared, connection, sender, open_batches: 0.into(), open_jobs: 0.into(), signs });
         let grant = tokio::select! {
             grant = peer.shared.slots.seat() => grant,
@@ -68,12 +69,15 @@ impl Peer {
     }
 
     pub fn job_opened(&self) {
+        self.signs.lock().has_had_no_job = false;
         self.open_jobs.fetch_add(1, Relaxed);
+        self.sender.inbox.open_jobs.fetch_add(1, Relaxed);
     }
 
     pub fn job_closed(&self) {
         self.signs.lock().job = Instant::now();
         self.open_jobs.fetch_sub(1, Relaxed);
+        self.sender.inbox.open_jobs.fetch_sub(1, Relaxed);
     }
 
     pub(super) fn batch_closed(&self) {
@@ -97,6 +101,10 @@ impl Peer {
             for _ in 0..4 {
                 sleep(Duration::from_millis(250)).await;
                 self.listen();
+            }
+            // One of several connections may carry only batches, for jobs on another.
+            if self.sender.inbox.open_jobs.load(Relaxed) > 0 && self.signs.lock().has_had_no_job {
+                self.signs.lock().job = Instant::now();
             }
             if self.open_jobs.load(Relaxed) == 0 && self.signs.lock().job.elapsed() > LONGEST_IDLE {
                 return self.connection.close(CloseCode::Done, "the connection was idle");

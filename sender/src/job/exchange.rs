@@ -15,7 +15,7 @@ use eoj_protocol::wire::{
 use eoj_store::ledger::NoteKind;
 use eoj_store::{system, unblock};
 use tokio::sync::watch;
-use tokio::time::{Interval, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until};
 
 use super::pump::Pump;
 use super::settle::{End, Settled};
@@ -24,6 +24,8 @@ use crate::Event;
 use crate::session::{Session, Setback};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// How often a stream whose spool is filling asks for a checkpoint.
+const URGING: Duration = Duration::from_millis(50);
 /// An honest receiver gives up sooner.
 const MOST_REQUESTS_FOR_A_CHUNK: u8 = 16;
 
@@ -40,10 +42,18 @@ pub async fn attempt(
     (sender, receiver): (ControlSender, ControlReceiver),
     head: Head,
 ) -> Result<Settled, Setback> {
-    let mut heartbeat = interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
+    let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut exchange =
-        Exchange { job, session, sender, receiver, head: Some(head), heartbeat, requests: HashMap::new() };
+    let mut exchange = Exchange {
+        job,
+        session,
+        sender,
+        receiver,
+        head: Some(head),
+        heartbeat,
+        urge_at: Instant::now(),
+        requests: HashMap::new(),
+    };
     let end = match exchange.run().await {
         Ok(end) => end,
         // A receiver stops reading once it has said its last word, which may be waiting for us.
@@ -65,6 +75,7 @@ struct Exchange<'a> {
     /// `None` once the receiver knows that the job is the head.
     head: Option<Head>,
     heartbeat: Interval,
+    urge_at: Instant,
     requests: HashMap<u32, u8>,
 }
 
@@ -87,8 +98,9 @@ impl Exchange<'_> {
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
         self.sender.send(&Message::Offer(Offer { is_head, ..self.job.plan.offer.clone() })).await?;
         // All we want of an earlier run's job is its receipt, if it has one. Finishing it could publish
-        // it ahead of jobs that were never sealed, or with sources that have changed.
-        if self.job.is_inherited {
+        // it ahead of jobs that were never sealed, or with sources that have changed. A job that was
+        // being called off when its connection broke is called off again.
+        if self.job.is_inherited || (self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some)) {
             return self.cancel().await;
         }
         let ledger = self.session.welcomed().await?;
@@ -157,6 +169,8 @@ impl Exchange<'_> {
             let Some(Head { turn, current }) = &mut self.head else { return false };
             current.wait_for(|current| current == turn).await.is_ok()
         };
+        let is_filling =
+            self.job.manifest.is_none() && self.job.plan.spool.as_ref().is_some_and(|spool| spool.is_filling());
         let to_say = tokio::select! {
             biased;
             message = self.receiver.receive() => return self.hear(message?).map(Ok),
@@ -165,20 +179,29 @@ impl Exchange<'_> {
                 Message::Head
             }
             _ = self.heartbeat.tick() => Message::Waiting(Waiting { reason: WaitReason::WORKING }),
+            () = sleep_until(self.urge_at), if is_filling => {
+                self.urge_at = Instant::now() + URGING;
+                Message::Waiting(Waiting { reason: WaitReason::DURABLE })
+            }
             done = work => return Ok(Err(done)),
         };
         self.sender.send(&to_say).await?;
         Ok(Ok(Heard::Nothing))
     }
 
-    fn hear(&self, message: Message) -> Result<Heard, Setback> {
+    fn hear(&mut self, message: Message) -> Result<Heard, Setback> {
         let route = &self.session.route;
         match message {
             Message::Accept(accept) => return Ok(Heard::Accept(accept)),
             Message::Missing(missing) => return Ok(Heard::Missing(missing)),
             Message::Receipt(receipt) => return Ok(Heard::End(End::Receipt(receipt))),
             Message::Refuse(refusal) => return Ok(Heard::End(End::Refused(refusal))),
-            Message::Durable(_) => route.tally.note_gain(),
+            Message::Durable(durable) => {
+                durable.chunks.ranges().for_each(|range| self.job.durable.insert_range(range));
+                self.job.release();
+                route.tally.note_gain();
+            }
+            Message::Strain(strain) => route.gauges.set_strain(strain.cause),
             Message::Waiting(_) => route.report(Event::Waiting { job: self.job.plan.offer.job.to_string() }),
             other => return Err(out_of_turn(other.name())),
         }
@@ -187,12 +210,15 @@ impl Exchange<'_> {
 
     fn start<'s>(&mut self, session: &'s Arc<Session>, accept: Accept) -> Result<Pump<'s>, Setback> {
         let (job, route) = (&mut *self.job, &session.route);
-        let chunks = job.plan.layout.chunk_count();
+        let chunks = job.hashes.len() as u32;
         if accept.held.last().is_some_and(|last| last >= chunks)
             || accept.refused.iter().any(|(entry, _)| *entry as usize >= job.problems.len())
         {
             return Err(Invalid::new("it accepted chunks or entries that the job does not have").into());
         }
+        // For a stream, only what is durable counts as held.
+        job.durable = accept.held.clone();
+        job.release();
         let held = accept.held.len();
         if held > job.most_held {
             job.most_held = held;
@@ -250,6 +276,7 @@ impl Exchange<'_> {
                 .plan
                 .layout
                 .chunk(number)
+                .filter(|_| (number as usize) < job.hashes.len())
                 .ok_or_else(|| Invalid::new("it asked for a chunk that the job does not have"))?;
             let requests = self.requests.entry(number).or_default();
             *requests += 1;
@@ -275,7 +302,7 @@ impl Exchange<'_> {
 
     /// Its files will go again in another job, which can use what has arrived.
     async fn cancel(&mut self) -> Result<End, Setback> {
-        match self.sender.send(&Message::Cancel(Cancel { keep_partials: true })).await {
+        match self.sender.send(&Message::Cancel(Cancel { keep_partials: self.job.plan.spool.is_none() })).await {
             Ok(()) | Err(transport::Error::StreamEnded) => {}
             Err(error) => return Err(error.into()),
         }

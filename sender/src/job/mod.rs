@@ -1,14 +1,17 @@
 //! One job, from its offer to its receipt. It outlives any connection.
 
+mod compress;
 mod exchange;
 mod pump;
 mod read;
 mod schedule;
 mod seal;
 mod settle;
+mod stream;
 
 use std::sync::Arc;
 
+pub use compress::{Compressor, Pressure};
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
@@ -18,7 +21,7 @@ pub use seal::load_sealed;
 pub use settle::Settled;
 
 use crate::route::Route;
-use crate::source::{Group, Source};
+use crate::source::{Group, Source, Spool};
 
 pub struct Job {
     plan: Arc<Plan>,
@@ -26,6 +29,8 @@ pub struct Job {
     hashes: Vec<Hash>,
     hashed: ChunkSet,
     sent: ChunkSet,
+    /// What the receiver has said would survive a power cut.
+    durable: ChunkSet,
     /// For each entry, why it has left the job.
     problems: Vec<Option<Problem>>,
     /// Once this is set the job is sealed, and never changes.
@@ -38,8 +43,10 @@ pub struct Job {
     most_held: u32,
 }
 
-/// The part of a job that never changes.
+/// The part of a job that never changes, except that a stream's gets its length at the end.
+#[derive(Clone)]
 struct Plan {
+    spool: Option<Arc<Spool>>,
     offer: Offer,
     sources: Vec<Source>,
     layout: Layout,
@@ -72,15 +79,16 @@ impl Job {
     fn from_offer(offer: Offer, sources: Vec<Source>) -> Result<Self, Invalid> {
         let layout = offer.layout()?;
         Ok(Self {
-            hashes: vec![Hash::default(); layout.chunk_count() as usize],
+            hashes: vec![Hash::default(); if layout.is_open_ended() { 0 } else { layout.chunk_count() as usize }],
             hashed: ChunkSet::default(),
             sent: ChunkSet::default(),
+            durable: ChunkSet::default(),
             problems: vec![None; sources.len()],
             manifest: None,
             ledger: None,
             is_inherited: false,
             most_held: 0,
-            plan: Arc::new(Plan { offer, sources, layout }),
+            plan: Arc::new(Plan { offer, sources, layout, spool: None }),
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use eoj_protocol::chunk::ChunkSet;
-use eoj_protocol::transport;
+use eoj_protocol::transport::{self, Connection};
 use eoj_protocol::wire::{BatchIndex, Ticket};
 use eoj_store::Buffer;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
@@ -13,8 +13,11 @@ use tokio::sync::MutexGuard;
 
 use super::read::{Read, Reader};
 use super::schedule::{Merger, Part, Schedule};
-use super::{Job, Problem};
+use super::stream::Feed;
+use super::{Job, Pressure, Problem};
+use crate::bottleneck::Wait;
 use crate::session::{Pass, Session};
+use crate::source::Reach;
 
 pub struct Pump<'a> {
     session: &'a Arc<Session>,
@@ -27,7 +30,9 @@ pub struct Pump<'a> {
     asked: ChunkSet,
     merger: Merger,
     turn: Turn<'a>,
-    entering: Option<BoxFuture<'a, Pass>>,
+    /// For a stream that has not ended.
+    feed: Option<Feed>,
+    entering: Option<BoxFuture<'a, (&'a Connection, Pass)>>,
     sending: FuturesUnordered<BoxFuture<'a, Result<Read, transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
     batches: u64,
@@ -40,9 +45,10 @@ enum Turn<'a> {
     Over,
 }
 
-pub enum Step {
+pub enum Step<'a> {
     Moved,
-    Entered(Pass),
+    Fed(Reach),
+    Entered(&'a Connection, Pass),
     Sent(Read),
     Hashed(Read),
 }
@@ -63,7 +69,7 @@ impl AsRef<[u8]> for Payload {
 impl<'a> Pump<'a> {
     pub fn new(session: &'a Arc<Session>, job: &Job, ticket: Ticket, held: &ChunkSet) -> Self {
         let (mut to_send, mut to_hash) = (Schedule::default(), Schedule::default());
-        to_send.add(0..job.plan.layout.chunk_count());
+        to_send.add(0..job.hashes.len() as u32);
         for range in held.ranges() {
             to_send.remove(range.clone());
             to_hash.add(range);
@@ -75,7 +81,8 @@ impl<'a> Pump<'a> {
         }
         let mut pump = Self {
             turn: if to_send.is_empty() { Turn::Over } else { Turn::Waiting(session.first_pass.lock().boxed()) },
-            reader: Arc::new(Reader::new(job.plan.clone())),
+            reader: Arc::new(Reader::new(session.route.clone(), job.plan.clone())),
+            feed: Feed::new(job),
             asked: ChunkSet::default(),
             merger: Merger::default(),
             entering: None,
@@ -97,7 +104,7 @@ impl<'a> Pump<'a> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.to_send.is_empty() && self.sending.is_empty() && self.hashing.is_empty()
+        self.to_send.is_empty() && self.sending.is_empty() && self.hashing.is_empty() && self.feed.is_none()
     }
 
     pub fn resend(&mut self, chunks: &ChunkSet) {
@@ -114,7 +121,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Waits until there is something to [`apply`](Self::apply). Safe to cancel.
-    pub async fn step(&mut self) -> Result<Step, transport::Error> {
+    pub async fn step(&mut self) -> Result<Step<'a>, transport::Error> {
         let session = self.session;
         if self.to_send.is_empty() {
             (self.turn, self.entering) = (Turn::Over, None);
@@ -122,31 +129,42 @@ impl<'a> Pump<'a> {
         // Enough to keep every worker busy. The rest of the read-ahead waits in QUIC.
         let has_room = self.sending.len() < 2 * session.route.shared.workers.count() + 2;
         if has_room && !self.to_send.is_empty() && !matches!(self.turn, Turn::Waiting(_)) {
-            self.entering.get_or_insert_with(|| session.gate.enter(&session.connection).boxed());
+            self.entering.get_or_insert_with(|| session.enter().boxed());
         }
+        let is_starved = self.to_send.is_empty() && self.sending.is_empty();
         let waiting = if let Turn::Waiting(waiting) = &mut self.turn { Some(waiting) } else { None };
         tokio::select! {
             biased;
             Some(read) = self.sending.next() => read.map(Step::Sent),
-            Some(pass) = OptionFuture::from(self.entering.as_mut()) => {
+            Some((connection, pass)) = OptionFuture::from(self.entering.as_mut()) => {
                 self.entering = None;
-                Ok(Step::Entered(pass))
+                Ok(Step::Entered(connection, pass))
             }
             Some(read) = self.hashing.next() => Ok(Step::Hashed(read)),
             Some(guard) = OptionFuture::from(waiting) => {
                 self.turn = Turn::Ours { _guard: guard };
                 Ok(Step::Moved)
             }
-            else => std::future::pending().await,
+            Some(reach) = OptionFuture::from(self.feed.as_mut().map(|feed| feed.next(&session.route, is_starved))) => Ok(Step::Fed(reach)),
+            error = session.lane_lost() => Err(error),
         }
     }
 
     /// Returns the entries that could not be read as they were offered.
-    pub fn apply(&mut self, step: Step, job: &mut Job) -> Vec<(usize, Problem)> {
+    pub fn apply(&mut self, step: Step<'a>, job: &mut Job) -> Vec<(usize, Problem)> {
         let mut problems = match step {
             Step::Moved => Vec::new(),
-            Step::Entered(pass) => {
-                self.start_sending(job, pass);
+            Step::Fed(reach) => {
+                self.feed.take_if(|_| reach.end.is_some());
+                job.extend(reach)
+                    .map(|new| self.to_send.add(new))
+                    .err()
+                    .map(|problem| (0, problem))
+                    .into_iter()
+                    .collect()
+            }
+            Step::Entered(connection, pass) => {
+                self.start_sending(job, connection, pass);
                 Vec::new()
             }
             Step::Sent(read) => {
@@ -160,11 +178,12 @@ impl<'a> Pump<'a> {
             }
         };
         self.start_hashing(job);
+        job.release();
         problems.retain(|(entry, _)| job.problems[*entry].is_none());
         problems
     }
 
-    fn start_sending(&mut self, job: &mut Job, mut pass: Pass) {
+    fn start_sending(&mut self, job: &mut Job, connection: &'a Connection, mut pass: Pass) {
         let parts = self.to_send.next_batch(&job.plan.layout);
         let size = |part: &Part| part.piece.size() as u64;
         pass.set_bytes(parts.iter().map(size).sum());
@@ -174,17 +193,17 @@ impl<'a> Pump<'a> {
             self.session.route.tally.count(|summary| summary.chunks_resent += u64::from(is_again));
             job.sent.insert(number);
         }
-        let (session, ticket, reading) = (self.session, self.ticket, self.read(parts));
+        let stream_length = job.stream_length();
+        let (gauges, ticket, reading) =
+            (&self.session.route.gauges, self.ticket, self.read(parts, Some(pass.pressure)));
         let send = async move {
             let (read, buffer) = reading.await;
-            let index = BatchIndex {
-                ticket,
-                stream_length: None,
-                slices: read.slices.iter().map(|(_, slice)| *slice).collect(),
-            };
+            let index =
+                BatchIndex { ticket, stream_length, slices: read.slices.iter().map(|(_, slice)| *slice).collect() };
             pass.set_bytes(read.length as u64);
             let data = Bytes::from_owner(Payload { buffer, length: read.length, _pass: pass });
-            session.connection.open_batch().await?.send(index.to_header(), data).await?;
+            let _waiting = gauges.wait(Wait::Credit);
+            connection.open_batch().await?.send(index.to_header(), data).await?;
             Ok(read)
         };
         self.sending.push(send.boxed());
@@ -195,16 +214,16 @@ impl<'a> Pump<'a> {
         let workers = self.session.route.shared.workers.count();
         while !self.to_hash.is_empty() && self.hashing.len() < if self.to_send.is_empty() { workers + 1 } else { 1 } {
             let parts = self.to_hash.next_batch(&job.plan.layout);
-            self.hashing.push(self.read(parts).map(|(read, _)| read).boxed());
+            self.hashing.push(self.read(parts, None).map(|(read, _)| read).boxed());
         }
     }
 
-    fn read(&self, parts: Vec<Part>) -> impl Future<Output = (Read, Buffer)> + use<> {
+    fn read(&self, parts: Vec<Part>, pressure: Option<Pressure>) -> impl Future<Output = (Read, Buffer)> + use<> {
         let shared = &self.session.route.shared;
         let (reader, buffers) = (self.reader.clone(), shared.buffers.clone());
         shared.workers.run(move || {
             let mut buffer = buffers.take();
-            (reader.read(parts, &mut buffer), buffer)
+            (reader.read(parts, &mut buffer, pressure), buffer)
         })
     }
 

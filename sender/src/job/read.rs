@@ -9,10 +9,13 @@ use eoj_store::source::SourceFile;
 use parking_lot::Mutex;
 
 use super::schedule::Part;
-use super::{Plan, Problem};
+use super::{Plan, Pressure, Problem};
+use crate::bottleneck::Wait;
+use crate::route::Route;
 use crate::source::{Source, unreadable};
 
 pub struct Reader {
+    route: Arc<Route>,
     plan: Arc<Plan>,
     /// The large file being read. The kernel reads ahead only on a file that stays open.
     open: Mutex<Option<(usize, Arc<SourceFile>)>>,
@@ -28,11 +31,15 @@ pub struct Read {
 }
 
 impl Reader {
-    pub fn new(plan: Arc<Plan>) -> Self {
-        Self { plan, open: Mutex::default() }
+    pub fn new(route: Arc<Route>, plan: Arc<Plan>) -> Self {
+        Self { route, plan, open: Mutex::default() }
     }
 
-    pub fn read(&self, parts: Vec<Part>, buffer: &mut [u8]) -> Read {
+    /// With no `pressure`, the bytes are only hashed.
+    pub fn read(&self, parts: Vec<Part>, buffer: &mut [u8], pressure: Option<Pressure>) -> Read {
+        let _busy = self.route.gauges.wait(Wait::Hashing);
+        let packer = pressure.and_then(|pressure| self.route.compressor.packer(pressure));
+        let mut packer = packer.map(|packer| (packer, self.route.shared.buffers.take()));
         let mut read = Read::default();
         for part in parts {
             let bytes = &mut buffer[read.length..][..part.piece.size()];
@@ -40,19 +47,32 @@ impl Reader {
                 read.problems.push((part.chunk.entry, problem));
                 continue;
             }
-            let (encoding, length) =
-                if is_all_zeros(bytes) { (Encoding::Zeros, 0) } else { (Encoding::Raw, bytes.len()) };
             let hash = part.piece.hash(bytes);
+            let (encoding, length) = if is_all_zeros(bytes) {
+                (Encoding::Zeros, 0)
+            } else {
+                let packed = packer.as_mut().and_then(|(packer, scratch)| packer.pack(bytes, scratch));
+                packed.map_or((Encoding::Raw, bytes.len()), |length| (Encoding::Zstd, length))
+            };
             read.slices.push((
                 part,
                 Slice { chunk: part.chunk.number, index: part.index, hash, encoding, length: length as u32 },
             ));
             read.length += length;
         }
+        packer.into_iter().for_each(|(packer, _)| packer.finish());
         read
     }
 
     fn read_part(&self, part: Part, bytes: &mut [u8]) -> Result<(), Problem> {
+        if let Some(spool) = &self.plan.spool {
+            return if spool.copy(part.chunk.number, part.piece.offset(), bytes) {
+                Ok(())
+            } else {
+                Err(super::stream::lost())
+            };
+        }
+        let _waiting = self.route.gauges.wait(Wait::Reading);
         let source = &self.plan.sources[part.chunk.entry];
         let file = self.open(part, source).map_err(|why| judge(source, &why))?;
         let read = file.read(part.piece.offset(), bytes);

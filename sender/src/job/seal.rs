@@ -74,6 +74,11 @@ impl Job {
             return Ok((*sealed == manifest).then_some(manifest));
         }
 
+        // No later run could take a stream up again.
+        if self.plan.spool.is_some() {
+            (self.manifest, self.ledger) = (Some(manifest), Some(ledger));
+            return Ok(self.manifest.clone());
+        }
         let sources = self.plan.sources.iter().map(Source::absolute).collect();
         let (sealed, route) = (Sealed { offer: self.plan.offer.clone(), sources, manifest, ledger }, route.clone());
         let commit = move || {
@@ -109,7 +114,7 @@ impl Plan {
         let source = &self.sources[index];
         match self.offer.entries[index].kind {
             // A folder changes whenever a name in it does, which is no matter.
-            EntryKind::Folder => Ok(()),
+            EntryKind::Folder | EntryKind::Stream => Ok(()),
             _ if !source.is_unchanged() => Err(Problem::Changed),
             EntryKind::File { size: 0, .. } => check_empty(source),
             _ => Ok(()),

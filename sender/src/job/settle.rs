@@ -174,6 +174,7 @@ impl Settling<'_> {
             }
             Some(Problem::Refused(refusal)) => route.fail(&source.path, format!("on {}: {refusal}", route.partner)),
             Some(Problem::Unreadable(why)) => route.fail(&source.path, why),
+            _ if self.plan.spool.is_some() => route.fail(&source.path, "the receiver cancelled it"),
             Some(Problem::Changed) if changes >= MOST_CHANGES => {
                 route.fail(&source.path, "it kept changing while it was sent; send it when nothing is writing to it");
             }

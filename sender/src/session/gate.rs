@@ -1,26 +1,34 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use eoj_protocol::limits::MIB;
-use eoj_protocol::transport::Connection;
+use eoj_protocol::transport::{Connection, Traffic};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio::time::Instant;
 
+use crate::bottleneck::Wait;
+use crate::job::Pressure;
 use crate::route::Route;
 
-/// Bounds the batches that have been read and not yet acknowledged.
+/// Bounds one connection's batches that have been read and not yet acknowledged.
 ///
 /// Under loss nearly every batch waits on a retransmission, so they come to several windows. Any
-/// more than that would only sit in memory.
+/// more than that would only sit in memory, and be out of the processor's cache by its turn.
+///
+/// It must not keep the connection: QUIC keeps passes, and the two would never be freed.
 pub struct Gate {
     route: Arc<Route>,
     out: Mutex<Outstanding>,
     returned: Notify,
 }
 
-#[derive(Default)]
 struct Outstanding {
     batches: usize,
     bytes: u64,
+    /// Bytes acknowledged since an instant, and the best recent rate of that.
+    lap: (u64, Instant),
+    rate: f64,
 }
 
 /// Goes with a batch's buffer, which QUIC drops when the receiver has acknowledged all of it.
@@ -29,35 +37,41 @@ pub struct Pass {
     bytes: u64,
     /// Counted as progress at that moment.
     pub progress: u64,
+    pub pressure: Pressure,
     _memory: Option<OwnedSemaphorePermit>,
 }
 
 impl Gate {
     pub fn new(route: Arc<Route>) -> Self {
-        Self { route, out: Mutex::default(), returned: Notify::new() }
+        let out = Outstanding { batches: 0, bytes: 0, lap: (0, Instant::now()), rate: 0.0 };
+        Self { route, out: out.into(), returned: Notify::new() }
     }
 
     /// Waits for room for a batch. Safe to cancel.
-    ///
-    /// The gate must not keep the connection: QUIC keeps passes, and the two would never be freed.
     pub async fn enter(self: &Arc<Self>, connection: &Connection) -> Pass {
-        let shared = &self.route.shared;
+        let (shared, gauges) = (&self.route.shared, &self.route.gauges);
         let most_batches = shared.config.streams.map_or(usize::MAX, |streams| streams.get());
+        let mut has_waited = false;
         loop {
             let returned = self.returned.notified();
-            let most_bytes = 4 * connection.traffic().window + 2 * MIB;
-            let has_room = {
+            let Traffic { window, loss, .. } = connection.traffic();
+            let most_bytes = (window as f64 * (1.5 + 1000.0 * loss).min(4.0)) as u64 + MIB;
+            let (has_stream, pressure) = {
                 let mut out = self.out.lock();
-                let has_room = out.batches < most_batches && out.bytes < most_bytes;
-                out.batches += usize::from(has_room);
-                has_room
+                let (has_stream, has_room) = (out.batches < most_batches, out.bytes < most_bytes);
+                out.batches += usize::from(has_stream && has_room);
+                let pressure = Pressure { has_backlog: has_waited || out.bytes > window, rate: out.rate };
+                (has_stream, (has_stream && has_room).then_some(pressure))
             };
-            if has_room {
-                let mut pass = Pass { gate: self.clone(), bytes: 0, progress: 0, _memory: None };
+            if let Some(pressure) = pressure {
+                let mut pass = Pass { gate: self.clone(), bytes: 0, progress: 0, pressure, _memory: None };
+                let _waiting = gauges.wait(Wait::Memory);
                 pass._memory = shared.batches.clone().acquire_owned().await.ok();
                 return pass;
             }
+            let _waiting = (!has_stream).then(|| gauges.wait(Wait::Streams));
             returned.await;
+            has_waited = true;
         }
     }
 }
@@ -72,8 +86,16 @@ impl Pass {
 impl Drop for Pass {
     // QUIC calls this with the connection locked, so it must not ask the connection anything.
     fn drop(&mut self) {
-        self.set_bytes(0);
-        self.gate.out.lock().batches -= 1;
+        let mut out = self.gate.out.lock();
+        out.bytes -= self.bytes;
+        out.batches -= 1;
+        out.lap.0 += self.bytes;
+        let lap = out.lap.1.elapsed();
+        if lap > Duration::from_millis(50) {
+            out.rate = (out.lap.0 as f64 / lap.as_secs_f64()).max(out.rate * 0.99);
+            out.lap = (0, Instant::now());
+        }
+        drop(out);
         self.gate.route.tally.add_done(self.progress);
         self.gate.returned.notify_waiters();
     }

@@ -4,6 +4,7 @@ mod filter;
 mod group;
 mod remove;
 mod roots;
+mod spool;
 mod walk;
 
 use std::ffi::OsString;
@@ -21,6 +22,7 @@ pub use group::{Group, Grouper};
 pub use remove::remove;
 pub use roots::Roots;
 use serde::{Deserialize, Serialize};
+pub use spool::{Reach, Spool};
 pub use walk::walk;
 
 use crate::route::Route;
@@ -44,7 +46,7 @@ pub struct Source {
 }
 
 /// Any change to a file changes this. Unlike the other times, `changed` cannot be set back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub inode: u64,
     pub size: u64,

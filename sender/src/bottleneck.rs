@@ -1,0 +1,210 @@
+//! Works out what held a send back, by looking several times a second at what it is waiting for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use eoj_protocol::transport::Connection;
+use eoj_protocol::wire::StrainCause;
+use eoj_store::system;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// What held a send back for most of its time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Bottleneck {
+    /// The network carried all that it could.
+    Link,
+    /// Reading the files, or waiting for a stream's writer.
+    Source,
+    /// This host's processors.
+    Cpu,
+    /// [`Config::bandwidth_limit`](crate::Config::bandwidth_limit).
+    BandwidthLimit,
+    /// [`Config::memory`](crate::Config::memory).
+    Memory,
+    /// [`Config::streams`](crate::Config::streams).
+    Streams,
+    /// Writing and flushing at the receiver.
+    ReceiverDisk,
+    /// The receiver's own rate limit.
+    ReceiverBandwidthLimit,
+    /// The receiver's memory limit, or this host's share of it.
+    ReceiverMemory,
+    /// The kernel at the receiver grants too small a socket buffer.
+    ReceiverSocketBuffer,
+}
+
+/// What a batch or a job can be waiting for.
+#[derive(Debug, Clone, Copy)]
+pub enum Wait {
+    Reading,
+    Hashing,
+    Memory,
+    Streams,
+    Credit,
+    Durable,
+}
+
+#[derive(Default)]
+pub struct Gauges {
+    waiting: [AtomicUsize; 6],
+    strain: AtomicU16,
+    socket_buffer: AtomicU64,
+    connections: Mutex<Vec<Connection>>,
+}
+
+/// Counts as one waiter until it is dropped.
+pub struct Waiter(Arc<Gauges>, Wait);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.waiting[self.1 as usize].fetch_sub(1, Relaxed);
+    }
+}
+
+impl Gauges {
+    pub fn wait(self: &Arc<Self>, wait: Wait) -> Waiter {
+        self.waiting[wait as usize].fetch_add(1, Relaxed);
+        Waiter(self.clone(), wait)
+    }
+
+    pub fn set_strain(&self, cause: StrainCause) {
+        self.strain.store(cause.0, Relaxed);
+    }
+
+    pub fn set_socket_buffer(&self, bytes: u64) {
+        self.socket_buffer.store(bytes, Relaxed);
+    }
+
+    /// Empty it when they end: QUIC's buffers lead back here, and would never be freed.
+    pub fn set_connections(&self, connections: Vec<Connection>) {
+        let _dropped_outside_the_lock = std::mem::replace(&mut *self.connections.lock(), connections);
+    }
+}
+
+/// One look at a send. Rates and shares are since the last.
+#[derive(Debug, Clone, Copy, Default)]
+struct Look {
+    /// The share of the bytes that were sent with more waiting behind them.
+    backlog: f64,
+    rate: f64,
+    has_loss: bool,
+    cores_for_each_connection: f64,
+    rate_limit: Option<f64>,
+    socket_buffer: f64,
+    strain: u16,
+    waiting: [bool; 6],
+}
+
+impl Look {
+    fn verdict(&self) -> Bottleneck {
+        /// A receiver must be able to hold what comes while it is off the processor for this long.
+        const SCHEDULING_DELAY: f64 = 0.008;
+        let waits = |wait| self.waiting[wait as usize];
+        match StrainCause(self.strain) {
+            _ if self.rate_limit.is_some_and(|limit| self.rate > 0.8 * limit) => Bottleneck::BandwidthLimit,
+            StrainCause::BANDWIDTH_LIMIT if waits(Wait::Credit) => Bottleneck::ReceiverBandwidthLimit,
+            StrainCause::DISK if waits(Wait::Credit) && self.backlog < 0.5 => Bottleneck::ReceiverDisk,
+            _ if self.has_loss
+                && self.socket_buffer > 0.0
+                && self.socket_buffer < self.rate * SCHEDULING_DELAY / 2.0 =>
+            {
+                Bottleneck::ReceiverSocketBuffer
+            }
+            _ if self.cores_for_each_connection > 0.7 => Bottleneck::Cpu,
+            _ if self.backlog >= 0.5 => Bottleneck::Link,
+            _ if waits(Wait::Credit) => Bottleneck::ReceiverMemory,
+            _ if waits(Wait::Streams) => Bottleneck::Streams,
+            _ if waits(Wait::Memory) => Bottleneck::Memory,
+            _ if waits(Wait::Reading) => Bottleneck::Source,
+            _ if waits(Wait::Hashing) => Bottleneck::Cpu,
+            // Everything has been sent, and waits to be flushed.
+            _ if waits(Wait::Durable) || self.rate == 0.0 => Bottleneck::ReceiverDisk,
+            _ => Bottleneck::Link,
+        }
+    }
+}
+
+pub struct Watcher {
+    votes: HashMap<Bottleneck, u32>,
+    last: (Instant, Duration, [u64; 3]),
+}
+
+impl Watcher {
+    /// A shorter send is mostly its start and its end.
+    const FEWEST_LOOKS: u32 = 15;
+
+    pub fn new() -> Self {
+        Self { votes: HashMap::new(), last: (Instant::now(), system::cpu_time(), [0; 3]) }
+    }
+
+    pub fn look(&mut self, gauges: &Gauges, rate_limit: Option<u64>) {
+        let connections = gauges.connections.lock().clone();
+        let add = |sum: [u64; 3], usage: eoj_protocol::transport::Usage| {
+            [sum[0] + usage.acked, sum[1] + usage.acked_with_backlog, sum[2] + usage.lost]
+        };
+        let now = (Instant::now(), system::cpu_time(), connections.iter().map(Connection::usage).fold([0; 3], add));
+        let last = std::mem::replace(&mut self.last, now);
+        if connections.is_empty() {
+            return;
+        }
+        let [acked, with_backlog, lost] = std::array::from_fn(|i| now.2[i].saturating_sub(last.2[i]) as f64);
+        let seconds = (now.0 - last.0).as_secs_f64().max(1e-3);
+        // Pings and answers alone are no traffic.
+        let acked = if acked < 2000.0 { 0.0 } else { acked };
+        let look = Look {
+            backlog: with_backlog.min(acked) / acked.max(1.0),
+            rate: acked / seconds,
+            has_loss: lost > 0.0,
+            cores_for_each_connection: now.1.saturating_sub(last.1).as_secs_f64()
+                / seconds
+                / connections.len().min(system::cores()) as f64,
+            rate_limit: rate_limit.map(|limit| limit as f64),
+            socket_buffer: gauges.socket_buffer.load(Relaxed) as f64,
+            strain: gauges.strain.load(Relaxed),
+            waiting: std::array::from_fn(|i| gauges.waiting[i].load(Relaxed) > 0),
+        };
+        *self.votes.entry(look.verdict()).or_default() += 1;
+    }
+
+    pub fn verdict(&self) -> Option<Bottleneck> {
+        let most = self.votes.iter().max_by_key(|(_, votes)| **votes).map(|(bottleneck, _)| *bottleneck);
+        most.filter(|_| self.votes.values().sum::<u32>() >= Self::FEWEST_LOOKS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Bottleneck::*;
+    use super::*;
+
+    #[test]
+    fn each_limit_is_told_from_the_others() {
+        let flowing = Look { rate: 100e6, cores_for_each_connection: 0.3, socket_buffer: 4e6, ..Look::default() };
+        let full = Look { backlog: 1.0, ..flowing };
+        let waiting = |wait: Wait, strain: StrainCause| Look {
+            waiting: std::array::from_fn(|i| i == wait as usize),
+            strain: strain.0,
+            ..flowing
+        };
+        for (look, verdict) in [
+            (Look { has_loss: true, ..full }, Link),
+            (Look { has_loss: true, socket_buffer: 212e3, ..full }, ReceiverSocketBuffer),
+            (Look { cores_for_each_connection: 1.1, ..full }, Cpu),
+            (Look { rate_limit: Some(105e6), ..full }, BandwidthLimit),
+            (Look { rate_limit: Some(500e6), ..full }, Link),
+            (waiting(Wait::Reading, StrainCause::NONE), Source),
+            (waiting(Wait::Memory, StrainCause::NONE), Memory),
+            (waiting(Wait::Streams, StrainCause::NONE), Streams),
+            (waiting(Wait::Credit, StrainCause::NONE), ReceiverMemory),
+            (waiting(Wait::Credit, StrainCause::DISK), ReceiverDisk),
+            (waiting(Wait::Credit, StrainCause::BANDWIDTH_LIMIT), ReceiverBandwidthLimit),
+            (Look { rate: 0.0, ..flowing }, ReceiverDisk),
+        ] {
+            assert_eq!(look.verdict(), verdict, "{look:?}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Holds a stream's chunks in memory until the receiver says that they are durable.
+//!
+//! A stream cannot be read twice. So a chunk is kept for as long as it might have to be sent again,
+//! and when the spool is full the writer at the other end of the pipe waits.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::limits::MAX_JOB_CHUNKS;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
+
+use crate::Stream;
+
+/// Dropping it ends the command, if that still runs.
+pub struct Spool {
+    stream: Stream,
+    shared: Arc<Shared>,
+}
+
+/// How far the stream has been read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reach {
+    pub chunks: u32,
+    /// Its length, or why it must not be published. It comes together with the last chunk.
+    pub end: Option<Result<u64, String>>,
+}
+
+struct Shared {
+    chunk_size: usize,
+    capacity: usize,
+    kept: Mutex<Kept>,
+    has_room: Condvar,
+    reach: watch::Sender<Reach>,
+}
+
+#[derive(Default)]
+struct Kept {
+    chunks: BTreeMap<u32, Arc<Vec<u8>>>,
+    spare: Vec<Vec<u8>>,
+    child: Option<Child>,
+    has_started: bool,
+    is_dropped: bool,
+}
+
+impl Spool {
+    /// `None` if `memory` does not hold two chunks.
+    pub fn new(stream: Stream, chunk_size: ChunkSize, memory: u64) -> Option<Self> {
+        let (chunk_size, capacity) = (chunk_size.bytes() as usize, (memory / chunk_size.bytes()) as usize);
+        let shared = Shared {
+            chunk_size,
+            capacity,
+            kept: Mutex::default(),
+            has_room: Condvar::new(),
+            reach: watch::Sender::default(),
+        };
+        (capacity >= 2).then(|| Self { stream, shared: shared.into() })
+    }
+
+    /// The first call starts the reading. It waits until then so that a command does not run for a job that is refused.
+    pub fn watch(&self) -> watch::Receiver<Reach> {
+        if !std::mem::replace(&mut self.shared.kept.lock().has_started, true)
+            && let Err(why) = self.start()
+        {
+            self.shared.reach.send_modify(|reach| reach.end = Some(Err(format!("cannot start it: {why}"))));
+        }
+        let mut reach = self.shared.reach.subscribe();
+        reach.mark_changed();
+        reach
+    }
+
+    /// `false` if the chunk has been let go.
+    pub fn copy(&self, number: u32, offset: u64, into: &mut [u8]) -> bool {
+        let chunk = self.shared.kept.lock().chunks.get(&number).cloned();
+        let start = (offset % self.shared.chunk_size as u64) as usize;
+        chunk.is_some_and(|chunk| {
+            chunk.get(start..start + into.len()).map(|bytes| into.copy_from_slice(bytes)).is_some()
+        })
+    }
+
+    pub fn release(&self, durable: impl Fn(u32) -> bool) {
+        let Kept { chunks, spare, .. } = &mut *self.shared.kept.lock();
+        spare.extend(
+            chunks.extract_if(.., |&number, _| durable(number)).filter_map(|(_, chunk)| Arc::into_inner(chunk)),
+        );
+        self.shared.has_room.notify_one();
+    }
+
+    /// Whether to ask for a checkpoint before the next is due.
+    pub fn is_filling(&self) -> bool {
+        self.shared.kept.lock().chunks.len() * 3 >= self.shared.capacity
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shared.kept.lock().chunks.len() >= self.shared.capacity
+    }
+
+    fn start(&self) -> io::Result<()> {
+        let input: Box<dyn Read + Send> = match &self.stream.command {
+            None => Box::new(io::stdin()),
+            Some(command) => {
+                let mut child = Command::new("/bin/sh").arg("-c").arg(command).stdout(Stdio::piped()).spawn()?;
+                let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe);
+                self.shared.kept.lock().child = Some(child);
+                Box::new(output?)
+            }
+        };
+        let shared = self.shared.clone();
+        let read = move || {
+            let end = shared.fill(BufReader::new(input));
+            let chunks = end.as_ref().ok().map(|length| length.div_ceil(shared.chunk_size as u64) as u32);
+            shared.reach.send_modify(|reach| *reach = Reach { chunks: chunks.unwrap_or(reach.chunks), end: Some(end) });
+        };
+        // Not a worker: it may wait on the pipe for hours.
+        std::thread::Builder::new().name("eoj-stream".into()).spawn(read).map(drop)
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        let mut kept = self.shared.kept.lock();
+        kept.is_dropped = true;
+        kept.child.take().map(|mut child| child.kill().and_then(|()| child.wait()));
+        self.shared.has_room.notify_one();
+    }
+}
+
+impl Shared {
+    /// Returns the stream's length.
+    fn fill(&self, mut input: impl BufRead) -> Result<u64, String> {
+        let unreadable = |why: io::Error| format!("cannot read it: {why}");
+        let mut length = 0;
+        for number in 0..MAX_JOB_CHUNKS {
+            let mut chunk = self.wait_for_room().ok_or("the send has ended")?;
+            length += (&mut input).take(self.chunk_size as u64).read_to_end(&mut chunk).map_err(unreadable)? as u64;
+            // A file's last chunk is hashed differently, so look ahead before letting this one go.
+            let is_last = chunk.len() < self.chunk_size || input.fill_buf().map_err(unreadable)?.is_empty();
+            self.kept.lock().chunks.insert(number, chunk.into());
+            if is_last {
+                return self.wait_for_success().map(|()| length);
+            }
+            self.reach.send_modify(|reach| reach.chunks = number + 1);
+        }
+        Err(format!("it is longer than {MAX_JOB_CHUNKS} chunks; use a larger --chunk-size"))
+    }
+
+    fn wait_for_room(&self) -> Option<Vec<u8>> {
+        let mut kept = self.kept.lock();
+        self.has_room.wait_while(&mut kept, |kept| kept.chunks.len() >= self.capacity && !kept.is_dropped);
+        let mut chunk = kept.spare.pop().unwrap_or_else(|| Vec::with_capacity(self.chunk_size));
+        chunk.clear();
+        (!kept.is_dropped).then_some(chunk)
+    }
+
+    /// Polls, so that the lock is free for whoever would end the command.
+    fn wait_for_success(&self) -> Result<(), String> {
+        loop {
+            let status = self.kept.lock().child.as_mut().map(Child::try_wait);
+            match status {
+                None => return Ok(()),
+                Some(Ok(Some(status))) if status.success() => return Ok(()),
+                Some(Ok(Some(status))) => {
+                    return Err(format!("the command failed ({status}), so nothing was published"));
+                }
+                Some(Ok(None)) => std::thread::sleep(Duration::from_millis(5)),
+                Some(Err(why)) => return Err(format!("cannot learn how the command ended: {why}")),
+            }
+        }
+    }
+}
