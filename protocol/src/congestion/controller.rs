@@ -8,7 +8,7 @@ use super::sample::Sample;
 const INITIAL_PACKETS: f64 = 64.0;
 const LEAST_PACKETS: f64 = 3.0;
 /// Growth for each byte acknowledged, when first searching for the link's rate and when searching again.
-const FIRST_GROWTH: f64 = 2.0;
+const FIRST_GROWTH: f64 = 1.7;
 const LATER_GROWTH: f64 = 0.125;
 /// A dip is due after this many seconds and this many rounds, which bounds its cost on any path.
 const DIP_EVERY: (f64, u32) = (4.0, 30);

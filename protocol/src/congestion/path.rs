@@ -2,6 +2,8 @@ use std::time::Instant;
 
 /// Timers and schedulers are no more exact than this, so a shorter delay is no evidence of a queue.
 pub const JITTER: f64 = 0.002;
+/// A busy host leaves either end off the processor for this long, and the queue must last that out.
+const TIME_SLICE: f64 = 0.006;
 /// The queue to keep, as a share of the round trip.
 const QUEUE_SHARE: f64 = 1.0 / 6.0;
 /// How long the least round trip is believed, in seconds.
@@ -46,8 +48,12 @@ impl Path {
 
     /// The delay that our queue may add.
     pub fn allowance(&self) -> f64 {
-        let wanted = (self.empty_rtt() * QUEUE_SHARE).max(JITTER);
-        self.depth.map_or(wanted, |depth| (depth / 2.0).clamp(JITTER, wanted))
+        let wanted = self.wanted();
+        self.depth.map_or(wanted, |depth| (depth / 2.0).clamp(JITTER * 0.75, wanted))
+    }
+
+    fn wanted(&self) -> f64 {
+        (self.empty_rtt() * QUEUE_SHARE).max(TIME_SLICE)
     }
 
     pub fn is_empty_at(&self, rtt: f64) -> bool {
@@ -56,7 +62,7 @@ impl Path {
 
     /// Whether the queue is too short for the usual allowance.
     pub fn is_shallow(&self) -> bool {
-        self.depth.is_some_and(|depth| depth < 2.0 * (self.empty_rtt() * QUEUE_SHARE).max(JITTER))
+        self.depth.is_some_and(|depth| depth < 2.0 * self.wanted())
     }
 
     /// A burst can overflow a queue that is not standing, so a low reading is believed outright only from a flood.

@@ -92,7 +92,7 @@ async fn connect(
 ) -> Result<Option<Connection>, DialError> {
     let failed = |why: &dyn std::fmt::Display| DialError::Failed { address, why: why.to_string() };
     let any = if address.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
-    let endpoint = Socket::bind(any, tuning.throttle.clone())
+    let endpoint = Socket::for_sender(any, tuning.throttle.clone())
         .and_then(|socket| {
             Endpoint::new_with_abstract_socket(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime))
         })

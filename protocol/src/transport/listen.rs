@@ -24,7 +24,7 @@ impl Listener {
             .max_incoming(1024)
             .incoming_buffer_size(16 << 10)
             .incoming_buffer_size_total(4 << 20);
-        let socket = Socket::bind(address, None)?;
+        let socket = Socket::for_receiver(address)?;
         let receive_buffer = socket.receive_buffer();
         let endpoint =
             Endpoint::new_with_abstract_socket(settings::endpoint(key), Some(config), socket, Arc::new(TokioRuntime))?;

@@ -4,6 +4,7 @@ mod congestion;
 mod connection;
 mod dial;
 mod error;
+mod gather;
 mod listen;
 mod settings;
 mod socket;

@@ -52,7 +52,7 @@ pub(super) fn sender(tuning: &Tuning, largest_packet: u16) -> Arc<TransportConfi
         Congestion::Cubic => config.congestion_controller_factory(Arc::new(CubicConfig::default())),
     };
     let mut acks = AckFrequencyConfig::default();
-    acks.ack_eliciting_threshold(VarInt::from_u32(15)).max_ack_delay(Some(Duration::from_millis(1)));
+    acks.ack_eliciting_threshold(VarInt::from_u32(31)).max_ack_delay(Some(Duration::from_millis(1)));
     config
         .ack_frequency_config(Some(acks))
         .keep_alive_interval(Some(KEEP_ALIVE))

@@ -13,21 +13,30 @@ use socket2::{Domain, Protocol, Type};
 use tokio::time::Sleep;
 
 use super::Throttle;
+use super::gather::{Gatherer, send_in_parts};
 
 /// The kernel grants no more than `net.core.rmem_max` and `wmem_max`, without saying so.
 const BUFFER: usize = 8 << 20;
-/// With its headers, a segmented send must fit in one IP packet.
-const LARGEST_SEND: usize = 65_000;
 
 #[derive(Debug)]
 pub struct Socket {
     inner: Arc<dyn AsyncUdpSocket>,
     throttle: Option<Arc<Throttle>>,
+    gatherer: Option<Gatherer>,
     receive_buffer: usize,
 }
 
 impl Socket {
-    pub fn bind(address: SocketAddr, throttle: Option<Arc<Throttle>>) -> io::Result<Arc<Self>> {
+    pub fn for_receiver(address: SocketAddr) -> io::Result<Arc<Self>> {
+        Self::bind(address).map(Arc::new)
+    }
+
+    pub fn for_sender(address: SocketAddr, throttle: Option<Arc<Throttle>>) -> io::Result<Arc<Self>> {
+        let socket = Self::bind(address)?;
+        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(socket.inner.clone())), throttle, ..socket }))
+    }
+
+    fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
@@ -37,7 +46,7 @@ impl Socket {
         socket.bind(&address.into())?;
         // Linux reports twice the size, the rest being for its own bookkeeping.
         let receive_buffer = socket.recv_buffer_size()? / 2;
-        Ok(Arc::new(Self { inner: TokioRuntime.wrap_udp_socket(socket.into())?, throttle, receive_buffer }))
+        Ok(Self { inner: TokioRuntime.wrap_udp_socket(socket.into())?, throttle: None, gatherer: None, receive_buffer })
     }
 
     pub fn receive_buffer(&self) -> usize {
@@ -67,12 +76,10 @@ impl AsyncUdpSocket for Socket {
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
         let packet = transmit.segment_size.unwrap_or(transmit.contents.len()).max(1);
-        // Ten jumbo packets are more than one send can hold.
-        let mut parts =
-            transmit.contents.chunks(LARGEST_SEND / packet * packet).map(|contents| Transmit { contents, ..*transmit });
-        parts.next().map_or(Ok(()), |first| self.inner.try_send(&first))?;
-        // quinn would send the first part again if we failed now. It treats the rest as lost instead.
-        parts.for_each(|rest| _ = self.inner.try_send(&rest));
+        match &self.gatherer {
+            Some(gatherer) => gatherer.try_send(transmit)?,
+            None => send_in_parts(&*self.inner, transmit)?,
+        }
         if let Some(throttle) = &self.throttle {
             let length = transmit.contents.len();
             throttle.spend(length + length.div_ceil(packet) * header_bytes(transmit.destination));

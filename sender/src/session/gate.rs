@@ -55,7 +55,7 @@ impl Gate {
         loop {
             let returned = self.returned.notified();
             let Traffic { window, loss, .. } = connection.traffic();
-            let most_bytes = (window as f64 * (1.5 + 1000.0 * loss).min(4.0)) as u64 + MIB;
+            let most_bytes = (window as f64 * (1.5 + 1000.0 * loss).min(4.0)) as u64 + 3 * MIB;
             let (has_stream, pressure) = {
                 let mut out = self.out.lock();
                 let (has_stream, has_room) = (out.batches < most_batches, out.bytes < most_bytes);
