@@ -198,7 +198,9 @@ impl Controller {
             None => Pause { since: now, flight: moment.peak_flight, acked: 0.0, moments: 0 },
         });
         // A stall at either end also looks like a queue, but not for long.
-        if let Some(Pause { since, acked, moments: 3.., .. }) = *pause {
+        if let Some(Pause { since, acked, moments, .. }) = *pause
+            && moments >= if is_flooded { 1 } else { 3 }
+        {
             if is_flooded {
                 self.path.overflowed_at(moment.least_rtt, true);
             }
@@ -291,7 +293,9 @@ impl Controller {
         let was_empty =
             self.path.is_empty_at(peak_rtt) && self.path.allowance() > 4.0 * JITTER && !self.path.is_shallow();
         let count = self.count(round);
-        if (was_cut || was_empty) && !self.loss.stands_out(count) {
+        // In a small window any loss stands out, and leaving those rounds out would hide the link's.
+        let is_chance = !self.loss.stands_out(count) || (count.lost <= 2.0 && self.path.is_empty_at(round.least_rtt));
+        if (was_cut || was_empty) && is_chance {
             self.loss.learn(count);
         }
         // It was the link's own loss after all.
@@ -361,7 +365,8 @@ impl Controller {
         let queue = round.least_rtt - base;
         // A few packets more than the allowance favour the smaller of two flows, so that they even out.
         let unit = self.share_of_packet();
-        let bonus = (self.window / unit).sqrt() * unit * if self.path.is_shallow() { 0.5 } else { 2.5 };
+        let bonus =
+            (2.5 * (self.window / unit).sqrt() * unit).min(self.window * self.path.spare_depth() / round.least_rtt);
         let fitting = tested * (base + allowance) / round.least_rtt + bonus;
         let mut goal = ((self.window + fitting) / 2.0).max(if queue < allowance { self.window } else { 0.0 });
         if let Some(ceiling) = &mut self.ceiling {

@@ -52,6 +52,11 @@ impl Path {
         self.depth.map_or(wanted, |depth| (depth / 2.0).clamp(JITTER * 0.75, wanted))
     }
 
+    /// The delay that we may add beyond the allowance, and still not overflow the queue.
+    pub fn spare_depth(&self) -> f64 {
+        self.depth.map_or(f64::INFINITY, |depth| depth.max(JITTER) / 5.0)
+    }
+
     fn wanted(&self) -> f64 {
         (self.empty_rtt() * QUEUE_SHARE).max(TIME_SLICE)
     }
