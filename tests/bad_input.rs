@@ -140,3 +140,13 @@ fn nothing_is_written_through_a_link_at_the_receiver() {
     assert!(!world.target("a").is_symlink());
     assert_eq!(std::fs::read(world.path("outside/a")).unwrap(), b"precious");
 }
+
+#[tokio::test]
+async fn a_job_that_cannot_fit_is_refused_for_now_before_data_is_sent() {
+    let world = World::new();
+    let mut job = Peer::connect(&world, "oslo").await.job(&[("huge", b"")]).await;
+    job.offer.chunk_size = eoj_protocol::chunk::ChunkSize::MAX;
+    job.offer.entries[0].kind = EntryKind::File { size: 16 << 40, stored: 16 << 40 };
+    job.say(Message::Offer(job.offer.clone())).await;
+    job.refused(RefusalCode::NO_SPACE, "make room").await;
+}
