@@ -1,6 +1,5 @@
 //! Each mistake gets its cause, its remedy and its exit code.
 
-use eoj_protocol::types::{LinkTarget, RelativePath};
 use eoj_protocol::wire::{EntryKind, Message, RefusalCode};
 use rustix::process::Signal;
 
@@ -95,34 +94,6 @@ fn the_same_send_runs_once_at_a_time_and_an_interrupt_exits_130() {
     world.send(&["a", "hq:"]).failure(75, &["same send is running"]);
     first.signal(Signal::INT);
     assert_eq!(first.wait().failure(130, &["interrupted"]).summary("files"), 0);
-}
-
-#[tokio::test]
-async fn paths_that_try_to_leave_the_partners_folder_are_refused() {
-    let world = World::new();
-    let peer = Peer::connect(&world, "oslo").await;
-    let outside = world.path("outside");
-    for path in ["../bergen/a", "a/../../b", outside.to_str().unwrap(), ".eoj-staging/a", "a/./b", "a\0b"] {
-        for in_folder in [false, true] {
-            // No such path can be built, so put it into the bytes of a good offer.
-            let stand_in = "x".repeat(path.len());
-            let mut job = peer.job(&[(if in_folder { "a" } else { &stand_in }, b"content")]).await;
-            job.offer.folder = RelativePath::new(if in_folder { &stand_in } else { "" }).unwrap();
-            let mut frame = Message::Offer(job.offer.clone()).to_bytes().to_vec();
-            let at = frame.windows(path.len()).rposition(|bytes| bytes == stand_in.as_bytes()).unwrap();
-            frame[at..at + path.len()].copy_from_slice(path.as_bytes());
-            job.sender.send_bytes(frame.into()).await.unwrap();
-            job.refused(RefusalCode::INVALID, "malformed Offer").await;
-        }
-    }
-    for (target, second, words) in [("../bergen", "b", "leads out"), (".", "link/b", "not a folder")] {
-        let mut job = peer.job(&[("link", b""), (second, b"content")]).await;
-        job.offer.entries[0].kind = EntryKind::Link(LinkTarget::new(target).unwrap());
-        job.say(Message::Offer(job.offer.clone())).await;
-        job.refused(RefusalCode::INVALID, words).await;
-    }
-    assert_eq!(names_in(world.path("incoming")), [".eoj-staging"]);
-    assert!(!outside.exists());
 }
 
 #[test]

@@ -149,9 +149,7 @@ async fn a_stream_of_unknown_length_survives_a_restart_with_what_was_durable() {
     job.send_chunks([0, 2]).await;
     let mut durable = ChunkSet::default();
     while durable.len() < 2 {
-        job.say(Message::Waiting(Waiting { reason: WaitReason::DURABLE })).await;
-        let Message::Durable(more) = job.receiver.receive().await.unwrap() else { continue };
-        more.chunks.iter().for_each(|number| durable.insert(number));
+        job.checkpoint().await.unwrap().iter().for_each(|number| durable.insert(number));
     }
 
     world.start_receiver(&[]);
@@ -196,12 +194,4 @@ async fn a_file_that_changes_at_the_receiver_after_it_was_compared_is_not_called
         }
         other => panic!("{other:?}"),
     }
-}
-
-#[tokio::test]
-async fn a_small_job_cannot_send_a_large_message() {
-    let world = World::new();
-    let mut job = open_job(&world, b"content").await;
-    job.sender.send_bytes([&[0x12][..], &(10u32 << 20).to_le_bytes()].concat().into()).await.unwrap();
-    job.refused(RefusalCode::INVALID, "is the most").await;
 }

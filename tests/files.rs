@@ -179,22 +179,6 @@ fn a_tree_of_several_jobs_is_published_in_order_with_few_files_open() {
 }
 
 #[test]
-fn many_senders_deliver_at_once_each_into_its_own_folder() {
-    let world = World::new();
-    let (content, address, key) = (world.make("a", 2 * MIB), world.address.to_string(), world.key("hq"));
-    let hosts: Vec<_> = (0..8).map(|n| format!("branch{n}")).collect();
-    for host in &hosts {
-        world.run("hq", &["trust", host, &world.key(host)]).success();
-        world.run(host, &["trust", "hq", &key, "--address", &address]).success();
-    }
-    let sends: Vec<_> = hosts.iter().map(|host| Process::start(world.command(host, &["send", "a", "hq:"]))).collect();
-    for (host, mut send) in hosts.iter().zip(sends) {
-        send.wait().success();
-        world.assert_delivered(world.path("incoming").join(host).join("a"), &content);
-    }
-}
-
-#[test]
 fn the_receiver_sets_modes_and_a_group_for_a_consumer() {
     let group = rustix::process::getegid().as_raw();
     let world =

@@ -1,15 +1,20 @@
-//! The real binary, over real QUIC on loopback.
+//! The real binary, over real QUIC on loopback. `storage` runs the libraries on a simulated disk.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod bad_input;
+mod broken_receiver;
+mod broken_sender;
 mod chunks;
 mod conflicts;
 mod demo;
 mod files;
 mod harness;
+mod limits;
 mod pairing;
 mod resume;
+mod soak;
 mod sources;
 mod speed;
+mod storage;
 mod streams;

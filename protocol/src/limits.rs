@@ -24,7 +24,7 @@ pub const MAX_BATCH_INDEX: usize = 16 << 10;
 /// A whole batch: two lengths, the index and the data.
 pub const MAX_BATCH: usize = 8 + MAX_BATCH_INDEX + MAX_BATCH_DATA;
 
-pub const MAX_HASHES_IN_PAGE: usize = 4096;
+pub const MAX_HASHES_IN_PAGE: usize = 1024;
 pub const MAX_RANGES: usize = 16_384;
 /// Jobs that one connection may have open.
 pub const MAX_OPEN_JOBS: u32 = 64;

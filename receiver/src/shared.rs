@@ -12,14 +12,15 @@ use tokio_util::task::TaskTracker;
 
 use crate::job::{Budget, Tickets};
 use crate::publish::Publisher;
-use crate::server::Slots;
+use crate::server::{Share, Slots};
 use crate::staging::{Claims, Root};
 use crate::{Config, Event};
 
 /// What all of one receiver's connections and jobs have in common.
 ///
 /// Memory is shared out once: half for batches on their way to disk, a quarter for the lists of
-/// jobs in hand, and a sixteenth for offers that wait. The rest is for the program and its connections.
+/// jobs in hand, a sixteenth for offers that wait, and a seventh for the lists of streams that run to
+/// terabytes. Those bounds are generous, which leaves room for the program and its connections.
 pub struct Shared {
     pub config: Config,
     pub state: State,
@@ -33,6 +34,8 @@ pub struct Shared {
     pub slots: Slots,
     pub jobs: Budget,
     pub lobby: Budget,
+    /// Apart from `jobs`, where it would have to queue, and a stream that is under way cannot.
+    pub long_streams: Budget,
     pub claims: Arc<Claims>,
     pub tickets: Tickets,
     pub tasks: TaskTracker,
@@ -44,7 +47,9 @@ pub struct Shared {
 pub struct Inbox {
     pub publisher: Publisher,
     pub open_jobs: AtomicUsize,
-    /// Its share of [`Shared::jobs`] and of [`Shared::lobby`], so that no one sender can hold up the rest.
+    pub connections: AtomicUsize,
+    /// Its share of each of the budgets in [`Shared`], so that no one sender can hold up the rest.
+    pub slots: Share,
     pub jobs: Budget,
     pub lobby: Budget,
 }
@@ -71,6 +76,7 @@ impl Shared {
             slots: Slots::new(config.memory / 2),
             jobs: Budget::new(config.memory / 4),
             lobby: Budget::new(config.memory / 16),
+            long_streams: Budget::new(config.memory / 7),
             buffers: Buffers::default(),
             unwritten: 0.into(),
             claims: Arc::default(),
@@ -107,6 +113,8 @@ impl Shared {
         let new = || Inbox {
             publisher: Publisher::new(key),
             open_jobs: 0.into(),
+            connections: 0.into(),
+            slots: self.slots.share(),
             jobs: self.jobs.share(),
             lobby: self.lobby.share(),
         };

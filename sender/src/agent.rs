@@ -44,6 +44,17 @@ impl Shared {
 impl Sender {
     /// `report` is called from several threads, and holds up transfers for as long as it runs.
     pub async fn new(config: Config, report: impl Fn(Event) + Send + Sync + 'static) -> Result<Self, Error> {
+        let folder = config.state.clone();
+        Self::with_state(unblock(move || State::open(&folder)).await.map_err(Error::storage)?, config, report)
+    }
+
+    /// For eoj's own tests, which make the ledger fail. Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn with_state(
+        state: State,
+        config: Config,
+        report: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
         if config.memory < 32 * MIB {
             return Err(Error::config("the memory limit must be at least 32MiB"));
         }
@@ -57,11 +68,10 @@ impl Sender {
                 message: format!("chunk sizes are powers of two: using {used} bytes, not {asked}"),
             });
         }
-        let folder = config.state.clone();
         let throttle = config.bandwidth_limit.map(|limit| Arc::new(Throttle::new(limit.get())));
         let batches = (config.memory / 8 * 5 / MAX_BATCH as u64).min(1 << 16) as usize;
         Ok(Self(Arc::new(Shared {
-            state: unblock(move || State::open(&folder)).await.map_err(Error::storage)?,
+            state,
             workers: Workers::new(config.threads)
                 .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?,
             tuning: Tuning { congestion: config.congestion.for_transport(), connections, throttle },

@@ -37,6 +37,9 @@ pub struct Config {
     /// For `eoj demo`: leaves this many chunks out, so that the receiver must ask. Not part of the stable interface.
     #[doc(hidden)]
     pub withhold: u32,
+    /// For eoj's own tests, which need several small jobs. Not part of the stable interface.
+    #[doc(hidden)]
+    pub entries_in_job: usize,
 }
 
 impl Config {
@@ -55,6 +58,8 @@ impl Config {
             connect_timeout: Duration::from_secs(10),
             retry_for: None,
             withhold: 0,
+            // Enough to share out a job's flushes, and few enough to keep several jobs in flight.
+            entries_in_job: 1000,
         }
     }
 }

@@ -122,7 +122,15 @@ impl Queue {
             };
             self.patience.connected();
             // Opened here, because the receiver admits jobs in the order of their streams.
-            let streams = session.connection().open_control().await?;
+            let streams = tokio::select! {
+                biased;
+                streams = session.connection().open_control() => streams?,
+                // The receiver may have no room until a job ends, and that may wait to hear that it is the head.
+                Some(ended) = self.attempts.join_next() => match self.take_back(ended) {
+                    Some(setback) => return Err(setback),
+                    None => continue,
+                },
+            };
             let Some((turn, mut job)) = self.waiting.pop_first() else { break };
             self.open.insert((turn, job.bytes(), job.memory()));
             let head = job::Head { turn, current: self.head.subscribe() };

@@ -56,3 +56,12 @@ pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
         result => Ok(result?),
     }
 }
+
+/// Makes changes to a folder's names durable, where that can be asked for.
+pub fn flush_folder(path: &Path) -> io::Result<()> {
+    match sys::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).and_then(sys::fsync) {
+        // It is gone, is not ours to open, or is on a volume that has no such call.
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::INVAL | Errno::ROFS) => Ok(()),
+        result => Ok(result?),
+    }
+}

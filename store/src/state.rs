@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use eoj_protocol::types::{Hash, KeyPair};
 
+use crate::fs::{Disk, RealDisk};
 use crate::ledger::Ledger;
 use crate::{Context, Error};
 
@@ -19,7 +20,11 @@ impl State {
     /// Makes the folder, the key and the ledger on first use.
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let folder = std::path::absolute(folder).doing("use the state folder", || folder)?;
-        create_durably(&folder).doing("create the state folder", || &folder)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .doing("create the state folder", || &folder)?;
         // Two first commands at once must not make two keys.
         let guard = File::open(&folder).doing("open the state folder", || &folder)?;
         guard.lock().doing("lock the state folder", || &folder)?;
@@ -27,17 +32,24 @@ impl State {
         let (key_path, ledger_path) = (folder.join("key"), folder.join("ledger.db"));
         let is_new = !ledger_path.exists();
         let key = match fs::read(&key_path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && is_new => create_key(&folder, &key_path)
-                .and_then(|key| guard.sync_all().map(|()| key))
-                .doing("write", || &key_path)?,
+            Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
+                create_key(&folder, &key_path).doing("write", || &key_path)?
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
                 return Err(Error::Unusable { path: key_path, why });
             }
             read => KeyPair::from_secret_word(&String::from_utf8_lossy(&read.doing("read", || &key_path)?)).map_err(
-                |_| Error::Unusable { path: key_path, why: "the key is damaged; restore it from a backup".into() },
+                |_| Error::Unusable {
+                    path: key_path.clone(),
+                    why: "the key is damaged; restore it from a backup".into(),
+                },
             )?,
         };
+        if is_new {
+            // An earlier command may have made these and died, so it does not matter whether this one did.
+            RealDisk.resolve(&key_path).and_then(|key| RealDisk.flush_way_to(&key)).doing("flush", || &folder)?;
+        }
         let ledger = Ledger::open(&ledger_path)?;
         if is_new {
             guard.sync_all().doing("flush", || &folder)?;
@@ -74,12 +86,6 @@ impl Drop for Lock {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.path);
     }
-}
-
-fn create_durably(folder: &Path) -> std::io::Result<()> {
-    let missing = folder.ancestors().take_while(|path| !path.exists()).count();
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
 fn create_key(folder: &Path, path: &Path) -> std::io::Result<KeyPair> {

@@ -11,6 +11,8 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use eoj_store::State;
+use eoj_store::ledger::Partner;
 pub use files::{assert_same_tree, names_in, random, set_mode, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
@@ -48,8 +50,30 @@ impl World {
         world
     }
 
+    /// Paired, on a volume where a flush costs nothing, for tests that make thousands of worlds.
+    pub fn in_memory() -> Self {
+        let world = Self::strangers_in(tempfile::tempdir_in("/dev/shm").unwrap());
+        world.add_sender("oslo");
+        world
+    }
+
+    /// Pairs one more host with `hq`, without running a command.
+    pub fn add_sender(&self, host: &str) {
+        let [receiver, sender] = ["hq", host].map(|name| State::open(&self.path(name)).unwrap());
+        for (state, name, other, address) in
+            [(&receiver, host, &sender, None), (&sender, "hq", &receiver, Some(self.address.into()))]
+        {
+            let partner =
+                Partner { name: name.parse().unwrap(), key: other.key.public(), accepts: address.is_none(), address };
+            state.ledger.commit(|tables| tables.trust(&partner)).unwrap().unwrap();
+        }
+    }
+
     pub fn strangers() -> Self {
-        let temp = tempfile::tempdir().unwrap();
+        Self::strangers_in(tempfile::tempdir().unwrap())
+    }
+
+    fn strangers_in(temp: TempDir) -> Self {
         std::fs::create_dir(temp.path().join("sources")).unwrap();
         Self { address: unused_address(), receiver: None, temp }
     }
@@ -148,7 +172,7 @@ impl World {
 pub fn unused_address() -> SocketAddr {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     let ip = Ipv4Addr::from(0x7f40_0000 | (std::process::id() & 0x003f_ffff));
-    (ip, 20_000 + COUNT.fetch_add(1, Relaxed) as u16).into()
+    (ip, 10_000 + (COUNT.fetch_add(1, Relaxed) % 20_000) as u16).into()
 }
 
 #[track_caller]
@@ -158,4 +182,14 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "never saw that {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// For tests that make random choices. `EOJ_SEED` gives other ones.
+pub fn seed() -> u64 {
+    std::env::var("EOJ_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// `EOJ_ROUNDS` makes such a test longer.
+pub fn rounds(usual: usize) -> usize {
+    std::env::var("EOJ_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }

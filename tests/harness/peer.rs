@@ -1,8 +1,10 @@
 //! A sender that does what the test says, right or wrong.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use eoj_protocol::chunk::{ChunkSize, Layout, file_hash};
+use eoj_protocol::chunk::{ChunkSet, ChunkSize, Layout, file_hash};
+use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::signed::{Content, Manifest, Receipt, Signed};
 use eoj_protocol::transport::{self, Connection, ControlReceiver, ControlSender, Tuning, dial};
 use eoj_protocol::types::{Hash, JobId, KeyPair, Metadata, PublicKey, RelativePath, Timestamp};
@@ -44,6 +46,14 @@ impl Peer {
         Self { connection, key: key.into() }
     }
 
+    /// Checks that the receiver closes the connection with that code, and with these words.
+    pub async fn closed(&self, code: CloseCode, words: &str) {
+        let end = tokio::time::timeout(PATIENCE, self.connection.closed()).await.unwrap();
+        let is_right =
+            matches!(&end, transport::Error::Closed { code: got, reason } if *got == code && reason.contains(words));
+        assert!(is_right, "wanted {words:?}: {end:?}");
+    }
+
     /// A job of these files in chunks of 64 KiB, with its stream open and nothing said on it.
     pub async fn job(&self, files: &[(&str, &[u8])]) -> PeerJob {
         let entry = |(name, content): &(&str, &[u8])| Entry {
@@ -72,7 +82,37 @@ impl Peer {
 
 impl PeerJob {
     pub async fn say(&mut self, message: Message) {
-        self.sender.send(&message).await.unwrap();
+        self.say_bytes(message.to_bytes().into()).await;
+    }
+
+    pub async fn say_bytes(&mut self, bytes: Vec<u8>) {
+        // A receiver stops reading once it has refused, and the test will hear that next.
+        _ = self.sender.send_bytes(bytes.into()).await;
+    }
+
+    /// Offers a path that cannot be built, by putting it into the bytes of a good offer.
+    pub async fn offer_with_raw_path(&mut self, path: &str, is_folder: bool) {
+        let stand_in: Vec<u8> =
+            (0..path.len()).map(|at| if at % 100 == 98 && at + 1 < path.len() { b'/' } else { b'x' }).collect();
+        let place = if is_folder { &mut self.offer.folder } else { &mut self.offer.entries[0].path };
+        *place = RelativePath::new(stand_in.clone()).unwrap();
+        let mut frame = Message::Offer(self.offer.clone()).to_bytes().to_vec();
+        let at = frame.windows(path.len()).rposition(|bytes| bytes == stand_in).unwrap();
+        frame[at..at + path.len()].copy_from_slice(path.as_bytes());
+        self.say_bytes(frame).await;
+    }
+
+    /// Asks for a checkpoint, and gives the chunks that it made durable. `None` if the job was refused.
+    pub async fn checkpoint(&mut self) -> Option<ChunkSet> {
+        loop {
+            // One that comes before any chunk is written has nothing to say.
+            self.say(Message::Waiting(Waiting { reason: WaitReason::DURABLE })).await;
+            match tokio::time::timeout(Duration::from_millis(20), self.receiver.receive()).await.map(Result::unwrap) {
+                Ok(Message::Durable(durable)) => return Some(durable.chunks),
+                Ok(Message::Refuse(_)) => return None,
+                _ => {}
+            }
+        }
     }
 
     /// The next message that is more than a sign of life.
@@ -122,7 +162,10 @@ impl PeerJob {
 
     pub async fn send_slice(&mut self, (slice, bytes): (Slice, Vec<u8>)) {
         let is_last = self.offer.entries[0].kind == EntryKind::Stream && slice.chunk + 1 == self.layout().chunk_count();
-        let stream_length = is_last.then(|| self.contents[0].len() as u64);
+        self.send_batch(is_last.then(|| self.contents[0].len() as u64), (slice, bytes)).await;
+    }
+
+    pub async fn send_batch(&mut self, stream_length: Option<u64>, (slice, bytes): (Slice, Vec<u8>)) {
         let header = BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header();
         self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
         self.batches += 1;
@@ -162,7 +205,7 @@ impl PeerJob {
     }
 
     pub async fn close_with(&mut self, manifest: Signed<Manifest>, batches: u64) {
-        for (first, hashes) in (0..).step_by(4096).zip(self.hashes().chunks(4096)) {
+        for (first, hashes) in (0..).step_by(MAX_HASHES_IN_PAGE).zip(self.hashes().chunks(MAX_HASHES_IN_PAGE)) {
             self.say(Message::ChunkHashes(ChunkHashes { first, hashes: hashes.into() })).await;
         }
         self.say(Message::EndOfJob(EndOfJob { manifest, batches })).await;

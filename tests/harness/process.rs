@@ -3,6 +3,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -11,7 +12,7 @@ use super::{PATIENCE, wait_until};
 /// A running `eoj`. Dropping it is `kill -9`.
 pub struct Process {
     child: Child,
-    lines: Receiver<String>,
+    lines: Mutex<Receiver<String>>,
     seen: Vec<String>,
     stderr: Option<JoinHandle<String>>,
 }
@@ -34,25 +35,32 @@ impl Process {
             stderr.read_to_string(&mut text).unwrap();
             text
         });
-        Self { child, lines, seen: Vec::new(), stderr: Some(stderr) }
+        Self { child, lines: lines.into(), seen: Vec::new(), stderr: Some(stderr) }
     }
 
     /// The next event of that kind.
     #[track_caller]
     pub fn wait_for(&mut self, kind: &str) -> Value {
         let began = std::time::Instant::now();
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE.saturating_sub(began.elapsed())) {
+        while let Ok(line) = self.lines.get_mut().recv_timeout(PATIENCE.saturating_sub(began.elapsed())) {
             let event: Value = serde_json::from_str(&line).unwrap();
             self.seen.push(line);
             if event["event"] == kind {
                 return event;
             }
         }
-        panic!("no {kind} event came: {:#?}", self.kill());
+        let Ended { stdout, stderr, .. } = self.kill();
+        panic!("no {kind} event came:\n{stdout}{stderr}");
     }
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The most memory that it has had, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse::<usize>().unwrap() << 10
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -66,7 +74,7 @@ impl Process {
 
     pub fn wait(&mut self) -> Ended {
         wait_until("the process has ended", || !self.is_running());
-        self.seen.extend(self.lines.iter());
+        self.seen.extend(self.lines.get_mut().iter());
         let stderr = self.stderr.take().unwrap().join().unwrap();
         assert!(!stderr.contains("panicked"), "{stderr}");
         Ended {

@@ -74,7 +74,11 @@ impl Connection {
     /// is no shared window in which unread data could block a control message.
     pub fn admit(&self) {
         self.inner.set_receive_window(VarInt::MAX);
-        self.inner.set_max_concurrent_bi_streams((MAX_OPEN_JOBS + 1).into());
+    }
+
+    /// Each stream that is allowed and not being read can hold a stream's window of memory.
+    pub fn allow_jobs(&self, at_once: u32) {
+        self.inner.set_max_concurrent_bi_streams(at_once.min(MAX_OPEN_JOBS).into());
     }
 
     /// Lowering it takes effect only as batches finish: credit once given cannot be taken back.

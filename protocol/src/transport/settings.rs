@@ -70,7 +70,9 @@ pub(super) fn receiver() -> Arc<TransportConfig> {
         // Receipts cross the same lossy path as the data.
         .congestion_controller_factory(Arc::new(congestion::Factory { connections: 1 }))
         .max_concurrent_bidi_streams(VarInt::from_u32(2))
-        .receive_window(STRANGER_WINDOW.into());
+        .receive_window(STRANGER_WINDOW.into())
+        // Answers that a sender never acknowledges stay in memory after their job has ended.
+        .send_window(256 << 10);
     Arc::new(config)
 }
 

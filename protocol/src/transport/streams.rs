@@ -94,11 +94,11 @@ impl BatchSender {
 pub struct BatchReceiver(pub(super) RecvStream);
 
 impl BatchReceiver {
-    /// Reads the batch into `buffer`, and returns its length.
+    /// Reads the batch into `buffer`, and returns its length. It calls `moved` whenever bytes come.
     ///
     /// Bytes are taken as they come, in any order. Left with QUIC, each packet behind a lost one
     /// would pin a far larger allocation.
-    pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+    pub async fn read(&mut self, buffer: &mut [u8], moved: impl Fn()) -> Result<usize, Error> {
         let (mut received, mut end) = (0, 0);
         let mut start = [0; 8];
         let mut start_received = 0;
@@ -108,6 +108,7 @@ impl BatchReceiver {
             let place = buffer.get_mut(offset..).and_then(|rest| rest.get_mut(..chunk.bytes.len()));
             place.ok_or_else(|| Invalid::new("a batch runs past the limit"))?.copy_from_slice(&chunk.bytes);
             received += chunk.bytes.len();
+            moved();
             end = end.max(offset + chunk.bytes.len());
             for (to, from) in start.iter_mut().skip(offset).zip(chunk.bytes) {
                 *to = from;

@@ -10,7 +10,7 @@ mod greeting;
 mod job;
 mod offer;
 mod refusal;
-pub(crate) mod word;
+pub mod word;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
 pub use codec::{at_most, decode, encode};

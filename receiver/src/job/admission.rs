@@ -11,7 +11,7 @@ use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE};
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::transport::{ControlReceiver, ControlSender};
 use eoj_protocol::types::{Hash, Invalid};
-use eoj_protocol::wire::{Message, Offer, Refusal, RefusalCode, WaitReason, Waiting};
+use eoj_protocol::wire::{CloseCode, Message, Offer, Refusal, RefusalCode, WaitReason, Waiting};
 use eoj_store::ledger::Role;
 use eoj_store::unblock;
 use tokio::time::{sleep, timeout};
@@ -52,6 +52,8 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     let layout = offer.layout()?;
     let names: Vec<_> = offer.entries.iter().map(|entry| PartialName::new(&peer.sender, &offer, entry)).collect();
     let largest_message = largest_message(&offer, &layout, bytes);
+    let most_arriving = most_arriving(&peer.shared, &offer);
+    let memory = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
     let watched = Arc::downgrade(peer);
     let owner = Arc::new(Owner {
         job: Hash::of_parts("eoj job", [&peer.sender.key.0[..], &offer.job.0]),
@@ -62,7 +64,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     // Names first: taking them evicts a dead attempt, which frees its memory.
     let reserving = async {
         let claim = peer.shared.claims.take(names.iter().map(|name| name.0).collect(), &owner).await;
-        (claim, peer.sender.inbox.jobs.take(memory_for(&offer, &layout, bytes) + 2 * largest_message as u64).await)
+        (claim, peer.sender.inbox.jobs.take(memory).await)
     };
     let (claim, grant) = {
         tokio::pin!(reserving);
@@ -76,7 +78,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     };
 
     let (shared, sender) = (peer.shared.clone(), peer.sender.clone());
-    let admitted = Admitted { offer, layout, names, largest_message, claim, grant };
+    let admitted = Admitted { offer, layout, names, largest_message, most_arriving, claim, grant };
     Ok(unblock(move || {
         let receipt = consult_ledger(&shared, &sender, &admitted.offer)?;
         Ok::<_, Failure>(receipt.map_or_else(|| Admission::New(admitted.into()), Admission::Published))
@@ -89,7 +91,12 @@ async fn read_offer(peer: &Peer, line: &mut Line) -> Result<(Offer, usize, Grant
     const SLOWEST_BYTES_PER_SECOND: usize = 1024;
     /// An entry in memory, against the fewest bytes that it can take on the wire.
     const GROWTH: u64 = 16;
-    let late = |_| Stop::Failed(Failure(Refusal::for_now(RefusalCode::INTERRUPTED, "the offer did not come in time")));
+    // The streams behind this one would each take their turn to be late.
+    let late = |_| {
+        let why = "an offer did not come in time";
+        peer.connection.close(CloseCode::TryLater, why);
+        Failure::interrupted(why)
+    };
 
     let bytes = timeout(PATIENCE, line.receiver.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
     let grant = peer.sender.inbox.lobby.take(bytes as u64 * GROWTH).await;
@@ -106,13 +113,21 @@ fn largest_message(offer: &Offer, layout: &Layout, offer_bytes: usize) -> usize 
     (16 << 10) + page.max(offer_bytes + 64 * offer.entries.len())
 }
 
+fn slices_in_chunk(offer: &Offer) -> u64 {
+    offer.chunk_size.bytes().div_ceil(MAX_BATCH_DATA as u64)
+}
+
+/// The chunks that may be part-way here. Batches come nearly in order, so they span a few times the slots.
+fn most_arriving(shared: &Shared, offer: &Offer) -> usize {
+    (4 * u64::from(shared.slots.total()) / slices_in_chunk(offer)).max(64) as usize
+}
+
 /// A generous guess at all that the job will hold: its offer, manifest, intent and chunk lists.
-fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize) -> u64 {
+fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving: usize) -> u64 {
     let chunks = u64::from(if layout.is_open_ended() { STREAM_STEP } else { layout.chunk_count() });
-    let slices_arriving =
-        chunks.min(Chunks::MOST_ARRIVING as u64) * offer.chunk_size.bytes().div_ceil(MAX_BATCH_DATA as u64);
+    let slices_arriving = chunks.min(most_arriving as u64) * slices_in_chunk(offer);
     let lists = 4 * offer_bytes as u64 + 600 * offer.entries.len() as u64;
-    (64 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
+    (32 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
 }
 
 /// Gives the job's receipt if it has one, and otherwise checks that it may go ahead.

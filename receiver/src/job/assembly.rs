@@ -77,7 +77,7 @@ pub struct Progress {
 }
 
 /// A stream's list of chunks grows by this many at a time.
-pub const STREAM_STEP: u32 = 16_384;
+pub const STREAM_STEP: u32 = 2048;
 
 impl Assembly {
     /// Checks and writes a batch. The outcome shows in [`Progress`].
@@ -150,7 +150,7 @@ impl Assembly {
         }
         while count > progress.grants.len() as u32 * STREAM_STEP {
             let why = "the receiver has no memory for so long a stream just now; a larger --memory there would help";
-            let grant = self.sender.inbox.jobs.try_take_more(u64::from(STREAM_STEP) * Chunks::BYTES_EACH);
+            let grant = self.shared.long_streams.try_take(u64::from(STREAM_STEP) * Chunks::BYTES_EACH);
             progress.grants.push(grant.ok_or_else(|| Failure(Refusal::for_now(RefusalCode::INTERRUPTED, why)))?);
         }
         progress.chunks.resize(count);

@@ -34,9 +34,9 @@ impl Budget {
         Grant { _permits: [own, whole.acquire_many_owned(count).await.ok()] }
     }
 
-    /// For a job that has outgrown its grant. It draws on the whole, since it may hold all of its share.
-    pub fn try_take_more(&self, bytes: u64) -> Option<Grant> {
-        let more = self.whole.as_ref().unwrap_or(&self.free).clone().try_acquire_many_owned(self.count(bytes)).ok()?;
+    /// Only for a budget that is no share.
+    pub fn try_take(&self, bytes: u64) -> Option<Grant> {
+        let more = self.free.clone().try_acquire_many_owned(self.count(bytes)).ok()?;
         Some(Grant { _permits: [Some(more), None] })
     }
 

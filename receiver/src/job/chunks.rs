@@ -36,6 +36,8 @@ pub struct Chunks {
     lacking: u32,
     /// The slices so far of chunks that have several.
     arriving: HashMap<u32, Box<[Slot]>>,
+    /// Slices that would open more chunks than this are dropped, and asked for later.
+    most_arriving: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,13 +48,11 @@ enum Slot {
 }
 
 impl Chunks {
-    /// Slices that would open more chunks than this are dropped, and asked for later.
-    pub const MOST_ARRIVING: usize = 1024;
     pub const BYTES_EACH: u64 = 34;
 
-    pub fn new(count: u32) -> Self {
+    pub fn new(count: u32, most_arriving: usize) -> Self {
         let (states, hashes) = (vec![State::Missing; count as usize], vec![Hash::default(); count as usize]);
-        Self { states, hashes, listed: 0, lacking: count, arriving: HashMap::new() }
+        Self { states, hashes, listed: 0, lacking: count, arriving: HashMap::new(), most_arriving }
     }
 
     pub fn count(&self) -> u32 {
@@ -138,7 +138,7 @@ impl Chunks {
     /// Reserves a slice for one writer. `false` if it is not needed, or someone else has it.
     pub fn begin_slice(&mut self, chunk: Chunk, index: u8) -> bool {
         let is_new = !self.arriving.contains_key(&chunk.number);
-        if self.state(chunk.number) != State::Missing || (is_new && self.arriving.len() >= Self::MOST_ARRIVING) {
+        if self.state(chunk.number) != State::Missing || (is_new && self.arriving.len() >= self.most_arriving) {
             return false;
         }
         let count = chunk.piece.slice_count().into();
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn the_manifest_decides_what_is_held_whichever_comes_first() {
-        let mut chunks = Chunks::new(6);
+        let mut chunks = Chunks::new(6, 9);
         chunks.found(0, HELD, hash(0));
         chunks.found(1, HELD, hash(9));
         chunks.found(2, State::Old, hash(9));
@@ -203,7 +203,7 @@ mod tests {
 
     #[test]
     fn pages_come_in_order_and_stay_inside() {
-        let mut chunks = Chunks::new(2);
+        let mut chunks = Chunks::new(2, 9);
         assert!(chunks.list(1, &[hash(1)]).is_err());
         assert!(chunks.list(0, &[hash(1); 3]).is_err());
         assert!(chunks.list(0, &[hash(1); 2]).is_ok());
@@ -216,7 +216,7 @@ mod tests {
         #[test]
         fn slices_in_any_order_and_any_number_of_times_are_written_once(order in prop::collection::vec((0..3u32, 0..4u8), 0..60)) {
             let layout = Layout::new(ChunkSize::DEFAULT, vec![3 << 20]).unwrap();
-            let (mut chunks, mut written) = (Chunks::new(3), std::collections::HashSet::new());
+            let (mut chunks, mut written) = (Chunks::new(3, 9), std::collections::HashSet::new());
             for (number, index) in order {
                 let chunk = layout.chunk(number).unwrap();
                 let begun = chunks.begin_slice(chunk, index);

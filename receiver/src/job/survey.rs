@@ -30,6 +30,7 @@ pub struct Admitted {
     pub layout: Layout,
     pub names: Vec<PartialName>,
     pub largest_message: usize,
+    pub most_arriving: usize,
     pub claim: Claim,
     pub grant: Grant,
 }
@@ -46,14 +47,14 @@ enum Prospect {
 }
 
 pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
-    let Admitted { offer, layout, names, largest_message, claim, grant } = admitted;
+    let Admitted { offer, layout, names, largest_message, most_arriving, claim, grant } = admitted;
     let staging = shared.root.enter(&shared.state.ledger, &sender.name, &offer.folder)?;
     check_writable(&staging.tree)?;
 
     let is_few = offer.entries.iter().filter(|entry| entry.has_data()).count() <= FEW_FILES;
     let count = offer.entries.len();
     let progress = Progress {
-        chunks: Chunks::new(if layout.is_open_ended() { 0 } else { layout.chunk_count() }),
+        chunks: Chunks::new(if layout.is_open_ended() { 0 } else { layout.chunk_count() }, most_arriving),
         layout,
         verdicts: vec![None; count],
         finished: vec![false; count],

@@ -23,7 +23,7 @@ pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
         None => u32::MAX,
     };
     let mut allowed = grant.start(most(connection.traffic().rtt));
-    connection.allow_batches(allowed);
+    peer.set_slots(allowed);
 
     let mut batches = FuturesUnordered::new();
     loop {
@@ -34,7 +34,7 @@ pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
                 let rtt = connection.traffic().rtt;
                 let now_allowed = grant.finish_batch(Instant::now(), rtt, most(rtt));
                 if std::mem::replace(&mut allowed, now_allowed) != now_allowed {
-                    connection.allow_batches(allowed);
+                    peer.set_slots(allowed);
                 }
                 match result {
                     Ok(()) => BatchReceiver::finish(stream),
@@ -59,7 +59,10 @@ pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
 async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
     let shared = &peer.shared;
     let mut buffer = shared.buffers.take();
-    let length = stream.read(&mut buffer).await?;
+    peer.arriving.fetch_add(1, Relaxed);
+    let read = stream.read(&mut buffer, || peer.has_moved.store(true, Relaxed)).await;
+    peer.arriving.fetch_sub(1, Relaxed);
+    let length = read?;
     if let Some(throttle) = &shared.throttle {
         tokio::select! {
             () = sleep_until(throttle.spend(length)) => {}

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::transport::{self, Connection, Handshake};
+use eoj_protocol::transport::{self, Connection, ControlSender, Handshake};
 use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{Capabilities, CloseCode, Join, Message, Welcome};
 use eoj_store::ledger::{Note, NoteKind, Partner, PartnerError, Role};
 use eoj_store::{system, unblock};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Event;
 use crate::shared::{Sender, Shared};
@@ -17,7 +17,23 @@ use crate::shared::{Sender, Shared};
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_HELLO: usize = 16 << 10;
 
-pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u64) -> Option<(Connection, Sender)> {
+pub struct Greeted {
+    pub connection: Connection,
+    pub sender: Sender,
+    pub welcome: Unsent,
+}
+
+/// The welcome tells a sender that its connection has a seat, so it waits until then.
+pub struct Unsent(ControlSender, Message);
+
+impl Unsent {
+    pub async fn send(mut self) {
+        // A sender that does not read it loses nothing by that.
+        _ = timeout(PATIENCE, self.0.send(&self.1)).await;
+    }
+}
+
+pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u64) -> Option<Greeted> {
     let (deadline, address) = (Instant::now() + PATIENCE, handshake.address());
     let finished = timeout_at(deadline, handshake.finish()).await.ok()?;
     let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
@@ -30,7 +46,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
         }
     };
     let (code, reason) = match timeout_at(deadline, hello).await {
-        Ok(Ok((mut send, hello))) => {
+        Ok(Ok((send, hello))) => {
             let (looking, key) = (shared.clone(), connection.peer());
             match unblock(move || identify(&looking, key, hello.join.as_ref())).await {
                 Ok(Standing::Partner { partner, has_joined }) => {
@@ -44,9 +60,8 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
                         your_name,
                         socket_buffer,
                     });
-                    // A sender that does not read it loses nothing by that.
-                    _ = timeout_at(deadline + PATIENCE, send.send(&welcome)).await;
-                    return Some((connection, Sender { name: partner.name, key, inbox: shared.inbox(key) }));
+                    let sender = Sender { name: partner.name, key, inbox: shared.inbox(key) };
+                    return Some(Greeted { connection, sender, welcome: Unsent(send, welcome) });
                 }
                 Ok(Standing::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
                 Ok(Standing::BadInvite(why)) => (CloseCode::BadInvite, why.to_string()),

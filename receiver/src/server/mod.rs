@@ -6,10 +6,12 @@ mod peer;
 mod slots;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use eoj_protocol::transport::Listener;
+use eoj_protocol::wire::CloseCode;
 pub use peer::Peer;
-pub use slots::Slots;
+pub use slots::{Share, Slots};
 use tokio::sync::Semaphore;
 
 use crate::shared::Shared;
@@ -17,7 +19,7 @@ use crate::shared::Shared;
 /// Hosts that have not yet shown themselves to be partners. Past a quarter of this, a host must
 /// first prove its address.
 const MOST_STRANGERS: usize = 256;
-/// Partners past [`Slots`] wait on an open connection, up to this many in all.
+/// Partners past [`Slots`] wait on an open connection, up to this many in all, and half as many each.
 const MOST_CONNECTIONS: usize = 1024;
 
 /// Returns only if the socket fails.
@@ -39,8 +41,14 @@ pub async fn accept(shared: &Arc<Shared>, listener: &Listener) {
         shared.tasks.spawn(async move {
             let greeted = greeting::greet(&serving, handshake, socket_buffer).await;
             drop(stranger);
-            if let Some((connection, sender)) = greeted {
-                Peer::serve(serving, connection, sender).await;
+            if let Some(greeted) = greeted {
+                let inbox = greeted.sender.inbox.clone();
+                if inbox.connections.fetch_add(1, Relaxed) < MOST_CONNECTIONS / 2 {
+                    Peer::serve(serving, greeted).await;
+                } else {
+                    greeted.connection.close(CloseCode::TryLater, "this host has too many connections to the receiver");
+                }
+                inbox.connections.fetch_sub(1, Relaxed);
             }
             drop(counted);
         });

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use eoj_protocol::limits::MAX_BATCH;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 pub struct Slots {
@@ -18,9 +18,17 @@ pub struct Slots {
     connections: AtomicU32,
 }
 
+/// The most that one partner may hold. Credit cannot be taken back, so some must stay out of its reach.
+pub struct Share {
+    slots: Semaphore,
+    seats: Semaphore,
+}
+
 /// One connection's slots, given back when dropped.
 pub struct Grant<'a> {
     slots: &'a Slots,
+    share: &'a Share,
+    _seat: Option<SemaphorePermit<'a>>,
     count: u32,
     /// When the batches of the last round trip finished.
     recent: VecDeque<Instant>,
@@ -38,17 +46,26 @@ impl Slots {
         Self { total, free: Semaphore::new(total as usize), connections: 0.into() }
     }
 
+    pub fn total(&self) -> u32 {
+        self.total
+    }
+
     pub fn is_idle(&self) -> bool {
         self.connections.load(Relaxed) == 0
     }
 
+    pub fn share(&self) -> Share {
+        let total = self.total as usize;
+        Share { slots: Semaphore::new((total * 7).div_ceil(8)), seats: Semaphore::new(total.div_ceil(4)) }
+    }
+
     /// Waits in line for a first slot.
-    pub async fn seat(&self) -> Grant<'_> {
+    pub async fn seat<'a>(&'a self, share: &'a Share) -> Grant<'a> {
+        let seat = share.seats.acquire().await.ok();
         self.connections.fetch_add(1, Relaxed);
-        let mut grant = Grant { slots: self, count: 0, recent: VecDeque::new() };
-        if let Ok(permit) = self.free.acquire().await {
-            permit.forget();
-            grant.count = 1;
+        let mut grant = Grant { slots: self, share, _seat: seat, count: 0, recent: VecDeque::new() };
+        if let (Ok(own), Ok(shared)) = (share.slots.acquire().await, self.free.acquire().await) {
+            grant.keep([own, shared]);
         }
         grant
     }
@@ -72,8 +89,7 @@ impl Grant<'_> {
         let needed = BASE + HEADROOM * self.recent.len() as u32;
         if self.count > fair.min(2 * needed) {
             // Only this batch's slot is known to be unused.
-            self.count -= 1;
-            self.slots.free.add_permits(1);
+            self.give_back(1);
         } else {
             self.grow_to(needed.min(fair));
         }
@@ -81,17 +97,29 @@ impl Grant<'_> {
     }
 
     fn grow_to(&mut self, wanted: u32) {
-        let more = wanted.saturating_sub(self.count).min(self.slots.free.available_permits() as u32);
-        if let Ok(permits) = self.slots.free.try_acquire_many(more) {
-            permits.forget();
-            self.count += more;
+        let (own, shared) = (&self.share.slots, &self.slots.free);
+        let more =
+            wanted.saturating_sub(self.count).min(own.available_permits().min(shared.available_permits()) as u32);
+        if let (Ok(own), Ok(shared)) = (own.try_acquire_many(more), shared.try_acquire_many(more)) {
+            self.keep([own, shared]);
         }
+    }
+
+    fn keep(&mut self, permits: [SemaphorePermit; 2]) {
+        self.count += permits[0].num_permits() as u32;
+        permits.into_iter().for_each(SemaphorePermit::forget);
+    }
+
+    fn give_back(&mut self, count: u32) {
+        self.count -= count;
+        self.share.slots.add_permits(count as usize);
+        self.slots.free.add_permits(count as usize);
     }
 }
 
 impl Drop for Grant<'_> {
     fn drop(&mut self) {
-        self.slots.free.add_permits(self.count as usize);
+        self.give_back(self.count);
         self.slots.connections.fetch_sub(1, Relaxed);
     }
 }
@@ -105,9 +133,10 @@ mod tests {
         let slots = Slots::new(400 * MAX_BATCH as u64);
         let (now, rtt) = (Instant::now(), Duration::from_millis(100));
         let settle = |grant: &mut Grant| (0..400).map(|_| grant.finish_batch(now, rtt, u32::MAX)).last();
-        let mut first = slots.seat().await;
+        let shares = [slots.share(), slots.share()];
+        let mut first = slots.seat(&shares[0]).await;
         assert_eq!((first.start(u32::MAX), settle(&mut first)), (BASE, Some(350)));
-        let mut second = slots.seat().await;
+        let mut second = slots.seat(&shares[1]).await;
         assert_eq!((settle(&mut first), settle(&mut second)), (Some(175), Some(175)));
         drop((first, second));
         assert!(slots.is_idle() && slots.free.available_permits() == 400);

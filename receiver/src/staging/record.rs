@@ -138,3 +138,48 @@ fn short_hash(bytes: &[u8]) -> [u8; 16] {
     let hash = Hash::of(bytes);
     std::array::from_fn(|i| hash.0[i])
 }
+
+#[cfg(test)]
+mod tests {
+    use eoj_store::fs::Disk;
+    use eoj_store::fs::simulated::SimulatedDisk;
+
+    use super::*;
+
+    fn record() -> Record {
+        Record::new(PartialName(Hash::default()), ChunkSize::MIN, 1 << 30, RunId([1; 16]))
+    }
+
+    fn load(record: &mut Record, staging: &dyn Folder) -> Vec<(u32, Hash)> {
+        let mut found = Vec::new();
+        record.load(staging, |chunk, hash, _| found.push((chunk, hash))).unwrap();
+        found
+    }
+
+    #[test]
+    fn a_record_damaged_at_random_gives_only_what_was_recorded_and_can_be_added_to() {
+        let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+        let mut random = fastrand::Rng::with_seed(setting("EOJ_SEED", 1));
+        let chunks: Vec<_> = (0..6).map(|n| (n, Hash([n as u8; 32]))).collect();
+        for _ in 0..setting("EOJ_ROUNDS", 3000) {
+            let (staging, mut written) = (SimulatedDisk::new(true).open("/".as_ref()).unwrap(), record());
+            chunks.chunks(2).for_each(|block| written.append(&*staging, block).unwrap());
+            let (file, at) = (written.open(&*staging).unwrap(), random.u64(..written.end));
+            match random.u8(..4) {
+                0 => file.set_length(at),
+                1 => file.write(at, &[0xff; 4]),
+                2 => file.clear(at, random.usize(..100)),
+                _ => file.write(at, &[random.u8(..)]),
+            }
+            .unwrap();
+
+            let mut read = record();
+            let found = load(&mut read, &*staging);
+            let block = (BLOCK_HEAD + 2 * ITEM + CHECKSUM) as u64;
+            let sound = 2 * (at.saturating_sub(HEADER as u64) / block) as usize;
+            assert!(chunks.starts_with(&found) && found.len() >= sound, "{at}: {found:?}");
+            read.append(&*staging, &chunks[5..]).unwrap();
+            assert_eq!(load(&mut record(), &*staging), [&found[..], &chunks[5..]].concat());
+        }
+    }
+}

@@ -115,8 +115,11 @@ impl Root {
         if home_path == self.path && volumes.lock.as_ref().is_none_or(|(locked, _)| *locked != identity) {
             volumes.lock = Some((identity, self.lock(&*home, &path)?));
         }
-        let marker =
-            settle_marker(&*home, &*folder, volumes.markers.get(&path).copied()).doing("write in", || &path)?;
+        let flushed = volumes.markers.get(&path).copied();
+        let marker = settle_marker(&*folder, flushed).doing("write in", || &path)?;
+        if flushed != Some(marker) {
+            self.disk.flush_way_to(&path).doing("flush the folders above", || &path)?;
+        }
         volumes.markers.insert(path.clone(), marker);
         let mount_point = self.disk.mount_point(&home_path);
         if volumes.mount_points.get(&home_path) != Some(&mount_point) {
@@ -172,7 +175,7 @@ fn open_staging(home: &dyn Folder) -> io::Result<Arc<dyn Folder>> {
 }
 
 /// Reads the marker, or makes one. Unless it is `flushed`, whoever made it may have died before flushing it.
-fn settle_marker(home: &dyn Folder, staging: &dyn Folder, flushed: Option<Marker>) -> io::Result<Marker> {
+fn settle_marker(staging: &dyn Folder, flushed: Option<Marker>) -> io::Result<Marker> {
     let file = match if_present(staging.open_file(MARKER, Access::Write))? {
         Some(file) => file,
         None => staging.open_file(MARKER, Access::Create)?,
@@ -184,9 +187,8 @@ fn settle_marker(home: &dyn Folder, staging: &dyn Folder, flushed: Option<Marker
     }
     if flushed != Some(marker) {
         file.write(0, &marker.0)?;
+        // Its name is flushed with the partials', before any intent refers to it.
         file.flush()?;
-        staging.flush()?;
-        home.flush()?;
     }
     Ok(marker)
 }

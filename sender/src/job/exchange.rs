@@ -28,6 +28,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const URGING: Duration = Duration::from_millis(50);
 /// An honest receiver gives up sooner.
 const MOST_REQUESTS_FOR_A_CHUNK: u8 = 16;
+/// Requests in a row that there is nothing to send for. An honest receiver's cross with our answers now and then.
+const MOST_IDLE_REQUESTS: u32 = 1024;
 
 /// Tells a job when all before it are settled.
 pub struct Head {
@@ -53,6 +55,7 @@ pub async fn attempt(
         heartbeat,
         urge_at: Instant::now(),
         requests: HashMap::new(),
+        idle_requests: (0, 0),
     };
     let end = match exchange.run().await {
         Ok(end) => end,
@@ -77,6 +80,8 @@ struct Exchange<'a> {
     heartbeat: Interval,
     urge_at: Instant,
     requests: HashMap<u32, u8>,
+    /// Our count of batches at the last request, and the requests since it last moved.
+    idle_requests: (u64, u32),
 }
 
 /// What the receiver said, as far as the job must act on it.
@@ -199,7 +204,7 @@ impl Exchange<'_> {
             Message::Durable(durable) => {
                 durable.chunks.ranges().for_each(|range| self.job.durable.insert_range(range));
                 self.job.release();
-                route.tally.note_gain();
+                self.job.note_held(route);
             }
             Message::Strain(strain) => route.gauges.set_strain(strain.cause),
             Message::Waiting(_) => route.report(Event::Waiting { job: self.job.plan.offer.job.to_string() }),
@@ -220,10 +225,7 @@ impl Exchange<'_> {
         job.durable = accept.held.clone();
         job.release();
         let held = accept.held.len();
-        if held > job.most_held {
-            job.most_held = held;
-            route.tally.note_gain();
-        }
+        job.note_held(route);
         // A sealed manifest cannot drop an entry, so its chunks are hashed and the receipt has the refusal.
         if job.manifest.is_none() {
             accept
@@ -266,6 +268,12 @@ impl Exchange<'_> {
 
     fn answer(&mut self, pump: &mut Pump, missing: Missing) -> Result<(), Setback> {
         let (job, corrupt) = (&*self.job, missing.reason == MissingReason::Corrupt);
+        let without_end = || Invalid::new("it asks for the same chunks without end").into();
+        let (batches, count) = self.idle_requests;
+        self.idle_requests = (pump.batches(), if batches == pump.batches() { count + 1 } else { 0 });
+        if count > MOST_IDLE_REQUESTS {
+            return Err(without_end());
+        }
         // It asked before it had seen our last answer, and will ask again for what that does not bring.
         if !corrupt && (missing.batches < pump.batches() || !pump.is_idle()) {
             return Ok(());
@@ -281,7 +289,7 @@ impl Exchange<'_> {
             let requests = self.requests.entry(number).or_default();
             *requests += 1;
             if *requests > MOST_REQUESTS_FOR_A_CHUNK {
-                return Err(Invalid::new("it asks for the same chunks without end").into());
+                return Err(without_end());
             }
             if job.problems[chunk.entry].is_none() {
                 wanted.insert(number);

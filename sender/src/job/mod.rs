@@ -92,6 +92,15 @@ impl Job {
         })
     }
 
+    /// Only more than ever before is progress, or a receiver that loses its work would be served for ever.
+    fn note_held(&mut self, route: &Route) {
+        let held = self.durable.len().min(self.hashes.len() as u32);
+        if held > self.most_held {
+            self.most_held = held;
+            route.tally.note_gain();
+        }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.plan.offer.entries.iter().map(|entry| entry.size()).sum()
     }

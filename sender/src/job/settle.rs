@@ -89,6 +89,10 @@ impl Settling<'_> {
                 ),
             }
         }
+        if route.remove_sources {
+            // A source that came back after a power cut, with its job forgotten, would be sent again.
+            source::flush_folders(&self.plan.sources)?;
+        }
         // Last, so that after a crash the job is still sealed, and a rerun removes what is left.
         route.note(job, NoteKind::Published, format!("{} entries", manifest.entries.len()));
         let record = |tables: &eoj_store::ledger::Tables| {

@@ -3,13 +3,13 @@
 mod gate;
 mod setback;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use eoj_protocol::transport::{self, Connection, ControlReceiver, dial};
+use eoj_protocol::transport::{self, Connection, dial};
 use eoj_protocol::types::{Invalid, LedgerId};
-use eoj_protocol::wire::{Capabilities, CloseCode, Hello, Message};
+use eoj_protocol::wire::{Capabilities, CloseCode, Hello, Message, Welcome};
 use futures_util::future::{join_all, select_all, try_join_all};
 pub use gate::{Gate, Pass};
 pub use setback::{Patience, Setback};
@@ -24,66 +24,67 @@ pub struct Session {
     /// Held by the job that is sending its chunks for the first time, so that jobs end one after another.
     pub first_pass: Mutex<()>,
     /// Never empty. All carry batches, and the first the jobs too.
-    lanes: Vec<(Connection, Arc<Gate>)>,
+    lanes: Vec<Lane>,
     next_lane: AtomicUsize,
-    welcome: watch::Receiver<Option<Result<LedgerId, transport::Error>>>,
+    announced: Once,
+}
+
+struct Lane {
+    connection: Connection,
+    gate: Arc<Gate>,
+    /// A receiver that is full sends it only when the connection's turn has come.
+    welcome: watch::Receiver<Option<Result<Welcome, transport::Error>>>,
 }
 
 impl Session {
     /// Does not wait for the receiver's welcome: offers may follow the hello at once.
     pub async fn open(route: &Arc<Route>, patience: Duration) -> Result<Arc<Self>, Setback> {
-        let others = try_join_all((1..route.shared.config.connections.get()).map(|_| connect(route, patience)));
-        let ((first, mut receive), others) = tokio::try_join!(connect(route, patience), others)?;
-
-        let (welcomed, welcome) = watch::channel(None);
-        let (reporting, address) = (route.clone(), first.address());
-        tokio::spawn(async move {
-            welcomed.send_replace(Some(receive.receive().await.and_then(|message| match message {
-                Message::Welcome(welcome) => {
-                    let (partner, known_as) = (reporting.partner.to_string(), welcome.your_name.to_string());
-                    reporting.gauges.set_socket_buffer(welcome.socket_buffer);
-                    reporting.report(Event::Connected { partner, address, known_as });
-                    Ok(welcome.ledger)
-                }
-                other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
-            })));
-        });
-        let connections: Vec<_> =
-            std::iter::once(first).chain(others.into_iter().map(|(connection, _)| connection)).collect();
-        route.gauges.set_connections(connections.clone());
-        let lanes =
-            connections.into_iter().map(|connection| (connection, Arc::new(Gate::new(route.clone())))).collect();
-        Ok(Arc::new(Self { route: route.clone(), lanes, next_lane: 0.into(), first_pass: Mutex::new(()), welcome }))
+        let mut lanes = vec![Lane::open(route, patience).await?];
+        let more = route.shared.config.connections.get() - 1;
+        if more > 0 {
+            // The others are of no use without the first, and must not take the last seats from it.
+            lanes[0].welcomed().await?;
+            lanes.extend(try_join_all((0..more).map(|_| Lane::open(route, patience))).await?);
+        }
+        route.gauges.set_connections(lanes.iter().map(|lane| lane.connection.clone()).collect());
+        Ok(Arc::new(Self {
+            route: route.clone(),
+            lanes,
+            next_lane: 0.into(),
+            first_pass: Mutex::new(()),
+            announced: Once::new(),
+        }))
     }
 
     /// The one that carries the jobs.
     pub fn connection(&self) -> &Connection {
-        &self.lanes[0].0
+        &self.lanes[0].connection
     }
 
     /// Waits until some connection has room for a batch. Safe to cancel.
     pub async fn enter(&self) -> (&Connection, Pass) {
         let first = self.next_lane.fetch_add(1, Relaxed) % self.lanes.len();
         let in_turn = self.lanes[first..].iter().chain(&self.lanes[..first]);
-        select_all(
-            in_turn.map(|(connection, gate)| Box::pin(async move { (connection, gate.enter(connection).await) })),
-        )
-        .await
-        .0
+        select_all(in_turn.map(|lane| Box::pin(lane.enter()))).await.0
     }
 
     /// Ready when a connection other than the first has ended. The jobs see the first's end for themselves.
     pub async fn lane_lost(&self) -> transport::Error {
         match &self.lanes[1..] {
             [] => std::future::pending().await,
-            others => select_all(others.iter().map(|(connection, _)| Box::pin(connection.closed()))).await.0,
+            others => select_all(others.iter().map(|lane| Box::pin(lane.connection.closed()))).await.0,
         }
     }
 
     /// Waits for the welcome, and gives the id of the receiver's ledger.
     pub async fn welcomed(&self) -> Result<LedgerId, transport::Error> {
-        let answer = self.welcome.clone().wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
-        answer.unwrap_or(Err(transport::Error::StreamEnded))
+        let welcome = self.lanes[0].welcomed().await?;
+        self.announced.call_once(|| {
+            let (partner, known_as) = (self.route.partner.to_string(), welcome.your_name.to_string());
+            self.route.gauges.set_socket_buffer(welcome.socket_buffer);
+            self.route.report(Event::Connected { partner, address: self.connection().address(), known_as });
+        });
+        Ok(welcome.ledger)
     }
 
     pub async fn close_for(&self, setback: &Setback) {
@@ -94,22 +95,47 @@ impl Session {
     }
 
     pub async fn close(&self, reason: &str) {
-        join_all(self.lanes.iter().map(|(connection, _)| connection.hang_up(reason))).await;
+        join_all(self.lanes.iter().map(|lane| lane.connection.hang_up(reason))).await;
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         self.route.gauges.set_connections(Vec::new());
-        self.lanes.iter().for_each(|(connection, _)| connection.close(CloseCode::Done, "the sender has stopped"));
     }
 }
 
-async fn connect(route: &Route, patience: Duration) -> Result<(Connection, ControlReceiver), Setback> {
-    let (shared, addresses) = (&route.shared, std::slice::from_ref(&route.address));
-    let (connection, _) =
-        dial(addresses, &shared.state.key, route.key, &shared.tuning, patience).await.map_err(Setback::Dial)?;
-    let (mut send, receive) = connection.open_control().await?;
-    send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join: None })).await?;
-    Ok((connection, receive))
+impl Lane {
+    async fn open(route: &Arc<Route>, patience: Duration) -> Result<Self, Setback> {
+        let (shared, addresses) = (&route.shared, std::slice::from_ref(&route.address));
+        let (connection, _) =
+            dial(addresses, &shared.state.key, route.key, &shared.tuning, patience).await.map_err(Setback::Dial)?;
+        let (mut send, mut receive) = connection.open_control().await?;
+        send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join: None })).await?;
+        let (welcomed, welcome) = watch::channel(None);
+        tokio::spawn(async move {
+            welcomed.send_replace(Some(receive.receive().await.and_then(|message| match message {
+                Message::Welcome(welcome) => Ok(welcome),
+                other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
+            })));
+        });
+        Ok(Self { connection, gate: Arc::new(Gate::new(route.clone())), welcome })
+    }
+
+    async fn welcomed(&self) -> Result<Welcome, transport::Error> {
+        let answer = self.welcome.clone().wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
+        answer.unwrap_or(Err(transport::Error::StreamEnded))
+    }
+
+    async fn enter(&self) -> (&Connection, Pass) {
+        // Without a welcome it has failed, which sending on it will show.
+        _ = self.welcomed().await;
+        (&self.connection, self.gate.enter(&self.connection).await)
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.connection.close(CloseCode::Done, "the sender has stopped");
+    }
 }

@@ -4,8 +4,6 @@ use eoj_protocol::limits::MIB;
 use super::Item;
 use crate::route::Route;
 
-/// Large enough to share out a job's flushes, and small enough to keep several in flight.
-const MOST_ENTRIES: usize = 1000;
 const MOST_BYTES: u64 = 1024 * MIB;
 const MOST_NAME_BYTES: usize = 256 << 10;
 
@@ -18,6 +16,7 @@ pub struct Group {
 /// Cuts a run of items into jobs.
 pub struct Grouper {
     wanted: Option<ChunkSize>,
+    most_entries: usize,
     items: Vec<Item>,
     bytes: u64,
     name_bytes: usize,
@@ -25,7 +24,13 @@ pub struct Grouper {
 
 impl Grouper {
     pub fn new(route: &Route) -> Self {
-        Self { wanted: route.shared.chunk_size, items: Vec::new(), bytes: 0, name_bytes: 0 }
+        Self {
+            wanted: route.shared.chunk_size,
+            most_entries: route.shared.config.entries_in_job,
+            items: Vec::new(),
+            bytes: 0,
+            name_bytes: 0,
+        }
     }
 
     /// Returns the job that this item does not fit in, if any.
@@ -36,7 +41,7 @@ impl Grouper {
             0
         };
         let (bytes, name_bytes) = (item.entry.size(), item.entry.path.as_bytes().len() + link);
-        let fits = self.items.len() < MOST_ENTRIES
+        let fits = self.items.len() < self.most_entries
             && (bytes == 0 || self.bytes + bytes <= MOST_BYTES)
             && self.name_bytes + name_bytes <= MOST_NAME_BYTES;
         let full = if fits { None } else { self.finish() };

@@ -19,7 +19,7 @@ use eoj_store::fs::{Kind, Stat};
 use eoj_store::source::{self, Links};
 pub use filter::Filter;
 pub use group::{Group, Grouper};
-pub use remove::remove;
+pub use remove::{flush_folders, remove};
 pub use roots::Roots;
 use serde::{Deserialize, Serialize};
 pub use spool::{Reach, Spool};

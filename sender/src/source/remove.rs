@@ -1,15 +1,17 @@
 //! Removes a source that has a receipt, and only the version that has it.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{Hash, JobId, Printable};
+use eoj_store::Context;
 use eoj_store::fs::{Stat, if_present};
 use eoj_store::source::{self, rename_new};
 
-use super::{Source, Version};
+use super::{Source, Version, absolute};
 
 /// Renames it aside first, so that what is checked is what is removed, whoever takes the name meanwhile.
 ///
@@ -39,6 +41,13 @@ pub fn remove(source: &Source, content: &Content, job: JobId, index: usize) -> R
             _ => changed(),
         }),
     }
+}
+
+/// Makes the removal of these sources durable.
+pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_store::Error> {
+    let folders: BTreeSet<_> =
+        sources.iter().filter_map(|source| Some(absolute(&source.path).parent()?.to_owned())).collect();
+    folders.iter().try_for_each(|folder| source::flush_folder(folder).doing("flush", || folder))
 }
 
 fn looks_same(sent: Version, now: Stat) -> bool {

@@ -23,8 +23,11 @@ pub(crate) use real::stat_at;
 pub trait Disk: Send + Sync {
     /// Opens a path that the operator gave, so it does follow links.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Folder>>;
-    /// Creates what is missing of `path`, durably.
+    /// Creates what is missing of `path`.
     fn create(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes each name on the way to `path` durable, whoever made it.
+    fn flush_way_to(&self, path: &Path) -> io::Result<()>;
     /// The absolute path with links resolved, as far as it exists.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// Where the volume is mounted on which a resolved path lies, or would lie.

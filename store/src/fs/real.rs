@@ -24,9 +24,12 @@ impl Disk for RealDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<()> {
-        let missing = path.ancestors().take_while(|path| !path.exists()).count();
-        std::fs::create_dir_all(path)?;
-        path.ancestors().skip(1).take(missing).try_for_each(|parent| self.open(parent)?.flush())
+        std::fs::create_dir_all(path)
+    }
+
+    fn flush_way_to(&self, path: &Path) -> io::Result<()> {
+        let top = self.mount_point(path);
+        path.ancestors().skip(1).take_while(|above| above.starts_with(&top)).try_for_each(crate::source::flush_folder)
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -36,11 +36,15 @@ impl Handle {
     }
 
     fn fate(&self, what: &'static str) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
+        self.fate_at(what, &self.path)
+    }
+
+    fn fate_at(&self, what: &'static str, path: &Path) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
         let mut machine = self.disk.0.lock();
         if machine.boot != self.boot {
             return Err(Errno::IO.into());
         }
-        let fault = machine.fate(what, &self.path);
+        let fault = machine.fate(what, path);
         Ok((machine, fault))
     }
 
@@ -68,7 +72,7 @@ impl Handle {
         let inodes = if whole_volume { 0..machine.model.nodes.len() } else { self.inode..self.inode + 1 };
         match fault {
             None => inodes.for_each(|inode| machine.model.flush(inode)),
-            Some(Fault::SkipFlush) => {}
+            Some(Fault::SkipFlush | Fault::Halt) => {}
             Some(_) => {
                 inodes.for_each(|inode| machine.model.fail_flush(inode));
                 machine.volume_errors += 1;
@@ -153,7 +157,9 @@ impl Folder for Handle {
 
     fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
         let to = (to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?;
-        let mut machine = self.begin("rename")?;
+        let new_path = to.path.join(OsStr::from_bytes(new_name));
+        let (mut machine, fault) = self.fate_at("rename", &new_path)?;
+        fault.map_or(Ok(()), Fault::fail)?;
         let inode = self.find(&machine, name)?;
         match to.find(&machine, new_name) {
             Ok(_) if existing == Existing::Keep => return Err(Errno::EXIST.into()),
@@ -211,7 +217,7 @@ impl File for Handle {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (mut machine, fault) = self.fate("write")?;
         let stored = match fault {
-            Some(Fault::Io | Fault::NoSpace) => 0,
+            Some(Fault::Io | Fault::NoSpace | Fault::Halt) => 0,
             Some(Fault::ShortWrite) => bytes.len() / 2,
             None | Some(Fault::SkipFlush) => bytes.len(),
         };

@@ -37,7 +37,7 @@ pub type Plan = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 pub struct Call<'a> {
     /// The method's name.
     pub what: &'static str,
-    /// The path by which the handle was opened.
+    /// The path by which the handle was opened. For a rename, the new path.
     pub path: &'a Path,
 }
 
@@ -47,6 +47,8 @@ pub enum Fault {
     NoSpace,
     /// A write stores its first half, and then finds no space.
     ShortWrite,
+    /// The process has died, so the call does nothing. Unlike a flush that fails, it loses nothing either.
+    Halt,
     /// A flush reports success and does nothing. It shows that a test needs that flush.
     SkipFlush,
 }
@@ -111,7 +113,6 @@ impl SimulatedDisk {
         for name in path.iter().skip(1).map(OsStr::as_bytes) {
             if create && if_present(folder.stat(name))?.is_none() {
                 folder.create_folder(name, 0o755)?;
-                folder.flush()?;
             }
             folder = folder.open_folder(name)?;
         }
@@ -126,6 +127,10 @@ impl Disk for SimulatedDisk {
 
     fn create(&self, path: &Path) -> io::Result<()> {
         self.walk(path, true).map(drop)
+    }
+
+    fn flush_way_to(&self, path: &Path) -> io::Result<()> {
+        path.ancestors().skip(1).try_for_each(|above| self.open(above)?.flush())
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -146,7 +151,7 @@ impl Machine {
 impl Fault {
     fn fail(self) -> io::Result<()> {
         match self {
-            Self::Io => Err(Errno::IO.into()),
+            Self::Io | Self::Halt => Err(Errno::IO.into()),
             Self::NoSpace | Self::ShortWrite => Err(Errno::NOSPC.into()),
             Self::SkipFlush => Ok(()),
         }

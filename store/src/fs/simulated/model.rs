@@ -1,6 +1,6 @@
 //! What the simulated disk holds, and what of it would survive a power cut.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fs::{Attributes, Kind};
 
@@ -122,12 +122,17 @@ impl Model {
             }
             node.live = node.durable.clone();
         }
+        let mut lost = BTreeSet::new();
         for Move { inode, from, to, unflushed_folders } in self.moves.drain(..) {
             let is_flushed =
                 |name: &Option<Name>| name.as_ref().is_some_and(|name| !unflushed_folders.contains(&name.0));
-            // A rename never loses its file, but the old name may linger beside the new one.
-            let leaves = is_flushed(&from) || survives();
-            let arrives = leaves || is_flushed(&to) || survives();
+            let arrives = to.is_none() || is_flushed(&to) || survives();
+            let is_out_of_reach = !arrives || to.as_ref().is_some_and(|to| lost.contains(&to.0));
+            if is_out_of_reach && from.is_none() {
+                lost.insert(inode);
+            }
+            // As with any journal, a rename never loses its file. But the old name may linger beside the new one.
+            let leaves = !is_out_of_reach && (is_flushed(&from) || survives());
             if let Some(from) = from.filter(|from| leaves && self.old_names.get(from) == Some(&inode)) {
                 self.old_names.remove(&from);
             }

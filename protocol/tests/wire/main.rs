@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod fuzz;
+
 use data_encoding::HEXLOWER;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
 use eoj_protocol::invite::{Invite, InviteSecret};
@@ -185,22 +187,5 @@ fn a_signature_holds_for_its_own_bytes_signer_and_purpose() {
         let mut changed = signed.clone();
         changed[at] ^= 1;
         assert!(verify(&changed, key().public()).is_err(), "byte {at}");
-    }
-}
-
-#[test]
-fn a_damaged_message_is_refused_or_reads_as_one_that_survives_the_wire() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for (message, ..) in every_message() {
-        for _ in 0..2000 {
-            let mut frame = message.to_bytes().to_vec();
-            for _ in 0..random.usize(1..4) {
-                let at = random.usize(..frame.len());
-                frame[at] = if random.bool() { random.u8(..) } else { random.u8(250..) };
-            }
-            if let Ok(Some(read)) = parse(&frame) {
-                assert_eq!(parse(&read.to_bytes()), Ok(Some(read)));
-            }
-        }
     }
 }

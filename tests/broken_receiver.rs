@@ -1,0 +1,155 @@
+//! A receiver that breaks the rules. The sender gives up, says why, and keeps its source.
+
+use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::signed::{Outcome, Receipt, Signed};
+use eoj_protocol::transport::{Connection, ControlReceiver, ControlSender, Listener};
+use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, Timestamp};
+use eoj_protocol::wire::*;
+use eoj_store::State;
+
+use crate::harness::*;
+
+/// The receiver's end of one attempt at a job of two chunks.
+struct Attempt {
+    key: KeyPair,
+    sender: ControlSender,
+    receiver: ControlReceiver,
+    connection: Connection,
+}
+
+impl Attempt {
+    async fn accept(world: &World, listener: &Listener) -> Self {
+        let connection = listener.accept().await.unwrap().finish().await.unwrap();
+        let (mut greeting, _) = connection.accept_control().await.unwrap();
+        let (ledger, your_name) = (LedgerId([1; 16]), "oslo".parse().unwrap());
+        let welcome = Welcome { capabilities: Capabilities(0), ledger, your_name, socket_buffer: 0 };
+        greeting.send(&Message::Welcome(welcome)).await.unwrap();
+        // Room for every batch of the test, none of which is read.
+        connection.admit();
+        connection.allow_jobs(8);
+        connection.allow_batches(1000);
+        let (sender, mut receiver) = connection.accept_control().await.unwrap();
+        assert!(matches!(receiver.receive().await, Ok(Message::Offer(_))));
+        Self { key: State::open(&world.path("hq")).unwrap().key, sender, receiver, connection }
+    }
+
+    /// `false` once the sender has left.
+    async fn say(&mut self, message: Message) -> bool {
+        self.sender.send(&message).await.is_ok()
+    }
+
+    /// Accepts the job, and returns the receipt that would be true of its manifest.
+    async fn until_manifest(&mut self) -> Receipt {
+        self.say(Message::Accept(Accept { ticket: Ticket(1), held: ChunkSet::default(), refused: vec![] })).await;
+        loop {
+            if let Message::EndOfJob(EndOfJob { manifest, .. }) = self.receiver.receive().await.unwrap() {
+                let (job, outcomes) = (manifest.verify(self.connection.peer()).unwrap().job, vec![Outcome::Published]);
+                return Receipt { job, manifest: manifest.digest(), published: Timestamp::default(), outcomes };
+            }
+        }
+    }
+}
+
+/// Runs a send that would remove its source, against a receiver that does as `script` says on each attempt.
+async fn send_to(script: impl AsyncFn(&mut Attempt)) -> (Ended, bool) {
+    let world = World::paired();
+    world.make("a", 128 * KIB);
+    let listener = Listener::bind(world.address, &State::open(&world.path("hq")).unwrap().key).unwrap();
+    let mut send = world.start_send(&["a", "hq:", "--remove-source-files", "--chunk-size=64KiB", "--retry-for=1s"]);
+    let serve = async {
+        let mut attempts = Vec::new();
+        loop {
+            attempts.push(Attempt::accept(&world, &listener).await);
+            script(attempts.last_mut().unwrap()).await;
+        }
+    };
+    tokio::select! {
+        ended = tokio::task::spawn_blocking(move || send.wait()) => (ended.unwrap(), world.source("a").exists()),
+        never = serve => never,
+    }
+}
+
+async fn assert_gives_up(code: i32, words: &str, script: impl AsyncFn(&mut Attempt)) {
+    let (ended, has_source) = send_to(script).await;
+    assert_eq!((ended.failure(code, &[words]).summary("files"), has_source), (0, true));
+}
+
+#[tokio::test]
+async fn only_a_true_receipt_removes_the_source() {
+    let (ended, has_source) = send_to(async |attempt| {
+        let receipt = attempt.until_manifest().await;
+        attempt.say(Message::Receipt(Signed::new(&receipt, &attempt.key))).await;
+    })
+    .await;
+    assert_eq!((ended.success().summary("files"), has_source), (1, false));
+
+    let lies: [(fn(&mut Receipt, &mut KeyPair), &str); 6] = [
+        (|_, key| *key = KeyPair::generate(), "receipt is false: the signature"),
+        (|receipt, _| receipt.job = JobId([1; 16]), "for another manifest"),
+        (|receipt, _| receipt.manifest = Hash::default(), "for another manifest"),
+        (|receipt, _| receipt.outcomes.push(Outcome::Published), "for another manifest"),
+        (|receipt, _| receipt.outcomes[0] = Outcome::Renamed(b"../a".to_vec().into()), "receipt is false"),
+        (|receipt, _| receipt.outcomes[0] = Outcome::Withdrawn, "leaves it out"),
+    ];
+    for (lie, words) in lies {
+        assert_gives_up(1, words, async |attempt| {
+            let mut receipt = attempt.until_manifest().await;
+            lie(&mut receipt, &mut attempt.key);
+            attempt.say(Message::Receipt(Signed::new(&receipt, &attempt.key))).await;
+        })
+        .await;
+    }
+    assert_gives_up(1, "before it had the manifest", async |attempt| {
+        let (job, manifest, published) = (JobId([1; 16]), Hash::default(), Timestamp::default());
+        let receipt = Receipt { job, manifest, published, outcomes: vec![Outcome::Unchanged] };
+        attempt.say(Message::Receipt(Signed::new(&receipt, &attempt.key))).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn requests_without_end_or_for_what_is_not_there() {
+    for (chunks, reason, batches, words) in [
+        (0..1, MissingReason::Absent, u64::MAX, "without end"),
+        (0..1, MissingReason::Corrupt, 0, "without end"),
+        // These two ask for nothing that the sender would send.
+        (0..1, MissingReason::Absent, 0, "without end"),
+        (0..0, MissingReason::Absent, u64::MAX, "without end"),
+        (0..3, MissingReason::Absent, u64::MAX, "does not have"),
+    ] {
+        assert_gives_up(1, words, async |attempt| {
+            attempt.until_manifest().await;
+            let missing = Missing { chunks: chunks.clone().into(), reason, have: 0, total: 2, batches };
+            while attempt.say(Message::Missing(missing.clone())).await {
+                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            }
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_receiver_that_takes_the_same_chunks_again_and_again_is_making_no_progress() {
+    assert_gives_up(75, "gave up", async |attempt| {
+        attempt.until_manifest().await;
+        attempt.say(Message::Durable(Durable { chunks: (0..1).into() })).await;
+        attempt.say(Message::Refuse(Refusal::for_now(RefusalCode::STORAGE, "once more"))).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn answers_that_are_malformed_or_out_of_turn() {
+    let accept = |held: std::ops::Range<u32>, refused| Accept { ticket: Ticket(1), held: held.into(), refused };
+    let refusal = Refusal::for_good(RefusalCode::POLICY, "no\n\x1b[2J");
+    for (bytes, words) in [
+        (Message::Accept(accept(0..3, vec![])).to_bytes(), "does not have"),
+        (Message::Accept(accept(0..0, vec![(1, refusal.clone())])).to_bytes(), "does not have"),
+        (Message::Head.to_bytes(), "out of turn"),
+        (vec![0x24, 0xff, 0xff, 0xff, 0xff].into(), "over its limit"),
+        (vec![0x20, 1, 0, 0, 0, 0].into(), "malformed Accept"),
+        (Message::Refuse(refusal).to_bytes(), r"no\n\u{1b}[2J"),
+    ] {
+        assert_gives_up(1, words, async |attempt| attempt.sender.send_bytes(bytes.clone()).await.unwrap()).await;
+    }
+}

@@ -1,0 +1,126 @@
+//! Random kills of either binary and cuts of the link, while jobs flow and a consumer takes files away.
+//!
+//! `EOJ_ROUNDS=1000 cargo test --test binary soak -- --nocapture` is the long run.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::harness::*;
+
+/// Each is a `send` that is run again until it succeeds, and then given new files.
+const LANES: usize = 3;
+const SIZES: [usize; 8] = [0, 1, 900, 70 * KIB, 300 * KIB, MIB, 3 * MIB, 17 * MIB];
+
+/// Names that are never used twice, with the hash of each file that had one.
+type Files = BTreeMap<String, Vec<blake3::Hash>>;
+
+struct Lane {
+    folder: String,
+    send: Option<Process>,
+}
+
+impl Lane {
+    fn refill(&self, world: &World, random: &mut fastrand::Rng, made: &mut Files) {
+        // More than eight files are flushed another way.
+        let count = random.choice([1, 1, 3, 12]).unwrap();
+        for _ in 0..count {
+            let (name, size) = (format!("{:06}", made.len()), SIZES[random.usize(..if count > 3 { 5 } else { 8 })]);
+            made.insert(name.clone(), vec![blake3::hash(&world.make(format!("{}/{name}", self.folder), size))]);
+        }
+    }
+
+    fn start(&mut self, world: &World) {
+        // With `rename`, a second delivery shows even if the consumer has not taken the first.
+        let flags = ["--remove-source-files", "--on-conflict=rename", "--bwlimit=40MB/s", "--connect-timeout=60s"];
+        self.send = Some(world.start_send(&[&[&*self.folder, "hq:"], &flags[..]].concat()));
+    }
+
+    /// Whether its files all have their receipt. A send must never fail, whatever happens to the other end.
+    fn is_done(&mut self, world: &World) -> bool {
+        if let Some(mut ended) = self.send.take_if(|send| !send.is_running()) {
+            ended.wait().success();
+            assert_eq!(names_in(world.source(&self.folder)), [""; 0]);
+        }
+        self.send.is_none()
+    }
+}
+
+fn consume(folders: &[std::path::PathBuf], got: &mut Files) {
+    for (folder, name) in folders.iter().flat_map(|folder| names_in(folder).into_iter().map(move |name| (folder, name)))
+    {
+        got.entry(name.clone()).or_default().push(blake3::hash(&std::fs::read(folder.join(&name)).unwrap()));
+        std::fs::remove_file(folder.join(name)).unwrap();
+    }
+}
+
+/// Stops the consumer, even if the test fails.
+struct Running<'a>(&'a AtomicBool);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+    }
+}
+
+#[test]
+fn through_random_kills_and_cuts_each_file_arrives_once() {
+    let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed()));
+    let relay = world.relay();
+    let mut lanes: Vec<_> = (0..LANES).map(|n| Lane { folder: format!("lane{n}"), send: None }).collect();
+    let folders: Vec<_> = lanes.iter().map(|lane| world.target(&lane.folder)).collect();
+    let (mut made, mut got, is_running) = (Files::new(), Files::new(), AtomicBool::new(true));
+    let (mut sender_kills, mut receiver_kills, mut cuts) = (0, 0, 0);
+
+    std::thread::scope(|scope| {
+        let _running = Running(&is_running);
+        scope.spawn(|| {
+            while is_running.load(Relaxed) {
+                consume(&folders, &mut got);
+                sleep(Duration::from_millis(3));
+            }
+        });
+        while sender_kills + receiver_kills < rounds(30) {
+            for lane in &mut lanes {
+                if lane.is_done(&world) {
+                    lane.refill(&world, &mut random, &mut made);
+                    lane.start(&world);
+                }
+            }
+            sleep(Duration::from_millis(random.u64(..250)));
+            match random.u8(..8) {
+                0..=2 => {
+                    let lane = &mut lanes[random.usize(..LANES)];
+                    if !lane.is_done(&world) {
+                        lane.send.take().unwrap().kill();
+                        lane.start(&world);
+                        sender_kills += 1;
+                    }
+                }
+                3..=4 => {
+                    assert!(world.receiver().is_running());
+                    world.start_receiver(&[]);
+                    receiver_kills += 1;
+                }
+                5 => {
+                    relay.cut();
+                    sleep(Duration::from_millis(random.u64(..600)));
+                    relay.mend();
+                    cuts += 1;
+                }
+                _ => {}
+            }
+        }
+        lanes.iter_mut().for_each(|lane| wait_until("the last send has ended", || lane.is_done(&world)));
+    });
+
+    consume(&folders, &mut got);
+    let wrong: Vec<_> = made.keys().chain(got.keys()).filter(|name| made.get(*name) != got.get(*name)).collect();
+    assert!(wrong.is_empty() && !made.is_empty(), "{wrong:?}");
+    assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
+    println!(
+        "{} files, through {sender_kills} kills of a sender, {receiver_kills} of the receiver and {cuts} cuts",
+        made.len()
+    );
+}

@@ -1,0 +1,6 @@
+//! The receiver on a simulated disk that fails each call in turn, and loses power.
+
+mod checkpoints;
+mod files;
+mod rig;
+mod samples;

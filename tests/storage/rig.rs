@@ -1,0 +1,122 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_receiver::Receiver;
+use eoj_store::State;
+use eoj_store::fs::simulated::{Fault, SimulatedDisk};
+use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::harness::{PATIENCE, World};
+
+/// A broken promise, in words.
+pub type Verdict = Result<(), String>;
+
+pub fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(broken()) }
+}
+
+/// Two paired hosts, of which `hq` receives into `/in` on the simulated disk.
+pub struct Rig {
+    pub world: World,
+    pub disk: SimulatedDisk,
+    pub calls: Arc<Mutex<Vec<Call>>>,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Call {
+    pub what: &'static str,
+    pub path: PathBuf,
+    pub fault: Option<Fault>,
+}
+
+impl Call {
+    pub fn is_flush(&self) -> bool {
+        self.what.starts_with("flush")
+    }
+
+    /// Whether a full disk can make it fail.
+    pub fn needs_space(&self) -> bool {
+        self.is_flush() || ["write", "rename", "commit", "create_folder", "create_link"].contains(&self.what)
+    }
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::around(World::in_memory())
+    }
+
+    pub fn around(world: World) -> Self {
+        Self { world, disk: SimulatedDisk::new(true), calls: Arc::default(), running: None }
+    }
+
+    /// `fate` gets the calls so far and the new one. The ledger's commits are among them, before and after.
+    pub fn plan(&self, mut fate: impl FnMut(&[Call], &Call) -> Option<Fault> + Send + 'static) {
+        let calls = self.calls.clone();
+        self.disk.set_plan(Some(Box::new(move |call| {
+            let (mut calls, mut call) = (calls.lock(), Call { what: call.what, path: call.path.into(), fault: None });
+            call.fault = fate(&calls, &call);
+            calls.push(call);
+            calls.last()?.fault
+        })));
+    }
+
+    pub fn mend(&self) {
+        self.plan(|_, _| None);
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.calls.lock().clone()
+    }
+
+    /// `false` if the disk kept it from starting.
+    pub async fn start(&mut self) -> bool {
+        self.stop().await;
+        let state = State::open(&self.world.path("hq")).unwrap();
+        let disk = self.disk.clone();
+        state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
+        let mut config = eoj_receiver::Config::new(&state.folder, "/in");
+        (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
+        let Ok(receiver) = Receiver::bind_on(Arc::new(self.disk.clone()), state, config, |_| {}).await else {
+            return false;
+        };
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(async { receiver.run(async { _ = stopped.await }).await.unwrap() });
+        self.running = Some((stop, task));
+        true
+    }
+
+    /// Returns once its port is free again.
+    pub async fn stop(&mut self) {
+        if let Some((stop, task)) = self.running.take() {
+            drop(stop);
+            task.await.unwrap();
+        }
+        while std::net::UdpSocket::bind(self.world.address).is_err() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+/// Runs a trial for each case. Many go at once, since each mostly waits.
+pub async fn for_each<C, F>(cases: impl IntoIterator<Item = C>, trial: impl Fn(C) -> F)
+where
+    C: std::fmt::Debug,
+    F: Future<Output = Verdict> + Send + 'static,
+{
+    let run = |case: C| {
+        let (name, running) = (format!("{case:?}"), tokio::spawn(tokio::time::timeout(PATIENCE, trial(case))));
+        async move {
+            let verdict = running.await.unwrap_or_else(|_| panic!("{name}"));
+            verdict.unwrap_or(Err("it hung".into())).err().map(|why| format!("{name}: {why}"))
+        }
+    };
+    let verdicts: Vec<_> = stream::iter(cases).map(run).buffer_unordered(16).collect().await;
+    let broken: Vec<_> = verdicts.iter().flatten().collect();
+    println!("{} trials", verdicts.len());
+    assert!(!verdicts.is_empty() && broken.is_empty(), "{broken:#?}");
+}

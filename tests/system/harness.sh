@@ -1,0 +1,74 @@
+# A sender "oslo" and a receiver "hq", each on a host of its own. Every test gets new ones.
+
+link=$PWD/benches/lab/link system=$PWD/tests/system far=198.18.0.2
+export LAB=system$$
+
+set_up() {
+  work=$(realpath "$(mktemp -d)")
+  trap tear_down EXIT
+  cd "$work"
+  export TMPDIR=$work
+  inbox=$work/in hq=$work/hq on_hq=() on_oslo=()
+  "$link" up lan
+}
+
+tear_down() {
+  local status=$?
+  ((status == 0)) || { echo "FAILED  $test"; tail -n 12 "$work"/*.log; } >&2 || true
+  # A frozen volume would keep its writers from dying.
+  ! is_own_volume "$work/volume" || fsfreeze --unfreeze "$work/volume" 2>/dev/null || true
+  "$link" down
+  findmnt --list --noheadings --output TARGET | { grep "^$work/" || true; } | sort --reverse | xargs -r umount --lazy
+  rm -rf --one-file-system "$work"
+}
+
+fail() { echo "$test: $*" >&2; exit 1; }
+
+# wait_until COMMAND...: for up to a minute.
+wait_until() {
+  for _ in {1..1200}; do "$@" && return; sleep 0.05; done
+  fail "never saw: $*"
+}
+
+pair() {
+  "$eoj" -q --state "$hq" trust oslo "$("$eoj" --state oslo id)"
+  "$eoj" -q --state oslo trust hq "$("$eoj" --state "$hq" id)" --address "${1:-$far}"
+}
+
+start_receiver() {
+  : >receiver.log
+  "$link" dst "${on_hq[@]}" "$eoj" --state "$hq" receive "$inbox" "$@" >/dev/null 2>>receiver.log &
+  receiver=$!
+  wait_until grep -q "receiving into" receiver.log
+}
+
+kill_receiver() { kill -KILL "$receiver"; wait "$receiver" 2>/dev/null || true; }
+
+send() { "$link" src timeout 600 "${on_oslo[@]}" "$eoj" --state oslo --json send "$@" >sent.json 2>sender.log; }
+start_send() { send "$@" & sender=$!; }
+summary() { tail -n 1 sent.json | python3 -c "import json, sys; print(json.load(sys.stdin)['$1'])"; }
+
+# exits CODE WORDS COMMAND...
+exits() {
+  local status=0
+  "${@:3}" || status=$?
+  ((status == $1)) && grep -q -- "$2" sender.log || fail "wanted exit $1 and '$2', and got $status"
+}
+
+never_reconnected() { ! grep '"retrying"' sent.json || fail "the connection did not last"; }
+
+# make_file PATH MIB
+make_file() { head -c "$2M" /dev/urandom >"$1"; }
+
+# make_tree FOLDER FILES: small ones, 500 to a folder.
+make_tree() {
+  python3 - "$1" "$2" <<'P'
+import os, sys
+for n in range(int(sys.argv[2])):
+    if n % 500 == 0: os.makedirs(f"{sys.argv[1]}/{n // 500}")
+    with open(f"{sys.argv[1]}/{n // 500}/{n}", "w") as file: file.write(f"{n}\n" * (n % 400))
+P
+}
+
+# has_partial MIB [FOLDER]
+has_partial() { [[ $(find "${2:-$inbox}/.eoj-staging" -size "+$1M" 2>/dev/null) ]]; }
