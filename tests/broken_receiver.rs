@@ -83,7 +83,8 @@ async fn only_a_true_receipt_removes_the_source() {
     .await;
     assert_eq!((ended.success().summary("files"), has_source), (1, false));
 
-    let lies: [(fn(&mut Receipt, &mut KeyPair), &str); 6] = [
+    type Lie = fn(&mut Receipt, &mut KeyPair);
+    let lies: [(Lie, &str); 6] = [
         (|_, key| *key = KeyPair::generate(), "receipt is false: the signature"),
         (|receipt, _| receipt.job = JobId([1; 16]), "for another manifest"),
         (|receipt, _| receipt.manifest = Hash::default(), "for another manifest"),

@@ -92,7 +92,8 @@ async fn frames_that_are_too_long_cut_short_or_out_of_turn() {
 async fn offers_whose_sizes_and_counts_lie() {
     let world = world();
     let peer = Peer::connect(&world, "rogue").await;
-    let lies: [(fn(&mut Offer), &str); 7] = [
+    type Lie = fn(&mut Offer);
+    let lies: [(Lie, &str); 7] = [
         (|offer| offer.entries.clear(), "no entries"),
         (|offer| offer.entries[1].path = offer.entries[0].path.clone(), "twice"),
         (|offer| offer.entries[0].path = RelativePath::default(), "no name"),
@@ -204,7 +205,8 @@ async fn batches_whose_lengths_lie() {
 async fn manifests_that_disagree_or_are_signed_by_another() {
     let (world, content) = (world(), random(2 * CHUNK));
     let peer = Peer::connect(&world, "rogue").await;
-    let lies: [(fn(&mut Manifest), &str); 9] = [
+    type Lie = fn(&mut Manifest);
+    let lies: [(Lie, &str); 9] = [
         (|manifest| manifest.job = JobId([1; 16]), "not for the job"),
         (|manifest| manifest.folder = RelativePath::new("other").unwrap(), "not for the job"),
         (|manifest| manifest.entries.clear(), "not for the job"),

@@ -102,7 +102,7 @@ fn metadata() {
     world.send(&["a", "hq:", "--meta", &format!("kk={value}")]).failure(2, &["over the limit of 65536"]);
 }
 
-/// Holds every seat of a small receiver, and a few more.
+/// Holds every seat of a small receiver, and more.
 #[tokio::test(flavor = "multi_thread")]
 async fn partners_past_the_last_seat_wait_their_turn() {
     const SEATS: usize = 60;

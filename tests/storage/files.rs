@@ -124,7 +124,9 @@ impl Trial {
         let disk = self.rig.disk.snapshot();
         for (path, found) in disk.iter().filter(|(path, found)| path.starts_with(TARGET) && found.kind != Kind::Folder)
         {
-            let is_new = self.wanted.iter().any(|file| file.target == *path && file.bytes == found.bytes);
+            // Its time is part of it, and all that an empty file has to lose.
+            let is_new = self.wanted.iter().any(|file| file.target == *path && file.bytes == found.bytes)
+                && (found.kind == Kind::Link || found.attributes.modified.is_some());
             ensure(is_new || self.old.get(path) == Some(&found.bytes), || format!("{path:?} is not whole"))?;
         }
         for Wanted { source, target, bytes } in &self.wanted {
@@ -154,6 +156,7 @@ impl Trial {
     /// After a last power cut that loses all that it can, every file must have come once.
     async fn finish(mut self) -> Verdict {
         self.rig.stop().await;
+        self.rig.mend();
         self.rig.disk.cut_power(0);
         self.consume()?;
         let left = self.wanted.iter().find(|file| file.source.symlink_metadata().is_ok());

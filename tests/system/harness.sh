@@ -39,10 +39,11 @@ start_receiver() {
   : >receiver.log
   "$link" dst "${on_hq[@]}" "$eoj" --state "$hq" receive "$inbox" "$@" >/dev/null 2>>receiver.log &
   receiver=$!
+  disown
   wait_until grep -q "receiving into" receiver.log
 }
 
-kill_receiver() { kill -KILL "$receiver"; wait "$receiver" 2>/dev/null || true; }
+kill_receiver() { kill -KILL "$receiver"; wait_until test ! -e "/proc/$receiver"; }
 
 send() { "$link" src timeout 600 "${on_oslo[@]}" "$eoj" --state oslo --json send "$@" >sent.json 2>sender.log; }
 start_send() { send "$@" & sender=$!; }

@@ -34,6 +34,7 @@ cut_power() {
   kill_receiver
   umount "$work/volume"
   mount_volume
+  touch "$work/volume/alive" || fail "the volume is still shut down"
 }
 
 test_only_our_own_mount_can_be_shut_down() {

@@ -72,9 +72,10 @@ impl Slots {
 }
 
 impl Grant<'_> {
-    /// The slots to start with. An idle connection keeps them, so they are a small part of what is free.
+    /// The slots to start with. A connection that stays idle keeps them, so half of all are left for seats.
     pub fn start(&mut self, most: u32) -> u32 {
-        self.grow_to(BASE.min(most).min(self.slots.free.available_permits() as u32 / 8));
+        let spare = (self.slots.free.available_permits() as u32).saturating_sub(self.slots.total / 2);
+        self.grow_to(BASE.min(most).min(spare / 4));
         self.count
     }
 
