@@ -78,6 +78,8 @@ pub struct Progress {
 
 /// A stream's list of chunks grows by this many at a time.
 pub const STREAM_STEP: u32 = 2048;
+/// The disk is given work in runs of this length. Shorter ones cost more in requests than they save in waiting.
+const FLUSH_STEP: u64 = 4 << 20;
 
 impl Assembly {
     /// Checks and writes a batch. The outcome shows in [`Progress`].
@@ -119,8 +121,10 @@ impl Assembly {
         if finishes {
             // Small files are many, so finish this one while it is open.
             self.finish_file(chunk.entry, &*file, piece.end())?;
-        } else if !piece.is_whole_file() {
-            file.start_flush(piece.offset(), piece.size());
+        } else if piece.end() % FLUSH_STEP == 0 {
+            // Reaching back takes in slices that came late, and frees the pages that are on disk by now.
+            let from = piece.end().saturating_sub(4 * FLUSH_STEP);
+            file.start_flush(from, (piece.end() - from) as usize);
         }
 
         let mut progress = self.progress.lock();

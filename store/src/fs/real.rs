@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use eoj_protocol::types::Timestamp;
+use parking_lot::Mutex;
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, Mode, OFlags, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
@@ -81,7 +82,7 @@ impl Folder for RealFolder {
         };
         // Without NONBLOCK, a pipe put in a file's place would hang the open.
         let flags = access | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        Ok(Arc::new(RealFile(sys::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?.into())))
+        Ok(Arc::new(RealFile(sys::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?.into(), Mutex::new(()))))
     }
 
     fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
@@ -162,7 +163,8 @@ impl Folder for RealFolder {
     }
 }
 
-struct RealFile(std::fs::File);
+/// The kernel lets one thread write to a file at a time, and has the others spin. Behind the lock they sleep.
+struct RealFile(std::fs::File, Mutex<()>);
 
 impl File for RealFile {
     fn stat(&self) -> io::Result<Stat> {
@@ -181,6 +183,7 @@ impl File for RealFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let _turn = self.1.lock();
         self.0.write_all_at(bytes, offset)
     }
 
