@@ -7,7 +7,7 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use eoj_store::system;
 
 use crate::commands::Cli;
@@ -15,10 +15,11 @@ use crate::failure::{Exit, Failure};
 use crate::output::Output;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = Output::new(&cli.common);
     system::raise_open_file_limit();
-    match run(cli, &output) {
+    match run(cli, &matches, &output) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output.failure(&failure);
@@ -27,16 +28,18 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli, output: &Output) -> Result<(), Failure> {
+fn run(cli: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failure> {
     // The other half of the cores is for hashing and the disk.
     let threads = (system::cores() / 2).clamp(1, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_name("eoj-network")
+        // Each watched folder keeps one, so a low limit would let routes hold each other up.
+        .max_blocking_threads(8192)
         .enable_all()
         .build();
     let runtime = runtime.map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))?;
-    let result = runtime.block_on(commands::run(cli, output));
+    let result = runtime.block_on(commands::run(cli, matches, output));
     // A name lookup or a read from a dead mount may never return, and nothing depends on it now.
     runtime.shutdown_background();
     result

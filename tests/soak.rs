@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::harness::*;
 
 /// Each is a `send` that is run again until it succeeds, and then given new files.
@@ -47,6 +49,47 @@ impl Lane {
     }
 }
 
+/// A `watch` whose files are numbered. At the receiver, each must turn up once and after the one before.
+struct Route {
+    name: &'static str,
+    watch: Option<Process>,
+    made: Vec<blake3::Hash>,
+}
+
+impl Route {
+    fn start(&mut self, world: &World) {
+        if let Some(mut watch) = self.watch.take() {
+            assert!(watch.is_running() && watch.kill().events("held").is_empty());
+        }
+        let (folder, destination, after) =
+            (format!("out/{}", self.name), format!("hq:{}", self.name), format!("--after={}", self.name));
+        std::fs::create_dir_all(world.source(&folder)).unwrap();
+        let flags =
+            ["--json", "watch", &folder, &destination, &after, "--move-to=moved", "--settle=30ms", "--bwlimit=40MB/s"];
+        self.watch = Some(Process::start(world.command("oslo", &flags)));
+    }
+
+    fn refill(&mut self, world: &World, dice: &mut fastrand::Rng) {
+        for _ in 0..dice.usize(..3) {
+            let content = random(SIZES[dice.usize(..6)]);
+            world.put(format!("{}/{:06}", self.name, self.made.len()), &content);
+            self.made.push(blake3::hash(&content));
+        }
+    }
+}
+
+fn consume_in_order(folder: &std::path::Path, got: &mut Vec<blake3::Hash>) {
+    for name in names_in(folder) {
+        let next = format!("{:06}", got.len());
+        // A listing can miss a file that came while it was read, and so this looks again.
+        if name != next {
+            return assert!(folder.join(&next).exists(), "{name} came in place of {next} in {folder:?}");
+        }
+        got.push(blake3::hash(&std::fs::read(folder.join(&name)).unwrap()));
+        std::fs::remove_file(folder.join(name)).unwrap();
+    }
+}
+
 fn consume(folders: &[std::path::PathBuf], got: &mut Files) {
     for (folder, name) in folders.iter().flat_map(|folder| names_in(folder).into_iter().map(move |name| (folder, name)))
     {
@@ -72,16 +115,21 @@ fn through_random_kills_and_cuts_each_file_arrives_once() {
     let folders: Vec<_> = lanes.iter().map(|lane| world.target(&lane.folder)).collect();
     let (mut made, mut got, is_running) = (Files::new(), Files::new(), AtomicBool::new(true));
     let (mut sender_kills, mut receiver_kills, mut cuts) = (0, 0, 0);
+    let mut routes = ["keep", "delete", "move"].map(|name| Route { name, watch: None, made: Vec::new() });
+    let queues = routes.each_ref().map(|route| (world.target(route.name), Mutex::new(Vec::new())));
+    routes.iter_mut().for_each(|route| route.start(&world));
 
     std::thread::scope(|scope| {
         let _running = Running(&is_running);
-        scope.spawn(|| {
+        let consumer = scope.spawn(|| {
             while is_running.load(Relaxed) {
                 consume(&folders, &mut got);
+                queues.iter().for_each(|(folder, got)| consume_in_order(folder, &mut got.lock()));
                 sleep(Duration::from_millis(3));
             }
         });
-        while sender_kills + receiver_kills < rounds(30) {
+        while sender_kills + receiver_kills < rounds(40) && !consumer.is_finished() {
+            routes.iter_mut().for_each(|route| route.refill(&world, &mut random));
             for lane in &mut lanes {
                 if lane.is_done(&world) {
                     lane.refill(&world, &mut random, &mut made);
@@ -89,7 +137,11 @@ fn through_random_kills_and_cuts_each_file_arrives_once() {
                 }
             }
             sleep(Duration::from_millis(random.u64(..250)));
-            match random.u8(..8) {
+            match random.u8(..11) {
+                8.. => {
+                    routes[random.usize(..3)].start(&world);
+                    sender_kills += 1;
+                }
                 0..=2 => {
                     let lane = &mut lanes[random.usize(..LANES)];
                     if !lane.is_done(&world) {
@@ -113,14 +165,29 @@ fn through_random_kills_and_cuts_each_file_arrives_once() {
             }
         }
         lanes.iter_mut().for_each(|lane| wait_until("the last send has ended", || lane.is_done(&world)));
+        for (route, (_, got)) in routes.iter().zip(&queues) {
+            wait_until("a route's last file has come", || {
+                got.lock().len() >= route.made.len() || consumer.is_finished()
+            });
+            wait_until("its sources have gone", || {
+                route.name == "keep"
+                    || consumer.is_finished()
+                    || names_in(world.source("out").join(route.name)).is_empty()
+            });
+        }
     });
 
     consume(&folders, &mut got);
+    for (route, (folder, got)) in routes.iter().zip(&queues) {
+        assert!(*got.lock() == route.made && names_in(folder).is_empty(), "{}", route.name);
+    }
+    assert_eq!(names_in(world.source("moved")).len(), routes[2].made.len());
     let wrong: Vec<_> = made.keys().chain(got.keys()).filter(|name| made.get(*name) != got.get(*name)).collect();
     assert!(wrong.is_empty() && !made.is_empty(), "{wrong:?}");
     assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
     println!(
-        "{} files, through {sender_kills} kills of a sender, {receiver_kills} of the receiver and {cuts} cuts",
-        made.len()
+        "{} files sent and {} watched, through {sender_kills} kills of a sender, {receiver_kills} of the receiver and {cuts} cuts",
+        made.len(),
+        routes.iter().map(|route| route.made.len()).sum::<usize>()
     );
 }

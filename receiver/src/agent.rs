@@ -6,13 +6,14 @@ use std::time::Duration;
 use eoj_protocol::limits::DEFAULT_PORT;
 use eoj_protocol::transport::Listener;
 use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::{State, Workers, system, unblock};
+use eoj_store::{State, Workers, steps, system, unblock};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::Failure;
 use crate::shared::Shared;
 use crate::staging::{self, Root};
-use crate::{Config, Error, ErrorKind, Event, server};
+use crate::{Config, Error, ErrorKind, Event, outbox, server};
 
 /// The receiver agent.
 pub struct Receiver {
@@ -38,8 +39,8 @@ impl Receiver {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        config.check()?;
-        let group = config.group_id()?;
+        let rulebook = config.rulebook()?;
+        let group = rulebook.general().group;
         let workers = Workers::new(config.threads)
             .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?;
         let folder = config.folder.clone();
@@ -47,10 +48,11 @@ impl Receiver {
         let root = root.map_err(Failure::into_error)?;
         let listener = listen(config.listen, &state)?;
 
-        let shared = Arc::new(Shared::new(config, state, root, group, workers, Box::new(report)));
+        let shared = Arc::new(Shared::new(config, state, root, rulebook, workers, Box::new(report)));
         let (starting, address) = (shared.clone(), listener.address());
         unblock(move || {
             starting.state.ledger.commit(|tables| tables.set_listen_address(address))?;
+            warn_of_strangers(&starting);
             // The other partners need not wait for one whose volume is away.
             crate::publish::recover_all(&starting).unwrap_or_else(|failure| starting.warn(failure.0));
             Ok(())
@@ -65,19 +67,67 @@ impl Receiver {
         self.listener.address()
     }
 
+    /// A handle that can change the config while the receiver runs.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.shared.clone())
+    }
+
     /// Serves partners until `stop` is ready, then finishes the steps in hand. Unfinished files are kept.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let Self { shared, listener } = self;
+        let (outbox_stop, working) = (CancellationToken::new(), shared.clone());
+        let _stop_if_dropped = outbox_stop.drop_guard_ref();
+        let stopping = outbox_stop.clone();
+        shared.tasks.spawn(async move {
+            steps::outbox::run(working.clone(), working.root.id, &working.outbox_news, stopping).await
+        });
+        shared.tasks.spawn(outbox::expiry::run(shared.clone(), outbox_stop.clone()));
         let result = tokio::select! {
             () = stop => Ok(()),
             () = server::accept(&shared, &listener) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
             never = keep_house(&shared) => match never {},
         };
         listener.close("the receiver is stopping").await;
+        outbox_stop.cancel();
         shared.tasks.close();
         shared.tasks.wait().await;
         unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| shared.warn(error))).await;
         result
+    }
+}
+
+/// Changes a running [`Receiver`]'s config.
+#[derive(Clone)]
+pub struct Reloader(Arc<Shared>);
+
+impl Reloader {
+    /// Jobs under way end on the terms that they began with. After an error the old config stays in force.
+    ///
+    /// A new `state`, `folder`, `listen`, `memory` or `threads` needs a restart, and is reported as a warning.
+    pub async fn reload(&self, config: Config) -> Result<(), Error> {
+        let shared = self.0.clone();
+        unblock(move || {
+            let old = &shared.config;
+            shared.set_rulebook(Config { folder: old.folder.clone(), ..config.clone() }.rulebook()?);
+            let fixed = |config: &Config| {
+                (config.state.clone(), config.folder.clone(), config.listen, config.memory, config.threads)
+            };
+            if fixed(old) != fixed(&config) {
+                shared.warn("a change of the folder, state, address, memory or threads takes effect at the next start");
+            }
+            warn_of_strangers(&shared);
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// A slip in a partner's name would leave the real one on the general policy.
+fn warn_of_strangers(shared: &Shared) {
+    for name in shared.rulebook().partners() {
+        if shared.state.ledger.read(|tables| tables.partner(name)).is_ok_and(|partner| partner.is_none()) {
+            shared.warn(format!("there is a policy for '{name}', which is not a partner yet"));
+        }
     }
 }
 
@@ -106,13 +156,14 @@ fn listen(wanted: Option<SocketAddr>, state: &State) -> Result<Listener, Error> 
 }
 
 async fn keep_house(shared: &Arc<Shared>) -> std::convert::Infallible {
-    let between_sweeps = (shared.config.keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
     let mut last_sweep: Option<Instant> = None;
     loop {
         sleep(Duration::from_secs(1)).await;
         if shared.slots.is_idle() {
             shared.buffers.release_idle();
         }
+        let between_sweeps =
+            (shared.rulebook().keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
         let sweep = last_sweep.is_none_or(|last| last.elapsed() >= between_sweeps);
         last_sweep = if sweep { Some(Instant::now()) } else { last_sweep };
         let shared = shared.clone();

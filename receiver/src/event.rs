@@ -35,6 +35,9 @@ pub enum Event {
     /// A job ended with no receipt, because its sender left or cancelled it.
     #[non_exhaustive]
     Interrupted { partner: String, job: String, reason: String },
+    /// A file was removed, because its time was up.
+    #[non_exhaustive]
+    Expired { job: String, path: PathBuf },
     /// Something that the operator should know, though the receiver goes on.
     #[non_exhaustive]
     Warning { message: String },

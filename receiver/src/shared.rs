@@ -2,15 +2,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use eoj_protocol::transport::Throttle;
-use eoj_protocol::types::{PartnerName, PublicKey};
+use eoj_protocol::types::{PartnerName, PublicKey, RelativePath};
 use eoj_protocol::wire::StrainCause;
-use eoj_store::fs::Attributes;
+
 use eoj_store::{Buffers, State, Workers};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 use crate::job::{Budget, Tickets};
+use crate::policy::{Quotas, Rulebook};
 use crate::publish::Publisher;
 use crate::server::{Share, Slots};
 use crate::staging::{Claims, Root};
@@ -22,15 +23,20 @@ use crate::{Config, Event};
 /// jobs in hand, a sixteenth for offers that wait, and a seventh for the lists of streams that run to
 /// terabytes. Those bounds are generous, which leaves room for the program and its connections.
 pub struct Shared {
+    /// As it was at the start. What can change since is in the rulebook.
     pub config: Config,
+    rulebook: RwLock<Arc<Rulebook>>,
     pub state: State,
     pub root: Root,
-    pub group: Option<u32>,
+    pub quotas: Quotas,
+    /// Held from choosing final names until they have their receipts, and exclusively to remove an old file.
+    pub naming: RwLock<()>,
+    pub outbox_news: Notify,
     pub workers: Workers,
     pub buffers: Buffers,
     /// Batches that have arrived and are not yet written.
     pub unwritten: AtomicUsize,
-    pub throttle: Option<Throttle>,
+
     pub slots: Slots,
     pub jobs: Budget,
     pub lobby: Budget,
@@ -67,12 +73,15 @@ impl Shared {
         config: Config,
         state: State,
         root: Root,
-        group: Option<u32>,
+        rulebook: Rulebook,
         workers: Workers,
         report: Box<dyn Fn(Event) + Send + Sync>,
     ) -> Self {
         Self {
-            throttle: config.bandwidth_limit.map(|limit| Throttle::new(limit.get())),
+            rulebook: RwLock::new(rulebook.into()),
+            quotas: Quotas::new(root.disk.clone()),
+            naming: RwLock::default(),
+            outbox_news: Notify::new(),
             slots: Slots::new(config.memory / 2),
             jobs: Budget::new(config.memory / 4),
             lobby: Budget::new(config.memory / 16),
@@ -86,10 +95,17 @@ impl Shared {
             config,
             state,
             root,
-            group,
             workers,
             report,
         }
+    }
+
+    pub fn rulebook(&self) -> Arc<Rulebook> {
+        self.rulebook.read().clone()
+    }
+
+    pub fn set_rulebook(&self, rulebook: Rulebook) {
+        *self.rulebook.write() = rulebook.into();
     }
 
     pub fn report(&self, event: Event) {
@@ -100,9 +116,11 @@ impl Shared {
         self.report(Event::Warning { message: message.to_string() });
     }
 
-    pub fn strain(&self) -> StrainCause {
-        match &self.throttle {
-            Some(throttle) if throttle.blocked_until().is_some() => StrainCause::BANDWIDTH_LIMIT,
+    pub fn strain(&self, partner: &PartnerName, folder: &RelativePath) -> StrainCause {
+        match self.rulebook().throttles(partner, folder) {
+            throttles if throttles.iter().any(|throttle| throttle.blocked_until().is_some()) => {
+                StrainCause::BANDWIDTH_LIMIT
+            }
             // Hashing is several times faster than the network, so a queue for the workers is one for the disk.
             _ if self.unwritten.load(Relaxed) > 4 * self.workers.count() => StrainCause::DISK,
             _ => StrainCause::NONE,
@@ -119,10 +137,5 @@ impl Shared {
             lobby: self.lobby.share(),
         };
         self.inboxes.lock().entry(key).or_insert_with(|| Arc::new(new())).clone()
-    }
-
-    /// For a folder that a path passes through, and that no entry describes.
-    pub fn new_folder_attributes(&self) -> Attributes {
-        Attributes { mode: self.config.folder_mode, modified: None, group: self.group }
     }
 }

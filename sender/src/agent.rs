@@ -1,10 +1,11 @@
 use std::collections::HashSet;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::limits::{MAX_BATCH, MIB};
+use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::transport::{Throttle, Tuning};
 use eoj_protocol::wire::EntryKind;
 use eoj_store::{Buffers, State, Workers, unblock};
@@ -13,10 +14,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::bottleneck::Watcher;
 use crate::job::{self, Job};
-use crate::queue::Queue;
+use crate::queue::{Queue, Work};
 use crate::route::Route;
 use crate::source::{Grouper, Item, Roots, walk};
-use crate::{Config, Error, ErrorKind, Event, Request, Summary};
+use crate::{Config, Error, ErrorKind, Event, Request, Summary, WatchedFolder};
 
 /// The sender agent. Transfers that run at once share its memory, threads and rate limit.
 #[derive(Clone)]
@@ -36,6 +37,13 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn set_bandwidth_limit(&self, limit: Option<NonZeroU64>) {
+        self.tuning
+            .throttle
+            .iter()
+            .for_each(|throttle| throttle.set_bytes_per_second(limit.map_or(u64::MAX, NonZeroU64::get)));
+    }
+
     pub fn report(&self, event: Event) {
         (self.report)(event);
     }
@@ -55,12 +63,7 @@ impl Sender {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if config.memory < 32 * MIB {
-            return Err(Error::config("the memory limit must be at least 32MiB"));
-        }
-        let connections = u16::try_from(config.connections.get()).ok().filter(|&count| count <= 64);
-        let connections = connections.ok_or_else(|| Error::config("at most 64 connections can share a job"))?;
-        let chunk_size = config.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?;
+        let (connections, chunk_size) = config.checked()?;
         if let Some((asked, used)) =
             config.chunk_size.zip(chunk_size.map(ChunkSize::bytes)).filter(|(asked, used)| asked != used)
         {
@@ -68,12 +71,12 @@ impl Sender {
                 message: format!("chunk sizes are powers of two: using {used} bytes, not {asked}"),
             });
         }
-        let throttle = config.bandwidth_limit.map(|limit| Arc::new(Throttle::new(limit.get())));
+        // A reload may bring a limit, so there is always one.
+        let throttle = Some(Arc::new(Throttle::new(config.bandwidth_limit.map_or(u64::MAX, NonZeroU64::get))));
         let batches = (config.memory / 8 * 5 / MAX_BATCH as u64).min(1 << 16) as usize;
         Ok(Self(Arc::new(Shared {
             state,
-            workers: Workers::new(config.threads)
-                .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?,
+            workers: Workers::new(config.threads).map_err(Error::no_threads)?,
             tuning: Tuning { congestion: config.congestion.for_transport(), connections, throttle },
             buffers: Buffers::default(),
             batches: Arc::new(Semaphore::new(batches)),
@@ -101,6 +104,12 @@ impl Sender {
         let shared = self.0.clone();
         unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"))).await;
         conclude(result, Summary { elapsed: began.elapsed(), bottleneck: watcher.verdict(), ..route.tally.summary() })
+    }
+
+    /// Starts to watch folders, each with a durable queue of its own. It waits out any outage, whatever
+    /// [`Config::retry_for`] says.
+    pub async fn watch(&self, folders: Vec<WatchedFolder>) -> Result<crate::Watcher, Error> {
+        crate::Watcher::start(self.0.clone(), folders).await
     }
 
     /// A dry run: reports an [`Event::Listed`] for all that `send` would offer, and contacts nobody.
@@ -164,9 +173,9 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
         walk(&walking, roots, |item| {
             let is_new = !delivered.contains(&item.source.absolute());
             let full = if is_new { grouper.add(item) } else { None };
-            full.is_none_or(|group| groups.blocking_send(group).is_ok())
+            full.is_none_or(|group| groups.blocking_send(Work::Group(group)).is_ok())
         });
-        grouper.finish().map(|group| groups.blocking_send(group));
+        grouper.finish().map(|group| groups.blocking_send(Work::Group(group)));
         Ok(())
     });
     tokio::try_join!(walker, queue.drain(feed)).map(drop)

@@ -3,11 +3,14 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::{transport, wire};
 
+use crate::Error;
+
 /// How a [`Sender`](crate::Sender) runs. Start from [`Config::new`], and set what you need.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
     /// The folder that holds this host's key, partners and ledger.
@@ -61,6 +64,20 @@ impl Config {
             // Enough to share out a job's flushes, and few enough to keep several jobs in flight.
             entries_in_job: 1000,
         }
+    }
+
+    /// Finds what [`Sender::new`](crate::Sender::new) would refuse, short of opening the state.
+    pub fn check(&self) -> Result<(), Error> {
+        self.checked().map(drop)
+    }
+
+    pub(crate) fn checked(&self) -> Result<(u16, Option<ChunkSize>), Error> {
+        if self.memory < 32 * MIB {
+            return Err(Error::config("the memory limit must be at least 32MiB"));
+        }
+        let connections = u16::try_from(self.connections.get()).ok().filter(|&count| count <= 64);
+        let connections = connections.ok_or_else(|| Error::config("at most 64 connections can share a job"))?;
+        Ok((connections, self.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?))
     }
 }
 

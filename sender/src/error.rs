@@ -34,6 +34,10 @@ impl Error {
         Self::new(ErrorKind::Config, message)
     }
 
+    pub(crate) fn no_threads(why: std::io::Error) -> Self {
+        Self::new(ErrorKind::Temporary, format!("cannot start threads: {why}"))
+    }
+
     pub(crate) fn storage(error: eoj_store::Error) -> Self {
         Self::new(if error.is_lasting() { ErrorKind::Config } else { ErrorKind::Temporary }, error)
     }

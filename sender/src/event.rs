@@ -45,6 +45,36 @@ pub enum Event {
     /// It has a receipt, and has been removed.
     #[non_exhaustive]
     Removed { source: PathBuf },
+    /// It has a receipt, and has been moved to `path`.
+    #[non_exhaustive]
+    Moved { source: PathBuf, path: PathBuf },
+    /// A file that had been moved was removed, because its time was up.
+    #[non_exhaustive]
+    Expired { job: String, path: PathBuf },
+    /// A route is being watched: from the start, or again after a pause.
+    #[non_exhaustive]
+    Watching { path: PathBuf, partner: String, folder: PathBuf },
+    /// The folder at `path` cannot be watched just now.
+    #[non_exhaustive]
+    Paused { path: PathBuf, reason: String },
+    /// A file is not ready, and `reason` says what it waits for.
+    #[non_exhaustive]
+    Pending { source: PathBuf, reason: String },
+    /// The same, once the wait limit has passed. It goes on waiting.
+    #[non_exhaustive]
+    Incomplete { source: PathBuf, reason: String },
+    /// Files are ready, and are in their route's queue.
+    #[non_exhaustive]
+    Queued { job: String, sources: Vec<PathBuf> },
+    /// A job cannot succeed, and waits for `eoj retry` or `eoj cancel`.
+    #[non_exhaustive]
+    Held { job: String, sources: Vec<PathBuf>, reason: String },
+    /// A queued file was overwritten or removed before it could be sent.
+    #[non_exhaustive]
+    Superseded { job: String, sources: Vec<PathBuf>, reason: String },
+    /// A job has left its queue on request. Its files are in their folder.
+    #[non_exhaustive]
+    Cancelled { job: String, sources: Vec<PathBuf> },
     /// The transfer was set back, and is being tried again.
     #[non_exhaustive]
     Retrying { reason: String },

@@ -31,10 +31,13 @@ mod route;
 mod session;
 mod source;
 mod tally;
+mod watch;
 
 pub use agent::Sender;
 pub use bottleneck::Bottleneck;
 pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
+pub use eoj_store::steps::notice::NoticeFormat;
 pub use eoj_store::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
+pub use watch::{After, Order, Reloader, WatchedFolder, Watcher};

@@ -3,25 +3,37 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
-use eoj_protocol::limits::MIB;
+use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
 use eoj_protocol::types::QueueId;
 use eoj_protocol::wire::Place;
+use eoj_store::unblock;
+use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::Error;
-use crate::job::{self, Job, Settled};
+use crate::job::{self, End, Job, Settled};
 use crate::route::Route;
 use crate::session::{Patience, Session, Setback};
 use crate::source::{Group, Grouper, Source};
 
 /// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
-const MOST_OPEN: usize = 24;
+const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
 /// Past this, only the next job is offered ahead.
 const MOST_BYTES_OPEN: u64 = 4096 * MIB;
 
+/// Acts on a job's end.
+pub type Settler = Arc<dyn Fn(&Job, End) -> BoxFuture<'static, Result<Settled, Setback>> + Send + Sync>;
+
+pub enum Work {
+    /// It gets the next place in a queue that lasts as long as this one.
+    Group(Group),
+    Job(Box<Job>),
+}
+
 pub struct Queue {
     route: Arc<Route>,
+    settler: Settler,
     last: Place,
     session: Option<Arc<Session>>,
     patience: Patience,
@@ -31,7 +43,7 @@ pub struct Queue {
     open: BTreeSet<(u64, u64, u64)>,
     attempts: JoinSet<(u64, Job, Result<Settled, Setback>)>,
     turns: u64,
-    /// A job that was not the head was refused for now. Until its turn, no job is offered ahead.
+    /// A job was refused for now. Until this turn, none is offered ahead.
     one_by_one_until: u64,
     /// The turn of the first job that is not settled.
     head: watch::Sender<u64>,
@@ -41,11 +53,22 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// For a send, which reports each entry and gives up in the end.
     pub fn new(route: Arc<Route>) -> Self {
+        let (patience, settling) = (Patience::new(&route), route.clone());
+        Self::with(route, patience, Arc::new(move |job, end| unblock(job.settlement(settling.clone(), end)).boxed()))
+    }
+
+    pub fn endless(route: Arc<Route>, settler: Settler) -> Self {
+        Self::with(route, Patience::endless(), settler)
+    }
+
+    fn with(route: Arc<Route>, patience: Patience, settler: Settler) -> Self {
         Self {
+            settler,
             last: Place { queue: QueueId::generate(), number: 0 },
             session: None,
-            patience: Patience::new(&route),
+            patience,
             waiting: BTreeMap::new(),
             open: BTreeSet::new(),
             attempts: JoinSet::new(),
@@ -67,7 +90,7 @@ impl Queue {
     }
 
     /// Returns once `feed` has ended and every job is settled.
-    pub async fn drain(&mut self, mut feed: mpsc::Receiver<Group>) -> Result<(), Error> {
+    pub async fn drain(&mut self, mut feed: mpsc::Receiver<Work>) -> Result<(), Error> {
         let mut is_fed = true;
         loop {
             if let Err(setback) = self.offer_waiting().await {
@@ -81,8 +104,9 @@ impl Queue {
                 continue;
             }
             tokio::select! {
-                group = feed.recv(), if is_fed && self.waiting.is_empty() => match group {
-                    Some(group) => self.push_group(group)?,
+                work = feed.recv(), if is_fed && self.waiting.is_empty() => match work {
+                    Some(Work::Group(group)) => self.push_group(group)?,
+                    Some(Work::Job(job)) => self.push(*job),
                     None => is_fed = false,
                 },
                 Some(ended) = self.attempts.join_next() => {
@@ -134,8 +158,12 @@ impl Queue {
             let Some((turn, mut job)) = self.waiting.pop_first() else { break };
             self.open.insert((turn, job.bytes(), job.memory()));
             let head = job::Head { turn, current: self.head.subscribe() };
+            let settler = self.settler.clone();
             self.attempts.spawn(async move {
-                let result = job::attempt(&mut job, &session, streams, head).await;
+                let result = match job::attempt(&mut job, &session, streams, head).await {
+                    Ok(end) => settler(&job, end).await,
+                    Err(setback) => Err(setback),
+                };
                 (turn, job, result)
             });
         }
@@ -159,9 +187,10 @@ impl Queue {
             Err(setback) => {
                 self.waiting.insert(turn, job);
                 // Say the disk has room for the head but not for this one. The head must still go.
-                if matches!(setback, Setback::Refused(_)) && turn > *self.head.borrow() {
-                    self.one_by_one_until = self.one_by_one_until.max(turn);
-                    return Some(Setback::OfferedTooSoon);
+                let is_head = turn == *self.head.borrow();
+                if matches!(setback, Setback::Refused(_)) {
+                    self.one_by_one_until = self.one_by_one_until.max(turn + u64::from(is_head));
+                    return Some(if is_head { setback } else { Setback::OfferedTooSoon });
                 }
                 return Some(setback);
             }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerName, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{OnConflict, encode};
 use eoj_store::ledger::{Note, NoteKind, Role};
+use eoj_store::{Filter, Workers};
 
 use crate::agent::Shared;
 use crate::bottleneck::Gauges;
 use crate::job::Compressor;
-use crate::source::Filter;
+
 use crate::tally::Tally;
 use crate::{Error, Event, Request};
 
@@ -26,6 +27,7 @@ pub struct Route {
     pub remove_sources: bool,
     /// The same for every run of one command. Its lock and its sealed jobs go by it.
     pub identity: Hash,
+    pub workers: Workers,
     pub tally: Tally,
     pub gauges: Arc<Gauges>,
     pub compressor: Compressor,
@@ -38,7 +40,7 @@ impl Route {
             Error::config(format!("cannot send to the folder '{}': {why}", Printable::path(&request.folder)))
         })?;
         let meta = Metadata::new(request.meta.clone()).map_err(Error::config)?;
-        let filter = Filter::new(&request.include, &request.exclude)?;
+        let filter = Filter::new(&request.include, &request.exclude).map_err(Error::config)?;
         let (key, address) = find_partner(&shared, &partner)?;
 
         let on_conflict = request.on_conflict.on_wire();
@@ -51,6 +53,7 @@ impl Route {
         let compressor = Compressor::new(shared.config.compress, shared.workers.count());
         let (remove_sources, tally) = (request.remove_sources, Tally::default());
         Ok(Self {
+            workers: shared.workers.clone(),
             shared,
             partner,
             key,
@@ -81,7 +84,7 @@ impl Route {
     }
 }
 
-fn find_partner(shared: &Shared, name: &PartnerName) -> Result<(PublicKey, Address), Error> {
+pub fn find_partner(shared: &Shared, name: &PartnerName) -> Result<(PublicKey, Address), Error> {
     let partners = shared.state.ledger.read(|tables| tables.partners()).map_err(Error::storage)?;
     let state = Printable::path(&shared.state.folder);
     match partners.iter().find(|partner| partner.name == *name) {

@@ -1,14 +1,18 @@
 //! A file for each command, with its flags.
 
+mod check_config;
 mod demo;
 mod invite;
 mod join;
 mod partners;
 mod receive;
+mod requests;
 mod send;
 mod signals;
+mod watch;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, Parser, Subcommand};
+use eoj_store::ledger::Request;
 
 use crate::config::Common;
 use crate::failure::Failure;
@@ -38,6 +42,7 @@ enum Command {
     Demo(demo::Demo),
     Receive(receive::Receive),
     Send(send::Send),
+    Watch(watch::Watch),
     Invite(invite::Invite),
     Join(join::Join),
     /// Print this host's public key
@@ -48,12 +53,25 @@ enum Command {
     /// List the partners
     #[command(after_help = "Example:\n  eoj partners --json")]
     Partners,
+    /// Try a held job again, or a failing step of one, now
+    #[command(after_help = "Example:\n  eoj retry 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
+    Retry(requests::Job),
+    /// Take a job out of its queue, or skip a failing step of one. No file is removed
+    #[command(after_help = "Example:\n  eoj cancel 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
+    Cancel(requests::Job),
+    CheckConfig(check_config::CheckConfig),
 }
 
-pub async fn run(Cli { command, common }: Cli, output: &Output) -> Result<(), Failure> {
+/// `matches` tell the flags that were typed from the defaults, since only the first win over a config file.
+pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failure> {
+    let matches = matches.subcommand().map_or(matches, |(_, matches)| matches);
     match command {
         Command::Demo(demo) => demo.run(output).await,
-        Command::Receive(receive) => receive.run(&common, output).await,
+        Command::Receive(receive) => receive.run(matches, &common, output).await,
+        Command::Watch(watch) => watch.run(matches, &common, output).await,
+        Command::Retry(job) => job.ask(Request::Retry, &common.open_state()?, output),
+        Command::Cancel(job) => job.ask(Request::Cancel, &common.open_state()?, output),
+        Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
         Command::Invite(invite) => invite.run(&common.open_state()?, output),
         Command::Join(join) => join.run(&common, output).await,

@@ -1,93 +1,62 @@
 use std::net::SocketAddr;
-use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgMatches, Args};
 use eoj_protocol::types::Printable;
-use eoj_receiver::{Config, Receiver};
+use eoj_receiver::Receiver;
 use eoj_store::State;
 use serde_json::json;
 
 use super::invite::{issue, own_addresses};
-use super::signals::{Signal, stop_signal};
-use crate::config::{Common, units, values};
+use super::signals::{Signal, Signals};
+use crate::config::file::File;
+use crate::config::layer::Layer;
+use crate::config::{Common, receiving};
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, ReceiverView};
+
+const AFTER_HELP: &str = "\
+Examples:
+  eoj receive /srv/incoming
+  eoj receive /srv/incoming --owner-group erp --file-mode 660 --dir-mode 770 --done-ext .done
+  eoj receive --config /etc/eoj/receive.toml";
 
 /// Take files from partners, until stopped
 ///
 /// Each partner's files land in a folder of its name under DIR. A file appears there whole, or not at all.
 #[derive(Debug, Args)]
-#[command(
-    after_help = "Examples:\n  eoj receive /srv/incoming\n  eoj receive /srv/incoming --owner-group erp --file-mode 660 --dir-mode 770"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Receive {
     /// Created if it is missing
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
-    /// Where to listen, on UDP [default: every address, port 4365]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = values::listen_address)]
-    listen: Option<SocketAddr>,
-    /// How long to wait before asking again for missing chunks [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
-    recheck: Option<Duration>,
-    /// How long to keep an unfinished file that nobody resumes [default: 7d]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
-    keep_partials: Option<Duration>,
-    /// Never replace a file, even if the sender asks
-    #[arg(long)]
-    no_overwrite: bool,
-    /// Permissions for files, in octal [default: the source's]
-    #[arg(long, value_name = "MODE", value_parser = values::mode, help_heading = "For a consumer that runs as another user")]
-    file_mode: Option<u16>,
-    /// Permissions for folders, in octal [default: the source's]
-    #[arg(long, value_name = "MODE", value_parser = values::mode, help_heading = "For a consumer that runs as another user")]
-    dir_mode: Option<u16>,
-    /// The group of all that is delivered
-    #[arg(long, value_name = "GROUP", help_heading = "For a consumer that runs as another user")]
-    owner_group: Option<String>,
-    /// The most to take in from all partners, such as 200Mbit or 25MB/s
-    #[arg(long, value_name = "RATE", value_parser = units::rate, help_heading = "Speed")]
-    bwlimit: Option<NonZeroU64>,
-    /// Memory to stay within [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Speed")]
-    memory: Option<u64>,
-    /// Threads that hash and write [default: one for each core, up to 8]
-    #[arg(long, value_name = "N", help_heading = "Speed")]
-    threads: Option<NonZeroUsize>,
+    #[arg(value_name = "DIR", required_unless_present = "config")]
+    folder: Option<PathBuf>,
+    /// TOML with the flags' names, and a table for each partner. Flags win. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: receiving::Flags,
 }
 
 impl Receive {
-    pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
-        let stop = stop_signal()?;
-        let config = self.into_config(common.state_folder()?);
-        let (view, folder) = (ReceiverView::new(output.clone()), config.folder.clone());
-        let receiver = Receiver::bind(config, move |event| view.show(event)).await?;
-        announce(&common.open_state()?, receiver.address(), &folder, output)?;
+    pub async fn run(self, matches: &ArgMatches, common: &Common, output: &Output) -> Result<(), Failure> {
+        let (signals, typed) = (Signals::listen()?, Layer::typed::<receiving::Flags>(matches));
+        let load = || {
+            let file = File::read(self.config.as_deref())?;
+            receiving::config(file.top()?, &typed, self.folder.clone(), |top| common.state_for(top, matches))
+        };
+        let (config, view) = (load()?, ReceiverView::new(output.clone()));
+        let receiver = Receiver::bind(config.clone(), move |event| view.show(event)).await?;
+        announce(&State::open(&config.state)?, receiver.address(), &config.folder, output)?;
 
-        let mut signal = Signal::Terminate;
-        receiver.run(async { signal = stop.await }).await?;
+        let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);
+        let reload = async || Ok(reloader.reload(load()?).await?);
+        receiver.run(async { signal = signals.reload_until_stopped(output, reload).await }).await?;
         if signal == Signal::Interrupt {
             Err(Failure::new(Exit::Interrupted, "interrupted; unfinished files are kept"))
         } else {
             Ok(())
         }
-    }
-
-    fn into_config(self, state: PathBuf) -> Config {
-        let mut config = Config::new(state, self.folder);
-        config.listen = self.listen;
-        config.memory = self.memory.unwrap_or(config.memory);
-        config.threads = self.threads;
-        config.bandwidth_limit = self.bwlimit;
-        config.recheck = self.recheck.unwrap_or(config.recheck);
-        config.keep_partials = self.keep_partials.unwrap_or(config.keep_partials);
-        config.allow_overwrite = !self.no_overwrite;
-        config.file_mode = self.file_mode;
-        config.folder_mode = self.dir_mode;
-        config.group = self.owner_group;
-        config
     }
 }
 

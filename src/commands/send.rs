@@ -1,13 +1,14 @@
 use std::ffi::OsString;
-use std::num::{NonZeroU64, NonZeroUsize};
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use eoj_sender::{Config, Request, Sender, Stream};
 
 use super::signals::stop_signal;
+use crate::config::sending::{OnConflict, Speed};
 use crate::config::{Common, units, values};
 use crate::failure::Failure;
 use crate::output::{Output, SenderView};
@@ -97,59 +98,6 @@ struct Patience {
     retry_for: Option<Duration>,
 }
 
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Speed (the defaults fill the link)")]
-struct Speed {
-    /// The most to put on the wire, such as 200Mbit or 25MB/s
-    #[arg(long, value_name = "RATE", value_parser = units::rate)]
-    bwlimit: Option<NonZeroU64>,
-    /// When to compress. auto does it only while that makes the job faster
-    #[arg(long, value_name = "WHEN", value_enum, default_value_t)]
-    compress: Compress,
-    /// Connections to spread the work over, for hosts with many cores on links over 3 Gbit/s [default: 1]
-    #[arg(long, value_name = "N")]
-    connections: Option<NonZeroUsize>,
-    /// The unit that is checked and resent, from 64KiB to 16MiB [default: 1MiB, more for huge files]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    chunk_size: Option<u64>,
-    /// The most streams with data at once [default: as many as fill the link]
-    #[arg(long, value_name = "N")]
-    streams: Option<NonZeroUsize>,
-    /// Threads that read and hash [default: one for each core, up to 8]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    /// Memory to stay within [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
-    memory: Option<u64>,
-    /// The congestion controller. cubic behaves as TCP does, and is slow under loss
-    #[arg(long, value_name = "NAME", value_enum, default_value_t)]
-    congestion: Congestion,
-}
-
-#[derive(Debug, Clone, Copy, Default, ValueEnum)]
-enum OnConflict {
-    #[default]
-    Fail,
-    Overwrite,
-    Rename,
-    Skip,
-}
-
-#[derive(Debug, Clone, Copy, Default, ValueEnum)]
-enum Congestion {
-    #[default]
-    Eoj,
-    Cubic,
-}
-
-#[derive(Debug, Clone, Copy, Default, ValueEnum)]
-enum Compress {
-    #[default]
-    Auto,
-    On,
-    Off,
-}
-
 impl Send {
     pub async fn run(mut self, common: &Common, output: &Output) -> Result<(), Failure> {
         let (partner, folder) =
@@ -180,22 +128,7 @@ impl Send {
     }
 
     fn config(&self, state: PathBuf) -> Config {
-        let (speed, mut config) = (&self.speed, Config::new(state));
-        config.chunk_size = speed.chunk_size;
-        config.streams = speed.streams;
-        config.connections = speed.connections.unwrap_or(config.connections);
-        config.compress = match speed.compress {
-            Compress::Auto => eoj_sender::Compress::Auto,
-            Compress::On => eoj_sender::Compress::On,
-            Compress::Off => eoj_sender::Compress::Off,
-        };
-        config.threads = speed.threads;
-        config.bandwidth_limit = speed.bwlimit;
-        config.memory = speed.memory.unwrap_or(config.memory);
-        config.congestion = match speed.congestion {
-            Congestion::Eoj => eoj_sender::Congestion::Eoj,
-            Congestion::Cubic => eoj_sender::Congestion::Cubic,
-        };
+        let mut config = self.speed.config(state);
         config.connect_timeout = self.patience.connect_timeout.unwrap_or(config.connect_timeout);
         config.retry_for = self.patience.retry_for;
         config
@@ -210,12 +143,7 @@ impl Files {
         request.exclude = self.exclude;
         request.meta = self.meta;
         request.remove_sources = self.remove_source_files;
-        request.on_conflict = match self.on_conflict {
-            OnConflict::Fail => eoj_sender::OnConflict::Fail,
-            OnConflict::Overwrite => eoj_sender::OnConflict::Overwrite,
-            OnConflict::Rename => eoj_sender::OnConflict::Rename,
-            OnConflict::Skip => eoj_sender::OnConflict::Skip,
-        };
+        request.on_conflict = self.on_conflict.into();
         request
     }
 }

@@ -1,6 +1,8 @@
-use tokio::signal::unix::{SignalKind, signal};
+use serde_json::json;
+use tokio::signal::unix::{self, SignalKind};
 
 use crate::failure::{Exit, Failure};
+use crate::output::Output;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Signal {
@@ -10,8 +12,6 @@ pub enum Signal {
 
 /// Listens from this call on, so that a signal which comes before the future is polled is not lost.
 pub fn stop_signal() -> Result<impl Future<Output = Signal>, Failure> {
-    let listen =
-        |kind| signal(kind).map_err(|why| Failure::new(Exit::Temporary, format!("cannot listen for signals: {why}")));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
@@ -19,4 +19,43 @@ pub fn stop_signal() -> Result<impl Future<Output = Signal>, Failure> {
             _ = terminate.recv() => Signal::Terminate,
         }
     })
+}
+
+/// Those that an agent acts on.
+pub struct Signals {
+    stop: std::pin::Pin<Box<dyn Future<Output = Signal>>>,
+    hang_up: unix::Signal,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self, Failure> {
+        Ok(Self { stop: Box::pin(stop_signal()?), hang_up: listen(SignalKind::hangup())? })
+    }
+
+    pub async fn reload_until_stopped(
+        mut self,
+        output: &Output,
+        reload: impl AsyncFn() -> Result<(), Failure>,
+    ) -> Signal {
+        let reloading = async {
+            loop {
+                self.hang_up.recv().await;
+                match reload().await {
+                    Ok(()) => output.step(|| "reloaded the config".into(), || json!({"event": "reloaded"})),
+                    Err(Failure { message, .. }) => output.problem(
+                        format!("{message}; the old config stays in force"),
+                        || json!({"event": "reload_failed", "message": message}),
+                    ),
+                }
+            }
+        };
+        tokio::select! {
+            signal = self.stop => signal,
+            never = reloading => never,
+        }
+    }
+}
+
+fn listen(kind: SignalKind) -> Result<unix::Signal, Failure> {
+    unix::signal(kind).map_err(|why| Failure::new(Exit::Temporary, format!("cannot listen for signals: {why}")))
 }

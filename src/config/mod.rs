@@ -1,13 +1,20 @@
 //! Settings as people write them.
 
+pub mod file;
+pub mod layer;
+pub mod receiving;
+pub mod sending;
 pub mod units;
 pub mod values;
+pub mod watching;
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args};
+use clap::{ArgAction, ArgMatches, Args};
 use eoj_store::State;
 
+use self::file::StateKey;
+use self::layer::Layer;
 use crate::failure::Failure;
 
 /// The flags that every command takes.
@@ -35,6 +42,14 @@ impl Common {
             .clone()
             .or_else(default)
             .ok_or_else(|| Failure::usage("this user has no home folder; give --state DIR"))
+    }
+
+    /// For an agent: `--state`, else its file's key, else as for any command.
+    pub fn state_for(&self, file: &Layer, matches: &ArgMatches) -> Result<PathBuf, Failure> {
+        file.under(&Layer::typed::<StateKey>(matches))
+            .parse::<StateKey>()?
+            .state
+            .map_or_else(|| self.state_folder(), Ok)
     }
 
     pub fn open_state(&self) -> Result<State, Failure> {

@@ -21,9 +21,9 @@ pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
                 "the destination '{shown}' lacks its colon: write '{shown}:' if that is the partner, or PARTNER:FOLDER"
             ))
         }
-        _ => Err(format!(
-            "the last argument must be a partner and a colon, as in 'hq:' or 'hq:in', and '{shown}' is not"
-        )),
+        _ => {
+            Err(format!("the destination must be a partner and a colon, as in 'hq:' or 'hq:in', and '{shown}' is not"))
+        }
     }
 }
 
@@ -68,6 +68,22 @@ mod tests {
             ("9", "[::]:9"),
         ] {
             assert_eq!(listen_address(text).unwrap().to_string(), full);
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
+pub enum NoticeFormat {
+    #[default]
+    Xml,
+    Json,
+}
+
+impl From<NoticeFormat> for eoj_sender::NoticeFormat {
+    fn from(flag: NoticeFormat) -> Self {
+        match flag {
+            NoticeFormat::Xml => Self::Xml,
+            NoticeFormat::Json => Self::Json,
         }
     }
 }

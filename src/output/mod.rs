@@ -4,17 +4,21 @@ mod json;
 mod receiver;
 mod sender;
 mod summary;
+mod watch;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::Path;
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
+use eoj_protocol::types::Printable;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 pub use receiver::ReceiverView;
 pub use sender::SenderView;
 use serde_json::{Value, json};
 use tracing::Level;
+pub use watch::WatchView;
 
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
@@ -110,9 +114,16 @@ impl Output {
     }
 
     /// Something that failed. It shows on standard error whatever the flags.
-    fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
+    pub fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
         _ = self.write(io::stderr(), &format!("eoj: {text}"));
         self.event(event);
+    }
+
+    fn expired(&self, job: &str, path: &Path) {
+        self.step(
+            || format!("removed {}, whose time was up", Printable::path(path)),
+            || json::with_path(json!({"event": "expired", "job": job}), "path", path),
+        );
     }
 
     /// For programs only.

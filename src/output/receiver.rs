@@ -84,6 +84,7 @@ impl ReceiverView {
                     || json!({"event": "interrupted", "partner": partner, "job": job, "reason": reason}),
                 );
             }
+            Event::Expired { job, path, .. } => output.expired(&job, &path),
             Event::Warning { message, .. } => {
                 output.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}))
             }

@@ -16,7 +16,7 @@ pub struct SenderView {
     partner: String,
     /// Files in a tree are listed only with `-v`, and these always.
     named: HashSet<PathBuf>,
-    is_stream: bool,
+    lists_all: bool,
     shows_steps: bool,
     bar: ProgressBar,
     progress_events: AtomicU32,
@@ -27,7 +27,7 @@ impl SenderView {
         Self {
             partner: request.partner.clone(),
             named: request.sources.iter().cloned().collect(),
-            is_stream: request.stream.is_some(),
+            lists_all: request.stream.is_some() || output.is_verbose,
             shows_steps: output.is_verbose,
             bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
             progress_events: AtomicU32::new(0),
@@ -38,6 +38,19 @@ impl SenderView {
     /// Shows each step of each job, as `-v` does, without listing every file.
     pub fn narrating(output: Output, request: &Request) -> Self {
         Self { shows_steps: true, ..Self::new(output, request) }
+    }
+
+    /// For jobs to any partner. It lists every file, and has no bar.
+    pub(super) fn for_routes(output: Output) -> Self {
+        Self {
+            partner: "the receiver".into(),
+            named: HashSet::new(),
+            lists_all: true,
+            shows_steps: output.is_verbose,
+            bar: ProgressBar::hidden(),
+            progress_events: AtomicU32::new(0),
+            output,
+        }
     }
 
     pub fn set_total(&self, bytes: u64) {
@@ -52,7 +65,7 @@ impl SenderView {
     pub fn show(&self, event: Event) {
         let (output, partner) = (&self.output, &self.partner);
         match event {
-            Event::Connected { address, known_as, .. } => self.detail(
+            Event::Connected { partner, address, known_as, .. } => self.detail(
                 || format!("connected to {partner} at {address}, as {known_as}"),
                 || json!({"event": "connected", "partner": partner, "address": address.to_string(), "known_as": known_as}),
             ),
@@ -107,7 +120,7 @@ impl SenderView {
         }
     }
 
-    fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
+    pub(super) fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
         if self.shows_steps { self.output.step(text, event) } else { self.output.event(event) }
     }
 
@@ -132,9 +145,7 @@ impl SenderView {
         );
         let line = |delivery: &Delivery| match &delivery.kind {
             DeliveryKind::File { hash, .. }
-                if self.output.is_verbose
-                    || self.is_stream
-                    || delivery.source.as_ref().is_some_and(|source| self.named.contains(source)) =>
+                if self.lists_all || delivery.source.as_ref().is_some_and(|source| self.named.contains(source)) =>
             {
                 Some(format!("{hash}  {partner}:{}", Printable::path(&delivery.path)))
             }

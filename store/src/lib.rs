@@ -4,16 +4,23 @@
 
 mod buffers;
 mod error;
+mod filter;
 pub mod fs;
+pub mod lease;
 pub mod ledger;
+pub mod names;
+pub mod path_bytes;
 mod receipt;
 pub mod source;
 mod state;
+pub mod steps;
 pub mod system;
+pub mod text;
 mod workers;
 
 pub use buffers::{Buffer, Buffers};
 pub use error::{Context, Error, explain};
+pub use filter::Filter;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::{Lock, State};
 pub use workers::{Workers, unblock};

@@ -1,20 +1,48 @@
 //! A sender's view of the files that it sends.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use eoj_protocol::limits::MAX_NAME;
+use eoj_protocol::types::{Hash, Timestamp};
 use rustix::fs::{self as sys, AtFlags, CWD, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
-use crate::fs::{Stat, stat_at};
+use crate::fs::{Disk, RealDisk, Stat, if_present, stat_at};
+use crate::names::{free_number, with_suffix};
 
 /// Whether a path that is a symbolic link means the link or its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Links {
     Follow,
     Keep,
+}
+
+/// Any change to a file changes this. Unlike the other times, `changed` cannot be set back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Version {
+    pub inode: u64,
+    pub size: u64,
+    pub modified: Timestamp,
+    pub changed: Timestamp,
+}
+
+impl From<Stat> for Version {
+    fn from(Stat { inode, size, modified, changed, .. }: Stat) -> Self {
+        Self { inode, size, modified, changed }
+    }
+}
+
+impl Version {
+    /// The same but for the time of change, which a rename, a `chmod` or a new hard link moves too.
+    pub fn looks_like(self, other: impl Into<Self>) -> bool {
+        self == Self { changed: self.changed, ..other.into() }
+    }
 }
 
 pub fn stat(path: &Path, links: Links) -> io::Result<Stat> {
@@ -41,6 +69,18 @@ impl SourceFile {
         self.0.read_exact_at(buffer, offset)
     }
 
+    pub fn hash(self) -> io::Result<Hash> {
+        Ok(Hash(blake3::Hasher::new().update_reader(self.0)?.finalize().into()))
+    }
+
+    pub fn read_whole(self, most_mib: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if self.0.take((most_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > most_mib << 20 {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {most_mib} MiB")));
+        }
+        Ok(bytes)
+    }
+
     /// Whether a read at `offset` gives nothing. Files under /proc, for one, hold more than their size says.
     pub fn ends_at(&self, offset: u64) -> io::Result<bool> {
         Ok(self.0.read_at(&mut [0], offset)? == 0)
@@ -55,6 +95,50 @@ pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
         Err(Errno::INVAL) => std::fs::rename(from, to),
         result => Ok(result?),
     }
+}
+
+/// Moves a file to `to` or, if that is taken, to the same name with a suffix, and says which. The names are not flushed.
+pub fn move_to_free_name(from: &Path, to: &Path) -> io::Result<PathBuf> {
+    let (folder, name) = to.parent().zip(to.file_name()).ok_or(Errno::INVAL)?;
+    let numbered = |number| folder.join(OsStr::from_bytes(&with_suffix(name.as_bytes(), number, MAX_NAME)));
+    let mut target = to.to_owned();
+    loop {
+        match rename_new(from, &target) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                let is_free = |number| if_present(stat(&numbered(number), Links::Keep)).map(|stat| stat.is_none());
+                target = numbered(free_number(is_free)?.ok_or(error)?);
+            }
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => return copy_across(from, folder, to),
+            moved => return moved.map(|()| target),
+        }
+    }
+}
+
+/// The original goes only once the copy is durable under its final name.
+fn copy_across(from: &Path, folder: &Path, to: &Path) -> io::Result<PathBuf> {
+    // The name follows from the original's, so that a try after a crash reuses what that left.
+    let copy = folder.join(format!(".eoj-copy-{}", Hash::of(from.as_os_str().as_bytes())));
+    let finish = || {
+        if_present(std::fs::remove_file(&copy))?;
+        std::fs::copy(from, &copy)?;
+        let file = File::open(&copy)?;
+        file.set_modified(from.metadata()?.modified()?)?;
+        file.sync_all()?;
+        move_to_free_name(&copy, to)
+    };
+    let target = finish().inspect_err(|_| _ = std::fs::remove_file(&copy))?;
+    RealDisk.flush_way_to(&target)?;
+    std::fs::remove_file(from).map(|()| target)
+}
+
+/// Makes it durable that these paths have come or gone.
+pub fn flush_folders_of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
+    paths
+        .into_iter()
+        .filter_map(Path::parent)
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .try_for_each(flush_folder)
 }
 
 /// Makes changes to a folder's names durable, where that can be asked for.

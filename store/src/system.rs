@@ -18,6 +18,10 @@ pub fn cpu_time() -> std::time::Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
+pub fn thread_cpu_time() -> std::time::Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 pub fn host_name() -> PartnerName {
     PartnerName::from_host_name(&rustix::system::uname().nodename().to_string_lossy())
 }

@@ -45,3 +45,19 @@ pub fn assert_same_tree(source: &Path, target: &Path) {
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
 }
+
+/// Empty if it is missing.
+pub fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+/// As Windows saves it.
+pub fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+/// A field of an event.
+#[track_caller]
+pub fn text(event: &serde_json::Value, field: &str) -> String {
+    event[field].as_str().unwrap_or_else(|| panic!("no {field} in {event}")).into()
+}

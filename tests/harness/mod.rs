@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use eoj_store::State;
 use eoj_store::ledger::Partner;
-pub use files::{assert_same_tree, names_in, random, set_mode, write};
+pub use files::{assert_same_tree, names_in, random, read, set_mode, text, utf16, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
 pub use relay::Relay;
@@ -124,6 +124,46 @@ impl World {
 
     pub fn start_send(&self, arguments: &[&str]) -> Process {
         Process::start(self.command("oslo", &[&["--json", "send"], arguments].concat()))
+    }
+
+    /// Watches the folder `out` for `hq`. Files settle quickly, unless `flags` say otherwise.
+    pub fn watch_command(&self, flags: &[&str]) -> Command {
+        std::fs::create_dir_all(self.source("out")).unwrap();
+        let mut command = self.command("oslo", &["--json", "watch", "out", "hq:"]);
+        command.args(flags).args((!flags.iter().any(|flag| flag.starts_with("--settle"))).then_some("--settle=100ms"));
+        command
+    }
+
+    pub fn watch(&self, flags: &[&str]) -> Process {
+        let mut watch = Process::start(self.watch_command(flags));
+        watch.wait_for("watching");
+        watch
+    }
+
+    /// Puts a whole file in the watched folder in one step.
+    pub fn put(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let (scratch, path) = (self.source("scratch"), self.source("out").join(name));
+        write(&scratch, content);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::rename(scratch, path).unwrap();
+    }
+
+    /// The names of the next files that the receiver publishes, in its order.
+    #[track_caller]
+    pub fn arrivals(&mut self, count: usize) -> Vec<String> {
+        let (folder, mut names) = (format!("{}/", self.path("incoming/oslo").display()), Vec::new());
+        while names.len() < count {
+            names.push(self.receiver().wait_for("delivered")["path"].as_str().unwrap().replace(&folder, ""));
+        }
+        names
+    }
+
+    /// Shows that nothing is on its way, by sending one more file after it.
+    #[track_caller]
+    pub fn assert_nothing_else_comes(&mut self) {
+        let name = format!("last-{}", blake3::hash(&random(8)));
+        self.put(&name, "");
+        assert_eq!(self.arrivals(1), [name]);
     }
 
     pub fn send(&self, arguments: &[&str]) -> Ended {

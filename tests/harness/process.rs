@@ -53,6 +53,12 @@ impl Process {
         panic!("no {kind} event came:\n{stdout}{stderr}");
     }
 
+    /// Asks it to stop, as a service manager would.
+    pub fn stop(&mut self) -> Ended {
+        self.signal(Signal::TERM);
+        self.wait().success()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::net::UdpSocket;
 use tokio::runtime::Runtime;
@@ -18,11 +18,12 @@ struct Link {
     largest: AtomicUsize,
     /// Senders seem to come from a new address whenever this changes.
     moves: AtomicUsize,
+    drops_answers: AtomicBool,
 }
 
 impl Relay {
     pub fn start(address: SocketAddr, receiver: SocketAddr) -> Self {
-        let link = Arc::new(Link { largest: usize::MAX.into(), moves: 0.into() });
+        let link = Arc::new(Link { largest: usize::MAX.into(), moves: 0.into(), drops_answers: false.into() });
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_io().build().unwrap();
         let front = Arc::new(runtime.block_on(UdpSocket::bind(address)).unwrap());
         runtime.spawn(forward(link.clone(), front, receiver));
@@ -35,6 +36,11 @@ impl Relay {
 
     pub fn mend(&self) {
         self.drop_larger_than(usize::MAX);
+        self.link.drops_answers.store(false, Relaxed);
+    }
+
+    pub fn drop_answers(&self) {
+        self.link.drops_answers.store(true, Relaxed);
     }
 
     pub fn drop_larger_than(&self, bytes: usize) {
@@ -66,7 +72,10 @@ async fn forward(link: Arc<Link>, front: Arc<UdpSocket>, receiver: SocketAddr) {
 async fn answer(link: Arc<Link>, back: Arc<UdpSocket>, front: Arc<UdpSocket>, sender: SocketAddr, moves: usize) {
     let mut packet = vec![0; 65_536];
     while let Ok(length) = back.recv(&mut packet).await {
-        if length <= link.largest.load(Relaxed) && moves == link.moves.load(Relaxed) {
+        if length <= link.largest.load(Relaxed)
+            && moves == link.moves.load(Relaxed)
+            && !link.drops_answers.load(Relaxed)
+        {
             _ = front.send_to(&packet[..length], sender).await;
         }
     }

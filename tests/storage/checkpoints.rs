@@ -51,7 +51,9 @@ impl Trial {
             job.send_chunks(lacking.iter().copied()).await;
             while lacking.iter().any(|&number| number < 4 && !self.durable.contains(number)) {
                 let Some(durable) = job.checkpoint().await else { return Ok(false) };
-                durable.iter().for_each(|number| self.durable.insert(number));
+                // What a file's Accept lists is not our word but the partial's, torn or not, until the manifest is there.
+                let is_ours = |&number: &u32| self.load == Load::Stream || !held.contains(number);
+                durable.iter().filter(is_ours).for_each(|number| self.durable.insert(number));
             }
         }
         job.close().await;

@@ -4,3 +4,4 @@ mod checkpoints;
 mod files;
 mod rig;
 mod samples;
+mod steps;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_receiver::Receiver;
+use eoj_receiver::{Policy, Receiver};
 use eoj_store::State;
 use eoj_store::fs::simulated::{Fault, SimulatedDisk};
 use futures_util::stream::{self, StreamExt};
@@ -24,6 +24,7 @@ pub struct Rig {
     pub world: World,
     pub disk: SimulatedDisk,
     pub calls: Arc<Mutex<Vec<Call>>>,
+    pub policy: Policy,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -51,7 +52,7 @@ impl Rig {
     }
 
     pub fn around(world: World) -> Self {
-        Self { world, disk: SimulatedDisk::new(true), calls: Arc::default(), running: None }
+        Self { world, disk: SimulatedDisk::new(true), calls: Arc::default(), policy: Policy::default(), running: None }
     }
 
     /// `fate` gets the calls so far and the new one. The ledger's commits are among them, before and after.
@@ -81,6 +82,7 @@ impl Rig {
         state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
         let mut config = eoj_receiver::Config::new(&state.folder, "/in");
         (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
+        config.policy = self.policy.clone();
         let Ok(receiver) = Receiver::bind_on(Arc::new(self.disk.clone()), state, config, |_| {}).await else {
             return false;
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eoj_protocol::chunk::{Chunk, ChunkSet, Layout};
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::Invalid;
+use eoj_protocol::types::{Invalid, RelativePath};
 use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
 use eoj_store::fs::{Attributes, File, Kind, Stat};
 use eoj_store::{Context, Error};
@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use super::budget::Grant;
 use super::chunks::Chunks;
 use crate::error::Failure;
+use crate::policy::{Reservation, Terms};
 use crate::shared::{Sender, Shared};
 use crate::staging::{Claim, Partial, Record, Staging};
 
@@ -24,6 +25,8 @@ pub struct Assembly {
     pub shared: Arc<Shared>,
     pub sender: Sender,
     pub offer: Offer,
+    pub terms: Terms,
+    pub reservation: Reservation,
     pub staging: Staging,
     /// One for each entry.
     pub targets: Vec<Target>,
@@ -42,6 +45,8 @@ pub struct Assembly {
 }
 
 pub struct Target {
+    /// Under the job's folder, as the policy names it.
+    pub path: RelativePath,
     pub partial: Partial,
     /// What has the final name now, if it is worth comparing with.
     pub old: Mutex<Option<Stat>>,
@@ -107,6 +112,10 @@ impl Assembly {
         let outside = || Invalid(format!("slice {} of chunk {} lies outside the job", slice.index, slice.chunk));
         let chunk = self.locate(slice.chunk)?.ok_or_else(outside)?;
         let piece = chunk.piece.slice(slice.index).ok_or_else(outside)?;
+        if self.is_stream() {
+            self.terms.check_size(&self.offer.entries[0].path, piece.end()).map_err(Failure)?;
+            self.reservation.grow_to(piece.end())?;
+        }
         let mut scratch = (slice.encoding != Encoding::Raw).then(|| self.shared.buffers.take());
         let bytes = slice.encoding.decode(sent, piece.size(), scratch.as_deref_mut().unwrap_or_default())?;
         if piece.hash(bytes) != slice.hash {
@@ -204,19 +213,19 @@ impl Assembly {
     }
 
     pub fn attributes(&self, entry: usize) -> Attributes {
-        let (entry, config) = (&self.offer.entries[entry], &self.shared.config);
+        let (entry, policy) = (&self.offer.entries[entry], &self.terms.rule.policy);
         let mode = match entry.kind {
             EntryKind::Link(_) => None,
             // We must be able to open a folder to flush it.
-            EntryKind::Folder => config.folder_mode.or(Some(entry.mode & 0o777 | 0o500)),
-            EntryKind::File { .. } | EntryKind::Stream => config.file_mode.or(Some(entry.mode & 0o777)),
+            EntryKind::Folder => policy.folder_mode.or(Some(entry.mode & 0o777 | 0o500)),
+            EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(entry.mode & 0o777)),
         };
-        Attributes { mode, modified: Some(entry.modified), group: self.shared.group }
+        Attributes { mode, modified: Some(entry.modified), group: self.terms.rule.group }
     }
 
     /// The final path, which means more to a reader than the partial's name.
     pub fn path_of(&self, entry: usize) -> PathBuf {
-        self.staging.tree.full_path(&self.offer.entries[entry].path)
+        self.staging.tree.full_path(&self.targets[entry].path)
     }
 }
 

@@ -212,7 +212,7 @@ impl<'a> Exchange<'a> {
         } else if now - self.last_heard.0 > LONGEST_SILENCE {
             return Err(silence());
         }
-        let cause = self.assembly.shared.strain();
+        let cause = self.assembly.shared.strain(&self.assembly.sender.name, &self.assembly.offer.folder);
         if self.strain.replace(cause) != Some(cause) {
             self.line.send(Message::Strain(Strain { cause })).await?;
         }

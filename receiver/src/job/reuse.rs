@@ -64,26 +64,37 @@ impl Assembly {
     /// With the manifest in hand, settles each entry whose old file is the same, or is in the way.
     pub fn compare_with_old(&self) -> Result<(), Failure> {
         let mut old_files = OldFiles::new(self);
+        // A set that is renamed must stay whole, so a file of it that is the same is published again with the rest.
+        let mut keeps_same = true;
+        if self.offer.all_or_none && self.offer.on_conflict == OnConflict::Rename {
+            for index in (0..self.targets.len()).filter(|&index| self.offer.entries[index].has_data()) {
+                keeps_same = keeps_same && self.same_old_file(index, &mut old_files)?.is_some();
+            }
+        }
         for (index, entry) in self.offer.entries.iter().enumerate() {
-            let Some(old_size) = self.targets[index].old_size() else { continue };
-            if self.progress.lock().verdicts[index].is_some() {
+            if self.targets[index].old_size().is_none() || self.progress.lock().verdicts[index].is_some() {
                 continue;
             }
-            let outcome = match old_files.get(index)? {
-                Some(old) if old_size == entry.size() && self.is_same(index, &mut old_files)? => {
-                    self.keep_old(index, &*old)?;
-                    Some(Outcome::Unchanged)
-                }
-                // If it has gone, nothing is in the way.
-                None if old_files.tree.find(&entry.path)?.is_none() => None,
-                _ => conflict(&self.shared, self.offer.on_conflict, &entry.kind, Kind::File, &self.path_of(index)),
+            let outcome = if keeps_same && let Some(old) = self.same_old_file(index, &mut old_files)? {
+                self.keep_old(index, &*old)?;
+                Some(Outcome::Unchanged)
+            } else if old_files.tree.find(&self.targets[index].path)?.is_some() {
+                conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, Kind::File, &self.path_of(index))
+            } else {
+                None
             };
             if let Some(outcome) = outcome {
                 self.check_all_or_none(index, &outcome)?;
                 self.progress.lock().decide(index, outcome);
             }
         }
-        Ok(())
+        self.reserve_quota(true)
+    }
+
+    fn same_old_file(&self, entry: usize, old_files: &mut OldFiles) -> Result<Option<Arc<dyn File>>, Error> {
+        let is_same = self.targets[entry].old_size() == Some(self.offer.entries[entry].size())
+            && self.is_same(entry, old_files)?;
+        if is_same { old_files.get(entry) } else { Ok(None) }
     }
 
     fn is_same(&self, entry: usize, old_files: &mut OldFiles) -> Result<bool, Error> {
@@ -109,7 +120,7 @@ impl Assembly {
 
     /// A receipt will say that the old file is durable, and whoever wrote it may not have flushed it.
     fn keep_old(&self, entry: usize, old: &dyn File) -> Result<(), Error> {
-        if crate::publish::may_overwrite(&self.shared, self.offer.on_conflict) {
+        if crate::publish::may_overwrite(&self.terms.rule, self.offer.on_conflict) {
             // The content is what counts, and the file may be another user's.
             old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
             *self.targets[entry].old.lock() = Some(old.stat().doing("examine", || self.path_of(entry))?);
@@ -162,7 +173,7 @@ impl<'a> OldFiles<'a> {
     }
 
     fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, target) = (&self.assembly.offer.entries[entry].path, &self.assembly.targets[entry]);
+        let (path, target) = (&self.assembly.targets[entry].path, &self.assembly.targets[entry]);
         let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
         eoj_store::fs::if_present(folder.open_file(path.name(), Access::Read))

@@ -63,7 +63,7 @@ async fn carry_out(line: &mut Line, assembly: &Arc<Assembly>) -> Result<Signed<R
         exchange.during(off_thread(assembly, |assembly| assembly.compare_with_old())).await??;
     }
 
-    exchange.recheck = Some(Recheck::new(Instant::now(), assembly.shared.config.recheck));
+    exchange.recheck = Some(Recheck::new(Instant::now(), assembly.shared.rulebook().recheck));
     exchange.during(for_each_chunk(assembly, |state| state == State::Old, Assembly::copy_old)).await??;
     exchange.until(|exchange| exchange.assembly.progress.lock().chunks.is_complete()).await?;
     exchange.recheck = None;

@@ -6,7 +6,7 @@ use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode, SourceId};
+use eoj_protocol::wire::{EntryKind, Offer, Refusal, RefusalCode, SourceId};
 use eoj_store::fs::{Kind, Stat};
 use eoj_store::{Context, Error};
 
@@ -48,7 +48,9 @@ enum Prospect {
 
 pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
     let Admitted { offer, layout, names, largest_message, most_arriving, claim, grant } = admitted;
-    let staging = shared.root.enter(&shared.state.ledger, &sender.name, &offer.folder)?;
+    let terms = shared.rulebook().terms(&shared.root.path, &sender.name, &offer.folder)?;
+    let paths = terms.final_paths(&sender.name, &offer).map_err(Failure)?;
+    let staging = shared.root.enter(&shared.state.ledger, &terms.landing)?;
     check_writable(&staging.tree)?;
 
     let is_few = offer.entries.iter().filter(|entry| entry.has_data()).count() <= FEW_FILES;
@@ -69,13 +71,16 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
     let mut assembly = Assembly {
         targets: names
             .into_iter()
-            .map(|name| Target { partial: Partial::new(name, is_few), old: Default::default() })
+            .zip(paths)
+            .map(|(name, path)| Target { path, partial: Partial::new(name, is_few), old: Default::default() })
             .collect(),
         flush_whole_volume: !is_few && staging.info.flushes_whole,
         progress: progress.into(),
         records: Default::default(),
         writable: true.into(),
         changed: Default::default(),
+        reservation: shared.quotas.reservation(&terms.quotas),
+        terms,
         _claim: claim,
         largest_message,
         shared,
@@ -87,7 +92,7 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
     let mut tree = assembly.staging.tree.clone();
     let mut needed = 0u64;
     for index in 0..count {
-        let prospect = match assembly.prospect(&mut tree, &assembly.offer.entries[index]) {
+        let prospect = match assembly.prospect(&mut tree, index) {
             Err(error) if error.is_lasting() => Prospect::Settled(Outcome::Refused(Failure::from(error).0)),
             prospect => prospect?,
         };
@@ -106,6 +111,7 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
         }
         needed = needed.saturating_add(assembly.take_stock(index)?);
     }
+    assembly.reserve_quota(false)?;
     match assembly.staging.info.free {
         Some(free) if free < needed => {
             let place = assembly.staging.tree.full_path(&RelativePath::default());
@@ -130,9 +136,13 @@ fn check_writable(tree: &Tree) -> Result<(), Error> {
 }
 
 impl Assembly {
-    fn prospect(&self, tree: &mut Tree, entry: &Entry) -> Result<Prospect, Error> {
-        let Some((folder, old)) = tree.find(&entry.path)? else { return Ok(Prospect::Send) };
-        let path = tree.full_path(&entry.path);
+    fn prospect(&self, tree: &mut Tree, index: usize) -> Result<Prospect, Error> {
+        let (entry, target) = (&self.offer.entries[index], &self.targets[index].path);
+        if let Err(refusal) = self.terms.check(&self.offer, entry, target) {
+            return Ok(Prospect::Settled(Outcome::Refused(refusal)));
+        }
+        let Some((folder, old)) = tree.find(target)? else { return Ok(Prospect::Send) };
+        let path = tree.full_path(target);
         let is_source = entry.source == Some(SourceId { inode: old.inode, changed: old.changed });
         let mode = self.offer.on_conflict;
         Ok(match (&entry.kind, old.kind) {
@@ -147,12 +157,25 @@ impl Assembly {
                 Prospect::SameLink(old)
             }
             (&EntryKind::File { size, .. }, Kind::File) if old.size == size => Prospect::Compare(old),
-            _ if let Some(outcome) = conflict(&self.shared, mode, &entry.kind, old.kind, &path) => {
+            _ if let Some(outcome) = conflict(&self.terms.rule, mode, &entry.kind, old.kind, &path) => {
                 Prospect::Settled(outcome)
             }
             (EntryKind::File { .. }, Kind::File) => Prospect::Compare(old),
             _ => Prospect::Send,
         })
+    }
+
+    /// Until the old files have been compared, one of the same size is taken to be the same.
+    pub fn reserve_quota(&self, is_compared: bool) -> Result<(), Failure> {
+        let replaces = crate::publish::may_overwrite(&self.terms.rule, self.offer.on_conflict);
+        let growth = |index: usize| {
+            let size = self.offer.entries[index].size();
+            size.saturating_sub(
+                self.targets[index].old_size().filter(|&old| replaces || (!is_compared && old == size)).unwrap_or(0),
+            )
+        };
+        let wanted: Vec<_> = self.progress.lock().verdicts.iter().map(Option::is_none).collect();
+        self.reservation.grow_to((0..wanted.len()).filter(|&index| wanted[index]).map(growth).sum())
     }
 
     pub fn may_have_record(&self, entry: usize) -> bool {

@@ -11,6 +11,7 @@ use eoj_store::{Context, Error};
 
 use super::intent::{Action, Intent};
 use crate::error::Failure;
+use crate::policy::Rule;
 use crate::shared::Shared;
 use crate::staging::{PartialName, Staging};
 use crate::tree::{Tree, despite_read_only};
@@ -33,16 +34,17 @@ pub fn apply(
     intent: &mut Intent,
     attempt: Attempt,
 ) -> Result<(), Failure> {
-    let mut mover = Mover { shared, staging, tree: staging.tree.clone(), attempt };
+    let rule = shared.rulebook().rule(&intent.partner, &intent.folder);
+    let mut mover = Mover { rule: &rule, staging, tree: staging.tree.clone(), attempt };
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let done = match step.action {
             Action::None => Ok(None),
-            Action::Move { partial, replace, has_record } => mover.publish(partial, &step.path, replace, has_record),
-            Action::MakeFolder { mode, modified } => mover.make_folder(
-                &step.path,
-                Attributes { mode: Some(mode), modified: Some(modified), group: shared.group },
-            ),
+            Action::Move { partial, replace, has_record, .. } => {
+                mover.publish(partial, &step.path, replace, has_record)
+            }
+            Action::MakeFolder { mode, modified } => mover
+                .make_folder(&step.path, Attributes { mode: Some(mode), modified: Some(modified), group: rule.group }),
         };
         match done {
             Ok(None) => {}
@@ -60,7 +62,7 @@ pub fn apply(
 }
 
 struct Mover<'a> {
-    shared: &'a Shared,
+    rule: &'a Rule,
     staging: &'a Staging,
     tree: Tree,
     attempt: Attempt,
@@ -90,7 +92,7 @@ impl Mover<'_> {
         let existing = if replace { Existing::Replace } else { Existing::Keep };
         let mut tries = 0;
         loop {
-            let folder = self.tree.create(&parent, self.shared.new_folder_attributes())?;
+            let folder = self.tree.create(&parent, self.rule.new_folder_attributes())?;
             let rename = || staging.rename(&name, &*folder, path.name(), existing);
             let (code, why) = match despite_read_only(&*folder, !parent.is_empty(), rename) {
                 Ok(()) => return Ok(None),
@@ -118,7 +120,7 @@ impl Mover<'_> {
 
     fn make_folder(&mut self, path: &RelativePath, mut attributes: Attributes) -> Result<Option<Refusal>, Error> {
         let full = || self.staging.tree.full_path(path);
-        let folder = self.tree.create(path, self.shared.new_folder_attributes())?;
+        let folder = self.tree.create(path, self.rule.new_folder_attributes())?;
         // A setgid bit here is the operator's, inherited from above.
         let inherited = folder.stat(b".").doing("examine", full)?.mode & 0o2000;
         attributes.mode = attributes.mode.map(|mode| mode | inherited);

@@ -5,6 +5,9 @@ use eoj_protocol::types::{JobId, PartnerName, RelativePath, Timestamp};
 use eoj_protocol::wire::Place;
 use serde::{Deserialize, Serialize};
 
+use eoj_store::steps::expiry::Mark;
+
+use crate::policy::Landing;
 use crate::staging::{Marker, PartialName};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -12,7 +15,9 @@ pub struct Intent {
     pub partner: PartnerName,
     pub job: JobId,
     pub place: Option<Place>,
+    /// As the sender named it.
     pub folder: RelativePath,
+    pub landing: Landing,
     /// The staging folder in which the partials were.
     pub marker: Marker,
     pub manifest: Signed<Manifest>,
@@ -32,7 +37,7 @@ pub struct Step {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     None,
-    Move { partial: PartialName, replace: bool, has_record: bool },
+    Move { partial: PartialName, replace: bool, has_record: bool, mark: Mark },
     MakeFolder { mode: u16, modified: Timestamp },
 }
 

@@ -11,7 +11,7 @@
 
 mod apply;
 mod intent;
-mod names;
+
 mod publisher;
 mod record;
 mod settle;

@@ -85,7 +85,7 @@ impl Publisher {
         let _publishing = self.publishing.lock();
         let ledger = &shared.state.ledger;
         for mut intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.sender))? {
-            let staging = shared.root.enter(ledger, &intent.partner, &intent.folder)?;
+            let staging = shared.root.enter(ledger, &intent.landing)?;
             if staging.marker == intent.marker {
                 apply(shared, &staging, self.sender, &mut intent, Attempt::Again)?;
                 flush_folders(&[(&staging, &intent)])?;
@@ -150,6 +150,9 @@ impl Publisher {
         if let Err(failure) = flush_partials(&due) {
             return due.into_iter().for_each(|job| job.answer(Err(failure.clone())));
         }
+        // Where partners may share a folder, a name that was found free must stay so.
+        let is_shared = shared.rulebook().has_own_places();
+        let _naming = (is_shared.then(|| shared.naming.write()), (!is_shared).then(|| shared.naming.read()));
         let (mut jobs, mut taken, mut stalled) = (Vec::new(), HashSet::new(), HashSet::new());
         for job in due {
             let queue = job.verified.assembly().offer.place.map(|place| place.queue);

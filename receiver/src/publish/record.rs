@@ -1,64 +1,113 @@
-//! The last step of publishing: the receipt.
+//! The last step of publishing: the receipt, and the steps that are to follow it.
 
-use eoj_protocol::signed::{Outcome, Receipt, Signed};
+use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::PublicKey;
-use eoj_store::ledger::{Note, NoteKind, Proof, Role};
+use eoj_store::ledger::{self, Note, NoteKind, Proof, Query, Role, Tables};
+use eoj_store::steps::notice::{Notice, NoticeFile, Status};
 use eoj_store::{describe_receipt, system};
 
-use super::intent::Intent;
+use super::intent::{Action, Intent};
 use crate::Event;
 use crate::error::Failure;
+use crate::outbox::{self, FollowUp};
 use crate::shared::Shared;
 
+struct Published<'a> {
+    intent: &'a Intent,
+    manifest: Manifest,
+    receipt: Receipt,
+    proof: Proof,
+}
+
 /// Signs a receipt for each intent, and commits them all in the intents' place. Their names must be flushed.
-pub fn record(shared: &Shared, sender: PublicKey, intents: &[&Intent]) -> Result<Vec<Signed<Receipt>>, Failure> {
-    let sign = |intent: &&Intent| {
+pub fn record<'a>(shared: &Shared, sender: PublicKey, intents: &[&'a Intent]) -> Result<Vec<Signed<Receipt>>, Failure> {
+    let sign = |&intent: &&'a Intent| {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes };
-        (Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, &shared.state.key) }, receipt)
+        let proof = Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, &shared.state.key) };
+        Ok(Published { intent, manifest: intent.manifest.verify(sender)?, receipt, proof })
     };
-    let receipts: Vec<_> = intents.iter().map(sign).collect();
-    shared.state.ledger.commit(|tables| {
-        for (intent, (proof, receipt)) in intents.iter().zip(&receipts) {
-            tables.remove_intent(sender, intent.job)?;
-            tables.add_proof(Role::Receiver, &intent.partner, sender, intent.job, proof)?;
-            intent.place.map(|place| tables.mark_published(sender, place)).transpose()?;
-            let delivered = receipt.outcomes.iter().filter(|outcome| outcome.is_delivered()).count();
-            let detail = format!("{delivered} of {} entries", receipt.outcomes.len());
-            tables.add_note(&Note::new(
-                Role::Receiver,
-                &intent.partner,
-                Some(intent.job),
-                NoteKind::Published,
-                detail,
-            ))?;
-        }
-        Ok(())
-    })?;
-    for (intent, (_, receipt)) in intents.iter().zip(&receipts) {
-        report(shared, sender, intent, receipt);
-    }
-    Ok(receipts.into_iter().map(|(proof, _)| proof.receipt).collect())
+    let jobs = intents.iter().map(sign).collect::<Result<Vec<_>, Failure>>()?;
+    shared.state.ledger.commit(|tables| jobs.iter().try_for_each(|job| job.write(shared, sender, tables)))?;
+    shared.outbox_news.notify_one();
+    jobs.iter().for_each(|job| job.report(shared));
+    Ok(jobs.into_iter().map(|job| job.proof.receipt).collect())
 }
 
-fn report(shared: &Shared, sender: PublicKey, intent: &Intent, receipt: &Receipt) {
-    for step in &intent.steps {
-        if let Outcome::Refused(refusal) = &step.outcome {
-            shared.report(Event::Refused {
-                partner: intent.partner.to_string(),
-                job: intent.job.to_string(),
-                path: Some(intent.folder.as_path().join(step.path.as_path())),
-                reason: refusal.to_string(),
-                retry: false,
-            });
+impl Published<'_> {
+    fn write(&self, shared: &Shared, sender: PublicKey, tables: &Tables) -> Query<()> {
+        let &Intent { ref partner, job, ref folder, place, ref steps, .. } = self.intent;
+        tables.remove_intent(sender, job)?;
+        tables.add_proof(Role::Receiver, partner, sender, job, &self.proof)?;
+        place.map(|place| tables.mark_published(sender, place)).transpose()?;
+        let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
+        let detail = format!("{} of {} entries", delivered().count(), steps.len());
+        tables.add_note(&Note::new(Role::Receiver, partner, Some(job), NoteKind::Published, detail))?;
+
+        let (rule, owner, scope) =
+            (shared.rulebook().rule(partner, folder), shared.root.id, outbox::scope(partner, folder));
+        for step in delivered().filter(|_| rule.policy.delete_after.is_some()) {
+            let path = self.intent.landing.path_of(&step.path);
+            match step.action {
+                Action::Move { mark, .. } => tables.add_placed(owner, &scope, job, &path, mark)?,
+                Action::None => tables.renew_placed(owner, &scope, job, &path)?,
+                Action::MakeFolder { .. } => {}
+            }
+        }
+        let first = ledger::Step::ALL.into_iter().find(|&step| outbox::wants(&rule, step));
+        match first.map(|step| (step, self.follow_up())) {
+            Some((step, follow_up)) if !follow_up.files.is_empty() => {
+                tables.add_task(owner, partner, job, step, &follow_up)
+            }
+            _ => Ok(()),
         }
     }
-    match intent.manifest.verify(sender) {
-        Ok(manifest) => shared.report(Event::Published {
-            folder: shared.root.path.join(intent.partner.as_str()),
-            receipt: describe_receipt(&intent.partner, &manifest, receipt, |_| None),
-        }),
-        Err(why) => shared.warn(format!("the ledger's manifest for job {} is damaged: {why}", intent.job)),
+
+    fn follow_up(&self) -> FollowUp {
+        let Intent { partner, job, folder, landing, steps, .. } = self.intent;
+        let delivered = steps.iter().zip(&self.manifest.entries).filter(|(step, _)| step.outcome.is_delivered());
+        let (paths, files) = delivered
+            .filter_map(|(step, entry)| match entry.content {
+                Content::File { size, hash } => {
+                    Some((step.path.clone(), NoticeFile { path: landing.path_of(&step.path), size, hash: Some(hash) }))
+                }
+                _ => None,
+            })
+            .unzip();
+        let (status, reason) = match steps.iter().filter(|step| !step.outcome.is_delivered()).count() {
+            0 => (Status::Delivered, String::new()),
+            missing => (Status::Partial, format!("{missing} of the job's {} entries were left out", steps.len())),
+        };
+        let notice = Notice {
+            job: *job,
+            sender: partner.clone(),
+            receiver: system::host_name(),
+            time: self.receipt.published,
+            meta: self.manifest.meta.clone(),
+            status,
+            reason,
+            files,
+        };
+        FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, notice }
+    }
+
+    fn report(&self, shared: &Shared) {
+        let Intent { partner, job, folder, landing, steps, .. } = self.intent;
+        for step in steps {
+            if let Outcome::Refused(refusal) = &step.outcome {
+                shared.report(Event::Refused {
+                    partner: partner.to_string(),
+                    job: job.to_string(),
+                    path: Some(folder.as_path().join(step.path.as_path())),
+                    reason: refusal.to_string(),
+                    retry: false,
+                });
+            }
+        }
+        // A folder with a policy of its own may land under another name.
+        let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest.clone() };
+        let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);
+        shared.report(Event::Published { folder: landing.base_path(), receipt });
     }
 }

@@ -10,18 +10,18 @@ use eoj_store::Context;
 use eoj_store::fs::Kind;
 
 use super::intent::{Action, Intent, Step};
-use super::names::{free_number, with_suffix};
 use crate::error::Failure;
 use crate::job::{Assembly, Verified};
-use crate::shared::Shared;
+use crate::policy::Rule;
 use crate::tree::Tree;
+use eoj_store::names::{free_number, with_suffix};
 
-pub fn may_overwrite(shared: &Shared, mode: OnConflict) -> bool {
-    mode == OnConflict::Overwrite && shared.config.allow_overwrite
+pub fn may_overwrite(rule: &Rule, mode: OnConflict) -> bool {
+    mode == OnConflict::Overwrite && rule.policy.allow_overwrite
 }
 
 /// The outcome for an entry whose name is taken by something different. `None` if it is published all the same.
-pub fn conflict(shared: &Shared, mode: OnConflict, new: &EntryKind, old: Kind, path: &Path) -> Option<Outcome> {
+pub fn conflict(rule: &Rule, mode: OnConflict, new: &EntryKind, old: Kind, path: &Path) -> Option<Outcome> {
     let path = Printable::path(path);
     let (code, why) = match (mode, new, old) {
         (OnConflict::Skip, ..) => return Some(Outcome::Skipped),
@@ -33,10 +33,10 @@ pub fn conflict(shared: &Shared, mode: OnConflict, new: &EntryKind, old: Kind, p
             RefusalCode::CONFLICT,
             format!("{path} is {old}, which eoj never replaces; move it away, or use --on-conflict rename"),
         ),
-        _ if may_overwrite(shared, mode) => return None,
+        _ if may_overwrite(rule, mode) => return None,
         (OnConflict::Overwrite, ..) => (
             RefusalCode::POLICY,
-            format!("{path} exists, and the receiver runs with --no-overwrite; use --on-conflict rename"),
+            format!("{path} exists, and the receiver has --no-overwrite for it; use --on-conflict rename"),
         ),
         (OnConflict::Fail, ..) => (
             RefusalCode::CONFLICT,
@@ -69,21 +69,22 @@ pub fn settle(
     let mut steps = Vec::with_capacity(verdicts.len());
     let mut clashes = false;
     for (index, (entry, verdict)) in offer.entries.iter().zip(verdicts).enumerate() {
-        let path = || assembly.path_of(index);
+        let (target, path) = (&assembly.targets[index], || assembly.path_of(index));
         let verdict = match verdict {
             // The job may have waited for its turn since the two were compared.
             Some(Outcome::Unchanged)
-                if !tree.find(&entry.path)?.is_some_and(|(_, now)| assembly.targets[index].is_still(&now)) =>
+                if taken.contains(&path())
+                    || !tree.find(&target.path)?.is_some_and(|(_, now)| target.is_still(&now)) =>
             {
                 return Err(Failure::interrupted("a file at the receiver changed after it was compared"));
             }
             Some(verdict) => Some(verdict),
-            None => match occupant(&mut tree, &entry.path, taken) {
+            None => match occupant(&mut tree, &target.path, taken) {
                 Ok(None) => None,
                 Ok(Some(Kind::Folder)) if entry.kind == EntryKind::Folder => None,
                 Ok(Some(old)) => {
                     clashes = true;
-                    conflict(&assembly.shared, offer.on_conflict, &entry.kind, old, &path())
+                    conflict(&assembly.terms.rule, offer.on_conflict, &entry.kind, old, &path())
                 }
                 Err(error) if error.is_lasting() => Some(Outcome::Refused(Failure::from(error).0)),
                 Err(error) => return Err(error.into()),
@@ -93,10 +94,12 @@ pub fn settle(
             Some(outcome) => (Action::None, check_all_or_none(offer, &path(), &outcome).map(|()| outcome)?),
             None => (action(assembly, index)?, Outcome::Published),
         };
-        steps.push(Step { path: entry.path.clone(), action, outcome });
+        let is_renamed = outcome.is_delivered() && target.path != entry.path;
+        let outcome = if is_renamed { Outcome::Renamed(target.path.name().to_vec().into()) } else { outcome };
+        steps.push(Step { path: target.path.clone(), action, outcome });
     }
     if clashes && offer.on_conflict == OnConflict::Rename {
-        rename(offer, &mut tree, &mut steps, taken)?;
+        rename(assembly, &mut tree, &mut steps, taken)?;
     }
     taken.extend(
         steps.iter().filter(|step| matches!(step.action, Action::Move { .. })).map(|step| tree.full_path(&step.path)),
@@ -106,6 +109,7 @@ pub fn settle(
         job: offer.job,
         place: offer.place,
         folder: offer.folder.clone(),
+        landing: assembly.terms.landing.clone(),
         marker: assembly.staging.marker,
         manifest,
         steps,
@@ -128,15 +132,17 @@ fn action(assembly: &Assembly, index: usize) -> Result<Action, Failure> {
         });
     }
     // Once the intent is recorded, a partial that someone has removed would pass for published.
-    assembly.staging.folder.stat(&partial.file()).doing("find the partial of", || assembly.path_of(index))?;
-    let replace = may_overwrite(&assembly.shared, assembly.offer.on_conflict);
-    Ok(Action::Move { partial, replace, has_record: assembly.may_have_record(index) })
+    let staged =
+        assembly.staging.folder.stat(&partial.file()).doing("find the partial of", || assembly.path_of(index))?;
+    let replace = may_overwrite(&assembly.terms.rule, assembly.offer.on_conflict);
+    Ok(Action::Move { partial, replace, has_record: assembly.may_have_record(index), mark: staged.into() })
 }
 
 /// Gives one suffix to all the files that the job publishes, so that a set stays a set.
-fn rename(offer: &Offer, tree: &mut Tree, steps: &mut [Step], taken: &HashSet<PathBuf>) -> Result<(), Failure> {
-    let own: HashSet<_> = offer.entries.iter().map(|entry| &entry.path).collect();
-    let renamed = |step: &Step, number| step.path.parent().join_bytes(&with_suffix(step.path.name(), number));
+fn rename(assembly: &Assembly, tree: &mut Tree, steps: &mut [Step], taken: &HashSet<PathBuf>) -> Result<(), Failure> {
+    let own: HashSet<_> = assembly.targets.iter().map(|target| &target.path).collect();
+    let longest = assembly.terms.rule.longest_name();
+    let renamed = |step: &Step, number| step.path.parent().join_bytes(&with_suffix(step.path.name(), number, longest));
     let mut moves: Vec<_> = steps.iter_mut().filter(|step| matches!(step.action, Action::Move { .. })).collect();
     let number = free_number(|number| {
         let mut chosen = HashSet::new();

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use eoj_protocol::limits::MAX_BATCH_DATA;
 use eoj_protocol::transport::{BatchReceiver, Error};
+use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::{Batch, CloseCode};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
@@ -16,10 +17,15 @@ use super::slots::Grant;
 pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
     let connection = &peer.connection;
     // Under a rate limit, more slots would only make the bursts longer.
-    let most = |rtt: std::time::Duration| match &peer.shared.throttle {
-        Some(throttle) => {
-            (throttle.bytes_per_second() as f64 * (4.0 * rtt.as_secs_f64() + 0.1) / MAX_BATCH_DATA as f64) as u32 + 1
-        }
+    let most = |rtt: std::time::Duration| match peer
+        .shared
+        .rulebook()
+        .throttles(&peer.sender.name, &RelativePath::default())
+        .iter()
+        .map(|throttle| throttle.bytes_per_second())
+        .min()
+    {
+        Some(rate) => (rate as f64 * (4.0 * rtt.as_secs_f64() + 0.1) / MAX_BATCH_DATA as f64) as u32 + 1,
         None => u32::MAX,
     };
     let mut allowed = grant.start(most(connection.traffic().rtt));
@@ -63,9 +69,9 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
     let read = stream.read(&mut buffer, || peer.has_moved.store(true, Relaxed)).await;
     peer.arriving.fetch_sub(1, Relaxed);
     let length = read?;
-    if let Some(throttle) = &shared.throttle {
+    if let Some(paid_at) = pay(peer, &buffer[..length]) {
         tokio::select! {
-            () = sleep_until(throttle.spend(length)) => {}
+            () = sleep_until(paid_at) => {}
             _ = peer.connection.closed() => {}
         }
     }
@@ -82,4 +88,16 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
     let stored = shared.workers.run(work).await;
     shared.unwritten.fetch_sub(1, Relaxed);
     stored
+}
+
+/// When the batch will have been paid for under every rate limit that covers it.
+fn pay(peer: &Peer, batch: &[u8]) -> Option<Instant> {
+    let rulebook = peer.shared.rulebook();
+    let job = || peer.shared.tickets.find(Batch::parse(batch).ok()?.index.ticket, peer.sender.key);
+    let folder = rulebook.has_exceptions(&peer.sender.name).then(job).flatten().map(|job| job.offer.folder.clone());
+    rulebook
+        .throttles(&peer.sender.name, &folder.unwrap_or_default())
+        .iter()
+        .map(|throttle| throttle.spend(batch.len()))
+        .max()
 }

@@ -82,7 +82,7 @@ impl Peer {
     }
 
     pub fn is_busy(&self) -> bool {
-        let just_now = |at: Instant| at.elapsed() < self.shared.config.recheck;
+        let just_now = |at: Instant| at.elapsed() < self.shared.rulebook().recheck;
         self.open_batches.load(Relaxed) > 0 || self.signs.lock().batch.is_some_and(just_now)
     }
 

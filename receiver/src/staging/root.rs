@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use eoj_protocol::limits::STAGING_FOLDER;
-use eoj_protocol::types::{PartnerName, Printable, RelativePath, random_bytes};
+use eoj_protocol::types::{Hash, Printable, RelativePath, random_bytes};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use eoj_store::fs::{Access, Attributes, Disk, Folder, VolumeId, VolumeInfo, if_present};
 use eoj_store::ledger::Ledger;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RunId;
 use crate::error::Failure;
+use crate::policy::Landing;
 use crate::tree::Tree;
 
 const MARKER: &[u8] = b"volume";
@@ -24,8 +25,10 @@ const MARKER: &[u8] = b"volume";
 /// It is opened afresh for each job, so that a volume that was unmounted is noticed, and nothing is
 /// written on the bare mount point.
 pub struct Root {
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
+    /// Marks this folder's rows in the ledger, which receivers into other folders may share.
+    pub id: Hash,
     pub run: RunId,
     volumes: Mutex<Volumes>,
     opened: AtomicU64,
@@ -37,9 +40,12 @@ struct Volumes {
     mount_points: HashMap<PathBuf, PathBuf>,
     /// The markers that this run has flushed, by staging folder.
     markers: HashMap<PathBuf, Marker>,
-    /// The handle whose lock keeps a second receiver out, with its device and inode.
-    lock: Option<((u64, u64), Arc<dyn Folder>)>,
+    /// For each top folder, the handle whose lock keeps a second receiver out.
+    locks: HashMap<PathBuf, (FolderId, Arc<dyn Folder>)>,
 }
+
+/// Its device and inode.
+type FolderId = (u64, u64);
 
 /// A job's own handles on the staging folder and on its destination, which share a volume.
 pub struct Staging {
@@ -62,10 +68,11 @@ impl Root {
     /// Creates the folder if need be, and locks it.
     pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger, group: Option<u32>) -> Result<Self, Failure> {
         let path = disk.resolve(path).doing("receive into", || path)?;
-        let known = ledger.read(|tables| tables.volumes())?.into_iter().filter(|(folder, _)| folder.starts_with(&path));
+        let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
+        let known = ledger.read(|tables| tables.volumes(id))?.into_iter();
         let volumes = Volumes { mount_points: known.collect(), ..Volumes::default() }.into();
-        let root = Self { disk, path, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
-        let staging = root.enter_at(ledger, Vec::new())?;
+        let root = Self { disk, path, id, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
+        let staging = root.enter(ledger, &Landing::at(&root.path))?;
         staging.folder.check_writable().doing("write in", || &staging.path)?;
         if group.is_some() {
             let tried = staging.folder.set_attributes(MARKER, Attributes { group, ..Attributes::default() });
@@ -74,32 +81,29 @@ impl Root {
         Ok(root)
     }
 
-    pub fn enter(&self, ledger: &Ledger, partner: &PartnerName, folder: &RelativePath) -> Result<Staging, Failure> {
-        self.enter_at(ledger, std::iter::once(partner.as_str().as_bytes()).chain(folder.names()).collect())
-    }
-
     /// The staging folders that exist now, with their paths.
     pub fn stagings(&self) -> Vec<(PathBuf, Arc<dyn Folder>)> {
-        let paths: Vec<_> = self.volumes.lock().mount_points.keys().map(|folder| folder.join(STAGING_FOLDER)).collect();
+        let volumes = self.volumes.lock();
+        let is_ours = |folder: &&PathBuf| volumes.locks.keys().any(|top| folder.starts_with(top));
+        let paths: Vec<_> =
+            volumes.mount_points.keys().filter(is_ours).map(|folder| folder.join(STAGING_FOLDER)).collect();
+        drop(volumes);
         paths.into_iter().filter_map(|path| self.disk.open(&path).ok().map(|folder| (path, folder))).collect()
     }
 
-    fn enter_at(&self, ledger: &Ledger, names: Vec<&[u8]>) -> Result<Staging, Failure> {
-        let volumes = &mut *self.volumes.lock();
-        let destination = names.iter().fold(self.path.clone(), |path, name| path.join(crate::tree::as_path(name)));
-        self.check_mounted(volumes, &destination)?;
-        let top = match if_present(self.disk.open(&self.path)).doing("receive into", || &self.path)? {
+    pub fn enter(&self, ledger: &Ledger, landing: &Landing) -> Result<Staging, Failure> {
+        let (volumes, top_path) = (&mut *self.volumes.lock(), &landing.top);
+        self.check_mounted(volumes, &landing.path_of(&RelativePath::default()))?;
+        let top = match if_present(self.disk.open(top_path)).doing("receive into", || top_path)? {
             Some(top) => top,
-            None => {
-                self.disk.create(&self.path).and_then(|()| self.disk.open(&self.path)).doing("create", || &self.path)?
-            }
+            None => self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).doing("create", || top_path)?,
         };
-        let tree = Tree::new(top.clone(), &self.path, names);
+        let tree = Tree::new(top.clone(), top_path, landing.base.names().chain(landing.rest.names()));
 
         // A rename cannot leave a volume, so stage at the top of the last one on the way.
         let volume_of =
             |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).doing("examine", || path);
-        let (mut volume, mut home, mut home_path) = (volume_of(&*top, &self.path)?, top.clone(), self.path.clone());
+        let (mut volume, mut home, mut home_path) = (volume_of(&*top, top_path)?, top.clone(), top_path.clone());
         tree.visit(&RelativePath::default(), |folder, path| {
             let here = volume_of(&**folder, path)?;
             if here != volume {
@@ -112,8 +116,8 @@ impl Root {
         let folder = open_staging(&*home).doing("write in", || &home_path)?;
         let inode = folder.stat(b".").doing("examine", || &path)?.inode;
         let identity = (volume.device, inode);
-        if home_path == self.path && volumes.lock.as_ref().is_none_or(|(locked, _)| *locked != identity) {
-            volumes.lock = Some((identity, self.lock(&*home, &path)?));
+        if home_path == *top_path && volumes.locks.get(top_path).is_none_or(|(locked, _)| *locked != identity) {
+            volumes.locks.insert(top_path.clone(), (identity, lock(&*home, top_path)?));
         }
         let flushed = volumes.markers.get(&path).copied();
         let marker = settle_marker(&*folder, flushed).doing("write in", || &path)?;
@@ -123,7 +127,7 @@ impl Root {
         volumes.markers.insert(path.clone(), marker);
         let mount_point = self.disk.mount_point(&home_path);
         if volumes.mount_points.get(&home_path) != Some(&mount_point) {
-            ledger.commit(|tables| tables.set_volume(&home_path, &mount_point))?;
+            ledger.commit(|tables| tables.set_volume(self.id, &home_path, &mount_point))?;
             volumes.mount_points.insert(home_path, mount_point);
         }
         let info = folder.volume().doing("examine", || &path)?;
@@ -143,15 +147,15 @@ impl Root {
         }
         Ok(())
     }
+}
 
-    fn lock(&self, home: &dyn Folder, path: &Path) -> Result<Arc<dyn Folder>, Failure> {
-        let handle = home.open_folder(STAGING_FOLDER.as_bytes()).doing("open", || path)?;
-        if handle.try_lock().doing("lock", || path)? {
-            return Ok(handle);
-        }
-        let why = format!("another receiver is using {}; stop it, or pick another folder", Printable::path(&self.path));
-        Err(Failure(Refusal::for_now(RefusalCode::STORAGE, why)))
+fn lock(top: &dyn Folder, path: &Path) -> Result<Arc<dyn Folder>, Failure> {
+    let handle = top.open_folder(STAGING_FOLDER.as_bytes()).doing("open", || path.join(STAGING_FOLDER))?;
+    if handle.try_lock().doing("lock", || path.join(STAGING_FOLDER))? {
+        return Ok(handle);
     }
+    let why = format!("another receiver is using {}; stop it, or pick another folder", Printable::path(path));
+    Err(Failure(Refusal::for_now(RefusalCode::STORAGE, why)))
 }
 
 impl Staging {

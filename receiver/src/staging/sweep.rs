@@ -32,7 +32,7 @@ pub fn sweep(shared: &Shared) -> Result<(), Failure> {
 fn has_expired(shared: &Shared, staging: &dyn Folder, name: PartialName) -> std::io::Result<bool> {
     // The time of the last change, since a finished partial has its source's time of modification.
     let partial = if_present(staging.stat(&name.file()))?;
-    Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= shared.config.keep_partials))
+    Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= shared.rulebook().keep_partials))
 }
 
 fn parse(file: &[u8]) -> Option<Hash> {

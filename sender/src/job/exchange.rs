@@ -13,12 +13,12 @@ use eoj_protocol::wire::{
     Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, MissingReason, Offer, Sent, WaitReason, Waiting,
 };
 use eoj_store::ledger::NoteKind;
-use eoj_store::{system, unblock};
+use eoj_store::system;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until};
 
 use super::pump::Pump;
-use super::settle::{End, Settled};
+use super::settle::End;
 use super::{Job, Problem};
 use crate::Event;
 use crate::session::{Session, Setback};
@@ -37,13 +37,13 @@ pub struct Head {
     pub current: watch::Receiver<u64>,
 }
 
-/// `Ok` once the job is settled, one way or another. Otherwise it is to be offered again.
+/// `Ok` once the job has ended, one way or another. Otherwise it is to be offered again.
 pub async fn attempt(
     job: &mut Job,
     session: &Arc<Session>,
     (sender, receiver): (ControlSender, ControlReceiver),
     head: Head,
-) -> Result<Settled, Setback> {
+) -> Result<End, Setback> {
     let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut exchange = Exchange {
@@ -63,10 +63,10 @@ pub async fn attempt(
         Err(Setback::Transport(transport::Error::StreamEnded)) => exchange.last_word().await?,
         Err(setback) => return Err(setback),
     };
-    drop(exchange);
+
     match end {
         End::Refused(refusal) if refusal.retry => Err(Setback::Refused(refusal)),
-        end => unblock(job.settlement(session.route.clone(), end)).await,
+        end => Ok(end),
     }
 }
 

@@ -1,6 +1,7 @@
 //! One job, from its offer to its receipt. It outlives any connection.
 
 mod compress;
+mod ending;
 mod exchange;
 mod pump;
 mod read;
@@ -12,13 +13,14 @@ mod stream;
 use std::sync::Arc;
 
 pub use compress::{Compressor, Pressure};
+pub use ending::{Delivered, Ending};
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
 use eoj_protocol::wire::{Offer, Place, Refusal};
 pub use exchange::{Head, attempt};
-pub use seal::load_sealed;
-pub use settle::Settled;
+pub use seal::{is_sealed, load_sealed};
+pub use settle::{End, Settled};
 
 use crate::route::Route;
 use crate::source::{Group, Source, Spool};
@@ -37,7 +39,7 @@ pub struct Job {
     manifest: Option<Signed<Manifest>>,
     /// The receiver's ledger when it was sealed.
     ledger: Option<LedgerId>,
-    /// An earlier run sealed it. What it fails to deliver is left to this run's walk.
+    /// It was sealed before, and only its receipt is wanted, if it has one.
     is_inherited: bool,
     /// The most chunks that the receiver has claimed so far.
     most_held: u32,
@@ -76,7 +78,7 @@ impl Job {
         Self::from_offer(offer, sources)
     }
 
-    fn from_offer(offer: Offer, sources: Vec<Source>) -> Result<Self, Invalid> {
+    pub fn from_offer(offer: Offer, sources: Vec<Source>) -> Result<Self, Invalid> {
         let layout = offer.layout()?;
         Ok(Self {
             hashes: vec![Hash::default(); if layout.is_open_ended() { 0 } else { layout.chunk_count() as usize }],
@@ -99,6 +101,10 @@ impl Job {
             self.most_held = held;
             route.tally.note_gain();
         }
+    }
+
+    pub fn id(&self) -> JobId {
+        self.plan.offer.job
     }
 
     pub fn bytes(&self) -> u64 {

@@ -127,7 +127,7 @@ impl<'a> Pump<'a> {
             (self.turn, self.entering) = (Turn::Over, None);
         }
         // Enough to keep every worker busy. The rest of the read-ahead waits in QUIC.
-        let has_room = self.sending.len() < 2 * session.route.shared.workers.count() + 2;
+        let has_room = self.sending.len() < 2 * session.route.workers.count() + 2;
         if has_room && !self.to_send.is_empty() && !matches!(self.turn, Turn::Waiting(_)) {
             self.entering.get_or_insert_with(|| session.enter().boxed());
         }
@@ -211,7 +211,7 @@ impl<'a> Pump<'a> {
 
     /// What is missing goes first, so hashing gets only one worker while there is any.
     fn start_hashing(&mut self, job: &Job) {
-        let workers = self.session.route.shared.workers.count();
+        let workers = self.session.route.workers.count();
         while !self.to_hash.is_empty() && self.hashing.len() < if self.to_send.is_empty() { workers + 1 } else { 1 } {
             let parts = self.to_hash.next_batch(&job.plan.layout);
             self.hashing.push(self.read(parts, None).map(|(read, _)| read).boxed());
@@ -221,7 +221,7 @@ impl<'a> Pump<'a> {
     fn read(&self, parts: Vec<Part>, pressure: Option<Pressure>) -> impl Future<Output = (Read, Buffer)> + use<> {
         let shared = &self.session.route.shared;
         let (reader, buffers) = (self.reader.clone(), shared.buffers.clone());
-        shared.workers.run(move || {
+        self.session.route.workers.run(move || {
             let mut buffer = buffers.take();
             (reader.read(parts, &mut buffer, pressure), buffer)
         })

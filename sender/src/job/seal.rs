@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use eoj_protocol::chunk::file_hash;
 use eoj_protocol::signed::{Content, Manifest, Signed};
-use eoj_protocol::types::{Invalid, LedgerId};
+use eoj_protocol::types::{Invalid, JobId, LedgerId};
 use eoj_protocol::wire::{EntryKind, Offer};
+use eoj_store::ledger::{Query, Tables};
 use eoj_store::unblock;
 use serde::{Deserialize, Serialize};
 
@@ -28,30 +29,41 @@ struct Sealed {
     ledger: LedgerId,
 }
 
+/// Only their receipts are wanted.
 pub fn load_sealed(route: &Route) -> Result<Vec<Job>, Error> {
-    let state = &route.shared.state;
-    let sealed: Vec<Sealed> = state.ledger.read(|tables| tables.sealed(route.identity)).map_err(Error::storage)?;
-    let revive = |Sealed { offer, sources, manifest, ledger }| {
-        let entries = manifest.verify(state.key.public())?.entries;
+    let sealed: Vec<Sealed> =
+        route.shared.state.ledger.read(|tables| tables.sealed(route.identity)).map_err(Error::storage)?;
+    sealed.into_iter().map(|sealed| sealed.revive(route, true)).collect()
+}
+
+pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
+    Ok(tables.sealed_job::<Sealed>(job)?.is_some())
+}
+
+impl Sealed {
+    fn revive(self, route: &Route, is_inherited: bool) -> Result<Job, Error> {
+        let (Self { offer, sources, manifest, ledger }, state) = (self, &route.shared.state);
+        let damaged =
+            |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
+        let entries = manifest.verify(state.key.public()).map_err(damaged)?.entries;
         if sources.len() != offer.entries.len() || entries.len() != sources.len() {
-            return Err(Invalid::new("its lists differ in length"));
+            return Err(damaged(Invalid::new("its lists differ in length")));
         }
         let problems =
             entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
-        Ok(Job {
-            problems,
-            manifest: Some(manifest),
-            ledger: Some(ledger),
-            is_inherited: true,
-            ..Job::from_offer(offer, sources)?
-        })
-    };
-    let damaged =
-        |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
-    sealed.into_iter().map(|sealed| revive(sealed).map_err(damaged)).collect()
+        let job = Job::from_offer(offer, sources).map_err(damaged)?;
+        Ok(Job { problems, manifest: Some(manifest), ledger: Some(ledger), is_inherited, ..job })
+    }
 }
 
 impl Job {
+    /// `None` if it is not sealed. It is taken up where it was, or with `call_off` only asked about.
+    pub fn revive(route: &Route, job: JobId, call_off: bool) -> Result<Option<Self>, Error> {
+        let sealed: Option<Sealed> =
+            route.shared.state.ledger.read(|tables| tables.sealed_job(job)).map_err(Error::storage)?;
+        sealed.map(|sealed| sealed.revive(route, call_off)).transpose()
+    }
+
     /// Call it once every chunk is hashed. `None` if the job was sealed before, and its sources are not those any more.
     pub(super) async fn seal(
         &mut self,

@@ -1,12 +1,12 @@
 //! Acts on a job's end: checks the receipt, removes sources, and reports each entry.
 
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-use eoj_protocol::types::Invalid;
+
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
 use eoj_store::describe_receipt;
-use eoj_store::ledger::{NoteKind, Proof, Role};
+use eoj_store::ledger::{NoteKind, Role};
 
-use super::{Job, Plan, Problem};
+use super::{Delivered, Job, Plan, Problem};
 use crate::Event;
 use crate::route::Route;
 use crate::session::Setback;
@@ -34,7 +34,7 @@ pub struct Settled {
 
 impl Job {
     /// The work blocks, so it is handed back to run on another thread.
-    pub(super) fn settlement(
+    pub fn settlement(
         &self,
         route: std::sync::Arc<Route>,
         end: End,
@@ -46,9 +46,7 @@ impl Job {
                 Settling { route: &route, plan: &plan, problems, is_inherited, settled: Settled::default() };
             match end {
                 End::Receipt(receipt) => {
-                    let manifest =
-                        manifest.ok_or_else(|| Invalid::new("it sent a receipt before it had the manifest"))?;
-                    settling.with_receipt(Proof { manifest, receipt })?;
+                    settling.with_receipt(Delivered::check(&route, manifest, receipt, &plan.sources)?)?
                 }
                 End::Refused(refusal) => settling.without_receipt(Some(refusal))?,
                 End::InDoubt => settling.in_doubt()?,
@@ -68,10 +66,8 @@ struct Settling<'a> {
 }
 
 impl Settling<'_> {
-    fn with_receipt(&mut self, proof: Proof) -> Result<(), Setback> {
+    fn with_receipt(&mut self, Delivered { proof, manifest, receipt, .. }: Delivered) -> Result<(), Setback> {
         let (route, job) = (self.route, self.plan.offer.job);
-        let checked = proof.receipt.verify_for(&proof.manifest, route.shared.state.key.public());
-        let (manifest, receipt) = checked.map_err(|why| Invalid(format!("its receipt is false: {why}")))?;
         let source = |index: usize| Some(self.plan.sources[index].path.clone());
         route.report(Event::Receipt(describe_receipt(&route.partner, &manifest, &receipt, source)));
         for (index, outcome) in receipt.outcomes.into_iter().enumerate() {
@@ -155,8 +151,8 @@ impl Settling<'_> {
             self.settled.done_earlier.push(source.clone());
         }
         if route.remove_sources {
-            match source::remove(source, content, manifest.job, index) {
-                Ok(()) => route.report(Event::Removed { source: source.path.clone() }),
+            match source::dispose(source, Some(content), manifest.job, index, |path| std::fs::remove_file(path)) {
+                Ok(_) => route.report(Event::Removed { source: source.path.clone() }),
                 // The walk will find the new version.
                 Err(_) if self.is_inherited && source.stat().is_ok_and(|stat| source.version != stat.into()) => {}
                 Err(why) => route.fail(&source.path, format!("it was delivered, but {why}")),

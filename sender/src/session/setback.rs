@@ -19,6 +19,8 @@ pub enum Setback {
     Refused(Refusal),
     /// The same, for a job behind the head.
     OfferedTooSoon,
+    /// It has ended, but later jobs must not go on until its queue has taken that in.
+    SetAside,
     Fatal(Error),
 }
 
@@ -44,7 +46,7 @@ impl Setback {
     /// When one job fails, the others mostly just see the connection close.
     pub fn says_more_than(&self, other: &Self) -> bool {
         let weight = |setback: &Self| match setback {
-            Self::Fatal(_) | Self::Transport(transport::Error::Protocol(_)) => 2,
+            Self::Fatal(_) | Self::SetAside | Self::Transport(transport::Error::Protocol(_)) => 2,
             Self::Refused(_) | Self::Transport(transport::Error::Closed { .. }) => 1,
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
@@ -52,10 +54,11 @@ impl Setback {
     }
 
     /// `Ok` with the reason if another try may help.
-    fn judge(self, route: &Route) -> Result<String, Error> {
+    fn judge(self, route: &Route, waits_for_room: bool) -> Result<String, Error> {
         let (partner, state) = (&route.partner, Printable::path(&route.shared.state.folder));
         let (kind, message) = match self {
             Self::Fatal(error) => return Err(error),
+            Self::SetAside => (ErrorKind::Interrupted, "a job was set aside".into()),
             Self::Dial(error @ DialError::WrongKey { .. }) => (
                 ErrorKind::NotTrusted,
                 format!(
@@ -75,9 +78,7 @@ impl Setback {
             Self::Transport(transport::Error::Protocol(why)) => {
                 (ErrorKind::NotDelivered, format!("{partner} broke the protocol: {why}"))
             }
-            Self::Refused(refusal)
-                if refusal.code == RefusalCode::NO_SPACE && route.shared.config.retry_for.is_none() =>
-            {
+            Self::Refused(refusal) if refusal.code == RefusalCode::NO_SPACE && !waits_for_room => {
                 (ErrorKind::Temporary, format!("on {partner}: {refusal}, and the same command goes on from here"))
             }
             Self::OfferedTooSoon => return Ok(format!("{partner} has no room for jobs ahead of their turn")),
@@ -92,6 +93,7 @@ impl Setback {
 pub struct Patience {
     connect_timeout: Duration,
     retry_for: Duration,
+    waits_for_room: bool,
     has_connected: bool,
     connected_at: Option<Instant>,
     spell: Option<Spell>,
@@ -109,6 +111,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Small files show no progress until their job ends, so a connection that held for this long counts as some.
 const LONG_CONNECTION: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Each refusal is a line in the receiver's log, and a full disk can last for days.
+const LONGEST_PAUSE_IF_REFUSED: Duration = Duration::from_secs(30);
 
 impl Patience {
     pub fn new(route: &Route) -> Self {
@@ -118,7 +122,19 @@ impl Patience {
         Self {
             connect_timeout,
             retry_for: config.retry_for.unwrap_or(Duration::from_secs(600)),
+            waits_for_room: config.retry_for.is_some(),
             has_connected: false,
+            connected_at: None,
+            spell: None,
+        }
+    }
+
+    pub fn endless() -> Self {
+        Self {
+            connect_timeout: Duration::MAX,
+            retry_for: Duration::MAX,
+            waits_for_room: true,
+            has_connected: true,
             connected_at: None,
             spell: None,
         }
@@ -144,7 +160,8 @@ impl Patience {
         let was_idle = matches!(setback, Setback::Transport(transport::Error::Closed { code: CloseCode::Done, .. }));
         let lasted = self.connected_at.take().is_some_and(|at| at.elapsed() > LONG_CONNECTION);
         self.spell.take_if(|_| lasted && matches!(setback, Setback::Transport(_)));
-        let reason = setback.judge(route)?;
+        let longest = if matches!(setback, Setback::Refused(_)) { LONGEST_PAUSE_IF_REFUSED } else { LONGEST_PAUSE };
+        let reason = setback.judge(route, self.waits_for_room)?;
         if !self.has_connected {
             return Err(Error::new(ErrorKind::Temporary, reason));
         }
@@ -169,8 +186,8 @@ impl Patience {
             route.report(Event::Retrying { reason });
         }
         if !has_waited {
-            sleep(spell.pause.min(left)).await;
-            spell.pause = (spell.pause * 2).min(LONGEST_PAUSE);
+            sleep(spell.pause.min(longest).min(left)).await;
+            spell.pause = (spell.pause * 2).min(longest);
         }
         Ok(())
     }

@@ -1,25 +1,23 @@
 //! Finds what to send, and keeps track of which version of it that was.
 
-mod filter;
 mod group;
 mod remove;
 mod roots;
 mod spool;
 mod walk;
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::types::{LinkTarget, Printable, RelativePath, Timestamp};
+use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, SourceId};
 use eoj_store::fs::{Kind, Stat};
+pub use eoj_store::source::Version;
 use eoj_store::source::{self, Links};
-pub use filter::Filter;
 pub use group::{Group, Grouper};
-pub use remove::{flush_folders, remove};
+pub use remove::{dispose, flush_folders};
 pub use roots::Roots;
 use serde::{Deserialize, Serialize};
 pub use spool::{Reach, Spool};
@@ -35,7 +33,7 @@ pub struct Item {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
-    #[serde(with = "path_as_bytes")]
+    #[serde(with = "eoj_store::path_bytes")]
     pub path: PathBuf,
     /// Named by the user, so followed if it is a link.
     pub is_named: bool,
@@ -43,21 +41,6 @@ pub struct Source {
     /// Times that it has changed while being sent.
     #[serde(skip)]
     pub changes: u8,
-}
-
-/// Any change to a file changes this. Unlike the other times, `changed` cannot be set back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Version {
-    pub inode: u64,
-    pub size: u64,
-    pub modified: Timestamp,
-    pub changed: Timestamp,
-}
-
-impl From<Stat> for Version {
-    fn from(Stat { inode, size, modified, changed, .. }: Stat) -> Self {
-        Self { inode, size, modified, changed }
-    }
 }
 
 impl Item {
@@ -124,20 +107,5 @@ pub fn unreadable(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => "there is no such file or folder".into(),
         _ => format!("cannot read it: {}", eoj_store::explain(error)),
-    }
-}
-
-/// serde's own form of a path fails on one that is not UTF-8.
-mod path_as_bytes {
-    use serde::{Deserializer, Serializer};
-
-    use super::*;
-
-    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_bytes(path.as_os_str().as_encoded_bytes())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        Vec::deserialize(from).map(|bytes| OsString::from_vec(bytes).into())
     }
 }

@@ -1,4 +1,4 @@
-//! Removes a source that has a receipt, and only the version that has it.
+//! Removes or moves a source that has a receipt, and only the version that has it.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -6,41 +6,53 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use eoj_protocol::signed::Content;
-use eoj_protocol::types::{Hash, JobId, Printable};
+use eoj_protocol::types::{JobId, Printable};
 use eoj_store::Context;
 use eoj_store::fs::{Stat, if_present};
-use eoj_store::source::{self, rename_new};
+use eoj_store::source::{self, Links, SourceFile, rename_new};
 
-use super::{Source, Version, absolute};
+use super::{Source, absolute};
 
 /// Renames it aside first, so that what is checked is what is removed, whoever takes the name meanwhile.
 ///
-/// The name aside follows from the job, so a rerun finishes what a crash left. The error says why it stays.
-pub fn remove(source: &Source, content: &Content, job: JobId, index: usize) -> Result<(), String> {
+/// The name aside follows from the job, so a rerun finishes what a crash left. The error says why it stays,
+/// and `None` means that it had gone already. With no `content`, its size and time are all that is checked.
+pub fn dispose<T>(
+    source: &Source,
+    content: Option<&Content>,
+    job: JobId,
+    index: usize,
+    act: impl FnOnce(&Path) -> io::Result<T>,
+) -> Result<Option<T>, String> {
     let aside = source.path.with_file_name(format!(".eoj-aside-{job}-{index}"));
     let cannot = |error: io::Error| format!("it could not be removed: {}", eoj_store::explain(&error));
     let changed = || "it has changed since, so it was not removed".to_owned();
 
     let mut is_known = false;
     if aside.symlink_metadata().is_err() {
-        let Some(before) = if_present(source.stat()).map_err(cannot)? else { return Ok(()) };
-        if !looks_same(source.version, before) {
+        let Some(before) = if_present(source.stat()).map_err(cannot)? else { return Ok(None) };
+        if !source.version.looks_like(before) {
             return Err(changed());
         }
         is_known = before.changed == source.version.changed;
         if_present(rename_new(&source.path, &aside)).map_err(cannot)?;
     }
     // The rename moves the time of change, as does removing another hard link. Then only the content can tell.
-    let is_same = |stat| Ok(looks_same(source.version, stat) && (is_known || has_content(&aside, content)?));
-    match source::stat(&aside, source.links()).and_then(is_same) {
-        Ok(true) => std::fs::remove_file(&aside).map_err(cannot),
-        Err(error) if error.kind() == ErrorKind::NotFound && !aside.is_symlink() => Ok(()),
-        checked => Err(match (rename_new(&aside, &source.path), checked) {
-            (Err(_), _) => format!("it has changed since, and is kept as {}", Printable::path(&aside)),
-            (_, Err(error)) => cannot(error),
-            _ => changed(),
-        }),
-    }
+    let has_sent_content = || content.filter(|_| !is_known).map_or(Ok(true), |content| has_content(&aside, content));
+    let is_same = |stat: Stat| Ok(source.version.looks_like(stat) && has_sent_content()?);
+    let why = match source::stat(&aside, source.links()).and_then(is_same) {
+        Ok(true) => match act(&aside) {
+            Ok(done) => return Ok(Some(done)),
+            Err(error) => cannot(error),
+        },
+        Ok(false) => changed(),
+        Err(error) if error.kind() == ErrorKind::NotFound && !aside.is_symlink() => return Ok(None),
+        Err(error) => cannot(error),
+    };
+    Err(match rename_new(&aside, &source.path) {
+        Ok(()) => why,
+        Err(_) => format!("{why}, and is kept as {}", Printable::path(&aside)),
+    })
 }
 
 /// Makes the removal of these sources durable.
@@ -50,15 +62,9 @@ pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_store::Error> {
     folders.iter().try_for_each(|folder| source::flush_folder(folder).doing("flush", || folder))
 }
 
-fn looks_same(sent: Version, now: Stat) -> bool {
-    sent == Version { changed: sent.changed, ..now.into() }
-}
-
 fn has_content(path: &Path, content: &Content) -> io::Result<bool> {
     Ok(match content {
-        Content::File { hash, .. } => {
-            Hash(blake3::Hasher::new().update_reader(std::fs::File::open(path)?)?.finalize().into()) == *hash
-        }
+        Content::File { hash, .. } => SourceFile::open(path, Links::Follow)?.hash()? == *hash,
         Content::Link(target) => std::fs::read_link(path)?.as_os_str().as_bytes() == target.as_bytes(),
         Content::Folder | Content::Withdrawn => false,
     })
@@ -81,7 +87,14 @@ mod tests {
         // Longer than a tick of the file system's clock.
         std::thread::sleep(std::time::Duration::from_millis(25));
         meanwhile(&path, &temp.path().join(format!(".eoj-aside-{JOB}-0")));
-        let result = remove(&source, &Content::File { size: 4, hash: Hash::of(b"sent") }, JOB, 0);
+        let result = dispose(
+            &source,
+            Some(&Content::File { size: 4, hash: eoj_protocol::types::Hash::of(b"sent") }),
+            JOB,
+            0,
+            |path| std::fs::remove_file(path),
+        )
+        .map(drop);
         let mut left: Vec<_> =
             fs::read_dir(&temp).unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
         left.sort();

@@ -106,6 +106,8 @@ pub struct Stat {
     pub mode: u16,
     pub modified: Timestamp,
     pub changed: Timestamp,
+    /// When it was made, if the volume says.
+    pub born: Option<Timestamp>,
     pub inode: u64,
     pub volume: VolumeId,
 }

@@ -233,7 +233,7 @@ fn times(modified: Timestamp) -> sys::Timestamps {
 }
 
 pub(crate) fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Stat> {
-    let stat = sys::statx(folder, path, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID)?;
+    let stat = sys::statx(folder, path, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID | StatxFlags::BTIME)?;
     Ok(Stat {
         kind: match FileType::from_raw_mode(stat.stx_mode.into()) {
             FileType::RegularFile => Kind::File,
@@ -248,6 +248,8 @@ pub(crate) fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: At
         mode: stat.stx_mode & 0o7777,
         modified: Timestamp::new(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
         changed: Timestamp::new(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
+        born: (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
+            .then(|| Timestamp::new(stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
         inode: stat.stx_ino,
         volume: VolumeId { device: sys::makedev(stat.stx_dev_major, stat.stx_dev_minor), mount: stat.stx_mnt_id },
     })

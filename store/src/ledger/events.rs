@@ -25,6 +25,13 @@ pub enum NoteKind {
     Cancelled,
     Published,
     Removed,
+    Queued,
+    Held,
+    Retried,
+    Superseded,
+    Incomplete,
+    Step,
+    Expired,
 }
 
 impl Note {
@@ -44,6 +51,13 @@ impl NoteKind {
             Self::Cancelled => "cancelled",
             Self::Published => "published",
             Self::Removed => "removed",
+            Self::Queued => "queued",
+            Self::Held => "held",
+            Self::Retried => "retried",
+            Self::Superseded => "superseded",
+            Self::Incomplete => "incomplete",
+            Self::Step => "step",
+            Self::Expired => "expired",
         }
     }
 }

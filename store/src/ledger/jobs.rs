@@ -1,17 +1,16 @@
 //! Jobs on their way to a receipt, and the receipts. Each side encodes its own records.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
 use eoj_protocol::types::{Hash, JobId, PartnerName, PublicKey, QueueId};
-use eoj_protocol::wire::{Place, decode, encode};
-use rusqlite::{Row, params};
+use eoj_protocol::wire::{Place, encode};
+use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Query, Tables, checked};
+use super::{Query, Tables, path, record};
 use crate::system;
 
 /// Our part in a job. One host can have both in the same job.
@@ -45,6 +44,10 @@ impl Tables<'_> {
 
     pub fn sealed<T: DeserializeOwned>(&self, owner: Hash) -> Query<Vec<T>> {
         self.all("SELECT record FROM sealed WHERE owner = ? ORDER BY id", [owner.0], |row| record(row, 0))
+    }
+
+    pub fn sealed_job<T: DeserializeOwned>(&self, job: JobId) -> Query<Option<T>> {
+        self.one("SELECT record FROM sealed WHERE job = ?", [job.0], |row| record(row, 0))
     }
 
     pub fn unseal(&self, job: JobId) -> Query<()> {
@@ -110,18 +113,15 @@ impl Tables<'_> {
         self.change(sql, params![sender.0, place.queue.0, place.number]).map(drop)
     }
 
-    /// Each folder that has had a staging folder, with its volume's mount point at the time.
-    pub fn volumes(&self) -> Query<Vec<(PathBuf, PathBuf)>> {
-        let path = |row: &Row, column| row.get(column).map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
-        self.all("SELECT folder, mount_point FROM volumes", [], |row| Ok((path(row, 0)?, path(row, 1)?)))
+    /// Each folder that `owner` has used, with its volume's mount point at the time.
+    pub fn volumes(&self, owner: Hash) -> Query<Vec<(PathBuf, PathBuf)>> {
+        self.all("SELECT folder, mount_point FROM volumes WHERE owner = ?", [owner.0], |row| {
+            Ok((path(row, 0)?, path(row, 1)?))
+        })
     }
 
-    pub fn set_volume(&self, folder: &Path, mount_point: &Path) -> Query<()> {
-        self.change("REPLACE INTO volumes VALUES (?, ?)", [folder, mount_point].map(|path| path.as_os_str().as_bytes()))
-            .map(drop)
+    pub fn set_volume(&self, owner: Hash, folder: &Path, mount_point: &Path) -> Query<()> {
+        let values = params![owner.0, folder.as_os_str().as_bytes(), mount_point.as_os_str().as_bytes()];
+        self.change("REPLACE INTO volumes VALUES (?, ?, ?)", values).map(drop)
     }
-}
-
-fn record<T: DeserializeOwned>(row: &Row, column: usize) -> Query<T> {
-    checked(decode(checked(row.get_ref(column)?.as_blob())?))
 }

@@ -4,20 +4,30 @@
 
 mod events;
 mod jobs;
+mod outbox;
 mod partners;
+mod requests;
+mod routes;
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::types::LedgerId;
+use eoj_protocol::wire::decode;
 pub use events::{Note, NoteKind};
 pub use jobs::{Proof, Role};
+pub use outbox::{Placed, Step, Task};
 use parking_lot::Mutex;
 pub use partners::{Partner, PartnerError};
+pub use requests::Request;
+pub use routes::{Queued, Stage, Taken};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
+use serde::de::DeserializeOwned;
 
 use crate::{Context, Error};
 
@@ -159,6 +169,14 @@ impl Tables<'_> {
     fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Query<T>) -> Query<Vec<T>> {
         self.0.prepare_cached(sql)?.query_map(params, read)?.collect()
     }
+}
+
+fn record<T: DeserializeOwned>(row: &Row, column: usize) -> Query<T> {
+    checked(decode(checked(row.get_ref(column)?.as_blob())?))
+}
+
+fn path(row: &Row, column: usize) -> Query<PathBuf> {
+    row.get(column).map(|bytes| OsString::from_vec(bytes).into())
 }
 
 /// A stored value that no longer parses is a damaged ledger.

@@ -59,11 +59,70 @@ CREATE TABLE queues (
     PRIMARY KEY (sender, queue)
 ) STRICT, WITHOUT ROWID;
 
--- Receiver: folders with a staging folder, and where their volume was mounted.
+-- Folders that are watched or have a staging folder, and where their volume was mounted.
 CREATE TABLE volumes (
-    folder      BLOB PRIMARY KEY,
-    mount_point BLOB NOT NULL
+    owner BLOB NOT NULL, -- the route or receiver
+    folder BLOB NOT NULL,
+    mount_point BLOB NOT NULL,
+    PRIMARY KEY (owner, folder)
 ) STRICT, WITHOUT ROWID;
+
+-- Sender: each watched folder and its destination.
+CREATE TABLE routes (
+    id BLOB PRIMARY KEY,
+    name TEXT NOT NULL,
+    queue BLOB NOT NULL,
+    last INTEGER NOT NULL -- the number of its newest job
+) STRICT, WITHOUT ROWID;
+
+-- Sender: the routes' jobs that have no receipt yet.
+CREATE TABLE queued (
+    route BLOB NOT NULL,
+    number INTEGER NOT NULL,
+    job BLOB NOT NULL UNIQUE,
+    stage INTEGER NOT NULL,
+    held TEXT, -- why it waits for a person
+    request TEXT, -- retry or cancel
+    record BLOB NOT NULL,
+    UNIQUE (route, number)
+) STRICT;
+CREATE INDEX claiming ON queued (route, number) WHERE stage = 0;
+CREATE INDEX requested ON queued (route, number) WHERE request IS NOT NULL;
+
+-- Sender: files in a watched folder that are not to be queued again.
+CREATE TABLE taken (
+    route BLOB NOT NULL,
+    path BLOB NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (route, path)
+) STRICT, WITHOUT ROWID;
+
+-- Jobs that have ended, at the step that is next for each.
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY,
+    owner BLOB NOT NULL, -- the route or receiver
+    partner TEXT NOT NULL,
+    job BLOB NOT NULL,
+    step TEXT NOT NULL,
+    is_staged INTEGER NOT NULL DEFAULT 0,
+    error TEXT, -- from the last try
+    request TEXT,
+    record BLOB NOT NULL
+) STRICT;
+CREATE INDEX outbox_lanes ON outbox (owner, partner, step);
+CREATE INDEX outbox_jobs ON outbox (job);
+
+-- Files that eoj put in place, and is to remove in time.
+CREATE TABLE placed (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    owner BLOB NOT NULL,
+    scope BLOB NOT NULL,
+    job BLOB NOT NULL,
+    time INTEGER NOT NULL,
+    path BLOB NOT NULL UNIQUE,
+    mark BLOB NOT NULL
+) STRICT;
+CREATE INDEX placed_by_time ON placed (owner, scope, time);
 
 -- The audit trail.
 CREATE TABLE events (

@@ -96,6 +96,7 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         mode: node.live.attributes.mode.unwrap_or_default(),
         modified: node.live.attributes.modified.unwrap_or_default(),
         changed: crate::system::now(),
+        born: None,
         inode: inode as u64,
         volume: VolumeId { device: 0, mount: 0 },
     }

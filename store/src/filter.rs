@@ -1,9 +1,7 @@
-use eoj_protocol::types::RelativePath;
+use eoj_protocol::types::{Invalid, RelativePath};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::Error;
-
-/// `--include` and `--exclude`, matched against a path as it will be under the destination folder.
+/// Patterns for what is wanted and what is not, matched against a path under the destination folder.
 ///
 /// As in rsync, a pattern matches at any depth unless it starts with `/`, and only folders if it ends with one.
 pub struct Filter {
@@ -17,7 +15,7 @@ struct Patterns {
 }
 
 impl Filter {
-    pub fn new(include: &[String], exclude: &[String]) -> Result<Self, Error> {
+    pub fn new(include: &[String], exclude: &[String]) -> Result<Self, Invalid> {
         Ok(Self {
             include: (!include.is_empty()).then(|| Patterns::new(include)).transpose()?,
             exclude: Patterns::new(exclude)?,
@@ -33,17 +31,28 @@ impl Filter {
     pub fn includes(&self, path: &RelativePath, is_folder: bool) -> bool {
         self.include.as_ref().is_none_or(|include| include.matches(path, is_folder))
     }
+
+    /// The verdict that a walk down to this file would come to.
+    pub fn allows_file(&self, path: &RelativePath) -> bool {
+        if self.include.is_none() && self.exclude.folders.is_empty() {
+            return true;
+        }
+        let above =
+            std::iter::successors(Some(path.parent()), |path| Some(path.parent())).take_while(|path| !path.is_empty());
+        let way: Vec<_> = above.map(|folder| (folder, true)).chain([(path.clone(), false)]).collect();
+        !way.iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
+            && way.iter().any(|(path, is_folder)| self.includes(path, *is_folder))
+    }
 }
 
 impl Patterns {
-    fn new(patterns: &[String]) -> Result<Self, Error> {
+    fn new(patterns: &[String]) -> Result<Self, Invalid> {
         let (mut folders, mut others) = (GlobSetBuilder::new(), GlobSetBuilder::new());
         for pattern in patterns {
             let bare = pattern.trim_end_matches('/');
             let whole =
                 bare.strip_prefix('/').or(bare.strip_prefix("./")).map_or_else(|| format!("**/{bare}"), Into::into);
-            let bad =
-                |why: &dyn std::fmt::Display| Error::config(format!("{pattern:?} is not a usable pattern: {why}"));
+            let bad = |why: &dyn std::fmt::Display| Invalid(format!("{pattern:?} is not a usable pattern: {why}"));
             if bare.is_empty() {
                 return Err(bad(&"it names nothing"));
             }
@@ -53,7 +62,8 @@ impl Patterns {
             }
             folders.add(glob);
         }
-        Ok(Self { folders: folders.build().map_err(Error::config)?, others: others.build().map_err(Error::config)? })
+        let unusable = |why: globset::Error| Invalid(why.to_string());
+        Ok(Self { folders: folders.build().map_err(unusable)?, others: others.build().map_err(unusable)? })
     }
 
     fn matches(&self, path: &RelativePath, is_folder: bool) -> bool {

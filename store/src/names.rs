@@ -1,7 +1,32 @@
-use eoj_protocol::limits::MAX_NAME;
+//! File names: their parts, and other names for one that is taken.
+
+use eoj_protocol::types::Invalid;
+
+/// Splits at the last dot, which belongs to neither part. A leading dot starts no extension.
+pub fn stem_and_extension(name: &[u8]) -> (&[u8], &[u8]) {
+    match name.iter().rposition(|&b| b == b'.') {
+        Some(dot) if dot > 0 => (&name[..dot], &name[dot + 1..]),
+        _ => (name, &[]),
+    }
+}
+
+/// Takes `sig` or `.sig`, and gives `.sig`.
+pub fn ending(text: &str) -> Result<String, Invalid> {
+    let bare = text.trim().trim_start_matches("*.").trim_start_matches('.');
+    if bare.is_empty() || bare.len() > 32 || bare.contains(['/', '\0', '*']) {
+        return Err(Invalid(format!("{text:?} is not an extension, such as .sig")));
+    }
+    Ok(format!(".{bare}"))
+}
+
+/// The rest of `name`, if it has this ending in any case.
+pub fn strip_ending<'a>(name: &'a [u8], ending: &str) -> Option<&'a [u8]> {
+    let (rest, end) = name.split_at_checked(name.len().checked_sub(ending.len())?)?;
+    (!rest.is_empty() && end.eq_ignore_ascii_case(ending.as_bytes())).then_some(rest)
+}
 
 /// `report.pdf` becomes `report-2.pdf`, and `site.tar.gz` becomes `site-2.tar.gz`. A long stem is cut to make room.
-pub fn with_suffix(name: &[u8], number: u32) -> Vec<u8> {
+pub fn with_suffix(name: &[u8], number: u32, longest: usize) -> Vec<u8> {
     const LONGEST_EXTENSION: usize = 32;
     let dot = name.iter().rposition(|&b| b == b'.').filter(|&dot| dot > 0 && name.len() - dot <= LONGEST_EXTENSION);
     let mut split = dot.unwrap_or(name.len());
@@ -9,7 +34,7 @@ pub fn with_suffix(name: &[u8], number: u32) -> Vec<u8> {
         split -= 4;
     }
     let tail = [format!("-{number}").as_bytes(), &name[split..]].concat();
-    let mut stem = split.min(MAX_NAME - tail.len());
+    let mut stem = split.min(longest - tail.len());
     // Never cut a UTF-8 character in two.
     while stem < split && stem > 1 && name[stem] & 0xC0 == 0x80 {
         stem -= 1;
@@ -34,6 +59,8 @@ pub fn free_number<E>(mut is_free: impl FnMut(u32) -> Result<bool, E>) -> Result
 
 #[cfg(test)]
 mod tests {
+    use eoj_protocol::limits::MAX_NAME;
+
     use super::*;
 
     #[test]
@@ -45,13 +72,13 @@ mod tests {
             ("v1.2.iso", "v1.2-2.iso"),
             ("a.tar.gz", "a-2.tar.gz"),
         ] {
-            assert_eq!(with_suffix(name.as_bytes(), 2), renamed.as_bytes());
+            assert_eq!(with_suffix(name.as_bytes(), 2, MAX_NAME), renamed.as_bytes());
         }
     }
 
     #[test]
     fn a_long_name_stays_legal() {
-        let renamed = String::from_utf8(with_suffix(("é".repeat(125) + "x.pdf").as_bytes(), 1000)).unwrap();
+        let renamed = String::from_utf8(with_suffix(("é".repeat(125) + "x.pdf").as_bytes(), 1000, MAX_NAME)).unwrap();
         assert!(renamed.len() <= MAX_NAME && renamed.ends_with("é-1000.pdf"));
     }
 

@@ -1,0 +1,74 @@
+//! What follows a receipt: done files, then the notice, then the hook, and in time the clean-up.
+//!
+//! Each step goes by the policy of the moment, so correcting a config mends steps that were failing.
+
+pub mod expiry;
+mod signals;
+
+use std::sync::Arc;
+
+use eoj_protocol::types::{PartnerName, RelativePath};
+use eoj_store::ledger::{Ledger, Role, Step, Task};
+use eoj_store::steps::hook;
+use eoj_store::steps::notice::Notice;
+use eoj_store::steps::outbox::Courier;
+use eoj_store::unblock;
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Landing, Rule};
+use crate::shared::Shared;
+
+/// It is kept in the ledger, so a change here is a change of the ledger's format.
+#[derive(Serialize, Deserialize)]
+pub struct FollowUp {
+    /// As the sender named it.
+    pub folder: RelativePath,
+    pub landing: Landing,
+    /// The final path of each file, under the job's folder.
+    pub files: Vec<RelativePath>,
+    pub notice: Notice,
+}
+
+pub fn wants(rule: &Rule, step: Step) -> bool {
+    match step {
+        Step::DoneFiles => rule.done_ending.is_some(),
+        Step::Notice => rule.policy.notice_folder.is_some(),
+        Step::Hook => rule.policy.on_delivery.is_some(),
+    }
+}
+
+/// Names the policy that a placed file is kept by.
+pub fn scope(partner: &PartnerName, folder: &RelativePath) -> Vec<u8> {
+    eoj_protocol::wire::encode(&(partner, folder))
+}
+
+impl Courier for Shared {
+    type Record = FollowUp;
+    const ROLE: Role = Role::Receiver;
+
+    fn ledger(&self) -> &Ledger {
+        &self.state.ledger
+    }
+
+    fn wants(&self, task: &Task<FollowUp>, step: Step) -> bool {
+        wants(&self.rulebook().rule(&task.partner, &task.record.folder), step)
+    }
+
+    async fn carry_out(self: Arc<Self>, task: Arc<Task<FollowUp>>) -> Result<(), String> {
+        let rule = self.rulebook().rule(&task.partner, &task.record.folder);
+        let write = match (task.step, &rule.policy.on_delivery) {
+            (Step::DoneFiles, _) => signals::write_done_files,
+            (Step::Notice, _) => signals::write_notice,
+            (Step::Hook, None) => return Ok(()),
+            (Step::Hook, Some(command)) => {
+                return hook::run(command, rule.policy.hook_timeout, &task.record.notice, rule.policy.notice_format)
+                    .await;
+            }
+        };
+        unblock(move || write(&self, &rule, &task)).await.map_err(|failure| failure.0.to_string())
+    }
+
+    fn warn(&self, message: String) {
+        Shared::warn(self, message);
+    }
+}

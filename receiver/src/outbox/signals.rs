@@ -1,0 +1,108 @@
+//! Done files and notices, each of which appears once, and whole.
+//!
+//! They are written under temporary names, that is committed, and they are renamed. After a crash, one
+//! whose temporary name is gone has appeared, even if a consumer has taken it since.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::limits::MAX_NAME;
+use eoj_store::Context;
+use eoj_store::fs::{Access, Attributes, Existing, Folder, Kind, if_present};
+use eoj_store::ledger::Task;
+use eoj_store::names::with_suffix;
+use eoj_store::steps::expiry::Mark;
+
+use super::{FollowUp, scope};
+use crate::error::Failure;
+use crate::policy::Rule;
+use crate::shared::Shared;
+use crate::tree::{as_path, despite_read_only};
+
+pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> Result<(), Failure> {
+    let Some(ending) = &rule.done_ending else { return Ok(()) };
+    let mut staging = shared.root.enter(&shared.state.ledger, &task.record.landing)?;
+    let named = task.record.files.iter().enumerate().map(|(index, file)| {
+        let done = file.parent().join_bytes(&[file.name(), ending.as_bytes()].concat())?;
+        Ok((format!("done-{}-{}-{index}", task.partner, task.job), task.record.landing.path_of(&done), done))
+    });
+    let files: Vec<_> = named.collect::<Result<_, Failure>>()?;
+    if !task.is_staged {
+        let write = |(name, full, _): &(String, PathBuf, _)| {
+            Ok((full.clone(), stage(&*staging.folder, name, "", rule).doing("write", || full)?))
+        };
+        let marks = files.iter().map(write).collect::<Result<Vec<_>, Failure>>()?;
+        staging.flush_names()?;
+        commit_staged(shared, rule, task, &marks)?;
+    }
+    for (name, full, done) in &files {
+        let Some(staged) = if_present(staging.folder.stat(name.as_bytes())).doing("write", || full)? else { continue };
+        let folder = staging.tree.create(&done.parent(), rule.new_folder_attributes())?;
+        let place = || match if_present(folder.stat(done.name()))? {
+            // A file with content is someone's data, and does as a signal. A power cut can keep both of our names.
+            Some(old) if old.kind != Kind::File || old.size > 0 || old.inode == staged.inode => {
+                staging.folder.remove(name.as_bytes())
+            }
+            _ => staging.folder.rename(name.as_bytes(), &*folder, done.name(), Existing::Replace),
+        };
+        despite_read_only(&*folder, !done.parent().is_empty(), place).doing("write", || full)?;
+    }
+    for parent in files.iter().map(|(.., done)| done.parent()).collect::<BTreeSet<_>>() {
+        let flushed = staging.tree.open(&parent)?.map(|folder| folder.flush()).transpose();
+        flushed.doing("flush", || staging.tree.full_path(&parent))?;
+    }
+    Ok(staging.flush_names()?)
+}
+
+pub fn write_notice(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> Result<(), Failure> {
+    let Some(path) = &rule.policy.notice_folder else { return Ok(()) };
+    let (disk, format) = (&shared.root.disk, rule.policy.notice_format);
+    let path = disk.resolve(path).doing("write notices in", || path)?;
+    let (temporary, name) =
+        (format!(".eoj-{}-{}.tmp", task.partner, task.job), format!("{}.{}", task.job, format.extension()));
+    let (full, failed) = (path.join(&name), |result: io::Result<()>| result.doing("write a notice in", || &path));
+    if !task.is_staged && disk.open(&path).is_err() {
+        failed(disk.create(&path).and_then(|()| disk.open(&path)?.set_attributes(b".", rule.new_folder_attributes())))?;
+    }
+    let folder = disk.open(&path).doing("write a notice in", || &path)?;
+    if !task.is_staged {
+        let mark = stage(&*folder, &temporary, &task.record.notice.write(format), rule).doing("write", || &full)?;
+        failed(disk.flush_way_to(&full))?;
+        commit_staged(shared, rule, task, &[(full, mark)])?;
+    }
+    // The sender chooses the job's id, so two partners' may be the same.
+    for name in
+        std::iter::once(name.clone().into_bytes()).chain((2..1000).map(|n| with_suffix(name.as_bytes(), n, MAX_NAME)))
+    {
+        match if_present(folder.rename(temporary.as_bytes(), &*folder, &name, Existing::Keep)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            renamed => return Ok(renamed.and_then(|_| folder.flush()).doing("write", || path.join(as_path(&name)))?),
+        }
+    }
+    Ok(failed(Err(ErrorKind::AlreadyExists.into()))?)
+}
+
+fn stage(folder: &dyn Folder, name: &str, content: &str, rule: &Rule) -> io::Result<Mark> {
+    if_present(folder.remove(name.as_bytes()))?;
+    let file = folder.open_file(name.as_bytes(), Access::Create)?;
+    file.write(0, content.as_bytes())?;
+    file.set_attributes(Attributes { mode: rule.policy.file_mode.or(Some(0o644)), modified: None, group: rule.group })?;
+    file.flush()?;
+    Ok(file.stat()?.into())
+}
+
+fn commit_staged(
+    shared: &Shared,
+    rule: &Rule,
+    task: &Task<FollowUp>,
+    files: &[(impl AsRef<Path>, Mark)],
+) -> Result<(), Failure> {
+    let scope = scope(&task.partner, &task.record.folder);
+    Ok(shared.state.ledger.commit(|tables| {
+        for (path, mark) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
+            tables.add_placed(shared.root.id, &scope, task.job, path.as_ref(), *mark)?;
+        }
+        tables.task_staged(task.id)
+    })?)
+}

@@ -1,0 +1,83 @@
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::types::{Invalid, PartnerName, RelativePath};
+use eoj_store::fs::{Disk, RealDisk};
+use serde::{Deserialize, Serialize};
+
+const PARTNER: &str = "{partner}";
+
+/// Where a job's files go. It is kept in the ledger, so a change here is a change of the ledger's format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landing {
+    /// The operator's path. Nothing below it is reached through a link.
+    #[serde(with = "eoj_store::path_bytes")]
+    pub top: PathBuf,
+    /// From there to the folder that the sender cannot leave.
+    pub base: RelativePath,
+    /// From that to the job's folder.
+    pub rest: RelativePath,
+}
+
+impl Landing {
+    pub fn at(top: &Path) -> Self {
+        Self { top: top.into(), base: RelativePath::default(), rest: RelativePath::default() }
+    }
+
+    pub fn base_path(&self) -> PathBuf {
+        self.top.iter().chain(self.base.as_path()).collect()
+    }
+
+    pub fn path_of(&self, entry: &RelativePath) -> PathBuf {
+        self.base_path().iter().chain(self.rest.as_path()).chain(entry.as_path()).collect()
+    }
+}
+
+/// A checked `into`.
+#[derive(Debug, Clone)]
+pub struct Place {
+    /// `None` for the receiver's own folder.
+    top: Option<PathBuf>,
+    below: String,
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        Self { top: None, below: PARTNER.into() }
+    }
+}
+
+impl Place {
+    pub fn new(into: &Path, root: &Path) -> Result<Self, Invalid> {
+        let text = into.to_str().ok_or_else(|| Invalid::new("it is not UTF-8"))?;
+        if text.replace(PARTNER, "").contains(['{', '}']) {
+            return Err(Invalid(format!("{PARTNER} is the only value that it can hold")));
+        }
+        let place = if into.is_absolute() { Self::split(text, root)? } else { Self { top: None, below: text.into() } };
+        place.base(&PartnerName::from_host_name(&"x".repeat(64))).map(|_| place)
+    }
+
+    fn split(text: &str, root: &Path) -> Result<Self, Invalid> {
+        let fixed = text.find(PARTNER).map_or(text.len(), |at| text[..at].rfind('/').unwrap_or(0) + 1);
+        let resolve = |path| RealDisk.resolve(path).map_err(|why| Invalid(eoj_store::explain(&why)));
+        let (top, below) = (resolve(Path::new(&text[..fixed]))?, &text[fixed..]);
+        // A folder inside the receiver's own uses its staging folder.
+        Ok(match top.strip_prefix(resolve(root)?).ok().and_then(Path::to_str) {
+            Some(inside) => Self { top: None, below: format!("./{inside}/{below}") },
+            None => Self { top: Some(top), below: below.into() },
+        })
+    }
+
+    pub fn landing(&self, root: &Path, partner: &PartnerName, rest: RelativePath) -> Result<Landing, Invalid> {
+        Ok(Landing { top: self.top.as_deref().unwrap_or(root).into(), base: self.base(partner)?, rest })
+    }
+
+    fn base(&self, partner: &PartnerName) -> Result<RelativePath, Invalid> {
+        RelativePath::from_typed(self.below.replace(PARTNER, partner.as_str()).as_bytes())
+    }
+}
+
+/// What is left of `path` under `folder`, if it is that folder or lies in it.
+pub fn under(folder: &RelativePath, path: &RelativePath) -> Option<RelativePath> {
+    RelativePath::new(path.as_path().strip_prefix(folder.as_path()).ok()?.as_os_str().as_bytes()).ok()
+}

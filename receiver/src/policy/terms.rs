@@ -1,0 +1,82 @@
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use eoj_protocol::types::{PartnerName, RelativePath};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode};
+
+use super::landing::under;
+use super::template::Values;
+use super::{Landing, Rule};
+
+/// What the policy means for one attempt at a job. A reload does not change it.
+pub struct Terms {
+    pub rule: Arc<Rule>,
+    pub landing: Landing,
+    /// Folders that the job counts toward, and the bytes that each may hold.
+    pub quotas: Vec<(PathBuf, u64)>,
+    /// Folders under the job's that have a policy of their own.
+    pub(super) narrower: Vec<RelativePath>,
+}
+
+fn refusal(why: String) -> Refusal {
+    Refusal::for_good(RefusalCode::POLICY, why)
+}
+
+impl Terms {
+    /// Each entry's path as it is to be published. A fault here refuses the whole job.
+    pub fn final_paths(&self, partner: &PartnerName, offer: &Offer) -> Result<Vec<RelativePath>, Refusal> {
+        let Some(template) = &self.rule.template else {
+            return Ok(offer.entries.iter().map(|entry| entry.path.clone()).collect());
+        };
+        let sequence = offer.place.map(|place| place.number);
+        let values = Values { job: offer.job, sequence, partner, meta: &offer.meta, now: jiff::ZonedDateTime::now() };
+        let mut owners = HashMap::new();
+        let name = |entry: &Entry| {
+            let offered = &entry.path;
+            let path = if entry.has_data() { template.apply(offered, &values) } else { Ok(offered.clone()) };
+            let path = path.map_err(|why| refusal(format!("the name template cannot name {offered}: {why}")))?;
+            match owners.insert(path.clone(), offered.clone()) {
+                Some(first) => {
+                    Err(refusal(format!("the name template gives both {first} and {offered} the name {path}")))
+                }
+                None => Ok(path),
+            }
+        };
+        offer.entries.iter().map(name).collect()
+    }
+
+    /// `path` is the entry's final one.
+    pub fn check(&self, offer: &Offer, entry: &Entry, path: &RelativePath) -> Result<(), Refusal> {
+        let offered = &entry.path;
+        let whole = offer.folder.join(offered).unwrap_or_default();
+        let stays = |target: &eoj_protocol::types::LinkTarget| {
+            self.landing.rest.join(offered).is_ok_and(|link| target.stays_within(&link))
+        };
+        let why = match &entry.kind {
+            _ if let Some(own) = self.narrower.iter().find(|own| under(own, offered).is_some()) => {
+                let own = offer.folder.join(own).unwrap_or_default();
+                format!("the folder {own} has a policy of its own, so name it as the destination to send {offered}")
+            }
+            EntryKind::Folder => return Ok(()),
+            _ if !self.rule.filter.allows_file(&whole) => format!("the policy does not allow the name {whole}"),
+            EntryKind::Link(target) if !stays(target) => {
+                format!("the link {offered} leads out of the folder where it lands")
+            }
+            _ if entry.has_data() && path.name().len() > self.rule.longest_name() => {
+                format!("the name {path} leaves no room for that of its done file")
+            }
+            _ => return self.check_size(offered, entry.size()),
+        };
+        Err(refusal(why))
+    }
+
+    pub fn check_size(&self, path: &RelativePath, size: u64) -> Result<(), Refusal> {
+        match self.rule.policy.max_file_size {
+            Some(most) if size > most => {
+                Err(refusal(format!("{path} is larger than the {most} bytes that the policy allows")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

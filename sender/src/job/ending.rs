@@ -1,0 +1,72 @@
+//! How a job ended, for a queue that keeps its own books.
+
+use std::path::PathBuf;
+
+use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::types::Invalid;
+use eoj_protocol::wire::{OnConflict, Place, Refusal, RefusalCode};
+use eoj_store::ledger::Proof;
+
+use super::{End, Job, Problem};
+use crate::route::Route;
+use crate::source::Source;
+
+pub enum Ending {
+    Receipt(Box<Delivered>),
+    Refused(Refusal, Option<Place>),
+    /// A name is taken, and the job said to leave that be.
+    Skipped,
+    Unreadable(PathBuf, String),
+    /// It was called off, on request or because a source has changed.
+    Changed,
+    InDoubt,
+}
+
+/// A receipt that has been checked.
+pub struct Delivered {
+    pub proof: Proof,
+    pub manifest: Manifest,
+    pub receipt: Receipt,
+    /// The version of each entry that was sent.
+    pub sources: Vec<Source>,
+}
+
+impl Job {
+    /// For a job that is all or none.
+    pub fn ending(&self, route: &Route, end: End) -> Result<Ending, Invalid> {
+        let (offer, sources) = (&self.plan.offer, &self.plan.sources);
+        let unreadable = |(problem, source): (&Option<Problem>, &Source)| match problem {
+            Some(Problem::Unreadable(why)) => Some(Ending::Unreadable(source.path.clone(), why.clone())),
+            Some(Problem::Refused(refusal)) => Some(Ending::Refused(refusal.clone(), offer.place)),
+            _ => None,
+        };
+        Ok(match end {
+            End::Receipt(receipt) => {
+                Ending::Receipt(Delivered::check(route, self.manifest.clone(), receipt, sources)?.into())
+            }
+            End::Refused(refusal) if refusal.code == RefusalCode::CONFLICT && offer.on_conflict == OnConflict::Skip => {
+                Ending::Skipped
+            }
+            End::Refused(refusal) => Ending::Refused(refusal, offer.place),
+            End::Cancelled => self.problems.iter().zip(sources).find_map(unreadable).unwrap_or(Ending::Changed),
+            End::InDoubt => Ending::InDoubt,
+        })
+    }
+}
+
+impl Delivered {
+    pub(super) fn check(
+        route: &Route,
+        manifest: Option<Signed<Manifest>>,
+        receipt: Signed<Receipt>,
+        sources: &[Source],
+    ) -> Result<Self, Invalid> {
+        let proof = Proof {
+            manifest: manifest.ok_or_else(|| Invalid::new("it sent a receipt before it had the manifest"))?,
+            receipt,
+        };
+        let checked = proof.receipt.verify_for(&proof.manifest, route.shared.state.key.public());
+        let (manifest, receipt) = checked.map_err(|why| Invalid(format!("its receipt is false: {why}")))?;
+        Ok(Self { proof, manifest, receipt, sources: sources.into() })
+    }
+}

@@ -1,0 +1,174 @@
+//! A queued job's files, and the ways in which it can leave the line without a receipt.
+
+use std::path::PathBuf;
+
+use eoj_protocol::types::{Hash, Printable};
+use eoj_store::fs::if_present;
+use eoj_store::ledger::{NoteKind, Query, Queued, Tables, Taken};
+use eoj_store::source::{self, Links, Version};
+use eoj_store::steps::notice::{NoticeFile, Status};
+use eoj_store::{Context, path_bytes};
+use serde::{Deserialize, Serialize};
+
+use super::Watched;
+use crate::{Error, Event};
+
+pub type Row = Queued<Parcel>;
+
+/// It is kept in the ledger, so a change here is a change of the ledger's format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Parcel {
+    /// The files to send, in order, and last any signal.
+    pub members: Vec<Member>,
+    /// The receiver has a receipt under this job's id, so what is left needs a new one.
+    pub is_spent: bool,
+    /// It was cancelled after it was sealed, so the receiver must say whether it has published it.
+    pub is_called_off: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Member {
+    /// Where it was found.
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    /// Where it is, which is elsewhere once it is claimed.
+    #[serde(with = "path_bytes")]
+    pub at: PathBuf,
+    pub version: Version,
+    pub is_signal: bool,
+}
+
+impl Parcel {
+    pub fn work(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !member.is_signal)
+    }
+
+    pub fn sources(&self) -> Vec<PathBuf> {
+        self.work().map(|member| member.path.clone()).collect()
+    }
+
+    pub fn files(&self) -> Vec<NoticeFile> {
+        self.work()
+            .map(|member| NoticeFile { path: member.path.clone(), size: member.version.size, hash: None })
+            .collect()
+    }
+}
+
+impl Member {
+    pub fn is_claimed(&self) -> bool {
+        self.at != self.path
+    }
+
+    /// Replaces the route's record of this version, and leaves that of any later one be.
+    pub fn replace_taken(&self, tables: &Tables, route: Hash, new: Option<Taken>) -> Query<()> {
+        let is_ours = tables.taken(route, &self.path)?.is_some_and(|taken| taken.version.looks_like(self.version));
+        if is_ours { tables.set_taken(route, &self.path, new) } else { Ok(()) }
+    }
+}
+
+/// Why a job leaves the queue with no receipt.
+pub enum Dropped {
+    /// A writer opened a file as it was being claimed. It is as if the job had never been queued.
+    NotReady,
+    /// With the reason. Its files may be taken again, though its signal has counted.
+    Superseded(String),
+    /// Its files stay, and are not sent unless they change.
+    Cancelled,
+    Skipped,
+}
+
+impl Dropped {
+    /// `None` if the file is still the version that was queued.
+    pub fn unless_same(member: &Member) -> Result<Option<Self>, eoj_store::Error> {
+        let now = if_present(source::stat(&member.at, Links::Keep)).doing("examine", || &member.at)?;
+        let fate = match now {
+            Some(stat) if member.version.looks_like(stat) => return Ok(None),
+            Some(_) => "overwritten",
+            None => "removed",
+        };
+        Ok(Some(Self::Superseded(format!("{} was {fate} before it was sent", Printable::path(&member.path)))))
+    }
+}
+
+impl Watched {
+    pub(super) fn hold(&self, row: &mut Row, reason: String) -> Result<(), Error> {
+        row.held = Some(reason);
+        self.commit(|tables| self.write_hold(tables, row))?;
+        self.report_held(row);
+        Ok(())
+    }
+
+    pub(super) fn write_hold(&self, tables: &Tables, row: &Row) -> Query<()> {
+        let reason = row.held.as_deref().unwrap_or_default();
+        tables.update_queued(row)?;
+        tables.unseal(row.job)?;
+        self.note(tables, row.job, NoteKind::Held, reason)?;
+        self.announce(tables, &self.notice(row.job, Status::Held, reason, row.record.files()))
+    }
+
+    pub(super) fn report_held(&self, row: &Row) {
+        if let Some(reason) = row.held.clone() {
+            self.report(Event::Held { job: row.job.to_string(), sources: row.record.sources(), reason });
+        }
+    }
+
+    pub(super) fn drop_job(&self, row: &Row, why: &Dropped) -> Result<(), Error> {
+        self.check_present()?;
+        let stays_taken = |member: &Member| match why {
+            Dropped::NotReady => false,
+            Dropped::Superseded(_) => member.is_signal,
+            Dropped::Cancelled | Dropped::Skipped => true,
+        };
+        let (job, members) = (row.job, &row.record.members);
+        for member in members.iter().filter(|member| member.is_claimed()) {
+            self.put_back(member, stays_taken(member).then_some(Taken { version: member.version, hash: None }))?;
+        }
+        self.commit(|tables| {
+            members
+                .iter()
+                .filter(|member| !stays_taken(member))
+                .try_for_each(|member| member.replace_taken(tables, self.id, None))?;
+            match why {
+                Dropped::NotReady => {}
+                Dropped::Superseded(reason) => {
+                    self.note(tables, job, NoteKind::Superseded, reason)?;
+                    self.announce(tables, &self.notice(job, Status::Superseded, reason, row.record.files()))?;
+                }
+                Dropped::Cancelled => self.note(tables, job, NoteKind::Cancelled, "on request")?,
+                Dropped::Skipped => self.note(tables, job, NoteKind::Cancelled, "its name is taken")?,
+            }
+            tables.dequeue(job)
+        })?;
+        members.iter().for_each(|member| self.changes.forget(&member.path));
+        let (job, sources) = (job.to_string(), row.record.sources());
+        match why {
+            Dropped::NotReady => {}
+            Dropped::Superseded(reason) => self.report(Event::Superseded { job, sources, reason: reason.clone() }),
+            Dropped::Cancelled => self.report(Event::Cancelled { job, sources }),
+            Dropped::Skipped => sources.into_iter().for_each(|source| self.report(Event::Skipped { source })),
+        }
+        Ok(())
+    }
+
+    /// Gives a claimed file its name back, with a suffix if that is in use. With `taken`, it is not queued again.
+    pub(super) fn put_back(&self, member: &Member, taken: Option<Taken>) -> Result<(), Error> {
+        if member.at.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        let record =
+            |path| taken.map_or(Ok(()), |taken| self.commit(|tables| tables.set_taken(self.id, path, Some(taken))));
+        // First as well, or a crash in between would have it sent again.
+        if member.path.symlink_metadata().is_err() {
+            record(&member.path)?;
+        }
+        let restore = || {
+            member.path.parent().map(std::fs::create_dir_all).transpose()?;
+            let path = source::move_to_free_name(&member.at, &member.path)?;
+            source::flush_folders_of([&*path, &*member.at]).map(|()| path)
+        };
+        let path = restore().doing("put back", || &member.at).map_err(Error::storage)?;
+        record(&path)?;
+        self.changes.forget(&path);
+        Ok(())
+    }
+}

@@ -1,0 +1,232 @@
+//! Acts on jobs' ends. Receipts are taken in the queue's order, and those that wait together share a commit.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::signed::{Content, Outcome};
+use eoj_protocol::types::{JobId, Printable};
+use eoj_protocol::wire::RefusalCode;
+use eoj_store::fs::{Disk, RealDisk};
+use eoj_store::ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
+use eoj_store::source::{self, Links};
+use eoj_store::steps::expiry::Mark;
+use eoj_store::steps::notice::{Notice, NoticeFile, Status};
+use eoj_store::{Context, describe_receipt, unblock};
+use tokio::sync::mpsc;
+
+use super::News;
+use crate::job::{Delivered, Ending};
+use crate::route::Route;
+use crate::source::{Source, dispose};
+use crate::watch::parcel::{Dropped, Member, Row};
+use crate::watch::{After, Watched};
+use crate::{Error, Event};
+
+/// Returns the jobs that it has held. A receipt that waits behind a gap is let go: the next run asks for it again.
+pub async fn run(
+    watched: &Arc<Watched>,
+    route: &Arc<Route>,
+    mut hearing: mpsc::UnboundedReceiver<News>,
+) -> Result<Vec<JobId>, Error> {
+    let (mut line, mut heard, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
+    while hearing.recv_many(&mut heard, usize::MAX).await > 0 {
+        let mut others = Vec::new();
+        for news in heard.drain(..) {
+            match news {
+                News::Fed(row, permit) => line.push_back((row, None, permit)),
+                News::Ended(job, ending) => match (line.iter().position(|(row, ..)| row.job == job), ending) {
+                    (Some(index), Ending::Receipt(delivered)) => line[index].1 = Some(delivered),
+                    (index, ending) => {
+                        others.extend(index.and_then(|index| line.remove(index)).map(|(row, ..)| (row, ending)))
+                    }
+                },
+            }
+        }
+        let due = line.iter().take_while(|(_, delivered, _)| delivered.is_some()).count();
+        let receipts: Vec<_> = line.drain(..due).filter_map(|(row, delivered, _)| Some((row, *delivered?))).collect();
+        if !receipts.is_empty() || !others.is_empty() {
+            let (watched, route) = (watched.clone(), route.clone());
+            let finish = move || {
+                let _books = watched.books.lock();
+                let mut held = with_receipts(&watched, &route, receipts)?;
+                for (mut row, ending) in others {
+                    without_receipt(&watched, &mut row, ending)?;
+                    held.extend(row.held.map(|_| row.job));
+                }
+                Ok::<_, Error>(held)
+            };
+            held.extend(unblock(finish).await?);
+        }
+    }
+    Ok(held)
+}
+
+fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(), Error> {
+    let partner = &watched.rules().partner;
+    let reason = match ending {
+        Ending::InDoubt => {
+            // Later jobs have no need to wait for the answer.
+            row.stage = Stage::Passed;
+            format!("it is in doubt: {partner} has lost its ledger, so look there for whether it was delivered")
+        }
+        _ if row.record.is_called_off => return watched.drop_job(row, &Dropped::Cancelled),
+        Ending::Skipped => return watched.drop_job(row, &Dropped::Skipped),
+        // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
+        Ending::Refused(refusal, Some(place)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
+            return watched.commit(|tables| tables.leave_queue(watched.id, place).and(tables.unseal(row.job)));
+        }
+        Ending::Refused(refusal, _) => format!("on {partner}: {refusal}"),
+        Ending::Unreadable(path, why) => {
+            watched.check_present().map(|()| format!("{}: {why}", Printable::path(&path)))?
+        }
+        // The next run looks at its files again.
+        Ending::Changed | Ending::Receipt(_) => return watched.commit(|tables| tables.unseal(row.job)),
+    };
+    watched.hold(row, reason)
+}
+
+/// A job with a receipt, and what has been done with its files.
+struct Finished {
+    /// With only the files that were not delivered, if there are any.
+    row: Row,
+    delivered: Delivered,
+    /// Files that are not claimed, and what the route is to remember of each.
+    records: Vec<(Member, Option<Taken>)>,
+    moved: Vec<(PathBuf, Mark)>,
+    notices: Vec<Notice>,
+    events: Vec<Event>,
+}
+
+/// The commit comes last, so that after a crash the jobs are still sealed, and this is done again.
+fn with_receipts(watched: &Watched, route: &Route, jobs: Vec<(Row, Delivered)>) -> Result<Vec<JobId>, Error> {
+    let after = watched.rules().settings.after.clone();
+    let touches_files = |(row, _): &(Row, _)| after != After::Keep || row.record.members.iter().any(Member::is_claimed);
+    let touched: Vec<_> = jobs
+        .iter()
+        .filter(|job| touches_files(job))
+        .flat_map(|(row, _)| &row.record.members)
+        .map(|member| member.at.clone())
+        .collect();
+    if !touched.is_empty() {
+        watched.check_present()?;
+    }
+    let jobs = jobs
+        .into_iter()
+        .map(|(row, delivered)| Finished::new(watched, &after, row, delivered))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut targets: Vec<_> = jobs.iter().flat_map(|job| &job.moved).map(|(path, _)| path).collect();
+    targets.dedup_by_key(|path| path.parent());
+    let flush = || {
+        targets.iter().try_for_each(|path| RealDisk.flush_way_to(path))?;
+        source::flush_folders_of(touched.iter().map(PathBuf::as_path))
+    };
+    flush().doing("flush the folders of", || watched.rules().settings.path.clone()).map_err(Error::storage)?;
+    if !jobs.is_empty() {
+        watched.commit(|tables| jobs.iter().try_for_each(|job| job.write(watched, route, tables)))?;
+    }
+    let mut held = Vec::new();
+    for job in jobs {
+        job.records.iter().for_each(|(member, _)| watched.changes.forget(&member.path));
+        job.events.into_iter().for_each(|event| watched.report(event));
+        watched.report_held(&job.row);
+        held.extend(job.row.held.map(|_| job.row.job));
+    }
+    Ok(held)
+}
+
+impl Finished {
+    fn new(watched: &Watched, after: &After, mut row: Row, delivered: Delivered) -> Result<Self, Error> {
+        let (partner, members) = (&watched.rules().partner, std::mem::take(&mut row.record.members));
+        let Delivered { manifest, receipt, .. } = &delivered;
+        let described =
+            describe_receipt(partner, manifest, receipt, |index| members.get(index).map(|member| member.path.clone()));
+        if let Some(outcome) = receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
+            let why =
+                if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };
+            (row.held, row.stage, row.record.is_spent) = (Some(format!("on {partner}: {why}")), Stage::Passed, true);
+        }
+        let events = vec![Event::Receipt(described)];
+        let mut job = Self { row, delivered, records: Vec::new(), moved: Vec::new(), notices: Vec::new(), events };
+        let mut files = Vec::new();
+        for (index, member) in members.into_iter().enumerate() {
+            let Delivered { manifest, receipt, sources, .. } = &job.delivered;
+            let content = manifest.entries.get(index).map(|entry| entry.content.clone());
+            if !receipt.outcomes.get(index).map_or(job.row.held.is_none(), Outcome::is_delivered) {
+                job.row.record.members.push(member);
+                continue;
+            }
+            let hash = if let Some(Content::File { hash, .. }) = content { Some(hash) } else { None };
+            let as_queued = || Source { path: member.at.clone(), is_named: false, version: member.version, changes: 0 };
+            let sent = sources.get(index).cloned().unwrap_or_else(as_queued);
+            let taken = Taken { version: sent.version, hash };
+            files.extend(hash.map(|_| NoticeFile { path: member.path.clone(), size: sent.version.size, hash }));
+            let is_gone = job.dispose(watched, after, &member, &sent, index);
+            match (member.is_claimed(), is_gone) {
+                (true, true) => {}
+                (true, false) => watched.put_back(&member, Some(taken))?,
+                (false, _) => job.records.push((member, (!is_gone).then_some(taken))),
+            }
+        }
+        if !files.is_empty() {
+            let meta = job.delivered.manifest.meta.clone();
+            job.notices.insert(0, Notice { meta, ..watched.notice(job.row.job, Status::Delivered, "", files) });
+        }
+        Ok(job)
+    }
+
+    /// Removes or moves the version that was sent, and says whether it has gone.
+    fn dispose(&mut self, watched: &Watched, after: &After, member: &Member, sent: &Source, index: usize) -> bool {
+        let (job, source) = (self.row.job, member.path.clone());
+        let content = self.delivered.manifest.entries.get(index).map(|entry| &entry.content);
+        let done = match after {
+            After::Keep => return false,
+            After::Delete => dispose(sent, content, job, index, |path| std::fs::remove_file(path))
+                .map(|removed| removed.map(|()| Event::Removed { source })),
+            After::Move(folder) => {
+                let target = folder.join(place_in_archive(watched, member));
+                let archive = |path: &Path| {
+                    target.parent().map(std::fs::create_dir_all).transpose()?;
+                    source::move_to_free_name(path, &target)
+                };
+                let moved = dispose(sent, content, job, index, archive);
+                let marked = |path: &PathBuf| Some((path.clone(), source::stat(path, Links::Keep).ok()?.into()));
+                self.moved.extend(moved.iter().flatten().filter_map(marked));
+                moved.map(|moved| moved.map(|path| Event::Moved { source, path }))
+            }
+        };
+        match done {
+            Ok(event) => self.events.extend(event),
+            Err(why) => {
+                let (source, reason) = (member.path.clone(), format!("it was delivered, but {why}"));
+                let file = NoticeFile { path: source.clone(), size: sent.version.size, hash: None };
+                self.notices.push(watched.notice(job, Status::NotRemoved, &reason, vec![file]));
+                self.events.push(Event::Failed { source, reason });
+                return false;
+            }
+        }
+        true
+    }
+
+    fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
+        let job = self.row.job;
+        tables.add_proof(Role::Sender, &route.partner, route.key, job, &self.delivered.proof)?;
+        watched.note(tables, job, NoteKind::Published, format!("{} entries", self.delivered.sources.len()))?;
+        self.records.iter().try_for_each(|(member, taken)| member.replace_taken(tables, watched.id, *taken))?;
+        if watched.rules().settings.delete_after.is_some() {
+            self.moved.iter().try_for_each(|(path, mark)| tables.add_placed(watched.id, &[], job, path, *mark))?;
+        }
+        self.notices.iter().try_for_each(|notice| watched.announce(tables, notice))?;
+        if self.row.held.is_some() { watched.write_hold(tables, &self.row) } else { tables.dequeue(job) }
+    }
+}
+
+/// A signal from a folder of its own may have the very name of its work file.
+fn place_in_archive(watched: &Watched, member: &Member) -> PathBuf {
+    let rules = watched.rules();
+    match rules.locate(&member.path) {
+        Some((root, rest)) if root == rules.settings.path => rest.into(),
+        found => Path::new("signals")
+            .join(found.map_or(member.path.file_name().unwrap_or_default().as_ref(), |(_, rest)| rest)),
+    }
+}

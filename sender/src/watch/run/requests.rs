@@ -1,0 +1,41 @@
+//! `eoj retry` and `eoj cancel`. They are carried out between runs, when no job is on a connection.
+
+use eoj_protocol::types::JobId;
+use eoj_store::ledger::{NoteKind, Request, Stage};
+
+use crate::job::is_sealed;
+use crate::watch::Watched;
+use crate::watch::parcel::{Dropped, Parcel, Row};
+use crate::{Error, Event};
+
+pub fn carry_out(watched: &Watched) -> Result<(), Error> {
+    let _books = watched.books.lock();
+    for mut row in watched.read(|tables| tables.requested::<Parcel>(watched.id))? {
+        if row.request == Some(Request::Retry) {
+            retry(watched, row)?;
+        } else if watched.read(|tables| is_sealed(tables, row.job))? {
+            row.record.is_called_off = true;
+            watched.commit(|tables| tables.update_queued(&row).and(tables.clear_request(row.job, Request::Cancel)))?;
+        } else {
+            watched.drop_job(&row, &Dropped::Cancelled)?;
+        }
+    }
+    Ok(())
+}
+
+fn retry(watched: &Watched, mut row: Row) -> Result<(), Error> {
+    let job = if std::mem::take(&mut row.record.is_spent) { JobId::generate() } else { row.job };
+    (row.held, row.record.is_called_off) = (None, false);
+    watched.commit(|tables| {
+        watched.note(tables, row.job, NoteKind::Retried, job)?;
+        if row.stage == Stage::Passed {
+            tables.dequeue(row.job)?;
+            tables.enqueue(watched.id, job, Stage::InLine, &row.record)
+        } else {
+            tables.update_queued(&row)?;
+            tables.clear_request(row.job, Request::Retry)
+        }
+    })?;
+    watched.report(Event::Queued { job: job.to_string(), sources: row.record.sources() });
+    Ok(())
+}

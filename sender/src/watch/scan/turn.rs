@@ -1,0 +1,93 @@
+//! When a set of files has settled, and whose turn it is. Time is passed in.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::inventory::Inventory;
+use super::sets::Set;
+use crate::watch::rules::Rules;
+
+/// A signal's writer has said that the work is done, so this is only for the signal's own content.
+const SIGNAL_SETTLE: Duration = Duration::from_secs(1);
+/// Longer than anyone waits, and short enough to add to any instant.
+const FOR_EVER: Duration = Duration::from_secs(1 << 30);
+
+pub fn settle_when_opaque(rules: &Rules) -> Duration {
+    rules.settings.settle.unwrap_or(Duration::from_secs(60))
+}
+
+/// When the last of its files will have settled. `None` until each has been seen twice.
+pub fn due(rules: &Rules, set: &Set, inventory: &Inventory) -> Option<Instant> {
+    let signal = set.signal.as_ref().and_then(|path| inventory.fresh.get(path));
+    let settled = |path: &PathBuf| {
+        let file = inventory.fresh.get(path)?;
+        // A signal says nothing for what was written after it.
+        let wait = match signal.is_some_and(|signal| file.version.changed <= signal.version.changed) {
+            true => rules.settle().min(SIGNAL_SETTLE),
+            false if file.is_opaque => settle_when_opaque(rules),
+            false => rules.settle(),
+        };
+        Some(file.is_confirmed.then(|| file.since + wait.min(FOR_EVER)))
+    };
+    set.paths().filter_map(settled).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+/// Goes through sets in their order. One that has settled waits for those before it that are still settling, but
+/// for no more than another settle time, or a file that never stops changing would hold up the route.
+pub struct Line {
+    now: Instant,
+    patience: Duration,
+    is_behind_unsettled: bool,
+    is_closed: bool,
+    /// Whether time alone will bring a change.
+    pub is_busy: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Now,
+    Later,
+}
+
+impl Line {
+    pub fn new(now: Instant, patience: Duration) -> Self {
+        Self { now, patience, is_behind_unsettled: false, is_closed: false, is_busy: false }
+    }
+
+    pub fn judge(&mut self, due: Option<Instant>) -> Turn {
+        match due.and_then(|due| self.now.checked_duration_since(due)) {
+            None => self.hold_back(),
+            Some(waited) if self.is_closed || (self.is_behind_unsettled && waited < self.patience) => {
+                (self.is_closed, self.is_busy) = (true, true);
+            }
+            Some(_) => return Turn::Now,
+        }
+        Turn::Later
+    }
+
+    /// For a set that turns out not to have settled.
+    pub fn hold_back(&mut self) {
+        (self.is_behind_unsettled, self.is_busy) = (true, true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Turn::{Later, Now};
+    use super::*;
+
+    /// At second 10, with a settle time of 5.
+    fn turns<const N: usize>(due: [u64; N]) -> [Turn; N] {
+        let start = Instant::now();
+        let mut line = Line::new(start + Duration::from_secs(10), Duration::from_secs(5));
+        due.map(|due| line.judge(Some(start + Duration::from_secs(due))))
+    }
+
+    #[test]
+    fn a_settled_file_waits_a_while_for_an_earlier_one() {
+        assert_eq!(turns([9, 10, 11]), [Now, Now, Later]);
+        assert_eq!(turns([9, 11, 9]), [Now, Later, Later]);
+        assert_eq!(turns([11, 5, 9]), [Later, Now, Later]);
+        assert_eq!(turns([11, 9, 5]), [Later, Later, Later]);
+    }
+}

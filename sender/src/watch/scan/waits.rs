@@ -1,0 +1,71 @@
+//! Says what each file waits for, once, and reports it when the wait limit has passed.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use eoj_protocol::types::{JobId, Printable};
+use eoj_store::ledger::NoteKind;
+use eoj_store::steps::notice::{NoticeFile, Status};
+
+use super::inventory::Inventory;
+use super::sets::Set;
+use crate::watch::Watched;
+use crate::watch::rules::Rules;
+use crate::{Error, Event};
+
+#[derive(Default)]
+pub struct Waits(HashMap<PathBuf, Wait>);
+
+struct Wait {
+    reason: String,
+    since: Instant,
+    is_reported: bool,
+}
+
+impl Waits {
+    pub fn update(
+        &mut self,
+        watched: &Watched,
+        rules: &Rules,
+        sets: &[Set],
+        inventory: &Inventory,
+    ) -> Result<(), Error> {
+        self.0.retain(|path, _| inventory.fresh.contains_key(path));
+        let (mut notices, mut events) = (Vec::new(), Vec::new());
+        for (set, reason) in sets.iter().filter_map(|set| Some((set, set.lacks.as_ref()?))) {
+            let source = set.first();
+            let new = || Wait { reason: String::new(), since: Instant::now(), is_reported: false };
+            let wait = self.0.entry(source.into()).or_insert_with(new);
+            if wait.reason != *reason {
+                wait.reason.clone_from(reason);
+                watched.report(Event::Pending { source: source.into(), reason: reason.clone() });
+            }
+            if wait.since.elapsed() >= rules.settings.wait_limit && !std::mem::replace(&mut wait.is_reported, true) {
+                let file = |path: &PathBuf| {
+                    Some(NoticeFile { path: path.clone(), size: inventory.fresh.get(path)?.version.size, hash: None })
+                };
+                // It is no job yet, so the id only tells one report from another.
+                let why = format!("{}: {reason}", Printable::path(source));
+                notices.push(watched.notice(
+                    JobId::generate(),
+                    Status::Incomplete,
+                    &why,
+                    set.paths().filter_map(file).collect(),
+                ));
+                events.push(Event::Incomplete { source: source.into(), reason: reason.clone() });
+            }
+        }
+        if !notices.is_empty() {
+            watched.commit(|tables| {
+                notices.iter().try_for_each(|notice| {
+                    watched
+                        .note(tables, notice.job, NoteKind::Incomplete, &notice.reason)
+                        .and(watched.announce(tables, notice))
+                })
+            })?;
+        }
+        events.into_iter().for_each(|event| watched.report(event));
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! A route's hooks, and the clean-up of what it has moved.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use eoj_protocol::types::{JobId, Metadata};
+use eoj_store::ledger::{Ledger, Note, NoteKind, Query, Role, Step, Tables, Task};
+use eoj_store::steps::expiry::{Sweep, interval};
+use eoj_store::steps::hook;
+use eoj_store::steps::notice::{Notice, NoticeFile, Status};
+use eoj_store::steps::outbox::Courier;
+use eoj_store::{system, unblock};
+use tokio::time::{Instant, sleep};
+
+use super::{Watched, WatchedFolder};
+use crate::Event;
+
+fn command(settings: &WatchedFolder, status: Status) -> Option<&std::ffi::OsStr> {
+    if status == Status::Delivered { &settings.on_receipt } else { &settings.on_failure }.as_deref()
+}
+
+impl Watched {
+    /// It has no metadata.
+    pub(super) fn notice(&self, job: JobId, status: Status, reason: &str, files: Vec<NoticeFile>) -> Notice {
+        let (sender, receiver) = (system::host_name(), self.rules().partner.clone());
+        Notice {
+            job,
+            sender,
+            receiver,
+            time: system::now(),
+            status,
+            reason: reason.into(),
+            meta: Metadata::default(),
+            files,
+        }
+    }
+
+    /// Has the hook for this outcome run, if there is one.
+    pub(super) fn announce(&self, tables: &Tables, notice: &Notice) -> Query<()> {
+        let is_wanted = command(&self.rules().settings, notice.status).is_some();
+        if is_wanted { tables.add_task(self.id, &notice.receiver, notice.job, Step::Hook, notice) } else { Ok(()) }
+    }
+}
+
+impl Courier for Watched {
+    type Record = Notice;
+    const ROLE: Role = Role::Sender;
+
+    fn ledger(&self) -> &Ledger {
+        Watched::ledger(self)
+    }
+
+    fn wants(&self, _: &Task<Notice>, step: Step) -> bool {
+        step == Step::Hook
+    }
+
+    async fn carry_out(self: Arc<Self>, task: Arc<Task<Notice>>) -> Result<(), String> {
+        let settings = &self.rules().settings;
+        let Some(command) = command(settings, task.record.status) else { return Ok(()) };
+        hook::run(command, settings.hook_timeout, &task.record, settings.notice_format).await
+    }
+
+    fn warn(&self, message: String) {
+        Watched::warn(self, message);
+    }
+}
+
+pub async fn expire(watched: Arc<Watched>) {
+    let mut last: Option<Instant> = None;
+    while watched.stop.run_until_cancelled(sleep(Duration::from_millis(500))).await.is_some() {
+        let keep = watched.rules().settings.delete_after.filter(|_| !watched.is_retired.load(Relaxed));
+        if let Some(keep) = keep.filter(|&keep| last.is_none_or(|last| last.elapsed() >= interval(keep))) {
+            let watched = watched.clone();
+            unblock(move || sweep(&watched, keep).unwrap_or_else(|error| watched.warn(error))).await;
+            last = Some(Instant::now());
+        }
+    }
+}
+
+fn sweep(watched: &Watched, keep: Duration) -> Result<(), eoj_store::Error> {
+    let (ledger, partner) = (watched.ledger(), &watched.rules().partner);
+    Sweep { ledger, owner: watched.id, scope: &[], keep }.run(
+        || (!watched.stop.is_cancelled()).then_some(()),
+        |placed, removed| match removed {
+            Ok(()) => {
+                ledger.note(Note::new(
+                    Role::Sender,
+                    partner,
+                    Some(placed.job),
+                    NoteKind::Expired,
+                    placed.path.display(),
+                ));
+                watched.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() });
+            }
+            Err(error) => watched.warn(error),
+        },
+    )
+}

@@ -1,0 +1,37 @@
+//! `retry` and `cancel`. They leave a request in the ledger, where the agent finds it.
+
+use clap::Args;
+use eoj_protocol::types::{JobId, Printable};
+use eoj_store::State;
+use eoj_store::ledger::Request;
+use serde_json::json;
+
+use super::partners::in_state;
+use crate::failure::Failure;
+use crate::output::Output;
+
+#[derive(Debug, Args)]
+pub struct Job {
+    /// Its id, as the agent printed it
+    job: JobId,
+}
+
+impl Job {
+    pub fn ask(self, request: Request, state: &State, output: &Output) -> Result<(), Failure> {
+        let Self { job } = self;
+        if !state.ledger.commit(|tables| tables.ask(job, request))? {
+            let mut failure =
+                in_state(state, format!("job {job} is not queued or held, and has no step that is failing"));
+            for (job, reason) in state.ledger.read(|tables| tables.stuck_jobs())? {
+                failure.message += &format!("\n  job {job} is held: {}", Printable::text(&reason));
+            }
+            return Err(failure);
+        }
+        let verb = if request == Request::Retry { "retry" } else { "cancel" };
+        output.result(
+            || format!("the agent will {verb} job {job}: within a second, or when it next runs"),
+            || json!({"event": "requested", "job": job.to_string(), "request": verb}),
+        );
+        Ok(())
+    }
+}

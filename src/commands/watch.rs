@@ -1,0 +1,64 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgMatches, Args};
+use eoj_sender::Sender;
+
+use super::signals::{Signal, Signals};
+use crate::config::file::File;
+use crate::config::layer::Layer;
+use crate::config::{Common, watching};
+use crate::failure::{Exit, Failure};
+use crate::output::{Output, WatchView};
+
+const AFTER_HELP: &str = "\
+Examples:
+  eoj watch /data/out hq:
+  eoj watch /sap/work hq:sap --signal-dir /sap/signal --after delete
+  eoj watch /scans hq:scans --group pdf,xml --move-to /scans-sent --delete-after 30d
+  eoj watch --config /etc/eoj/watch.toml";
+
+/// Send each file that turns up in a folder, once and in order, until stopped
+///
+/// The queue is on disk, so it outlasts restarts and outages of any length.
+#[derive(Debug, Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Watch {
+    /// With the folders under it
+    #[arg(value_name = "DIR", required_unless_present = "config", requires = "destination")]
+    folder: Option<PathBuf>,
+    /// The partner, a colon, and optionally a folder there
+    #[arg(value_name = "PARTNER:[FOLDER]", required_unless_present = "config")]
+    destination: Option<OsString>,
+    /// TOML with the flags' names, and a [[route]] for each folder. Flags win. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    flags: watching::Flags,
+}
+
+impl Watch {
+    pub async fn run(self, matches: &ArgMatches, common: &Common, output: &Output) -> Result<(), Failure> {
+        let (signals, typed) = (Signals::listen()?, Layer::typed::<watching::Flags>(matches));
+        let load = || {
+            let (file, route) =
+                (File::read(self.config.as_deref())?, self.folder.clone().zip(self.destination.clone()));
+            watching::config(file.top()?, &typed, route, |top| common.state_for(top, matches))
+        };
+        let (config, folders) = load()?;
+        let view = WatchView::new(output.clone(), &config.state);
+        let watcher = Sender::new(config, move |event| view.show(event)).await?.watch(folders).await?;
+
+        let (reloader, mut signal) = (watcher.reloader(), Signal::Terminate);
+        let reload = async || {
+            let (config, folders) = load()?;
+            Ok(reloader.reload(config, folders).await?)
+        };
+        watcher.run(async { signal = signals.reload_until_stopped(output, reload).await }).await;
+        if signal == Signal::Interrupt {
+            Err(Failure::new(Exit::Interrupted, "interrupted; what is queued stays queued"))
+        } else {
+            Ok(())
+        }
+    }
+}

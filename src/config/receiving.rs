@@ -1,0 +1,188 @@
+//! The settings of `eoj receive`, from its flags and its file.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueHint};
+use eoj_receiver::{Config, Exception, Policy};
+
+use super::file::{StateKey, Table};
+use super::layer::{Layer, flags};
+use super::{units, values};
+use crate::failure::Failure;
+
+#[derive(Debug, Args)]
+pub struct Flags {
+    #[command(flatten)]
+    agent: Agent,
+    #[command(flatten)]
+    policy: Rules,
+    #[command(flatten)]
+    rate: Rate,
+}
+
+#[derive(Debug, Args)]
+struct Agent {
+    /// Where to listen, on UDP [default: every address, port 4365]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = values::listen_address)]
+    listen: Option<SocketAddr>,
+    /// How long to wait before asking again for missing chunks [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    recheck: Option<Duration>,
+    /// How long to keep an unfinished file that nobody resumes [default: 7d]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    keep_partials: Option<Duration>,
+    /// Memory to stay within [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    memory: Option<u64>,
+    /// Threads that hash and write [default: one for each core, up to 8]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Args)]
+struct Rate {
+    /// The most to take in from all partners, such as 200Mbit or 25MB/s
+    #[arg(long, value_name = "RATE", value_parser = units::rate, help_heading = POLICY)]
+    bwlimit: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Args)]
+struct FolderKey {
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+const POLICY: &str = "Policy (a config file can set it for each partner and folder)";
+const CONSUMER: &str = "For a consumer that runs as another user";
+const AFTER: &str = "After a job is published";
+
+#[derive(Debug, Args)]
+struct Rules {
+    /// Where files land: absolute, or under DIR [default: {partner}]
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath, help_heading = POLICY)]
+    into: Option<PathBuf>,
+    /// Refuse a larger file
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = POLICY)]
+    max_file_size: Option<u64>,
+    /// The most that each partner's folder may hold. A job that does not fit waits
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = POLICY)]
+    quota: Option<u64>,
+    /// Take only files that match; may be repeated
+    #[arg(long, value_name = "GLOB", help_heading = POLICY)]
+    allow: Vec<String>,
+    /// Refuse files that match, even if they are allowed; may be repeated
+    #[arg(long, value_name = "GLOB", help_heading = POLICY)]
+    deny: Vec<String>,
+    /// Never replace a file, even if the sender asks
+    #[arg(long, help_heading = POLICY)]
+    no_overwrite: bool,
+    /// Each file's final name, from {name}, {stem}, {ext}, {job}, {seq}, {partner}, {date} and {meta.KEY}
+    #[arg(long, value_name = "TEMPLATE", help_heading = POLICY)]
+    name_template: Option<String>,
+
+    /// Permissions for files, in octal [default: the source's]
+    #[arg(long, value_name = "MODE", value_parser = values::mode, help_heading = CONSUMER)]
+    file_mode: Option<u16>,
+    /// Permissions for folders, in octal [default: the source's]
+    #[arg(long, value_name = "MODE", value_parser = values::mode, help_heading = CONSUMER)]
+    dir_mode: Option<u16>,
+    /// The group of all that is delivered
+    #[arg(long, value_name = "GROUP", help_heading = CONSUMER)]
+    owner_group: Option<String>,
+
+    /// Put an empty file beside each file, with this added to its name
+    #[arg(long, value_name = "EXT", help_heading = AFTER)]
+    done_ext: Option<String>,
+    /// Put a notice for each job in this folder
+    #[arg(long, value_name = "DIR", help_heading = AFTER)]
+    notice_dir: Option<PathBuf>,
+    /// For notices, and for what --on-delivery reads
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, help_heading = AFTER)]
+    notice_format: values::NoticeFormat,
+    /// Run a shell command, with the notice on standard input and in EOJ_* variables, until it exits 0
+    #[arg(long, value_name = "COMMAND", help_heading = AFTER)]
+    on_delivery: Option<OsString>,
+    /// How long that command may take [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = AFTER)]
+    hook_timeout: Option<Duration>,
+    /// Remove the files that eoj put in place, this long after it did [default: never]
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = AFTER)]
+    delete_after: Option<Duration>,
+}
+
+/// The narrowest table counts, and `typed` wins over all. `state` gives the state folder for the top table.
+pub fn config(
+    mut table: Table,
+    typed: &Layer,
+    folder: Option<PathBuf>,
+    state: impl FnOnce(&Layer) -> Result<PathBuf, Failure>,
+) -> Result<Config, Failure> {
+    let partners = table.take_named("partner")?;
+    let top = table.layer(&[flags::<FolderKey>(), flags::<StateKey>(), flags::<Flags>()])?;
+    let no_folder = || table.fault("name the folder to receive into: as DIR, or as `dir` in the config");
+    let folder = folder.or(top.parse::<FolderKey>()?.dir).ok_or_else(no_folder)?;
+    let (mut config, Flags { agent, rate, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
+    config.listen = agent.listen;
+    config.memory = agent.memory.unwrap_or(config.memory);
+    config.threads = agent.threads;
+    config.recheck = agent.recheck.unwrap_or(config.recheck);
+    config.keep_partials = agent.keep_partials.unwrap_or(config.keep_partials);
+    config.bandwidth_limit = rate.bwlimit;
+
+    // These go on holding for what lies under them, so they are not handed down as well.
+    let (top, typed) = (top.without(&["bwlimit"]), typed.without(&["bwlimit"]));
+    let for_folders = |layer: &Layer| layer.without(&["bwlimit", "into", "quota"]);
+    config.policy = policy(&top.under(&typed))?;
+    config.check().map_err(|why| table.fault(why))?;
+    let general = config.clone();
+    let mut add = |table: &Table, exception: Exception| {
+        let mut alone = general.clone();
+        alone.exceptions.push(exception.clone());
+        config.exceptions.push(exception);
+        alone.check().map_err(|why| table.fault(why))
+    };
+    let keys = [flags::<Rules>(), flags::<Rate>()];
+    for (partner, mut table) in partners {
+        let mut folders = table.take_named("folder")?;
+        let own = top.under(&table.layer(&keys)?);
+        add(&table, Exception::new(&partner, "", policy(&own.under(&typed))?))?;
+        folders.sort_by_key(|(folder, _)| PathBuf::from(folder));
+        let mut wider: Vec<(PathBuf, Layer)> = Vec::new();
+        for (folder, table) in folders {
+            let above = wider
+                .iter()
+                .rfind(|(above, _)| std::path::Path::new(&folder).starts_with(above))
+                .map_or(&own, |(_, layer)| layer);
+            let layer = for_folders(above).under(&table.layer(&keys)?);
+            add(&table, Exception::new(&partner, &folder, policy(&layer.under(&for_folders(&typed)))?))?;
+            wider.push((folder.into(), layer));
+        }
+    }
+    config.check().map(|()| config).map_err(|why| table.fault(why))
+}
+
+fn policy(layer: &Layer) -> Result<Policy, Failure> {
+    let (flags, mut policy) = (layer.parse::<Rules>()?, Policy::default());
+    policy.into = flags.into;
+    policy.max_file_size = flags.max_file_size;
+    policy.quota = flags.quota;
+    policy.bandwidth_limit = layer.parse::<Rate>()?.bwlimit;
+    policy.allow = flags.allow;
+    policy.deny = flags.deny;
+    policy.allow_overwrite = !flags.no_overwrite;
+    policy.name_template = flags.name_template;
+    policy.file_mode = flags.file_mode;
+    policy.folder_mode = flags.dir_mode;
+    policy.group = flags.owner_group;
+    policy.done_extension = flags.done_ext;
+    policy.notice_folder = flags.notice_dir;
+    policy.notice_format = flags.notice_format.into();
+    policy.on_delivery = flags.on_delivery;
+    policy.hook_timeout = flags.hook_timeout.unwrap_or(policy.hook_timeout);
+    policy.delete_after = flags.delete_after;
+    Ok(policy)
+}

@@ -1,0 +1,162 @@
+//! The steps that ended jobs have yet to take, and the files that are to be removed in time.
+
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::types::{Hash, JobId, PartnerName, Timestamp};
+use eoj_protocol::wire::encode;
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Query, Request, Tables, checked, path, record};
+use crate::steps::expiry::Mark;
+use crate::system;
+
+/// In the order in which a job takes them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Step {
+    DoneFiles,
+    Notice,
+    Hook,
+}
+
+impl Step {
+    pub const ALL: [Self; 3] = [Self::DoneFiles, Self::Notice, Self::Hook];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::DoneFiles => "done files",
+            Self::Notice => "notice",
+            Self::Hook => "hook",
+        }
+    }
+
+    fn read(row: &Row, column: usize) -> Query<Self> {
+        let name: String = row.get(column)?;
+        Self::ALL.into_iter().find(|step| step.as_str() == name).ok_or(rusqlite::Error::InvalidColumnName(name))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {}", self.as_str())
+    }
+}
+
+/// A job at one of its steps.
+pub struct Task<T> {
+    pub id: i64,
+    pub partner: PartnerName,
+    pub job: JobId,
+    pub step: Step,
+    /// The step's files have been written under temporary names. One that is gone from there has been renamed.
+    pub is_staged: bool,
+    pub request: Option<Request>,
+    pub record: T,
+}
+
+/// A file that eoj put in place.
+pub struct Placed {
+    pub id: i64,
+    pub job: JobId,
+    pub time: Timestamp,
+    pub path: PathBuf,
+    pub mark: Mark,
+}
+
+impl Tables<'_> {
+    pub fn add_task(
+        &self,
+        owner: Hash,
+        partner: &PartnerName,
+        job: JobId,
+        step: Step,
+        record: &impl Serialize,
+    ) -> Query<()> {
+        let values = params![owner.0, partner.as_str(), job.0, step.as_str(), encode(record)];
+        self.change("INSERT INTO outbox (owner, partner, job, step, record) VALUES (?, ?, ?, ?, ?)", values).map(drop)
+    }
+
+    pub fn outbox_lanes(&self, owner: Hash) -> Query<Vec<(PartnerName, Step)>> {
+        let read = |row: &Row| Ok((checked(row.get::<_, String>(0)?.parse())?, Step::read(row, 1)?));
+        self.all("SELECT DISTINCT partner, step FROM outbox WHERE owner = ?", [owner.0], read)
+    }
+
+    pub fn first_task<T: DeserializeOwned>(
+        &self,
+        owner: Hash,
+        partner: &PartnerName,
+        step: Step,
+    ) -> Query<Option<Task<T>>> {
+        let sql = "SELECT id, job, is_staged, request, record FROM outbox WHERE owner = ? AND partner = ? AND step = ? ORDER BY id LIMIT 1";
+        self.one(sql, params![owner.0, partner.as_str(), step.as_str()], |row| {
+            Ok(Task {
+                id: row.get(0)?,
+                partner: partner.clone(),
+                job: JobId(row.get(1)?),
+                step,
+                is_staged: row.get(2)?,
+                request: Request::read(row, 3)?,
+                record: record(row, 4)?,
+            })
+        })
+    }
+
+    pub fn task_staged(&self, id: i64) -> Query<()> {
+        self.change("UPDATE outbox SET is_staged = 1 WHERE id = ?", [id]).map(drop)
+    }
+
+    /// `seen` is the request that this try answered. One that came meanwhile stands.
+    pub fn task_failed(&self, id: i64, seen: Option<Request>, why: &str) -> Query<()> {
+        let sql = "UPDATE outbox SET error = ?, request = nullif(request, ?) WHERE id = ?";
+        self.change(sql, params![why, seen.map(Request::as_str), id]).map(drop)
+    }
+
+    /// With no `next`, the job leaves the outbox.
+    pub fn advance_task(&self, id: i64, next: Option<Step>) -> Query<()> {
+        let Some(next) = next else { return self.change("DELETE FROM outbox WHERE id = ?", [id]).map(drop) };
+        let sql = "UPDATE outbox SET step = ?, is_staged = 0, error = NULL, request = NULL WHERE id = ?";
+        self.change(sql, params![next.as_str(), id]).map(drop)
+    }
+
+    /// `scope` says whose setting decides how long it is kept. This replaces any record of that path.
+    pub fn add_placed(&self, owner: Hash, scope: &[u8], job: JobId, path: &Path, mark: Mark) -> Query<()> {
+        let values =
+            params![owner.0, scope, job.0, system::now().seconds(), path.as_os_str().as_bytes(), encode(&mark)];
+        self.change("REPLACE INTO placed (owner, scope, job, time, path, mark) VALUES (?, ?, ?, ?, ?, ?)", values)
+            .map(drop)
+    }
+
+    /// For a file that was delivered again. It starts its time anew, if it is one that eoj put there.
+    pub fn renew_placed(&self, owner: Hash, scope: &[u8], job: JobId, path: &Path) -> Query<()> {
+        let mark =
+            self.one("SELECT mark FROM placed WHERE path = ?", [path.as_os_str().as_bytes()], |row| record(row, 0))?;
+        mark.map_or(Ok(()), |mark| self.add_placed(owner, scope, job, path, mark))
+    }
+
+    pub fn placed_scopes(&self, owner: Hash) -> Query<Vec<Vec<u8>>> {
+        self.all("SELECT DISTINCT scope FROM placed WHERE owner = ?", [owner.0], |row| row.get(0))
+    }
+
+    /// A page of files from no later than `latest` whose jobs have no step left, newest first.
+    pub fn placed_before(&self, owner: Hash, scope: &[u8], latest: i64, below_id: i64) -> Query<Vec<Placed>> {
+        let sql =
+            "SELECT id, job, time, path, mark FROM placed WHERE owner = ?1 AND scope = ?2 AND time <= ?3 AND id < ?4
+                   AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.job = placed.job AND outbox.owner = ?1)
+                   ORDER BY id DESC LIMIT 1000";
+        self.all(sql, params![owner.0, scope, latest, below_id], |row| {
+            let (job, time) = (JobId(row.get(1)?), Timestamp::new(row.get(2)?, 0));
+            Ok(Placed { id: row.get(0)?, job, time, path: path(row, 3)?, mark: record(row, 4)? })
+        })
+    }
+
+    pub fn is_placed(&self, id: i64) -> Query<bool> {
+        Ok(self.one("SELECT 1 FROM placed WHERE id = ?", [id], |_| Ok(()))?.is_some())
+    }
+
+    pub fn forget_placed(&self, id: i64) -> Query<()> {
+        self.change("DELETE FROM placed WHERE id = ?", [id]).map(drop)
+    }
+}

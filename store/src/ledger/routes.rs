@@ -1,0 +1,149 @@
+//! Watched folders: their queues, and the versions of files that they have taken.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::types::{Hash, JobId, QueueId};
+use eoj_protocol::wire::{Place, encode};
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Query, Request, Tables, path, record};
+use crate::source::Version;
+
+/// A job in a route's queue.
+#[derive(Debug, Clone)]
+pub struct Queued<T> {
+    /// Its place. Numbers only rise, and are never used twice.
+    pub number: u32,
+    pub job: JobId,
+    pub stage: Stage,
+    /// Why it waits for a person.
+    pub held: Option<String>,
+    pub request: Option<Request>,
+    pub record: T,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Its files may not all have been renamed aside yet.
+    Claiming = 0,
+    InLine = 1,
+    /// It is held, and later jobs go by. If it is tried again, that is at the end of the queue.
+    Passed = 2,
+}
+
+/// What a route knows of a file that it has queued or sent, and that is still in its folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct Taken {
+    pub version: Version,
+    /// Known once it has a receipt.
+    pub hash: Option<Hash>,
+}
+
+const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queued";
+
+impl Tables<'_> {
+    /// `name` is for people. A route that is there already keeps its queue.
+    pub fn add_route(&self, route: Hash, name: &str) -> Query<()> {
+        let values = params![route.0, name, QueueId::generate().0];
+        self.change("INSERT OR IGNORE INTO routes (id, name, queue, last) VALUES (?, ?, ?, 0)", values).map(drop)
+    }
+
+    pub fn queue_of(&self, route: Hash) -> Query<Option<QueueId>> {
+        self.one("SELECT queue FROM routes WHERE id = ?", [route.0], |row| row.get(0).map(QueueId))
+    }
+
+    /// Gives the route a new queue, unless it has left that of `place` already.
+    pub fn leave_queue(&self, route: Hash, place: Place) -> Query<()> {
+        let values = params![QueueId::generate().0, route.0, place.queue.0];
+        self.change("UPDATE routes SET queue = ? WHERE id = ? AND queue = ?", values).map(drop)
+    }
+
+    /// Each route that has jobs, with its name and their count.
+    pub fn backlogs(&self) -> Query<Vec<(Hash, String, u64)>> {
+        let sql = "SELECT id, name, count(*) FROM routes JOIN queued ON route = id GROUP BY id";
+        self.all(sql, [], |row| Ok((Hash(row.get(0)?), row.get(1)?, row.get(2)?)))
+    }
+
+    /// Puts a job at the end of the queue.
+    pub fn enqueue(&self, route: Hash, job: JobId, stage: Stage, record: &impl Serialize) -> Query<()> {
+        self.change("UPDATE routes SET last = last + 1 WHERE id = ?", [route.0])?;
+        let sql =
+            "INSERT INTO queued (route, number, job, stage, record) SELECT id, last, ?, ?, ? FROM routes WHERE id = ?";
+        self.change(sql, params![job.0, stage as u8, encode(record), route.0]).map(drop)
+    }
+
+    /// Writes all but its number and request.
+    pub fn update_queued(&self, queued: &Queued<impl Serialize>) -> Query<()> {
+        let values = params![queued.stage as u8, queued.held, encode(&queued.record), queued.job.0];
+        self.change("UPDATE queued SET stage = ?, held = ?, record = ? WHERE job = ?", values).map(drop)
+    }
+
+    pub fn clear_request(&self, job: JobId, seen: Request) -> Query<()> {
+        self.change("UPDATE queued SET request = NULL WHERE job = ? AND request = ?", params![job.0, seen.as_str()])
+            .map(drop)
+    }
+
+    pub fn dequeue(&self, job: JobId) -> Query<()> {
+        self.change("DELETE FROM queued WHERE job = ?", [job.0]).and(self.unseal(job))
+    }
+
+    /// A page of the jobs after that number, in order.
+    pub fn queued_after<T: DeserializeOwned>(&self, route: Hash, number: u32) -> Query<Vec<Queued<T>>> {
+        self.all(
+            &format!("{SELECT} WHERE route = ? AND number > ? ORDER BY number LIMIT 64"),
+            params![route.0, number],
+            queued,
+        )
+    }
+
+    pub fn claiming<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
+        self.all(
+            &format!("{SELECT} INDEXED BY claiming WHERE route = ? AND stage = 0 ORDER BY number"),
+            [route.0],
+            queued,
+        )
+    }
+
+    pub fn requested<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
+        let sql = format!(
+            "{SELECT} INDEXED BY requested WHERE route = ? AND request IS NOT NULL AND stage > 0 ORDER BY number"
+        );
+        self.all(&sql, [route.0], queued)
+    }
+
+    pub fn taken(&self, route: Hash, path: &Path) -> Query<Option<Taken>> {
+        let sql = "SELECT record FROM taken WHERE route = ? AND path = ?";
+        self.one(sql, params![route.0, path.as_os_str().as_bytes()], |row| record(row, 0))
+    }
+
+    pub fn all_taken(&self, route: Hash) -> Query<Vec<(PathBuf, Taken)>> {
+        self.all("SELECT path, record FROM taken WHERE route = ?", [route.0], |row| {
+            Ok((path(row, 0)?, record(row, 1)?))
+        })
+    }
+
+    pub fn set_taken(&self, route: Hash, path: &Path, taken: Option<Taken>) -> Query<()> {
+        let path = path.as_os_str().as_bytes();
+        match taken {
+            Some(taken) => self.change("REPLACE INTO taken VALUES (?, ?, ?)", params![route.0, path, encode(&taken)]),
+            None => self.change("DELETE FROM taken WHERE route = ? AND path = ?", params![route.0, path]),
+        }
+        .map(drop)
+    }
+}
+
+fn queued<T: DeserializeOwned>(row: &Row) -> Query<Queued<T>> {
+    let stage = row.get(2)?;
+    let known = [Stage::Claiming, Stage::InLine, Stage::Passed].into_iter().find(|&known| known as i64 == stage);
+    Ok(Queued {
+        number: row.get(0)?,
+        job: JobId(row.get(1)?),
+        stage: known.ok_or(rusqlite::Error::IntegralValueOutOfRange(2, stage))?,
+        held: row.get(3)?,
+        request: Request::read(row, 4)?,
+        record: record(row, 5)?,
+    })
+}

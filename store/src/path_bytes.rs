@@ -1,0 +1,15 @@
+//! For `#[serde(with)]`: serde's own form of a path fails on one that is not UTF-8.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serializer};
+
+pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(path.as_os_str().as_encoded_bytes())
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    Vec::deserialize(from).map(|bytes| OsString::from_vec(bytes).into())
+}

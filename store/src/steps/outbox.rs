@@ -1,0 +1,125 @@
+//! Takes each ended job through its steps, retrying until they work, in order and across restarts.
+//!
+//! Each partner has a lane for each step. A hook that keeps failing thus holds up that partner's later
+//! hooks, and neither its notices nor any other partner.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_protocol::types::{Hash, PartnerName};
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::ledger::{Ledger, Note, NoteKind, Query, Request, Role, Step, Tables, Task};
+use crate::{Error, unblock};
+
+const POLL: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// One side's way of doing the steps.
+pub trait Courier: Send + Sync + 'static {
+    type Record: DeserializeOwned + Send + Sync + 'static;
+    const ROLE: Role;
+
+    fn ledger(&self) -> &Ledger;
+    /// Whether the settings of the moment ask for this step.
+    fn wants(&self, task: &Task<Self::Record>, step: Step) -> bool;
+    fn carry_out(self: Arc<Self>, task: Arc<Task<Self::Record>>) -> impl Future<Output = Result<(), String>> + Send;
+    fn warn(&self, message: String);
+}
+
+/// Runs until `stop`, and then finishes the steps in hand. `news` spares it the wait for its next look.
+pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: CancellationToken) {
+    let (mut lanes, mut running) = (JoinSet::new(), HashSet::new());
+    while !stop.is_cancelled() {
+        let wanted = read(&courier, move |tables| tables.outbox_lanes(owner)).await;
+        for (partner, step) in wanted.unwrap_or_default() {
+            if running.insert((partner.clone(), step)) {
+                lanes.spawn(Lane { courier: courier.clone(), owner, partner, step }.run(stop.clone()));
+            }
+        }
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = sleep(POLL) => {}
+            // A burst of jobs needs only one look.
+            () = news.notified() => sleep(Duration::from_millis(10)).await,
+            Some(Ok(ended)) = lanes.join_next() => {
+                running.remove(&ended);
+            }
+        }
+    }
+    lanes.join_all().await;
+}
+
+struct Lane<C> {
+    courier: Arc<C>,
+    owner: Hash,
+    partner: PartnerName,
+    step: Step,
+}
+
+impl<C: Courier> Lane<C> {
+    async fn run(self, stop: CancellationToken) -> (PartnerName, Step) {
+        let (mut pause, mut due) = (FIRST_PAUSE, Instant::now());
+        while !stop.is_cancelled() {
+            let (owner, partner, step) = (self.owner, self.partner.clone(), self.step);
+            let task = match read(&self.courier, move |tables| tables.first_task(owner, &partner, step)).await {
+                Ok(Some(task)) => Arc::new(task),
+                Ok(None) => break,
+                Err(error) => {
+                    self.courier.warn(error.to_string());
+                    stop.run_until_cancelled(sleep(LONGEST_PAUSE)).await;
+                    continue;
+                }
+            };
+            if task.request.is_none() && Instant::now() < due {
+                stop.run_until_cancelled(sleep(POLL)).await;
+                continue;
+            }
+            match self.try_once(task.clone()).await {
+                Ok(()) => (pause, due) = (FIRST_PAUSE, Instant::now()),
+                Err(why) => {
+                    let (job, wait) = (task.job, pause.as_secs());
+                    self.courier.warn(format!(
+                        "{step} of job {job}: {why}; trying again in {wait}s, or `eoj cancel {job}` skips it"
+                    ));
+                    (pause, due) = ((pause * 2).min(LONGEST_PAUSE), Instant::now() + pause);
+                    // If even this fails, a request would stand and keep us from pausing.
+                    if self.commit(move |tables| tables.task_failed(task.id, task.request, &why)).await.is_err() {
+                        stop.run_until_cancelled(sleep(pause)).await;
+                    }
+                }
+            }
+        }
+        (self.partner, self.step)
+    }
+
+    async fn try_once(&self, task: Arc<Task<C::Record>>) -> Result<(), String> {
+        let is_cancelled = task.request == Some(Request::Cancel);
+        if !is_cancelled {
+            self.courier.clone().carry_out(task.clone()).await?;
+        }
+        let next = Step::ALL.into_iter().find(|&step| step > task.step && self.courier.wants(&task, step));
+        let kind = if is_cancelled { NoteKind::Cancelled } else { NoteKind::Step };
+        let note = Note::new(C::ROLE, &task.partner, Some(task.job), kind, task.step);
+        self.commit(move |tables| tables.advance_task(task.id, next).and(tables.add_note(&note))).await
+    }
+
+    async fn commit(&self, change: impl FnOnce(&Tables) -> Query<()> + Send + 'static) -> Result<(), String> {
+        let courier = self.courier.clone();
+        unblock(move || courier.ledger().commit(change)).await.map_err(|error| error.to_string())
+    }
+}
+
+async fn read<C: Courier, T: Send + 'static>(
+    courier: &Arc<C>,
+    query: impl FnOnce(&Tables) -> Query<T> + Send + 'static,
+) -> Result<T, Error> {
+    let courier = courier.clone();
+    unblock(move || courier.ledger().read(query)).await
+}

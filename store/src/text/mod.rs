@@ -1,0 +1,52 @@
+//! Files that people and other programs write: plain text, lists of names, and XML.
+
+pub mod xml;
+
+use std::borrow::Cow;
+
+use eoj_protocol::types::Invalid;
+
+/// UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text),
+        _ => Err(Invalid::new("it is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")),
+    }
+}
+
+/// One name a line. Blank lines, space around a name and the end mark that DOS tools add are ignored.
+pub fn name_list(bytes: &[u8]) -> Result<Vec<String>, Invalid> {
+    let text = decode(bytes)?;
+    let lines = text
+        .split(['\n', '\r'])
+        .map(|line| line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{1a}' | '\u{feff}')));
+    Ok(lines.filter(|line| !line.is_empty()).map(String::from).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+    }
+
+    #[test]
+    fn a_list_reads_the_same_however_it_was_saved() {
+        let windows = "a b.pdf\r\n\r\né.xml \r\n";
+        for saved in [
+            "a b.pdf\né.xml".into(),
+            "\u{feff}a b.pdf\ré.xml\r\u{1a}".into(),
+            windows.into(),
+            utf16(windows, u16::to_le_bytes),
+            utf16(windows, u16::to_be_bytes),
+        ] {
+            assert_eq!(name_list(&saved).unwrap(), ["a b.pdf", "é.xml"]);
+        }
+    }
+
+    #[test]
+    fn other_encodings_are_refused() {
+        assert!(decode(b"caf\xe9").is_err() && decode(b"a\0b\0").is_err());
+    }
+}

@@ -1,0 +1,106 @@
+//! Done files and notices appear once, whole and after their data, whichever call fails or is the last.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use eoj_protocol::types::Hash;
+use eoj_sender::{Request, Sender};
+use eoj_store::State;
+use eoj_store::fs::simulated::Fault;
+use eoj_store::fs::{Disk, Kind};
+
+use super::rig::{Rig, Verdict, ensure, for_each};
+
+struct Trial {
+    rig: Rig,
+    taken: Vec<PathBuf>,
+}
+
+impl Trial {
+    /// The plan starts to count once the job has its receipt, and strikes at call `at`.
+    async fn start(at: usize, fault: Fault) -> Self {
+        let mut rig = Rig::new();
+        (rig.policy.done_extension, rig.policy.notice_folder) = (Some(".done".into()), Some("/notices".into()));
+        rig.plan(move |before, _| {
+            (steps_begin(before).is_some_and(|first| before.len() == first + at)).then_some(fault)
+        });
+        rig.start().await;
+        _ = ["a", "sub/b"].map(|name| rig.world.make(name, 5));
+        let mut config = eoj_sender::Config::new(rig.world.path("oslo"));
+        config.threads = Some(1.try_into().unwrap());
+        let sender = Sender::new(config, |_| {}).await.unwrap();
+        sender.send(Request::new([rig.world.source("")], "hq"), std::future::pending()).await.unwrap();
+        Self { rig, taken: Vec::new() }
+    }
+
+    async fn wait_for_steps(&self, or: impl Fn(&Rig) -> bool) {
+        let (state, owner) =
+            (State::open(&self.rig.world.path("hq")).unwrap(), Hash::of_parts("eoj receiver", [&b"/in"[..]]));
+        while !or(&self.rig) && !state.ledger.read(|tables| tables.outbox_lanes(owner)).unwrap().is_empty() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    fn consume(&mut self) -> Verdict {
+        let disk = self.rig.disk.snapshot();
+        for (path, found) in disk.iter().filter(|(_, found)| found.kind == Kind::File) {
+            match path.extension().and_then(|extension| extension.to_str()) {
+                Some("done") => {
+                    ensure(disk.contains_key(&path.with_extension("")), || format!("{path:?} has no data"))?
+                }
+                Some("xml") => ensure(found.bytes.ends_with(b"</Notice>\n") && self.taken.len() >= 2, || {
+                    "the notice is early".into()
+                })?,
+                _ => continue,
+            }
+            let folder = self.rig.disk.open(path.parent().unwrap()).unwrap();
+            folder.remove(path.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.flush()).unwrap();
+            self.taken.push(path.clone());
+        }
+        Ok(())
+    }
+
+    /// After a last power cut that loses all that it can.
+    async fn finish(mut self) -> Verdict {
+        self.wait_for_steps(|_| false).await;
+        self.rig.stop().await;
+        self.rig.mend();
+        self.rig.disk.cut_power(0);
+        self.consume()?;
+        let is_right = matches!(&self.taken[..], [a, b, notice] if [a, b] == [Path::new("/in/oslo/a.done"), Path::new("/in/oslo/sub/b.done")] && notice.starts_with("/notices"));
+        ensure(is_right, || format!("the consumer got {:?}", self.taken))
+    }
+}
+
+/// The first call after the two ends of the commit that follows the renames.
+fn steps_begin(calls: &[super::rig::Call]) -> Option<usize> {
+    let renamed = calls.iter().position(|call| call.what == "rename")?;
+    calls.iter().enumerate().skip(renamed).filter(|(_, call)| call.what == "commit").nth(1).map(|(at, _)| at + 1)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
+    let clean = Trial::start(1 << 20, Fault::Io).await;
+    clean.wait_for_steps(|_| false).await;
+    let count = clean.rig.calls().len() - steps_begin(&clean.rig.calls()).unwrap();
+    clean.finish().await.unwrap();
+    assert!(count > 20);
+    let kinds =
+        [(Fault::Io, None), (Fault::Halt, None), (Fault::Halt, Some(0)), (Fault::Halt, Some(crate::harness::seed()))];
+    for_each((0..count).flat_map(|at| kinds.map(|kind| (at, kind))), |(at, (fault, power_cut))| async move {
+        let mut trial = Trial::start(at, fault).await;
+        if fault == Fault::Halt {
+            trial.wait_for_steps(|rig| rig.calls().iter().any(|call| call.fault.is_some())).await;
+            trial.rig.stop().await;
+            trial.rig.mend();
+            // The simulated disk can keep both names of a rename, and only the receiver's restart can tell that.
+            match power_cut {
+                Some(seed) => trial.rig.disk.cut_power(seed),
+                None => trial.consume()?,
+            }
+            ensure(trial.rig.start().await, || "it cannot start again".into())?;
+        }
+        trial.finish().await
+    })
+    .await;
+}
