@@ -25,6 +25,8 @@ pub struct Inventory<'a> {
     /// The version at each other path, and the last scan that saw it.
     known: HashMap<PathBuf, (Version, u64)>,
     scans: u64,
+    /// When the last scan began.
+    pub scanned: Instant,
     /// Changes to the ledger's records: the path, the version that it must still have there, and the new record.
     unsaved: Vec<(PathBuf, Version, Option<Taken>)>,
     warned: HashSet<PathBuf>,
@@ -39,7 +41,7 @@ pub struct Fresh {
     /// When this version was first seen. A share's clock may be wrong, so the file's own times are not used.
     pub since: Instant,
     /// A scan can find a file and miss an older one that came just behind it. A second scan, or an event, rules that out.
-    pub is_confirmed: bool,
+    pub confirmed: Option<Instant>,
     /// There is no telling whether it is open.
     pub is_opaque: bool,
     /// For a signal: the names in it, or why it cannot be read.
@@ -54,7 +56,16 @@ impl<'a> Inventory<'a> {
             .into_iter()
             .map(|(path, taken)| (path, (taken.version, 0)))
             .collect();
-        Ok(Self { fresh: HashMap::new(), known, scans: 0, unsaved: Vec::new(), warned: HashSet::new(), watched, rules })
+        Ok(Self {
+            fresh: HashMap::new(),
+            known,
+            scans: 0,
+            scanned: Instant::now(),
+            unsaved: Vec::new(),
+            warned: HashSet::new(),
+            watched,
+            rules,
+        })
     }
 
     /// Whether a scan has seen a work file here, new or not. A signal can name no other.
@@ -81,7 +92,7 @@ impl<'a> Inventory<'a> {
 
     /// Returns whether it found a file that a second scan must confirm.
     pub fn scan(&mut self) -> Result<bool, Error> {
-        self.scans += 1;
+        (self.scans, self.scanned) = (self.scans + 1, Instant::now());
         let (rules, mut unseen) = (self.rules.clone(), Vec::new());
         for root in rules.roots() {
             let mut walk = WalkDir::new(root).min_depth(1).into_iter();
@@ -120,7 +131,7 @@ impl<'a> Inventory<'a> {
         let is_gone = |path: &Path| !unseen.iter().any(|unseen| path.starts_with(unseen)) && is_missing(path);
         let gone = self.known.extract_if(|path, (_, scan)| *scan != scans && is_gone(path));
         self.unsaved.extend(gone.map(|(path, (version, _))| (path, version, None)));
-        Ok(self.fresh.values().any(|fresh| !fresh.is_confirmed))
+        Ok(self.fresh.values().any(|fresh| fresh.confirmed.is_none()))
     }
 
     pub fn save(&mut self) -> Result<(), Error> {
@@ -197,20 +208,20 @@ impl<'a> Inventory<'a> {
             }
         }
         let earlier = self.fresh.get_mut(path);
-        let was_seen = earlier.as_ref().is_some_and(|earlier| earlier.is_confirmed || earlier.scan != scan);
+        let was_seen = earlier.as_ref().is_some_and(|earlier| earlier.confirmed.is_some() || earlier.scan != scan);
         if let Some(fresh) = earlier.filter(|fresh| fresh.version == version) {
-            (fresh.is_confirmed, fresh.scan) = (was_seen, scan);
+            (fresh.confirmed, fresh.scan) = (fresh.confirmed.or_else(|| was_seen.then(Instant::now)), scan);
         } else if self.known.contains_key(path) && self.is_taken(path, version)? {
             self.fresh.remove(path);
             self.known.insert(path.into(), (version, scan));
         } else {
-            let (since, is_confirmed) = (Instant::now(), is_event || was_seen);
+            let since = Instant::now();
             let fresh = Fresh {
                 version,
                 kind: stat.kind,
                 role,
                 since,
-                is_confirmed,
+                confirmed: (is_event || was_seen).then_some(since),
                 is_opaque: false,
                 listed: OnceCell::new(),
                 scan,

@@ -132,7 +132,8 @@ impl<'a> Scanner<'a> {
         let began = Instant::now();
         let mut sets = sets::gather(&self.rules, &self.inventory);
         let gathering = began.elapsed();
-        let (mut line, mut used, mut ready) = (Line::new(began, self.rules.settle()), HashSet::new(), Vec::new());
+        let (mut line, mut used, mut ready) =
+            (Line::new(began, self.rules.settle(), self.inventory.scanned), HashSet::new(), Vec::new());
         for (index, set) in sets.iter_mut().enumerate() {
             let due = turn::due(&self.rules, set, &self.inventory);
             if set.lacks.is_some() {

@@ -27,16 +27,21 @@ pub fn due(rules: &Rules, set: &Set, inventory: &Inventory) -> Option<Instant> {
             false if file.is_opaque => settle_when_opaque(rules),
             false => rules.settle(),
         };
-        Some(file.is_confirmed.then(|| file.since + wait.min(FOR_EVER)))
+        Some(file.confirmed.map(|confirmed| confirmed.max(file.since + wait.min(FOR_EVER))))
     };
     set.paths().filter_map(settled).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 /// Goes through sets in their order. One that has settled waits for those before it that are still settling, but
 /// for no more than another settle time, or a file that never stops changing would hold up the route.
+///
+/// One that the last scan found keeps its place until the next, however slow scans are. It gives way only to sets
+/// that were due before that scan began, or a stream of new files would hold up the route.
 pub struct Line {
     now: Instant,
     patience: Duration,
+    scanned: Instant,
+    is_behind_unconfirmed: bool,
     is_behind_unsettled: bool,
     is_closed: bool,
     /// Whether time alone will bring a change.
@@ -50,19 +55,31 @@ pub enum Turn {
 }
 
 impl Line {
-    pub fn new(now: Instant, patience: Duration) -> Self {
-        Self { now, patience, is_behind_unsettled: false, is_closed: false, is_busy: false }
+    pub fn new(now: Instant, patience: Duration, scanned: Instant) -> Self {
+        Self {
+            now,
+            patience,
+            scanned,
+            is_behind_unconfirmed: false,
+            is_behind_unsettled: false,
+            is_closed: false,
+            is_busy: false,
+        }
     }
 
     pub fn judge(&mut self, due: Option<Instant>) -> Turn {
-        match due.and_then(|due| self.now.checked_duration_since(due)) {
+        self.is_behind_unconfirmed |= due.is_none();
+        match due.filter(|&due| due <= self.now) {
             None => self.hold_back(),
-            Some(waited) if self.is_closed || (self.is_behind_unsettled && waited < self.patience) => {
-                (self.is_closed, self.is_busy) = (true, true);
-            }
+            Some(due) if self.is_closed || self.must_wait(due) => (self.is_closed, self.is_busy) = (true, true),
             Some(_) => return Turn::Now,
         }
         Turn::Later
+    }
+
+    fn must_wait(&self, due: Instant) -> bool {
+        (self.is_behind_unsettled && self.now - due < self.patience)
+            || (self.is_behind_unconfirmed && due >= self.scanned)
     }
 
     /// For a set that turns out not to have settled.
@@ -76,11 +93,14 @@ mod tests {
     use super::Turn::{Later, Now};
     use super::*;
 
-    /// At second 10, with a settle time of 5.
+    const UNCONFIRMED: u64 = u64::MAX;
+
+    /// At second 10, with a settle time of 5, after a scan that began at second 2.
     fn turns<const N: usize>(due: [u64; N]) -> [Turn; N] {
         let start = Instant::now();
-        let mut line = Line::new(start + Duration::from_secs(10), Duration::from_secs(5));
-        due.map(|due| line.judge(Some(start + Duration::from_secs(due))))
+        let mut line =
+            Line::new(start + Duration::from_secs(10), Duration::from_secs(5), start + Duration::from_secs(2));
+        due.map(|due| line.judge((due != UNCONFIRMED).then(|| start + Duration::from_secs(due))))
     }
 
     #[test]
@@ -89,5 +109,11 @@ mod tests {
         assert_eq!(turns([9, 11, 9]), [Now, Later, Later]);
         assert_eq!(turns([11, 5, 9]), [Later, Now, Later]);
         assert_eq!(turns([11, 9, 5]), [Later, Later, Later]);
+    }
+
+    #[test]
+    fn a_file_that_one_scan_has_seen_keeps_its_place_until_the_next() {
+        assert_eq!(turns([3, UNCONFIRMED, 3]), [Now, Later, Later]);
+        assert_eq!(turns([UNCONFIRMED, 1, 3]), [Later, Now, Later]);
     }
 }
