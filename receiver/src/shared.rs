@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use eoj_protocol::types::{PartnerName, PublicKey, RelativePath};
 use eoj_protocol::wire::StrainCause;
-
 use eoj_store::{Buffers, State, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -36,7 +35,6 @@ pub struct Shared {
     pub buffers: Buffers,
     /// Batches that have arrived and are not yet written.
     pub unwritten: AtomicUsize,
-
     pub slots: Slots,
     pub jobs: Budget,
     pub lobby: Budget,

@@ -10,7 +10,6 @@ use eoj_store::{Filter, Workers};
 use crate::agent::Shared;
 use crate::bottleneck::Gauges;
 use crate::job::Compressor;
-
 use crate::tally::Tally;
 use crate::{Error, Event, Request};
 

@@ -46,6 +46,22 @@ pub fn key_and_value(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write KEY=VALUE".into())
 }
 
+#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
+pub enum NoticeFormat {
+    #[default]
+    Xml,
+    Json,
+}
+
+impl From<NoticeFormat> for eoj_sender::NoticeFormat {
+    fn from(flag: NoticeFormat) -> Self {
+        match flag {
+            NoticeFormat::Xml => Self::Xml,
+            NoticeFormat::Json => Self::Json,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -68,22 +84,6 @@ mod tests {
             ("9", "[::]:9"),
         ] {
             assert_eq!(listen_address(text).unwrap().to_string(), full);
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
-pub enum NoticeFormat {
-    #[default]
-    Xml,
-    Json,
-}
-
-impl From<NoticeFormat> for eoj_sender::NoticeFormat {
-    fn from(flag: NoticeFormat) -> Self {
-        match flag {
-            NoticeFormat::Xml => Self::Xml,
-            NoticeFormat::Json => Self::Json,
         }
     }
 }

@@ -119,6 +119,11 @@ impl Output {
         self.event(event);
     }
 
+    /// Nobody is watching an agent, so this must show in a quiet log too.
+    fn agent_warning(&self, message: &str) {
+        self.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}));
+    }
+
     fn expired(&self, job: &str, path: &Path) {
         self.step(
             || format!("removed {}, whose time was up", Printable::path(path)),

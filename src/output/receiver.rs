@@ -85,9 +85,7 @@ impl ReceiverView {
                 );
             }
             Event::Expired { job, path, .. } => output.expired(&job, &path),
-            Event::Warning { message, .. } => {
-                output.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}))
-            }
+            Event::Warning { message, .. } => output.agent_warning(&message),
             _ => {}
         }
     }

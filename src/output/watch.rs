@@ -73,10 +73,8 @@ impl WatchView {
                 || with_path(with_path(json!({"event": "moved"}), "source", &source), "path", &path),
             ),
             Event::Expired { job, path, .. } => output.expired(&job, &path),
-            // Nobody is watching, so these must show in a quiet log too.
-            Event::Warning { message, .. } => {
-                output.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}))
-            }
+            Event::Warning { message, .. } => output.agent_warning(&message),
+            // Unlike that of a send, it shows in a quiet log too.
             Event::Retrying { reason, .. } => {
                 output.problem(format!("{reason}; trying again"), || json!({"event": "retrying", "reason": reason}))
             }

@@ -11,7 +11,6 @@
 
 mod apply;
 mod intent;
-
 mod publisher;
 mod record;
 mod settle;

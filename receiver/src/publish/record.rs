@@ -31,8 +31,7 @@ pub fn record<'a>(shared: &Shared, sender: PublicKey, intents: &[&'a Intent]) ->
     let jobs = intents.iter().map(sign).collect::<Result<Vec<_>, Failure>>()?;
     shared.state.ledger.commit(|tables| jobs.iter().try_for_each(|job| job.write(shared, sender, tables)))?;
     shared.outbox_news.notify_one();
-    jobs.iter().for_each(|job| job.report(shared));
-    Ok(jobs.into_iter().map(|job| job.proof.receipt).collect())
+    Ok(jobs.into_iter().map(|job| job.report(shared)).collect())
 }
 
 impl Published<'_> {
@@ -92,7 +91,7 @@ impl Published<'_> {
         FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, notice }
     }
 
-    fn report(&self, shared: &Shared) {
+    fn report(self, shared: &Shared) -> Signed<Receipt> {
         let Intent { partner, job, folder, landing, steps, .. } = self.intent;
         for step in steps {
             if let Outcome::Refused(refusal) = &step.outcome {
@@ -106,8 +105,9 @@ impl Published<'_> {
             }
         }
         // A folder with a policy of its own may land under another name.
-        let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest.clone() };
+        let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest };
         let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);
         shared.report(Event::Published { folder: landing.base_path(), receipt });
+        self.proof.receipt
     }
 }

@@ -1,7 +1,6 @@
 //! Acts on a job's end: checks the receipt, removes sources, and reports each entry.
 
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
 use eoj_store::describe_receipt;
 use eoj_store::ledger::{NoteKind, Role};

@@ -23,7 +23,6 @@ pub struct Rules {
     pub id: Hash,
     pub name: String,
     pub partner: PartnerName,
-
     pub selectors: Vec<(String, Selector)>,
     filter: Filter,
     /// Folders of eoj's own that may lie in a watched one.

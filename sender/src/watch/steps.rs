@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eoj_protocol::types::{JobId, Metadata};
-use eoj_store::ledger::{Ledger, Note, NoteKind, Query, Role, Step, Tables, Task};
-use eoj_store::steps::expiry::{Sweep, interval};
+use eoj_store::ledger::{Ledger, Query, Role, Step, Tables, Task};
+use eoj_store::steps::expiry::{Sweep, repeat};
 use eoj_store::steps::hook;
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
 use eoj_store::steps::outbox::Courier;
-use eoj_store::{system, unblock};
-use tokio::time::{Instant, sleep};
+use eoj_store::system;
 
 use super::{Watched, WatchedFolder};
 use crate::Event;
@@ -67,32 +66,17 @@ impl Courier for Watched {
 }
 
 pub async fn expire(watched: Arc<Watched>) {
-    let mut last: Option<Instant> = None;
-    while watched.stop.run_until_cancelled(sleep(Duration::from_millis(500))).await.is_some() {
-        let keep = watched.rules().settings.delete_after.filter(|_| !watched.is_retired.load(Relaxed));
-        if let Some(keep) = keep.filter(|&keep| last.is_none_or(|last| last.elapsed() >= interval(keep))) {
-            let watched = watched.clone();
-            unblock(move || sweep(&watched, keep).unwrap_or_else(|error| watched.warn(error))).await;
-            last = Some(Instant::now());
-        }
-    }
+    let keep = || watched.rules().settings.delete_after.filter(|_| !watched.is_retired.load(Relaxed));
+    let sweeping = watched.clone();
+    repeat(&watched.stop, keep, move |keep| sweep(&sweeping, keep).unwrap_or_else(|error| sweeping.warn(error))).await;
 }
 
 fn sweep(watched: &Watched, keep: Duration) -> Result<(), eoj_store::Error> {
     let (ledger, partner) = (watched.ledger(), &watched.rules().partner);
-    Sweep { ledger, owner: watched.id, scope: &[], keep }.run(
+    Sweep { ledger, role: Role::Sender, partner, owner: watched.id, scope: &[], keep }.run(
         || (!watched.stop.is_cancelled()).then_some(()),
         |placed, removed| match removed {
-            Ok(()) => {
-                ledger.note(Note::new(
-                    Role::Sender,
-                    partner,
-                    Some(placed.job),
-                    NoteKind::Expired,
-                    placed.path.display(),
-                ));
-                watched.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() });
-            }
+            Ok(()) => watched.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() }),
             Err(error) => watched.warn(error),
         },
     )

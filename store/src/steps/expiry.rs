@@ -3,17 +3,21 @@
 use std::path::Path;
 use std::time::Duration;
 
-use eoj_protocol::types::{Hash, Timestamp};
+use eoj_protocol::types::{Hash, PartnerName, Timestamp};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::fs::{Stat, if_present};
 use crate::lease::{self, Use};
-use crate::ledger::{Ledger, Placed};
+use crate::ledger::{Ledger, Note, NoteKind, Placed, Role};
 use crate::source::{self, Links};
-use crate::{Context, Error, system};
+use crate::{Context, Error, system, unblock};
 
 /// A file whose folder is missing may be on a volume that is away. It is forgotten this long after it was due.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const TICK: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// Tells a file from any other that takes its name, and from itself once edited. A rename or `chmod` keeps it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,13 +34,28 @@ impl From<Stat> for Mark {
     }
 }
 
-/// How often to look, for files that are kept this long.
-pub fn interval(keep: Duration) -> Duration {
-    (keep / 10).clamp(Duration::from_millis(500), Duration::from_secs(600))
+/// Calls `sweep` off this thread until `stop`, as often as suits files that are kept for `shortest`. A reload may change that.
+pub async fn repeat(
+    stop: &CancellationToken,
+    shortest: impl Fn() -> Option<Duration>,
+    sweep: impl FnOnce(Duration) + Clone + Send + 'static,
+) {
+    let mut last: Option<Instant> = None;
+    while stop.run_until_cancelled(sleep(TICK)).await.is_some() {
+        let is_due =
+            |keep: &Duration| last.is_none_or(|last| last.elapsed() >= (*keep / 10).clamp(TICK, LONGEST_PAUSE));
+        if let Some(keep) = shortest().filter(is_due) {
+            let sweep = sweep.clone();
+            unblock(move || sweep(keep)).await;
+            last = Some(Instant::now());
+        }
+    }
 }
 
 pub struct Sweep<'a> {
     pub ledger: &'a Ledger,
+    pub role: Role,
+    pub partner: &'a PartnerName,
     pub owner: Hash,
     pub scope: &'a [u8],
     pub keep: Duration,
@@ -67,6 +86,8 @@ impl Sweep<'_> {
                 match remove(&placed.path, placed.mark) {
                     Ok(Fate::Removed) => {
                         settled.push(placed.id);
+                        let path = placed.path.display();
+                        self.ledger.note(Note::new(self.role, self.partner, Some(placed.job), NoteKind::Expired, path));
                         report(placed, Ok(()));
                     }
                     Ok(Fate::InUse) => {}
