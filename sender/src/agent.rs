@@ -1,5 +1,4 @@
 use std::collections::HashSet;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -37,13 +36,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn set_bandwidth_limit(&self, limit: Option<NonZeroU64>) {
-        self.tuning
-            .throttle
-            .iter()
-            .for_each(|throttle| throttle.set_bytes_per_second(limit.map_or(u64::MAX, NonZeroU64::get)));
-    }
-
     pub fn report(&self, event: Event) {
         (self.report)(event);
     }
@@ -71,8 +63,7 @@ impl Sender {
                 message: format!("chunk sizes are powers of two: using {used} bytes, not {asked}"),
             });
         }
-        // A reload may bring a limit, so there is always one.
-        let throttle = Some(Arc::new(Throttle::new(config.bandwidth_limit.map_or(u64::MAX, NonZeroU64::get))));
+        let throttle = Arc::new(Throttle::new(config.bandwidth_limit));
         let batches = (config.memory / 8 * 5 / MAX_BATCH as u64).min(1 << 16) as usize;
         Ok(Self(Arc::new(Shared {
             state,

@@ -29,7 +29,7 @@ pub struct Tuning {
     /// How many connections share the work, and so one flow's share of the link.
     pub connections: u16,
     /// Shared by all the connections that it limits.
-    pub throttle: Option<Arc<Throttle>>,
+    pub throttle: Arc<Throttle>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -21,7 +21,7 @@ const BUFFER: usize = 8 << 20;
 #[derive(Debug)]
 pub struct Socket {
     inner: Arc<dyn AsyncUdpSocket>,
-    throttle: Option<Arc<Throttle>>,
+    throttle: Arc<Throttle>,
     gatherer: Option<Gatherer>,
     receive_buffer: usize,
 }
@@ -31,7 +31,7 @@ impl Socket {
         Self::bind(address).map(Arc::new)
     }
 
-    pub fn for_sender(address: SocketAddr, throttle: Option<Arc<Throttle>>) -> io::Result<Arc<Self>> {
+    pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>) -> io::Result<Arc<Self>> {
         let socket = Self::bind(address)?;
         Ok(Arc::new(Self { gatherer: Some(Gatherer::new(socket.inner.clone())), throttle, ..socket }))
     }
@@ -46,7 +46,12 @@ impl Socket {
         socket.bind(&address.into())?;
         // Linux reports twice the size, the rest being for its own bookkeeping.
         let receive_buffer = socket.recv_buffer_size()? / 2;
-        Ok(Self { inner: TokioRuntime.wrap_udp_socket(socket.into())?, throttle: None, gatherer: None, receive_buffer })
+        Ok(Self {
+            inner: TokioRuntime.wrap_udp_socket(socket.into())?,
+            throttle: Arc::default(),
+            gatherer: None,
+            receive_buffer,
+        })
     }
 
     pub fn receive_buffer(&self) -> usize {
@@ -80,10 +85,8 @@ impl AsyncUdpSocket for Socket {
             Some(gatherer) => gatherer.try_send(transmit)?,
             None => send_in_parts(&*self.inner, transmit)?,
         }
-        if let Some(throttle) = &self.throttle {
-            let length = transmit.contents.len();
-            throttle.spend(length + length.div_ceil(packet) * header_bytes(transmit.destination));
-        }
+        let length = transmit.contents.len();
+        self.throttle.spend(length + length.div_ceil(packet) * header_bytes(transmit.destination));
         Ok(())
     }
 
@@ -102,8 +105,8 @@ impl AsyncUdpSocket for Socket {
 
     fn max_transmit_segments(&self) -> usize {
         // At a low limit one large send would silence the connection for long enough to look dead.
-        let in_ten_milliseconds = |throttle: &Arc<Throttle>| throttle.bytes_per_second() as usize / 100 / 1500;
-        self.throttle.as_ref().map_or(usize::MAX, in_ten_milliseconds).clamp(1, self.inner.max_transmit_segments())
+        let in_ten_milliseconds = |limit: u64| limit as usize / 100 / 1500;
+        self.throttle.limit().map_or(usize::MAX, in_ten_milliseconds).clamp(1, self.inner.max_transmit_segments())
     }
 
     fn max_receive_segments(&self) -> usize {
@@ -119,14 +122,14 @@ impl AsyncUdpSocket for Socket {
 #[derive(Debug)]
 struct Poller {
     inner: Pin<Box<dyn UdpPoller>>,
-    throttle: Option<Arc<Throttle>>,
+    throttle: Arc<Throttle>,
     sleep: Option<Pin<Box<Sleep>>>,
 }
 
 impl UdpPoller for Poller {
     fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if self.sleep.is_none() {
-            let until = self.throttle.as_ref().and_then(|throttle| throttle.blocked_until());
+            let until = self.throttle.blocked_until();
             self.sleep = until.map(|until| Box::pin(tokio::time::sleep_until(until)));
         }
         if let Some(sleep) = &mut self.sleep {

@@ -56,7 +56,7 @@ impl Rulebook {
             let (partner, folder) = (Printable::text(&exception.partner), Printable::path(&exception.folder));
             add().map_err(|why| bad(format!("in the policy for '{partner}:{folder}': {why}")))?;
         }
-        let throttle = config.bandwidth_limit.map(|limit| Throttle::new(limit.get()).into());
+        let throttle = config.bandwidth_limit.map(|limit| Throttle::new(Some(limit)).into());
         Ok(Self { recheck: config.recheck, keep_partials: config.keep_partials, throttle, general, exceptions })
     }
 
@@ -83,8 +83,14 @@ impl Rulebook {
     /// Every limit on the rate of a job.
     pub fn throttles(&self, partner: &PartnerName, folder: &RelativePath) -> Vec<Arc<Throttle>> {
         let own = self.levels(partner, folder).into_iter().filter_map(|(_, rule)| {
-            let limit = rule.policy.bandwidth_limit?.get();
-            Some(rule.throttles.lock().entry(partner.clone()).or_insert_with(|| Throttle::new(limit).into()).clone())
+            let limit = rule.policy.bandwidth_limit?;
+            Some(
+                rule.throttles
+                    .lock()
+                    .entry(partner.clone())
+                    .or_insert_with(|| Throttle::new(Some(limit)).into())
+                    .clone(),
+            )
         });
         own.chain(self.throttle.clone()).collect()
     }

@@ -17,14 +17,11 @@ use super::slots::Grant;
 pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
     let connection = &peer.connection;
     // Under a rate limit, more slots would only make the bursts longer.
-    let most = |rtt: std::time::Duration| match peer
-        .shared
-        .rulebook()
-        .throttles(&peer.sender.name, &RelativePath::default())
-        .iter()
-        .map(|throttle| throttle.bytes_per_second())
-        .min()
-    {
+    let limit = || {
+        let throttles = peer.shared.rulebook().throttles(&peer.sender.name, &RelativePath::default());
+        throttles.iter().filter_map(|throttle| throttle.limit()).min()
+    };
+    let most = |rtt: std::time::Duration| match limit() {
         Some(rate) => (rate as f64 * (4.0 * rtt.as_secs_f64() + 0.1) / MAX_BATCH_DATA as f64) as u32 + 1,
         None => u32::MAX,
     };
@@ -98,6 +95,6 @@ fn pay(peer: &Peer, batch: &[u8]) -> Option<Instant> {
     rulebook
         .throttles(&peer.sender.name, &folder.unwrap_or_default())
         .iter()
-        .map(|throttle| throttle.spend(batch.len()))
+        .filter_map(|throttle| throttle.spend(batch.len()))
         .max()
 }

@@ -82,7 +82,7 @@ impl Reloader {
             config.check()?;
             routes.set(&folders)?;
             let shared = &routes.shared;
-            shared.set_bandwidth_limit(config.bandwidth_limit);
+            shared.tuning.throttle.set_limit(config.bandwidth_limit);
             if (Config { bandwidth_limit: shared.config.bandwidth_limit, ..config }) != shared.config {
                 let message =
                     "of the settings for all routes, only the rate limit changes before the next start".into();
