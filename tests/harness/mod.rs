@@ -95,7 +95,7 @@ impl World {
 
     pub fn start_receiver_by(&mut self, command: Command) {
         self.receiver = None;
-        self.receiver.insert(Process::start(command)).wait_for("listening");
+        self.receiver.insert(Process::start(command)).wait_to_start("listening");
     }
 
     pub fn receive_command(&self, flags: &[&str]) -> Command {
@@ -136,7 +136,7 @@ impl World {
 
     pub fn watch(&self, flags: &[&str]) -> Process {
         let mut watch = Process::start(self.watch_command(flags));
-        watch.wait_for("watching");
+        watch.wait_to_start("watching");
         watch
     }
 

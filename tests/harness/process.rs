@@ -14,6 +14,8 @@ pub struct Process {
     child: Child,
     lines: Mutex<Receiver<String>>,
     seen: Vec<String>,
+    /// Where in `seen` the next wait starts to look.
+    next: usize,
     stderr: Option<JoinHandle<String>>,
 }
 
@@ -35,18 +37,39 @@ impl Process {
             stderr.read_to_string(&mut text).unwrap();
             text
         });
-        Self { child, lines: lines.into(), seen: Vec::new(), stderr: Some(stderr) }
+        Self { child, lines: lines.into(), seen: Vec::new(), next: 0, stderr: Some(stderr) }
     }
 
     /// The next event of that kind.
     #[track_caller]
     pub fn wait_for(&mut self, kind: &str) -> Value {
+        let (index, event) = self.find(kind);
+        self.next = index + 1;
+        event
+    }
+
+    /// For an agent's first word. It takes up old work as it starts, and events of that can still be waited for.
+    #[track_caller]
+    pub fn wait_to_start(&mut self, kind: &str) -> Value {
+        let (index, event) = self.find(kind);
+        self.seen[self.next..=index].rotate_right(1);
+        self.next += 1;
+        event
+    }
+
+    #[track_caller]
+    fn find(&mut self, kind: &str) -> (usize, Value) {
         let began = std::time::Instant::now();
-        while let Ok(line) = self.lines.get_mut().recv_timeout(PATIENCE.saturating_sub(began.elapsed())) {
-            let event: Value = serde_json::from_str(&line).unwrap();
-            self.seen.push(line);
+        for index in self.next.. {
+            if index == self.seen.len() {
+                let Ok(line) = self.lines.get_mut().recv_timeout(PATIENCE.saturating_sub(began.elapsed())) else {
+                    break;
+                };
+                self.seen.push(line);
+            }
+            let event: Value = serde_json::from_str(&self.seen[index]).unwrap();
             if event["event"] == kind {
-                return event;
+                return (index, event);
             }
         }
         let Ended { stdout, stderr, .. } = self.kill();

@@ -74,7 +74,7 @@ impl Trial {
 
     /// With a seed the power is cut after the first attempt. Without, the same receiver goes on.
     async fn run(mut self, seed: Option<u64>) -> Verdict {
-        let has_started = self.rig.start().await;
+        let has_started = self.rig.start().await.is_ok();
         if has_started {
             self.attempt().await?;
         }
@@ -83,7 +83,9 @@ impl Trial {
             self.rig.disk.cut_power(seed);
         }
         self.rig.mend();
-        ensure((has_started && seed.is_none()) || self.rig.start().await, || "it cannot start again".into())?;
+        if !has_started || seed.is_some() {
+            self.rig.start().await?;
+        }
         ensure(self.attempt().await?, || "no receipt came".into())?;
         self.rig.stop().await;
         self.rig.disk.cut_power(0);
@@ -96,7 +98,7 @@ impl Trial {
 async fn points(load: Load) -> Vec<(Load, usize, Call)> {
     let mut trial = Trial::new(load);
     trial.rig.mend();
-    trial.rig.start().await;
+    trial.rig.start().await.unwrap();
     assert_eq!(trial.attempt().await, Ok(true));
     let calls = trial.rig.calls().into_iter().enumerate().skip_while(|(_, call)| call.what != "volume");
     let mut points: Vec<_> = calls.map(|(at, call)| (load, at, call)).collect();
@@ -130,7 +132,7 @@ async fn without_any_one_flush_of_a_checkpoint_a_power_cut_loses_what_was_called
     ];
     for is_skipped in flushes {
         let mut trial = Trial::new(Load::Stream);
-        trial.rig.start().await;
+        trial.rig.start().await.unwrap();
         // The power goes as the job is about to be finished.
         trial.rig.plan(move |before, call| {
             let has_halted = before.iter().chain([call]).any(|call| call.what == "set_attributes");

@@ -113,7 +113,7 @@ impl Trial {
 
     /// Starts the receiver, and sends until the first setback.
     async fn run_once(&mut self) {
-        if self.rig.start().await {
+        if self.rig.start().await.is_ok() {
             self.send(self.sender_state(), Duration::ZERO, |_| {}).await;
         }
         self.rig.stop().await;
@@ -183,7 +183,7 @@ impl Trial {
             None => self.consume()?,
         }
         self.check()?;
-        ensure(self.rig.start().await, || "it cannot start again".into())?;
+        self.rig.start().await?;
         self.consume()?;
         self.send(self.sender_state(), PATIENCE, |_| {}).await;
         self.finish().await
@@ -226,7 +226,9 @@ async fn any_call_that_fails_once_costs_only_a_retry() {
     for_each(every_fault().await, |(load, at, _, fault)| async move {
         let mut trial = Trial::new(load);
         trial.rig.plan(move |before, _| (before.len() == at).then_some(fault));
-        ensure(trial.rig.start().await || trial.rig.start().await, || "it cannot start".into())?;
+        if trial.rig.start().await.is_err() {
+            trial.rig.start().await?;
+        }
         trial.send(trial.sender_state(), PATIENCE, |_| {}).await;
         trial.finish().await
     })
@@ -239,14 +241,16 @@ async fn any_call_that_fails_for_good_loses_nothing_and_the_same_receiver_goes_o
         let mut trial = Trial::new(load);
         let fails = move |call: &Call| if fault == Fault::Io { call.what == failing.what } else { call.needs_space() };
         trial.rig.plan(move |before, call| (before.len() >= at && fails(call)).then_some(fault));
-        let has_started = trial.rig.start().await;
+        let has_started = trial.rig.start().await.is_ok();
         if has_started {
             // Long enough for a second try, which meets what the first one left.
             trial.send(trial.sender_state(), Duration::from_millis(1), |_| {}).await;
         }
         trial.rig.mend();
         trial.consume()?;
-        ensure(has_started || trial.rig.start().await, || "it cannot start".into())?;
+        if !has_started {
+            trial.rig.start().await?;
+        }
         trial.send(trial.sender_state(), PATIENCE, |_| {}).await;
         trial.finish().await
     })
@@ -280,7 +284,7 @@ async fn any_commit_that_fails_at_the_sender_delivers_nothing_twice() {
     for_each((0..12).flat_map(|at| [(at, at), (at, usize::MAX)]), |(first, last)| async move {
         let mut trial = Trial::new(Load::Queue);
         trial.rig.mend();
-        trial.rig.start().await;
+        trial.rig.start().await.unwrap();
         let (state, count) = (trial.sender_state(), Arc::new(AtomicUsize::new(0)));
         let counting = count.clone();
         state.ledger.inject(Arc::new(move || match (first..=last).contains(&counting.fetch_add(1, Relaxed)) {

@@ -74,22 +74,32 @@ impl Rig {
         self.calls.lock().clone()
     }
 
-    /// `false` if the disk kept it from starting.
-    pub async fn start(&mut self) -> bool {
+    /// It fails if the disk kept it from starting.
+    pub async fn start(&mut self) -> Verdict {
         self.stop().await;
+        loop {
+            match self.bind().await {
+                // A process that another test is starting holds a copy of each of our sockets for a moment.
+                Err(error) if error.to_string().contains("the port is in use") => self.stop().await,
+                Err(error) => return Err(format!("it cannot start: {error}")),
+                Ok(receiver) => {
+                    let (stop, stopped) = oneshot::channel();
+                    let task = tokio::spawn(async { receiver.run(async { _ = stopped.await }).await.unwrap() });
+                    self.running = Some((stop, task));
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    async fn bind(&self) -> Result<Receiver, eoj_receiver::Error> {
         let state = State::open(&self.world.path("hq")).unwrap();
         let disk = self.disk.clone();
         state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
         let mut config = eoj_receiver::Config::new(&state.folder, "/in");
         (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
         config.policy = self.policy.clone();
-        let Ok(receiver) = Receiver::bind_on(Arc::new(self.disk.clone()), state, config, |_| {}).await else {
-            return false;
-        };
-        let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async { receiver.run(async { _ = stopped.await }).await.unwrap() });
-        self.running = Some((stop, task));
-        true
+        Receiver::bind_on(Arc::new(self.disk.clone()), state, config, |_| {}).await
     }
 
     /// Returns once its port is free again.

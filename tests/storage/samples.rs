@@ -52,7 +52,7 @@ const STATE_FILES: [&str; 4] = ["hq/key", "hq/ledger.db", "oslo/key", "oslo/ledg
 #[ignore = "writes a new sample into the source tree"]
 async fn make_a_sample() {
     let mut rig = Rig::new();
-    rig.start().await;
+    rig.start().await.unwrap();
     let mut done = job(&rig.world, 1).await;
     done.open().await;
     done.send_all().await;
@@ -97,7 +97,7 @@ async fn every_sample_opens_with_its_partners_receipt_intent_sealed_job_and_part
     assert!(!names_in(samples()).is_empty());
     for sample in names_in(samples()) {
         let mut rig = load(&samples().join(sample), |_, _| {});
-        assert!(rig.start().await);
+        rig.start().await.unwrap();
         let sent = send_sealed(&rig.world).await.success();
         assert_eq!((sent.summary("files"), sent.summary("bytes_sent")), (1, 0));
 
@@ -126,7 +126,7 @@ async fn a_newer_resume_record_is_refused_and_left_alone() {
             bytes[16..32].copy_from_slice(&checksum.as_bytes()[..16]);
         }
     });
-    rig.start().await;
+    rig.start().await.unwrap();
     let before = rig.disk.snapshot();
     let mut stream = job(&rig.world, 2).await;
     stream.say(Message::Offer(stream.offer.clone())).await;

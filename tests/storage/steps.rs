@@ -24,7 +24,7 @@ impl Trial {
         rig.plan(move |before, _| {
             (steps_begin(before).is_some_and(|first| before.len() == first + at)).then_some(fault)
         });
-        rig.start().await;
+        rig.start().await.unwrap();
         _ = ["a", "sub/b"].map(|name| rig.world.make(name, 5));
         let mut config = eoj_sender::Config::new(rig.world.path("oslo"));
         config.threads = Some(1.try_into().unwrap());
@@ -98,7 +98,7 @@ async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
                 Some(seed) => trial.rig.disk.cut_power(seed),
                 None => trial.consume()?,
             }
-            ensure(trial.rig.start().await, || "it cannot start again".into())?;
+            trial.rig.start().await?;
         }
         trial.finish().await
     })
