@@ -53,3 +53,17 @@ impl From<eoj_receiver::Error> for Failure {
         Self::new(if error.kind() == eoj_receiver::ErrorKind::Temporary { Exit::Temporary } else { Exit::Usage }, error)
     }
 }
+
+impl From<eoj_bridge::Error> for Failure {
+    fn from(error: eoj_bridge::Error) -> Self {
+        use eoj_bridge::ErrorKind;
+        let exit = match error.kind {
+            ErrorKind::Config => Exit::Usage,
+            ErrorKind::Refused => Exit::NotDelivered,
+            ErrorKind::NotTrusted => Exit::NotTrusted,
+            ErrorKind::Temporary => Exit::Temporary,
+            ErrorKind::Stopped => Exit::Interrupted,
+        };
+        Self::new(exit, error)
+    }
+}

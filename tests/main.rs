@@ -5,6 +5,7 @@
 mod bad_input;
 mod broken_receiver;
 mod broken_sender;
+mod chunk_files;
 mod chunks;
 mod config;
 mod conflicts;

@@ -39,7 +39,7 @@ impl Receiver {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let rulebook = config.rulebook()?;
+        let rulebook = config.rulebook()?.check_logins()?;
         let group = rulebook.general().group;
         let workers = Workers::new(config.threads)
             .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?;
@@ -108,7 +108,7 @@ impl Reloader {
         let shared = self.0.clone();
         unblock(move || {
             let old = &shared.config;
-            shared.set_rulebook(Config { folder: old.folder.clone(), ..config.clone() }.rulebook()?);
+            shared.set_rulebook(Config { folder: old.folder.clone(), ..config.clone() }.rulebook()?.check_logins()?);
             let fixed = |config: &Config| {
                 (config.state.clone(), config.folder.clone(), config.listen, config.memory, config.threads)
             };

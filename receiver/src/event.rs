@@ -35,6 +35,9 @@ pub enum Event {
     /// A job ended with no receipt, because its sender left or cancelled it.
     #[non_exhaustive]
     Interrupted { partner: String, job: String, reason: String },
+    /// A server has confirmed a job's files, or their zip, at these addresses.
+    #[non_exhaustive]
+    Forwarded { partner: String, job: String, addresses: Vec<String> },
     /// A file was removed, because its time was up.
     #[non_exhaustive]
     Expired { job: String, path: PathBuf },

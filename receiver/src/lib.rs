@@ -38,4 +38,4 @@ pub use eoj_store::steps::notice::NoticeFormat;
 pub use eoj_store::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::Event;
-pub use policy::{Exception, Policy};
+pub use policy::{Exception, Forward, Policy};

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 use crate::job::{Budget, Tickets};
+use crate::outbox::Forwards;
 use crate::policy::{Quotas, Rulebook};
 use crate::publish::Publisher;
 use crate::server::{Share, Slots};
@@ -20,7 +21,7 @@ use crate::{Config, Event};
 ///
 /// Memory is shared out once: half for batches on their way to disk, a quarter for the lists of
 /// jobs in hand, a sixteenth for offers that wait, and a seventh for the lists of streams that run to
-/// terabytes. Those bounds are generous, which leaves room for the program and its connections.
+/// terabytes. Those bounds are generous, which leaves room for the program, its connections and forwarding.
 pub struct Shared {
     /// As it was at the start. What can change since is in the rulebook.
     pub config: Config,
@@ -40,6 +41,7 @@ pub struct Shared {
     pub lobby: Budget,
     /// Apart from `jobs`, where it would have to queue, and a stream that is under way cannot.
     pub long_streams: Budget,
+    pub forwards: Forwards,
     pub claims: Arc<Claims>,
     pub tickets: Tickets,
     pub tasks: TaskTracker,
@@ -84,6 +86,7 @@ impl Shared {
             jobs: Budget::new(config.memory / 4),
             lobby: Budget::new(config.memory / 16),
             long_streams: Budget::new(config.memory / 7),
+            forwards: Forwards::new(config.memory / 4),
             buffers: Buffers::default(),
             unwritten: 0.into(),
             claims: Arc::default(),

@@ -1,5 +1,6 @@
 //! A file for each command, with its flags.
 
+mod assemble;
 mod check_config;
 mod demo;
 mod invite;
@@ -9,6 +10,7 @@ mod receive;
 mod requests;
 mod send;
 mod signals;
+mod split;
 mod watch;
 
 use clap::{ArgMatches, Parser, Subcommand};
@@ -60,6 +62,8 @@ enum Command {
     #[command(after_help = "Example:\n  eoj cancel 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
     Cancel(requests::Job),
     CheckConfig(check_config::CheckConfig),
+    Split(split::Split),
+    Assemble(assemble::Assemble),
 }
 
 /// `matches` tell the flags that were typed from the defaults, since only the first win over a config file.
@@ -73,6 +77,8 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Cancel(job) => job.ask(Request::Cancel, &common.open_state()?, output),
         Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
+        Command::Split(split) => split.run(output).await,
+        Command::Assemble(assemble) => assemble.run(&common, output).await,
         Command::Invite(invite) => invite.run(&common.open_state()?, output),
         Command::Join(join) => join.run(&common, output).await,
         Command::Id => partners::id(&common.open_state()?, output),

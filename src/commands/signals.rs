@@ -1,5 +1,10 @@
+use std::time::Duration;
+
+use eoj_bridge::Error;
+use eoj_store::unblock;
 use serde_json::json;
 use tokio::signal::unix::{self, SignalKind};
+use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
@@ -19,6 +24,21 @@ pub fn stop_signal() -> Result<impl Future<Output = Signal>, Failure> {
             _ = terminate.recv() => Signal::Terminate,
         }
     })
+}
+
+/// Runs work that blocks, and asks it to stop on a signal. If it is waiting for a silent server, it is left behind.
+pub async fn until_stopped<T: Send + 'static>(
+    work: impl FnOnce(&CancellationToken) -> Result<T, Error> + Send + 'static,
+) -> Result<(Result<T, Error>, Option<Signal>), Failure> {
+    let (signal, stop) = (stop_signal()?, CancellationToken::new());
+    let stopping = stop.clone();
+    let mut working = std::pin::pin!(unblock(move || work(&stopping)));
+    let signal = tokio::select! {
+        outcome = &mut working => return Ok((outcome, None)),
+        signal = signal => signal,
+    };
+    stop.cancel();
+    Ok((tokio::time::timeout(Duration::from_secs(5), working).await.unwrap_or(Err(Error::stopped())), Some(signal)))
 }
 
 /// Those that an agent acts on.

@@ -35,6 +35,10 @@ impl Layer {
         self.0.insert(name.into(), values);
     }
 
+    pub fn has_any(&self, prefix: &str) -> bool {
+        self.0.iter().any(|(name, values)| name.starts_with(prefix) && values.is_some())
+    }
+
     /// A list that `above` has replaces this one's.
     pub fn under(&self, above: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(above.0.clone()).collect())

@@ -2,6 +2,7 @@
 
 pub mod file;
 pub mod layer;
+pub mod location;
 pub mod receiving;
 pub mod sending;
 pub mod units;

@@ -1,5 +1,6 @@
 //! All that eoj prints. Results go to standard output, and everything else to standard error.
 
+mod chunks;
 mod json;
 mod receiver;
 mod sender;
@@ -120,7 +121,7 @@ impl Output {
     }
 
     /// Nobody is watching an agent, so this must show in a quiet log too.
-    fn agent_warning(&self, message: &str) {
+    pub fn agent_warning(&self, message: &str) {
         self.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}));
     }
 

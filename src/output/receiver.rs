@@ -84,6 +84,11 @@ impl ReceiverView {
                     || json!({"event": "interrupted", "partner": partner, "job": job, "reason": reason}),
                 );
             }
+            Event::Forwarded { partner, job, addresses, .. } => output.results(
+                &addresses,
+                |address| Some(format!("job {job} from {partner}: forwarded to {address}")),
+                |address| json!({"event": "forwarded", "partner": partner, "job": job, "address": address}),
+            ),
             Event::Expired { job, path, .. } => output.expired(&job, &path),
             Event::Warning { message, .. } => output.agent_warning(&message),
             _ => {}

@@ -1,6 +1,7 @@
 //! The receiver on a simulated disk that fails each call in turn, and loses power.
 
 mod checkpoints;
+mod chunk_files;
 mod files;
 mod rig;
 mod samples;

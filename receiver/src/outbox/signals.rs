@@ -13,6 +13,7 @@ use eoj_store::fs::{Access, Attributes, Existing, Folder, Kind, if_present};
 use eoj_store::ledger::Task;
 use eoj_store::names::with_suffix;
 use eoj_store::steps::expiry::Mark;
+use eoj_store::steps::notice::Notice;
 
 use super::{FollowUp, scope};
 use crate::error::Failure;
@@ -56,18 +57,28 @@ pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> 
 }
 
 pub fn write_notice(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> Result<(), Failure> {
+    write_notice_as(shared, rule, task, &task.job.to_string(), &task.record.notice)
+}
+
+/// A step can write one notice, however often this is called.
+pub fn write_notice_as(
+    shared: &Shared,
+    rule: &Rule,
+    task: &Task<FollowUp>,
+    stem: &str,
+    notice: &Notice,
+) -> Result<(), Failure> {
     let Some(path) = &rule.policy.notice_folder else { return Ok(()) };
     let (disk, format) = (&shared.root.disk, rule.policy.notice_format);
     let path = disk.resolve(path).doing("write notices in", || path)?;
-    let (temporary, name) =
-        (format!(".eoj-{}-{}.tmp", task.partner, task.job), format!("{}.{}", task.job, format.extension()));
+    let (temporary, name) = (format!(".eoj-{}-{stem}.tmp", task.partner), format!("{stem}.{}", format.extension()));
     let (full, failed) = (path.join(&name), |result: io::Result<()>| result.doing("write a notice in", || &path));
     if !task.is_staged && disk.open(&path).is_err() {
         failed(disk.create(&path).and_then(|()| disk.open(&path)?.set_attributes(b".", rule.new_folder_attributes())))?;
     }
     let folder = disk.open(&path).doing("write a notice in", || &path)?;
     if !task.is_staged {
-        let mark = stage(&*folder, &temporary, &task.record.notice.write(format), rule).doing("write", || &full)?;
+        let mark = stage(&*folder, &temporary, &notice.write(format), rule).doing("write", || &full)?;
         failed(disk.flush_way_to(&full))?;
         commit_staged(shared, rule, task, &[(full, mark)])?;
     }

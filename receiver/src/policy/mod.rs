@@ -1,5 +1,6 @@
 //! What partners may send, where it lands, and what follows.
 
+mod forward;
 mod landing;
 mod quota;
 mod rulebook;
@@ -11,6 +12,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use forward::Forward;
 pub(crate) use landing::Landing;
 pub(crate) use quota::{Quotas, Reservation};
 pub(crate) use rulebook::{Rule, Rulebook};
@@ -48,7 +50,9 @@ pub struct Policy {
     pub group: Option<String>,
     /// After a job's files, an empty one appears beside each, with this added to its name.
     pub done_extension: Option<String>,
-    /// Gets a notice for each job, after any done files.
+    /// Where each job is handed on to, after any done files.
+    pub forward: Option<Forward>,
+    /// Gets a notice for each job, after that.
     pub notice_folder: Option<PathBuf>,
     /// For notices, and for what `on_delivery` reads.
     pub notice_format: NoticeFormat,
@@ -75,6 +79,7 @@ impl Default for Policy {
             folder_mode: None,
             group: None,
             done_extension: None,
+            forward: None,
             notice_folder: None,
             notice_format: NoticeFormat::default(),
             on_delivery: None,

@@ -12,6 +12,7 @@ use eoj_store::fs::Attributes;
 use eoj_store::{Filter, names, system};
 use parking_lot::Mutex;
 
+use super::forward::{Forward, Forwarding};
 use super::landing::{Place, under};
 use super::template::Template;
 use super::{Policy, Terms};
@@ -32,6 +33,7 @@ pub struct Rule {
     pub policy: Policy,
     pub group: Option<u32>,
     pub done_ending: Option<String>,
+    pub forwarding: Option<Forwarding>,
     pub(super) filter: Filter,
     pub(super) template: Option<Template>,
     place: Option<Place>,
@@ -119,6 +121,22 @@ impl Rulebook {
         })
     }
 
+    /// Where a job goes under its server's folder, which stands for the widest policy that names it.
+    pub fn forward_folder(&self, partner: &PartnerName, folder: &RelativePath) -> Result<RelativePath, Invalid> {
+        let url = |rule: &Rule| rule.policy.forward.as_ref().map(|forward| forward.url.clone());
+        let own = url(&self.rule(partner, folder));
+        match self.levels(partner, folder).into_iter().find(|(_, rule)| url(rule) == own) {
+            Some((scope, _)) if url(&self.general) != own => Ok(under(&scope, folder).unwrap_or_default()),
+            _ => RelativePath::new(partner.as_str())?.join(folder),
+        }
+    }
+
+    /// A missing password should stop the start, and not the first job.
+    pub fn check_logins(self) -> Result<Self, Error> {
+        let checked = self.rules().flat_map(|rule| &rule.forwarding).try_for_each(|to| to.remote.check_login());
+        checked.map(|()| self).map_err(|why| Error::new(ErrorKind::Config, why))
+    }
+
     /// Whether two partners' files may land in one folder.
     pub fn has_own_places(&self) -> bool {
         self.rules().any(|rule| rule.place.is_some())
@@ -160,6 +178,7 @@ impl Rule {
         Ok(Self {
             group: policy.group.as_deref().map(group).transpose()?,
             done_ending: policy.done_extension.as_deref().map(names::ending).transpose()?,
+            forwarding: policy.forward.as_ref().map(Forward::parse).transpose()?,
             filter: Filter::new(&policy.allow, &policy.deny)?,
             template: policy.name_template.as_deref().map(template).transpose()?,
             place: policy.into.as_deref().map(place).transpose()?,

@@ -13,7 +13,7 @@ use super::intent::{Action, Intent};
 use crate::error::Failure;
 use crate::policy::Rule;
 use crate::shared::Shared;
-use crate::staging::{PartialName, Staging};
+use crate::staging::{PartialName, Pin, Staging};
 use crate::tree::{Tree, despite_read_only};
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
@@ -36,6 +36,9 @@ pub fn apply(
 ) -> Result<(), Failure> {
     let rule = shared.rulebook().rule(&intent.partner, &intent.folder);
     let mut mover = Mover { rule: &rule, staging, tree: staging.tree.clone(), attempt };
+    if rule.forwarding.is_some() {
+        mover.pin(intent)?;
+    }
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let done = match step.action {
@@ -69,6 +72,24 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
+    /// Before any file has its name, since a consumer may take it at once.
+    fn pin(&mut self, intent: &Intent) -> Result<(), Error> {
+        let staging = &*self.staging.folder;
+        for step in intent.steps.iter().filter(|step| step.outcome.is_delivered()) {
+            let pin = Pin::new(&intent.partner, intent.job, &step.path);
+            let pinned = match step.action {
+                Action::Move { partial, .. } => pin.make(staging, &partial.file(), staging),
+                Action::None => self
+                    .tree
+                    .open(&step.path.parent())?
+                    .map_or(Ok(()), |folder| pin.make(&*folder, step.path.name(), staging)),
+                Action::MakeFolder { .. } => Ok(()),
+            };
+            pinned.doing("keep a copy of", || self.tree.full_path(&step.path))?;
+        }
+        self.staging.flush_names()
+    }
+
     fn publish(
         &mut self,
         partial: PartialName,

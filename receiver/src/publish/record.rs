@@ -87,8 +87,10 @@ impl Published<'_> {
             status,
             reason,
             files,
+            forward: None,
         };
-        FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, notice }
+        let may_replace = steps.iter().any(|step| matches!(step.action, Action::Move { replace: true, .. }));
+        FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, may_replace, notice }
     }
 
     fn report(self, shared: &Shared) -> Signed<Receipt> {

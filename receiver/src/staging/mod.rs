@@ -5,12 +5,14 @@
 
 mod claims;
 mod partial;
+mod pins;
 mod record;
 mod root;
 mod sweep;
 
 pub use claims::{Claim, Claims, Owner};
 pub use partial::{Partial, PartialName};
+pub use pins::Pin;
 pub use record::{Record, RunId};
 pub use root::{Marker, Root, Staging};
 pub use sweep::sweep;

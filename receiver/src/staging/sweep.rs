@@ -5,16 +5,25 @@ use eoj_protocol::types::Hash;
 use eoj_store::fs::{Folder, if_present};
 use eoj_store::{Context, system};
 
-use super::{Owner, PartialName};
+use super::{Owner, PartialName, Pin};
 use crate::error::Failure;
 use crate::shared::Shared;
 
-/// Removes partials that nothing has touched for as long as they are to be kept.
+/// Removes partials that nothing has touched for as long as they are to be kept, and pins that a crash left behind.
 pub fn sweep(shared: &Shared) -> Result<(), Failure> {
     let owner = Arc::new(Owner { job: Hash::default(), is_silent: Box::new(|| false), evict: Default::default() });
     for (path, staging) in shared.root.stagings() {
-        let mut names = BTreeSet::new();
-        staging.list(&mut |file| names.extend(parse(file))).doing("list", || &path)?;
+        let (mut names, mut pins) = (BTreeSet::new(), Vec::new());
+        let mut sort = |file: &[u8]| {
+            names.extend(parse(file));
+            pins.extend(Pin::job_of(file).map(|job| (job, file.to_vec())));
+        };
+        staging.list(&mut sort).doing("list", || &path)?;
+        for (job, pin) in pins {
+            if !shared.state.ledger.read(|tables| tables.may_yet_forward(job))? {
+                if_present(staging.remove(&pin)).doing("remove a file from", || &path)?;
+            }
+        }
         for name in names {
             let Ok(_claim) = shared.claims.try_take(vec![name], &owner) else { continue };
             if !has_expired(shared, &*staging, PartialName(name)).doing("examine", || &path)? {

@@ -9,8 +9,9 @@ use eoj_store::ledger::{Ledger, Query, Role, Step, Tables, Task};
 use eoj_store::steps::expiry::{Sweep, repeat};
 use eoj_store::steps::hook;
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::steps::outbox::Courier;
+use eoj_store::steps::outbox::{Courier, Done};
 use eoj_store::system;
+use tokio_util::sync::CancellationToken;
 
 use super::{Watched, WatchedFolder};
 use crate::Event;
@@ -31,6 +32,7 @@ impl Watched {
             status,
             reason: reason.into(),
             meta: Metadata::default(),
+            forward: None,
             files,
         }
     }
@@ -54,10 +56,14 @@ impl Courier for Watched {
         step == Step::Hook
     }
 
-    async fn carry_out(self: Arc<Self>, task: Arc<Task<Notice>>) -> Result<(), String> {
+    async fn carry_out(
+        self: Arc<Self>,
+        task: Arc<Task<Notice>>,
+        _: &CancellationToken,
+    ) -> Result<Done<Notice>, String> {
         let settings = &self.rules().settings;
-        let Some(command) = command(settings, task.record.status) else { return Ok(()) };
-        hook::run(command, settings.hook_timeout, &task.record, settings.notice_format).await
+        let Some(command) = command(settings, task.record.status) else { return Ok(Done::default()) };
+        hook::run(command, settings.hook_timeout, &task.record, settings.notice_format).await.map(|()| Done::default())
     }
 
     fn warn(&self, message: String) {

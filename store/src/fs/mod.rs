@@ -48,6 +48,8 @@ pub trait Folder: Any + Send + Sync {
     /// Setting a mode follows a link, so do it only on `.` or in a folder that nobody else can write.
     fn set_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()>;
     fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()>;
+    /// Gives a file a second name, which must be free.
+    fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()>;
     /// Removes a file or a link.
     fn remove(&self, name: &[u8]) -> io::Result<()>;
     fn flush(&self) -> io::Result<()>;

@@ -124,6 +124,11 @@ impl Folder for RealFolder {
         }
     }
 
+    fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()> {
+        let to = &(to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?.0;
+        Ok(sys::linkat(&self.0, name, to, new_name, AtFlags::empty())?)
+    }
+
     fn remove(&self, name: &[u8]) -> io::Result<()> {
         Ok(sys::unlinkat(&self.0, name, AtFlags::empty())?)
     }

@@ -31,6 +31,8 @@ pub enum NoteKind {
     Superseded,
     Incomplete,
     Step,
+    Forwarded,
+    Failed,
     Expired,
 }
 
@@ -57,6 +59,8 @@ impl NoteKind {
             Self::Superseded => "superseded",
             Self::Incomplete => "incomplete",
             Self::Step => "step",
+            Self::Forwarded => "forwarded",
+            Self::Failed => "failed",
             Self::Expired => "expired",
         }
     }

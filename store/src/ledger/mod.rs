@@ -2,6 +2,7 @@
 //!
 //! Every change goes through [`Ledger::commit`], and is on disk when that returns. All calls block.
 
+mod chunk_jobs;
 mod events;
 mod jobs;
 mod outbox;

@@ -18,16 +18,18 @@ use crate::system;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Step {
     DoneFiles,
+    Forward,
     Notice,
     Hook,
 }
 
 impl Step {
-    pub const ALL: [Self; 3] = [Self::DoneFiles, Self::Notice, Self::Hook];
+    pub const ALL: [Self; 4] = [Self::DoneFiles, Self::Forward, Self::Notice, Self::Hook];
 
     fn as_str(self) -> &'static str {
         match self {
             Self::DoneFiles => "done files",
+            Self::Forward => "forward",
             Self::Notice => "notice",
             Self::Hook => "hook",
         }
@@ -53,6 +55,8 @@ pub struct Task<T> {
     pub step: Step,
     /// The step's files have been written under temporary names. One that is gone from there has been renamed.
     pub is_staged: bool,
+    /// Why the last try failed.
+    pub error: Option<String>,
     pub request: Option<Request>,
     pub record: T,
 }
@@ -90,7 +94,7 @@ impl Tables<'_> {
         partner: &PartnerName,
         step: Step,
     ) -> Query<Option<Task<T>>> {
-        let sql = "SELECT id, job, is_staged, request, record FROM outbox WHERE owner = ? AND partner = ? AND step = ? ORDER BY id LIMIT 1";
+        let sql = "SELECT id, job, is_staged, request, record, error FROM outbox WHERE owner = ? AND partner = ? AND step = ? ORDER BY id LIMIT 1";
         self.one(sql, params![owner.0, partner.as_str(), step.as_str()], |row| {
             Ok(Task {
                 id: row.get(0)?,
@@ -98,6 +102,7 @@ impl Tables<'_> {
                 job: JobId(row.get(1)?),
                 step,
                 is_staged: row.get(2)?,
+                error: row.get(5)?,
                 request: Request::read(row, 3)?,
                 record: record(row, 4)?,
             })
@@ -106,6 +111,17 @@ impl Tables<'_> {
 
     pub fn task_staged(&self, id: i64) -> Query<()> {
         self.change("UPDATE outbox SET is_staged = 1 WHERE id = ?", [id]).map(drop)
+    }
+
+    pub fn amend_task(&self, id: i64, record: &impl Serialize) -> Query<()> {
+        self.change("UPDATE outbox SET record = ? WHERE id = ?", params![encode(record), id]).map(drop)
+    }
+
+    /// Whether the job is being published, or has yet to get past its forward.
+    pub fn may_yet_forward(&self, job: JobId) -> Query<bool> {
+        let sql =
+            "SELECT 1 FROM intents WHERE job = ?1 UNION ALL SELECT 1 FROM outbox WHERE job = ?1 AND step IN (?2, ?3)";
+        Ok(self.one(sql, params![job.0, Step::DoneFiles.as_str(), Step::Forward.as_str()], |_| Ok(()))?.is_some())
     }
 
     /// `seen` is the request that this try answered. One that came meanwhile stands.

@@ -124,6 +124,14 @@ CREATE TABLE placed (
 ) STRICT;
 CREATE INDEX placed_by_time ON placed (owner, scope, time);
 
+-- Jobs of chunk files that are being published or put away.
+CREATE TABLE chunk_jobs (
+    folder BLOB NOT NULL,
+    list BLOB NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (folder, list)
+) STRICT;
+
 -- The audit trail.
 CREATE TABLE events (
     id      INTEGER PRIMARY KEY,

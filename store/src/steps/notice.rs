@@ -23,6 +23,18 @@ pub struct Notice {
     pub reason: String,
     pub meta: Metadata,
     pub files: Vec<NoticeFile>,
+    pub forward: Option<Forward>,
+}
+
+/// How handing the job on to a server went.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Forward {
+    /// The address of each file there. It is empty if none was to go.
+    Done(Vec<String>),
+    /// With the error. It is being tried again.
+    Failed(String),
+    /// By a person, after this error.
+    Cancelled(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +47,8 @@ pub enum Status {
     Incomplete,
     /// It was delivered, and its source could not be removed or moved.
     NotRemoved,
+    /// It was delivered, and has not been forwarded yet.
+    ForwardFailed,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -84,6 +98,7 @@ impl Notice {
             Status::Superseded => "superseded",
             Status::Incomplete => "incomplete",
             Status::NotRemoved => "not_removed",
+            Status::ForwardFailed => "forward_failed",
         };
         let mut fields = vec![
             ("job", "Job", self.job.to_string()),
@@ -93,13 +108,28 @@ impl Notice {
             ("status", "Status", status.into()),
         ];
         fields.extend((!self.reason.is_empty()).then(|| ("reason", "Reason", self.reason.clone())));
+        let (outcome, error) = match &self.forward {
+            None => return fields,
+            Some(Forward::Done(addresses)) => (if addresses.is_empty() { "skipped" } else { "forwarded" }, None),
+            Some(Forward::Failed(error)) => ("failed", Some(error)),
+            Some(Forward::Cancelled(error)) => ("cancelled", Some(error)),
+        };
+        fields.push(("forward", "Forward", outcome.into()));
+        fields.extend(error.map(|error| ("forward_error", "ForwardError", error.clone())));
         fields
+    }
+
+    fn forwarded_to(&self) -> &[String] {
+        if let Some(Forward::Done(addresses)) = &self.forward { addresses } else { &[] }
     }
 
     fn to_xml(&self) -> String {
         let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Notice>\n");
         for (_, name, value) in self.fields() {
             _ = writeln!(xml, "  <{name}>{}</{name}>", escape(&value));
+        }
+        for address in self.forwarded_to() {
+            _ = writeln!(xml, "  <ForwardedTo>{}</ForwardedTo>", escape(address));
         }
         for (key, value) in self.meta.pairs() {
             _ = writeln!(xml, "  <Meta key=\"{}\">{}</Meta>", escape(key), escape(value));
@@ -125,6 +155,7 @@ impl Notice {
         };
         let mut notice: Map<_, _> =
             self.fields().into_iter().map(|(name, _, value)| (name.into(), value.into())).collect();
+        notice.extend(self.forward.as_ref().map(|_| ("forwarded_to".into(), self.forwarded_to().into())));
         notice.insert("meta".into(), self.meta.pairs().iter().cloned().collect());
         notice.insert("files".into(), self.files.iter().map(describe).collect());
         format!("{:#}\n", Value::Object(notice))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::types::{Hash, PartnerName};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -23,14 +24,38 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// One side's way of doing the steps.
 pub trait Courier: Send + Sync + 'static {
-    type Record: DeserializeOwned + Send + Sync + 'static;
+    type Record: Serialize + DeserializeOwned + Send + Sync + 'static;
     const ROLE: Role;
 
     fn ledger(&self) -> &Ledger;
     /// Whether the settings of the moment ask for this step.
     fn wants(&self, task: &Task<Self::Record>, step: Step) -> bool;
-    fn carry_out(self: Arc<Self>, task: Arc<Task<Self::Record>>) -> impl Future<Output = Result<(), String>> + Send;
+    /// A long step may end early on `stop`, and is then done again after the next start.
+    fn carry_out(
+        self: Arc<Self>,
+        task: Arc<Task<Self::Record>>,
+        stop: &CancellationToken,
+    ) -> impl Future<Output = Result<Done<Self::Record>, String>> + Send;
+    fn skip(&self, _task: &Task<Self::Record>) -> Done<Self::Record> {
+        Done::default()
+    }
+    /// The job has left its step for good. This may block.
+    fn has_left(&self, _task: &Task<Self::Record>) {}
     fn warn(&self, message: String);
+}
+
+/// What a step leaves in the ledger.
+pub struct Done<R> {
+    /// For the steps after it, if it has news for them.
+    pub record: Option<R>,
+    /// For the audit trail, if there is more to say than that it was done.
+    pub notes: Vec<(NoteKind, String)>,
+}
+
+impl<R> Default for Done<R> {
+    fn default() -> Self {
+        Self { record: None, notes: Vec::new() }
+    }
 }
 
 /// Runs until `stop`, and then finishes the steps in hand. `news` spares it the wait for its next look.
@@ -81,14 +106,25 @@ impl<C: Courier> Lane<C> {
                 stop.run_until_cancelled(sleep(POLL)).await;
                 continue;
             }
-            match self.try_once(task.clone()).await {
+            match self.try_once(task.clone(), &stop).await {
                 Ok(()) => (pause, due) = (FIRST_PAUSE, Instant::now()),
+                Err(_) if stop.is_cancelled() => {}
                 Err(why) => {
                     let (job, wait) = (task.job, pause.as_secs());
                     self.courier.warn(format!(
                         "{step} of job {job}: {why}; trying again in {wait}s, or `eoj cancel {job}` skips it"
                     ));
                     (pause, due) = ((pause * 2).min(LONGEST_PAUSE), Instant::now() + pause);
+                    if task.error.as_ref() != Some(&why) {
+                        let detail = format!("{step}: {why}");
+                        self.courier.ledger().note(Note::new(
+                            C::ROLE,
+                            &self.partner,
+                            Some(job),
+                            NoteKind::Failed,
+                            detail,
+                        ));
+                    }
                     // If even this fails, a request would stand and keep us from pausing.
                     if self.commit(move |tables| tables.task_failed(task.id, task.request, &why)).await.is_err() {
                         stop.run_until_cancelled(sleep(pause)).await;
@@ -99,15 +135,25 @@ impl<C: Courier> Lane<C> {
         (self.partner, self.step)
     }
 
-    async fn try_once(&self, task: Arc<Task<C::Record>>) -> Result<(), String> {
-        let is_cancelled = task.request == Some(Request::Cancel);
-        if !is_cancelled {
-            self.courier.clone().carry_out(task.clone()).await?;
+    async fn try_once(&self, task: Arc<Task<C::Record>>, stop: &CancellationToken) -> Result<(), String> {
+        let (Done { record, mut notes }, kind) = match task.request {
+            Some(Request::Cancel) => (self.courier.skip(&task), NoteKind::Cancelled),
+            _ => (self.courier.clone().carry_out(task.clone(), stop).await?, NoteKind::Step),
+        };
+        if notes.is_empty() {
+            notes.push((kind, task.step.to_string()));
         }
         let next = Step::ALL.into_iter().find(|&step| step > task.step && self.courier.wants(&task, step));
-        let kind = if is_cancelled { NoteKind::Cancelled } else { NoteKind::Step };
-        let note = Note::new(C::ROLE, &task.partner, Some(task.job), kind, task.step);
-        self.commit(move |tables| tables.advance_task(task.id, next).and(tables.add_note(&note))).await
+        let (courier, done) = (self.courier.clone(), task.clone());
+        self.commit(move |tables| {
+            record.iter().try_for_each(|record| tables.amend_task(task.id, record))?;
+            let note = |(kind, detail)| Note::new(C::ROLE, &task.partner, Some(task.job), kind, detail);
+            notes.into_iter().map(note).try_for_each(|note| tables.add_note(&note))?;
+            tables.advance_task(task.id, next)
+        })
+        .await?;
+        unblock(move || courier.has_left(&done)).await;
+        Ok(())
     }
 
     async fn commit(&self, change: impl FnOnce(&Tables) -> Query<()> + Send + 'static) -> Result<(), String> {

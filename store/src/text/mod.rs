@@ -14,13 +14,17 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
     }
 }
 
-/// One name a line. Blank lines, space around a name and the end mark that DOS tools add are ignored.
+/// One name a line.
 pub fn name_list(bytes: &[u8]) -> Result<Vec<String>, Invalid> {
-    let text = decode(bytes)?;
-    let lines = text
-        .split(['\n', '\r'])
-        .map(|line| line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{1a}' | '\u{feff}')));
-    Ok(lines.filter(|line| !line.is_empty()).map(String::from).collect())
+    Ok(lines(&decode(bytes)?).map(|(_, name)| name.into()).collect())
+}
+
+/// Each with its number. Blank lines, space around a line and the end mark that DOS tools add are ignored.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let trimmed =
+        lines.map(|line| line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{1a}' | '\u{feff}')));
+    (1..).zip(trimmed).filter(|(_, line)| !line.is_empty())
 }
 
 #[cfg(test)]

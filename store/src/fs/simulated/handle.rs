@@ -3,9 +3,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
+use eoj_protocol::types::Timestamp;
 use parking_lot::MutexGuard;
 use rustix::io::Errno;
 
@@ -87,6 +88,7 @@ impl Handle {
 }
 
 fn stat(machine: &Machine, inode: Inode) -> Stat {
+    static RECENTLY: LazyLock<Timestamp> = LazyLock::new(crate::system::now);
     let node = &machine.model.nodes[inode];
     let size = node.live.bytes.len() as u64;
     Stat {
@@ -95,7 +97,7 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         stored: size,
         mode: node.live.attributes.mode.unwrap_or_default(),
         modified: node.live.attributes.modified.unwrap_or_default(),
-        changed: crate::system::now(),
+        changed: *RECENTLY,
         born: None,
         inode: inode as u64,
         volume: VolumeId { device: 0, mount: 0 },
@@ -169,6 +171,17 @@ impl Folder for Handle {
             Ok(taken) if taken == inode => {}
             _ => machine.model.move_name(inode, Some((self.inode, name.into())), Some((to.inode, new_name.into()))),
         }
+        Ok(())
+    }
+
+    fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()> {
+        let to = (to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?;
+        let mut machine = self.begin("hard_link")?;
+        let inode = self.find(&machine, name)?;
+        if to.find(&machine, new_name).is_ok() {
+            return Err(Errno::EXIST.into());
+        }
+        machine.model.move_name(inode, None, Some((to.inode, new_name.into())));
         Ok(())
     }
 

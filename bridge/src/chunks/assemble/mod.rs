@@ -1,0 +1,192 @@
+//! Waits for lists, and finishes each job whose chunks are all there.
+//!
+//! 1. [`survey`] the list and its chunks.
+//! 2. [`join`] them in the staging folder, and flush that.
+//! 3. Commit an [`intent`]. From here on a crash is rolled forward, and nothing is joined twice.
+//! 4. Publish the file, or rename the chunks, and commit that.
+//! 5. Put away the chunks and last the list, and forget the intent.
+
+mod intent;
+mod join;
+mod settings;
+mod survey;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eoj_protocol::types::{Hash, RelativePath};
+use eoj_store::fs::Disk;
+use eoj_store::names::strip_ending;
+use eoj_store::{Context, Lock, State};
+pub use settings::{Conflict, Done, Event, Goal, Lack, Pass, Settings};
+use tokio_util::sync::CancellationToken;
+
+use self::intent::Intent;
+use self::survey::{Memory, Verdict};
+use super::Location;
+use super::files::Files;
+use super::list::LIST_ENDING;
+use crate::stream::go_on;
+use crate::{Error, ErrorKind};
+
+pub struct Assembler {
+    settings: Settings,
+    disk: Arc<dyn Disk>,
+    state: State,
+    /// Marks this folder's rows in the ledger, and its files in the staging folder.
+    id: Hash,
+    _lock: Lock,
+    /// Dropped after a failure, since it may be the connection that failed.
+    files: Option<Box<dyn Files>>,
+    waits: HashMap<RelativePath, Wait>,
+    stop: CancellationToken,
+    report: Box<dyn Fn(Event) + Send>,
+}
+
+/// A job that could not be finished yet.
+#[derive(Default)]
+struct Wait {
+    until: Option<Instant>,
+    /// `None` while it has only had no time to settle.
+    setback: Option<Setback>,
+    memory: Memory,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Setback {
+    Incomplete,
+    Refused,
+}
+
+/// What the steps of one job share.
+struct Job<'a> {
+    settings: &'a Settings,
+    disk: &'a dyn Disk,
+    state: &'a State,
+    id: Hash,
+    files: &'a mut dyn Files,
+    list: &'a RelativePath,
+    stop: &'a CancellationToken,
+    report: &'a dyn Fn(Event),
+}
+
+impl Assembler {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        state: State,
+        settings: Settings,
+        stop: CancellationToken,
+        report: impl Fn(Event) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let id = settings.from.id(&*disk)?;
+        let busy = || Error::temporary("another `eoj assemble` is using that folder");
+        let _lock = state.try_lock(id)?.ok_or_else(busy)?;
+        let files = settings.from.open(&disk);
+        let files = match (&settings.from, files) {
+            // A server may come back, and each pass says so until it does.
+            (Location::Server(_), Err(error)) if error.kind == ErrorKind::Temporary => None,
+            (_, files) => Some(files?),
+        };
+        if let Location::Folder(path) = &settings.from {
+            disk.open(path).doing("open", || path).map_err(Error::config)?;
+        }
+        files.as_deref().map(|files| settings.check(files)).transpose()?;
+        Ok(Self { settings, disk, state, id, _lock, files, waits: HashMap::new(), stop, report: Box::new(report) })
+    }
+
+    /// Takes up each job whose time has come, oldest first. An error is for the whole folder.
+    pub fn pass(&mut self) -> Result<Pass, Error> {
+        let mut intents: BTreeMap<_, Intent> =
+            self.state.ledger.read(|tables| tables.chunk_jobs(self.id))?.into_iter().collect();
+        let listed = self.with_files(|_, files| lists(files))?;
+        let mut lists: Vec<_> = intents.keys().cloned().collect();
+        lists.extend(listed.into_iter().filter(|list| !intents.contains_key(list)));
+        let known: std::collections::HashSet<_> = lists.iter().collect();
+        self.waits.retain(|list, _| known.contains(list));
+
+        lists.retain(|list| {
+            self.waits.get(list).and_then(|wait| wait.until).is_none_or(|until| until <= Instant::now())
+        });
+        if lists.len() > 1 {
+            self.with_files(|_, files| {
+                let mut age = |list: &RelativePath| {
+                    files.find(&files.at(list.clone())).ok().flatten().map(|found| found.version.modified)
+                };
+                lists.sort_by_cached_key(|list| (!intents.contains_key(list), age(list), list.clone()));
+                Ok(())
+            })?;
+        }
+        for list in lists {
+            go_on(&self.stop)?;
+            self.take_up(intents.remove(&list), list)?;
+        }
+        let refused = self.waits.values().filter(|wait| wait.setback == Some(Setback::Refused)).count();
+        let settling = self.waits.values().filter(|wait| wait.setback.is_none()).filter_map(|wait| wait.until);
+        Ok(Pass {
+            incomplete: self.waits.len() - refused,
+            refused,
+            settles_in: settling.max().map(|until| until.saturating_duration_since(Instant::now())),
+        })
+    }
+
+    fn take_up(&mut self, intent: Option<Intent>, list: RelativePath) -> Result<(), Error> {
+        let mut memory = self.waits.remove(&list).unwrap_or_default().memory;
+        let mut shown = String::new();
+        let verdict = self.with_files(|this, files| {
+            shown = files.show(&files.at(list.clone()));
+            let Self { settings, disk, state, id, stop, report, .. } = this;
+            let job = &mut Job { settings, disk: &**disk, state, id: *id, files, list: &list, stop, report };
+            match intent {
+                Some(intent) => job.carry_out(intent).map(|()| Verdict::Over),
+                None => job.survey_and_finish(&mut memory),
+            }
+        });
+        let (pause, setback) = match verdict {
+            Ok(Verdict::Over) => return Ok(()),
+            Ok(Verdict::Young(pause)) => (pause, None),
+            Ok(Verdict::Incomplete(lack)) => {
+                (self.report)(Event::Incomplete { list: shown, lack });
+                (self.settings.recheck, Some(Setback::Incomplete))
+            }
+            Err(error) if shown.is_empty() || error.kind == ErrorKind::Stopped => return Err(error),
+            Err(Error { kind: ErrorKind::Temporary, message }) => {
+                (self.report)(Event::Failed { list: shown, reason: message });
+                (self.settings.recheck, Some(Setback::Incomplete))
+            }
+            Err(Error { message, .. }) => {
+                if memory.refusal.replace(message.clone()).as_ref() != Some(&message) {
+                    (self.report)(Event::Refused { list: shown, reason: message });
+                }
+                (self.settings.recheck, Some(Setback::Refused))
+            }
+        };
+        let until = Instant::now() + pause.min(Duration::from_secs(1 << 30));
+        self.waits.insert(list, Wait { until: Some(until), setback, memory });
+        Ok(())
+    }
+
+    fn with_files<T>(&mut self, work: impl FnOnce(&Self, &mut dyn Files) -> Result<T, Error>) -> Result<T, Error> {
+        let mut files = match self.files.take() {
+            Some(files) => files,
+            None => {
+                self.settings.from.open(&self.disk).and_then(|files| self.settings.check(&*files).map(|()| files))?
+            }
+        };
+        let value = work(self, &mut *files)?;
+        self.files = Some(files);
+        Ok(value)
+    }
+}
+
+fn lists(files: &mut dyn Files) -> Result<Vec<RelativePath>, Error> {
+    // A Mac leaves a `._` file beside each one that it copies.
+    let is_list = |name: &Vec<u8>| strip_ending(name, LIST_ENDING).is_some() && !name.starts_with(b"._");
+    Ok(files.names()?.into_iter().filter(is_list).filter_map(|name| RelativePath::new(name).ok()).collect())
+}
+
+impl Job<'_> {
+    fn stem(&self) -> &[u8] {
+        strip_ending(self.list.as_bytes(), LIST_ENDING).unwrap_or_default()
+    }
+}

@@ -1,0 +1,80 @@
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::types::Printable;
+use eoj_store::source::Version;
+
+use super::{Files, Found, Spot, Writers};
+use crate::remote::ftp::Ftp;
+use crate::stream::{Sink, Source};
+use crate::{Error, Remote};
+
+pub struct OnFtp {
+    ftp: Ftp,
+    homes: [PathBuf; 1],
+}
+
+impl OnFtp {
+    pub fn connect(remote: &Remote) -> Result<Self, Error> {
+        Ftp::connect(remote).map(|ftp| Self { homes: [ftp.home.clone().into()], ftp })
+    }
+}
+
+fn path(spot: &Spot) -> Result<String, Error> {
+    let unusable =
+        |path| Error::refused(format!("{} is not UTF-8, which FTP needs", Printable::path(Path::new(&path))));
+    spot.full_path().into_os_string().into_string().map_err(unusable)
+}
+
+impl Files for OnFtp {
+    fn homes(&self) -> &[PathBuf] {
+        &self.homes
+    }
+
+    fn locate(&self, folder: &Path) -> Result<PathBuf, Error> {
+        Ok(self.homes[0].join(folder))
+    }
+
+    fn show(&self, spot: &Spot) -> String {
+        self.ftp.show(&spot.full_path().to_string_lossy())
+    }
+
+    fn names(&mut self) -> Result<Vec<Vec<u8>>, Error> {
+        self.ftp.names(&self.ftp.home.clone())
+    }
+
+    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error> {
+        let path = path(spot)?;
+        let Some(size) = self.ftp.size(&path)? else { return Ok(None) };
+        Ok(self.ftp.modified(&path)?.map(|modified| Found {
+            version: Version { inode: 0, size, modified, changed: modified },
+            mode: None,
+            writers: Writers::Unknown,
+        }))
+    }
+
+    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error> {
+        self.ftp.read(&path(spot)?, sink)
+    }
+
+    fn write(&mut self, spot: &Spot, _: u16, source: Source) -> Result<(), Error> {
+        let (temporary, path) = (path(&spot.temporary()?)?, path(spot)?);
+        self.ftp.make_way_to(&path)?;
+        self.ftp.write(&temporary, source).inspect_err(|_| _ = self.ftp.remove(&temporary))?;
+        self.ftp.replace(&temporary, &path)
+    }
+
+    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error> {
+        let to = path(to)?;
+        self.ftp.make_way_to(&to)?;
+        self.ftp.rename_new(&path(from)?, &to)
+    }
+
+    fn remove(&mut self, spot: &Spot) -> Result<(), Error> {
+        self.ftp.remove(&path(spot)?)
+    }
+
+    /// FTP has no way to ask.
+    fn flush(&mut self, _: &[Spot]) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::types::Printable;
+use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, if_present};
+use eoj_store::lease::{self, Use};
+use eoj_store::{Context, source};
+
+use super::{Files, Found, Spot, Writers};
+use crate::Error;
+use crate::stream::{Sink, Source, pour};
+
+pub struct Local {
+    disk: Arc<dyn Disk>,
+    homes: [PathBuf; 2],
+}
+
+impl Local {
+    pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self, Error> {
+        let homes =
+            disk.resolve(path).and_then(|home| Ok([home, std::path::absolute(path)?])).doing("open", || path)?;
+        Ok(Self { disk, homes })
+    }
+
+    /// The folder that holds `spot`.
+    fn open(&self, spot: &Spot) -> io::Result<Arc<dyn Folder>> {
+        spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| folder.open_folder(name))
+    }
+
+    fn make_way_to(&self, spot: &Spot) -> io::Result<Arc<dyn Folder>> {
+        if if_present(self.open(spot))?.is_none() {
+            self.disk.create(&spot.top)?;
+            spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| {
+                match folder.create_folder(name, 0o777) {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                    _ => folder.open_folder(name),
+                }
+            })?;
+        }
+        self.open(spot)
+    }
+
+    fn move_name(&self, from: &Spot, to: &Spot) -> io::Result<()> {
+        let (old, new) = (self.open(from)?, self.make_way_to(to)?);
+        let (old_name, new_name) = (from.path.name(), to.path.name());
+        match old.rename(old_name, &*new, new_name, Existing::Keep) {
+            // A power cut can keep both names.
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists
+                    && old.stat(old_name)?.inode == new.stat(new_name)?.inode =>
+            {
+                old.remove(old_name)
+            }
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                source::move_to_free_name(&from.full_path(), &to.full_path()).map(drop)
+            }
+            renamed => renamed,
+        }
+    }
+}
+
+/// Fills a new file in place of any of that name, and flushes it.
+pub fn fill(folder: &dyn Folder, name: &[u8], shown: &Path, mode: u16, source: Source) -> Result<(), Error> {
+    let file = if_present(folder.remove(name))
+        .and_then(|_| folder.open_file(name, Access::Create))
+        .doing("write", || shown)?;
+    let mut size = 0;
+    let filled = source(&mut |piece| {
+        file.write(size, piece).doing("write", || shown)?;
+        file.start_flush(size, piece.len());
+        size += piece.len() as u64;
+        Ok(())
+    });
+    let finish =
+        || file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }).and_then(|()| file.flush());
+    filled.and_then(|()| Ok(finish().doing("write", || shown)?)).inspect_err(|_| _ = folder.remove(name))
+}
+
+impl Files for Local {
+    fn homes(&self) -> &[PathBuf] {
+        &self.homes
+    }
+
+    fn locate(&self, folder: &Path) -> Result<PathBuf, Error> {
+        Ok(self.disk.resolve(folder).doing("open", || folder)?)
+    }
+
+    fn show(&self, spot: &Spot) -> String {
+        Printable::path(&spot.full_path()).to_string()
+    }
+
+    fn names(&mut self) -> Result<Vec<Vec<u8>>, Error> {
+        let (home, mut names) = (&self.homes[0], Vec::new());
+        self.disk
+            .open(home)
+            .and_then(|folder| folder.list(&mut |name| names.push(name.into())))
+            .doing("list", || home)?;
+        Ok(names)
+    }
+
+    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error> {
+        let found = if_present(self.open(spot).and_then(|folder| folder.stat(spot.path.name())));
+        let Some(stat) = found.doing("examine", || spot.full_path())? else { return Ok(None) };
+        if stat.kind != Kind::File {
+            return Err(Error::refused(format!("{} is {}, where a file is needed", self.show(spot), stat.kind)));
+        }
+        let writers = match lease::open_for_writing(&spot.full_path()) {
+            Use::Open => Writers::Some,
+            Use::Free => Writers::NoneSince(stat.changed),
+            Use::Unknown => Writers::Unknown,
+        };
+        Ok(Some(Found { version: stat.into(), mode: Some(stat.mode), writers }))
+    }
+
+    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error> {
+        let file = self.open(spot).and_then(|folder| folder.open_file(spot.path.name(), Access::Read));
+        let (size, file) = file.and_then(|file| Ok((file.stat()?.size, file))).doing("read", || spot.full_path())?;
+        pour(0..size, |offset, piece| file.read(offset, piece).doing("read", || spot.full_path()), sink)
+    }
+
+    fn write(&mut self, spot: &Spot, mode: u16, source: Source) -> Result<(), Error> {
+        let (temporary, full) = (spot.temporary()?, spot.full_path());
+        let folder = self.make_way_to(spot).doing("write", || &full)?;
+        fill(&*folder, temporary.path.name(), &full, mode, source)?;
+        Ok(folder
+            .rename(temporary.path.name(), &*folder, spot.path.name(), Existing::Replace)
+            .doing("write", || &full)?)
+    }
+
+    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error> {
+        Ok(self.move_name(from, to).doing("move a file to", || to.full_path())?)
+    }
+
+    fn remove(&mut self, spot: &Spot) -> Result<(), Error> {
+        Ok(self.open(spot).and_then(|folder| folder.remove(spot.path.name())).doing("remove", || spot.full_path())?)
+    }
+
+    fn flush(&mut self, spots: &[Spot]) -> Result<(), Error> {
+        let by_folder: BTreeMap<_, _> =
+            spots.iter().map(|spot| ((&spot.top, spot.path.parent()), spot.full_path())).collect();
+        let flush =
+            |path: &PathBuf| if_present(self.disk.flush_way_to(path)).map(drop).doing("flush the folder of", || path);
+        Ok(by_folder.values().try_for_each(flush)?)
+    }
+}

@@ -1,0 +1,110 @@
+//! The few things that are done with chunk files, in a folder of this host or on an FTP server.
+
+#[cfg(feature = "network")]
+mod ftp;
+mod local;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::types::{Hash, RelativePath, Timestamp};
+use eoj_store::Context;
+use eoj_store::fs::Disk;
+use eoj_store::source::Version;
+use local::Local;
+pub use local::fill;
+
+use crate::remote::Protocol;
+use crate::stream::{Sink, Source};
+use crate::{Error, Remote};
+
+/// The folder that chunk files are in.
+#[derive(Debug, Clone)]
+pub enum Location {
+    Folder(PathBuf),
+    Server(Box<Remote>),
+}
+
+/// A path under a folder that the operator named. No link is followed below that folder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Spot {
+    pub top: Arc<Path>,
+    pub path: RelativePath,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Found {
+    pub version: Version,
+    pub mode: Option<u16>,
+    pub writers: Writers,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    Some,
+    /// By this host's own clock.
+    NoneSince(Timestamp),
+    Unknown,
+}
+
+pub trait Files: Send {
+    /// The spellings of the folder's full path, of which the first is the one to use.
+    fn homes(&self) -> &[PathBuf];
+    /// The full path of another folder that the operator named.
+    fn locate(&self, folder: &Path) -> Result<PathBuf, Error>;
+    fn show(&self, spot: &Spot) -> String;
+
+    fn names(&mut self) -> Result<Vec<Vec<u8>>, Error>;
+    /// It fails on anything but a regular file.
+    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error>;
+    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error>;
+    /// The file appears whole, in place of any other.
+    fn write(&mut self, spot: &Spot, mode: u16, source: Source) -> Result<(), Error>;
+    /// Makes the folders that `to` needs. It never replaces a file.
+    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error>;
+    fn remove(&mut self, spot: &Spot) -> Result<(), Error>;
+    /// Makes it durable that these names have come or gone, even if that was the work of a try that failed.
+    fn flush(&mut self, spots: &[Spot]) -> Result<(), Error>;
+
+    fn at(&self, path: RelativePath) -> Spot {
+        Spot { top: self.homes()[0].as_path().into(), path }
+    }
+}
+
+impl Location {
+    pub(super) fn open(&self, disk: &Arc<dyn Disk>) -> Result<Box<dyn Files>, Error> {
+        match self {
+            Self::Folder(path) => Ok(Box::new(Local::new(disk.clone(), path)?)),
+            #[cfg(feature = "network")]
+            Self::Server(remote) if remote.protocol == Protocol::Ftp => Ok(Box::new(ftp::OnFtp::connect(remote)?)),
+            Self::Server(remote) => {
+                Err(Error::config(format!("{remote} is not a folder, nor an ftp:// or ftps:// address")))
+            }
+        }
+    }
+
+    /// The same for each spelling of a folder.
+    pub(super) fn id(&self, disk: &dyn Disk) -> Result<Hash, Error> {
+        let name = match self {
+            Self::Folder(path) => disk.resolve(path).doing("open", || path)?.into_os_string().into_encoded_bytes(),
+            Self::Server(remote) => remote.identity().into_bytes(),
+        };
+        Ok(Hash::of_parts("eoj chunk files", [&*name]))
+    }
+}
+
+impl Spot {
+    pub fn full_path(&self) -> PathBuf {
+        self.top.iter().chain(self.path.as_path()).collect()
+    }
+
+    pub fn join(&self, rest: &RelativePath) -> Result<Self, Error> {
+        Ok(Self { top: self.top.clone(), path: self.path.join(rest)? })
+    }
+
+    /// The same for each try, so that one reuses what the last one left.
+    fn temporary(&self) -> Result<Self, Error> {
+        let name = format!(".eoj-{:.32}.part", Hash::of(self.path.as_bytes()).to_string());
+        Ok(Self { top: self.top.clone(), path: self.path.parent().join_bytes(name.as_bytes())? })
+    }
+}

@@ -1,0 +1,54 @@
+use eoj_protocol::types::Invalid;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// A setting needs a person.
+    Config,
+    /// This job needs a person, and others can go on.
+    Refused,
+    /// The server did not take the login, or could not prove who it is.
+    NotTrusted,
+    Temporary,
+    Stopped,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn config(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn refused(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub(crate) fn temporary(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Temporary, message)
+    }
+
+    pub fn stopped() -> Self {
+        Self::new(ErrorKind::Stopped, "interrupted")
+    }
+}
+
+impl From<eoj_store::Error> for Error {
+    fn from(error: eoj_store::Error) -> Self {
+        if error.is_lasting() { Self::refused(error) } else { Self::temporary(error) }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(why: Invalid) -> Self {
+        Self::refused(why)
+    }
+}

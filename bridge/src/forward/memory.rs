@@ -1,0 +1,72 @@
+//! How much memory an upload takes. Only S3 needs much, since each part is held until the server has it.
+
+use eoj_protocol::limits::MIB;
+
+use super::content::zipped_at_most;
+use crate::remote::Protocol;
+use crate::{Error, Remote};
+
+const SMALLEST_PART: u64 = 5 * MIB;
+const MOST_PARTS: u64 = 10_000;
+const MOST_AT_ONCE: u64 = 4;
+/// The one that is being filled, and the one that the library keeps back in case it is the last.
+const PARTS_IN_HAND: u64 = 2;
+/// For buffers, TLS and the compressor.
+const BASE: u64 = 2 * MIB;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    /// At most the budget that it was made for.
+    pub memory: u64,
+    pub(super) parts: Parts,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Parts {
+    pub size: usize,
+    pub at_once: usize,
+}
+
+impl Plan {
+    /// A budget of this is enough for any file of up to 48 GiB.
+    pub const LEAST_BUDGET: u64 = BASE + PARTS_IN_HAND * SMALLEST_PART;
+
+    pub fn new(remote: &Remote, sizes: impl Iterator<Item = u64>, as_zip: bool, budget: u64) -> Result<Self, Error> {
+        match remote.protocol {
+            Protocol::S3 if as_zip => Self::for_object(sizes.map(zipped_at_most).sum(), budget),
+            Protocol::S3 => Self::for_object(sizes.max().unwrap_or(0), budget),
+            Protocol::Ftp | Protocol::WebDav => Self::for_object(0, budget),
+        }
+    }
+
+    fn for_object(size: u64, budget: u64) -> Result<Self, Error> {
+        let part = size.div_ceil(MOST_PARTS).max(SMALLEST_PART);
+        // One at a time is sent from the hand.
+        let (at_once, held) = match ((budget - BASE) / part).checked_sub(PARTS_IN_HAND) {
+            Some(0 | 1) => (1, PARTS_IN_HAND),
+            Some(room) => (room.min(MOST_AT_ONCE), room.min(MOST_AT_ONCE) + PARTS_IN_HAND),
+            None => {
+                let (part, times) = (part.div_ceil(MIB), (BASE + PARTS_IN_HAND * part).div_ceil(budget));
+                return Err(Error::config(format!(
+                    "S3 takes a file of {size} bytes only in parts of {part} MiB; for those, make --memory {times} times as large"
+                )));
+            }
+        };
+        let parts = Parts { size: part as usize, at_once: at_once as usize };
+        Ok(Self { memory: BASE + size.min(held * part), parts })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_few_enough_for_s3_and_small_enough_for_the_budget() {
+        for (gib, budget) in [(0, Plan::LEAST_BUDGET), (48, Plan::LEAST_BUDGET), (5, 64 * MIB), (300, 64 * MIB)] {
+            let plan = Plan::for_object(gib << 30, budget).unwrap();
+            assert!(plan.memory <= budget && plan.parts.size as u64 * MOST_PARTS >= gib << 30, "{plan:?}");
+        }
+        assert!(Plan::for_object(400 << 30, 64 * MIB).unwrap_err().message.contains("2 times as large"));
+    }
+}

@@ -1,0 +1,16 @@
+//! Systems that do not speak eoj: SAP's chunk and `.eoj` files, and FTP, WebDAV and S3 servers.
+//!
+//! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
+//!
+//! All calls here block. The feature `network` adds the clients, and without it every address is refused.
+
+#![cfg_attr(not(feature = "network"), allow(dead_code, unused_imports, reason = "much is there for the clients"))]
+
+pub mod chunks;
+mod error;
+pub mod forward;
+mod remote;
+mod stream;
+
+pub use error::{Error, ErrorKind};
+pub use remote::{Access, Remote};

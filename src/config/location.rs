@@ -1,0 +1,50 @@
+//! Where `split` and `assemble` keep chunk files: a folder, or one on an FTP server.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use eoj_bridge::chunks::Location;
+use eoj_bridge::{Access, Remote};
+
+use super::units;
+use crate::failure::Failure;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "When DIR is ftp://USER@HOST/FOLDER, or ftps://...")]
+pub struct Ftp {
+    /// The password, on one line [default: $EOJ_PASSWORD]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// The server's certificate or its authority's, in PEM [default: the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// How long the server may be silent
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = units::duration)]
+    timeout: Duration,
+}
+
+impl Ftp {
+    pub fn location(self, folder: PathBuf) -> Result<Location, Failure> {
+        if !is_address(&folder) {
+            return Ok(Location::Folder(folder));
+        }
+        let remote = Remote::new(Access {
+            url: folder.to_string_lossy().into(),
+            password_file: self.password_file,
+            password_variable: "EOJ_PASSWORD",
+            ca_file: self.ca_file,
+            s3_endpoint: None,
+            s3_region: None,
+            timeout: self.timeout,
+        });
+        Ok(Location::Server(remote?.into()))
+    }
+}
+
+pub fn is_address(folder: &std::path::Path) -> bool {
+    folder
+        .to_string_lossy()
+        .split_once("://")
+        .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
+}
