@@ -104,3 +104,36 @@ async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
     })
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_to_be_forwarded_outlasts_its_consumer_and_any_power_cut() {
+    let start = async |halt_at: usize| {
+        let mut rig = Rig::new();
+        // Nothing listens there, so the forward stays in the outbox.
+        rig.policy.forward = Some(eoj_receiver::Forward::new(format!("ftp://{}/", rig.world.address)));
+        rig.start().await.unwrap();
+        rig.plan(move |before, _| (before.len() == halt_at).then_some(Fault::Halt));
+        let content = rig.world.make("a", 5);
+        let mut config = eoj_sender::Config::new(rig.world.path("oslo"));
+        (config.threads, config.retry_for) = (1.try_into().ok(), Some(Duration::ZERO));
+        let sender = Sender::new(config, |_| {}).await.unwrap();
+        _ = sender.send(Request::new([rig.world.source("a")], "hq"), std::future::pending()).await;
+        rig.stop().await;
+        (rig, content)
+    };
+    let calls = start(usize::MAX).await.0.calls();
+    let cases = (calls.iter().position(|call| call.what == "rename").unwrap() + 1..=calls.len())
+        .flat_map(|at| (0..8).map(move |luck| (at, 4 * (crate::harness::seed() + luck) + 1)));
+    for_each(cases, |(at, seed)| async move {
+        let (mut rig, content) = start(at).await;
+        rig.mend();
+        rig.disk.cut_power(seed);
+        let has_appeared = rig.disk.open("/in/oslo".as_ref()).and_then(|folder| folder.remove(b"a")).is_ok();
+        rig.start().await?;
+        rig.stop().await;
+        let is_pin = |path: &Path| path.to_string_lossy().contains("/forward-");
+        let is_kept = rig.disk.snapshot().iter().any(|(path, found)| is_pin(path) && found.bytes == content);
+        ensure(is_kept || !has_appeared, || "there is no copy to forward".into())
+    })
+    .await;
+}

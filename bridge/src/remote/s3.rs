@@ -1,9 +1,11 @@
 //! A prefix in an S3 bucket. Paths lie under it.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use data_encoding::BASE64;
 use futures_util::StreamExt;
+use opendal::layers::RetryLayer;
 use opendal::options::WriteOptions;
 use opendal::{Buffer, HttpBody, HttpTransport, HttpTransporter, OperationContext, Operator};
 use opendal_http_transport_reqwest::ReqwestTransport;
@@ -53,6 +55,8 @@ impl<'a> S3<'a> {
         let transport = HttpTransporter::new(Bounded(ReqwestTransport::new(http.client.clone())));
         let operator = Operator::new(service).map_err(|why| Error::config(format!("{remote}: {}", why.message())))?;
         let operator = operator.with_context(OperationContext::new().with_http_transport(transport));
+        // S3 fails a request now and then by design, which should not cost all the parts so far.
+        let operator = operator.layer(RetryLayer::new().with_min_delay(Duration::from_millis(250)).with_max_times(4));
         Ok(Self { remote, http, login, operator })
     }
 
@@ -97,7 +101,7 @@ impl<'a> S3<'a> {
     fn error(&self, what: &str, error: &opendal::Error) -> Error {
         let kind = match error.kind() {
             opendal::ErrorKind::PermissionDenied => ErrorKind::NotTrusted,
-            _ if error.is_temporary() => ErrorKind::Temporary,
+            _ if !error.is_permanent() => ErrorKind::Temporary,
             _ => ErrorKind::Refused,
         };
         let why = match std::error::Error::source(error) {
