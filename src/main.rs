@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod failure;
+mod http;
 mod output;
 
 use std::process::ExitCode;
@@ -28,7 +29,8 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failure> {
+fn run(mut cli: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failure> {
+    cli.common.take_system(matches)?;
     // The other half of the cores is for hashing and the disk.
     let threads = (system::cores() / 2).clamp(1, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -6,6 +6,7 @@ use std::time::Duration;
 use eoj_protocol::limits::DEFAULT_PORT;
 use eoj_protocol::transport::Listener;
 use eoj_store::fs::{Disk, RealDisk};
+use eoj_store::ledger::Role;
 use eoj_store::{State, Workers, steps, system, unblock};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -31,7 +32,7 @@ impl Receiver {
         Self::bind_on(Arc::new(RealDisk), state, config, report).await
     }
 
-    /// For eoj's own tests, which bring a simulated disk. Not part of the stable interface.
+    /// For eoj's own command and tests, which bring their state or a simulated disk. Not part of the stable interface.
     #[doc(hidden)]
     pub async fn bind_on(
         disk: Arc<dyn Disk>,
@@ -53,6 +54,7 @@ impl Receiver {
         unblock(move || {
             starting.state.ledger.commit(|tables| tables.set_listen_address(address))?;
             warn_of_strangers(&starting);
+            starting.root.show_volumes(&starting.state.board);
             // The other partners need not wait for one whose volume is away.
             crate::publish::recover_all(&starting).unwrap_or_else(|failure| starting.warn(failure.0));
             Ok(())
@@ -86,12 +88,13 @@ impl Receiver {
             () = stop => Ok(()),
             () = server::accept(&shared, &listener) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
             never = keep_house(&shared) => match never {},
+            never = shared.state.board.keep_posted(Role::Receiver) => match never {},
         };
         listener.close("the receiver is stopping").await;
         outbox_stop.cancel();
         shared.tasks.close();
         shared.tasks.wait().await;
-        unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| shared.warn(error))).await;
+        unblock(move || shared.state.ledger.commit_notes()).await;
         result
     }
 }
@@ -168,8 +171,8 @@ async fn keep_house(shared: &Arc<Shared>) -> std::convert::Infallible {
         last_sweep = if sweep { Some(Instant::now()) } else { last_sweep };
         let shared = shared.clone();
         unblock(move || {
-            // The audit trail is not worth a warning every second on a full disk.
-            shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"));
+            shared.state.ledger.commit_notes();
+            shared.root.show_volumes(&shared.state.board);
             if sweep && let Err(failure) = crate::publish::recover_all(&shared).and_then(|()| staging::sweep(&shared)) {
                 shared.warn(failure.0);
             }

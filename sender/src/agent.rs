@@ -7,6 +7,7 @@ use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::transport::{Throttle, Tuning};
 use eoj_protocol::wire::EntryKind;
+use eoj_store::ledger::Role;
 use eoj_store::{Buffers, State, Workers, unblock};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
@@ -48,7 +49,7 @@ impl Sender {
         Self::with_state(unblock(move || State::open(&folder)).await.map_err(Error::storage)?, config, report)
     }
 
-    /// For eoj's own tests, which make the ledger fail. Not part of the stable interface.
+    /// For eoj's own command and tests, which bring their state. Not part of the stable interface.
     #[doc(hidden)]
     pub fn with_state(
         state: State,
@@ -90,10 +91,12 @@ impl Sender {
             result = deliver(&route, request, &mut queue) => result,
             () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
             never = report_progress(&route, &mut watcher) => match never {},
+            never = show_if_long(&self.0) => match never {},
         };
         queue.close().await;
+        result.as_ref().err().into_iter().for_each(|error| queue.give_up(error));
         let shared = self.0.clone();
-        unblock(move || shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"))).await;
+        unblock(move || shared.state.ledger.commit_notes()).await;
         conclude(result, Summary { elapsed: began.elapsed(), bottleneck: watcher.verdict(), ..route.tally.summary() })
     }
 
@@ -177,6 +180,22 @@ async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::
         sleep(Duration::from_millis(200)).await;
         watcher.look(&route.gauges, route.shared.config.bandwidth_limit.map(|limit| limit.get()));
         route.report(Event::Progress { bytes: route.tally.bytes_done() });
+    }
+}
+
+/// Lets `eoj status` see a send, unless it is over before anyone could ask.
+async fn show_if_long(shared: &Arc<Shared>) -> std::convert::Infallible {
+    sleep(Duration::from_millis(500)).await;
+    let commit_notes = async {
+        loop {
+            let shared = shared.clone();
+            unblock(move || shared.state.ledger.commit_notes()).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        never = commit_notes => never,
+        never = shared.state.board.keep_posted(Role::Sender) => never,
     }
 }
 

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
 use eoj_protocol::types::QueueId;
 use eoj_protocol::wire::Place;
+use eoj_store::ledger::NoteKind;
+use eoj_store::live::Outcome;
 use eoj_store::unblock;
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::Error;
 use crate::job::{self, End, Job, Settled};
 use crate::route::Route;
 use crate::session::{Patience, Session, Setback};
 use crate::source::{Group, Grouper, Source};
+use crate::{Error, Event};
 
 /// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
 const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
@@ -124,7 +126,9 @@ impl Queue {
         if let Some(session) = self.session.take() {
             session.close("the sender has stopped").await;
         }
-        while self.attempts.join_next().await.is_some() {}
+        while let Some(ended) = self.attempts.join_next().await {
+            self.take_back(ended);
+        }
     }
 
     fn push_group(&mut self, group: Group) -> Result<(), Error> {
@@ -133,7 +137,16 @@ impl Queue {
         Ok(())
     }
 
-    fn push(&mut self, job: Job) {
+    /// Call it after [`close`](Self::close).
+    pub fn give_up(&self, why: &Error) {
+        for job in self.waiting.values() {
+            self.route.note(job.id(), NoteKind::Interrupted, why);
+            self.route.count(Outcome::Interrupted);
+        }
+    }
+
+    fn push(&mut self, mut job: Job) {
+        job.show(&self.route);
         self.waiting.insert(self.turns, job);
         self.turns += 1;
     }
@@ -215,6 +228,14 @@ impl Queue {
                 setback = worse;
             }
         }
-        self.patience.wait(&self.route, setback).await
+        let (route, waiting) = (&self.route, &self.waiting);
+        let announce = |reason: &str, is_news| {
+            waiting.values().for_each(|job| job.wait_for(reason));
+            if is_news {
+                waiting.values().take(1).for_each(|job| route.note(job.id(), NoteKind::Retried, reason));
+                route.report(Event::Retrying { reason: reason.into() });
+            }
+        };
+        self.patience.wait(route, setback, announce).await
     }
 }

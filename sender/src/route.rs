@@ -1,10 +1,11 @@
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerName, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{OnConflict, encode};
 use eoj_store::ledger::{Note, NoteKind, Role};
+use eoj_store::live::Outcome;
 use eoj_store::{Filter, Workers};
 
 use crate::agent::Shared;
@@ -73,7 +74,14 @@ impl Route {
         self.shared.report(event);
     }
 
+    pub fn count(&self, outcome: Outcome) {
+        self.shared.state.board.count_job(&self.partner, outcome);
+    }
+
     pub fn fail(&self, source: &Path, reason: impl ToString) {
+        let full: PathBuf = std::path::absolute(source).unwrap_or_else(|_| source.into()).components().collect();
+        let detail = format!("{}: {}", Printable::path(&full), reason.to_string());
+        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, None, NoteKind::Failed, detail));
         self.tally.count(|summary| summary.failed += 1);
         self.report(Event::Failed { source: source.into(), reason: reason.to_string() });
     }

@@ -16,6 +16,7 @@ use crate::output::Output;
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  eoj check-config /etc/eoj/watch.toml && systemctl reload eoj-watch")]
 pub struct CheckConfig {
+    /// The config
     file: PathBuf,
 }
 
@@ -25,7 +26,7 @@ impl CheckConfig {
             (File::read(Some(&self.file))?, Layer::default(), |_: &Layer| Ok(PathBuf::new()));
         let top = file.top()?;
         let command = if top.has("route") {
-            let (_, routes) = watching::config(top, &no_flags, None, no_state)?;
+            let (_, routes, _) = watching::config(top, &no_flags, None, no_state)?;
             let folders = routes.iter().flat_map(|route| [&route.path].into_iter().chain(&route.signal_folder));
             folders
                 .filter(|path| !path.is_dir())

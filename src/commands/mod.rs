@@ -5,12 +5,17 @@ mod check_config;
 mod demo;
 mod invite;
 mod join;
+mod log;
+mod manuals;
 mod partners;
+mod receipt;
 mod receive;
 mod requests;
 mod send;
 mod signals;
 mod split;
+mod status;
+mod verify;
 mod watch;
 
 use clap::{ArgMatches, Parser, Subcommand};
@@ -55,6 +60,10 @@ enum Command {
     /// List the partners
     #[command(after_help = "Example:\n  eoj partners --json")]
     Partners,
+    Status(status::Status),
+    Log(log::Log),
+    Receipt(receipt::Receipt),
+    Verify(verify::Verify),
     /// Try a held job again, or a failing step of one, now
     #[command(after_help = "Example:\n  eoj retry 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
     Retry(requests::Job),
@@ -64,6 +73,8 @@ enum Command {
     CheckConfig(check_config::CheckConfig),
     Split(split::Split),
     Assemble(assemble::Assemble),
+    Completions(manuals::Completions),
+    ManPages(manuals::ManPages),
 }
 
 /// `matches` tell the flags that were typed from the defaults, since only the first win over a config file.
@@ -73,6 +84,12 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Demo(demo) => demo.run(output).await,
         Command::Receive(receive) => receive.run(matches, &common, output).await,
         Command::Watch(watch) => watch.run(matches, &common, output).await,
+        Command::Status(status) => status.run(&common.existing_state()?, output),
+        Command::Log(log) => log.run(&common.existing_state()?, output),
+        Command::Receipt(receipt) => receipt.run(&common.existing_state()?, output),
+        Command::Verify(verify) => verify.run(&common, output),
+        Command::Completions(completions) => completions.run(output),
+        Command::ManPages(pages) => pages.run(),
         Command::Retry(job) => job.ask(Request::Retry, &common.open_state()?, output),
         Command::Cancel(job) => job.ask(Request::Cancel, &common.open_state()?, output),
         Command::CheckConfig(check) => check.run(output),
@@ -95,5 +112,15 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_every_flag_a_description() {
+        for command in super::Cli::command().get_subcommands() {
+            let (name, after) =
+                (command.get_name(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
+            assert!(after.contains("Example") && after.contains(&format!("eoj {name}")), "{name}");
+            command.get_arguments().for_each(|flag| assert!(flag.get_help().is_some(), "{name} {flag:?}"));
+        }
     }
 }

@@ -1,19 +1,23 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_protocol::types::Printable;
 use eoj_receiver::Receiver;
 use eoj_store::State;
+use eoj_store::fs::RealDisk;
+use eoj_store::ledger::Role;
 use serde_json::json;
 
 use super::invite::{issue, own_addresses};
 use super::signals::{Signal, Signals};
 use crate::config::file::File;
 use crate::config::layer::Layer;
-use crate::config::{Common, receiving};
+use crate::config::{Common, receiving, state_flag};
 use crate::failure::{Exit, Failure};
+use crate::http::Server;
 use crate::output::{Output, ReceiverView};
 
 const AFTER_HELP: &str = "\
@@ -45,12 +49,19 @@ impl Receive {
             let file = File::read(self.config.as_deref())?;
             receiving::config(file.top()?, &typed, self.folder.clone(), |top| common.state_for(top, matches))
         };
-        let (config, view) = (load()?, ReceiverView::new(output.clone()));
-        let receiver = Receiver::bind(config.clone(), move |event| view.show(event)).await?;
+        let ((config, http), view) = (load()?, ReceiverView::new(output.clone()));
+        let state = State::open(&config.state)?;
+        let _server = Server::start(&http, &state, Role::Receiver, output).await?;
+        let receiver =
+            Receiver::bind_on(Arc::new(RealDisk), state, config.clone(), move |event| view.show(event)).await?;
         announce(&State::open(&config.state)?, receiver.address(), &config.folder, output)?;
 
         let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);
-        let reload = async || Ok(reloader.reload(load()?).await?);
+        let reload = async || {
+            let (config, new_http) = load()?;
+            reloader.reload(config).await?;
+            Ok(new_http != http)
+        };
         receiver.run(async { signal = signals.reload_until_stopped(output, reload).await }).await?;
         if signal == Signal::Interrupt {
             Err(Failure::new(Exit::Interrupted, "interrupted; unfinished files are kept"))
@@ -76,10 +87,7 @@ fn announce(state: &State, address: SocketAddr, folder: &std::path::Path, output
             "No host may send here yet. To pair one, run this on it within an hour:\n\n  eoj join {invite}\n"
         ));
     } else {
-        output.note(format!(
-            "no host may send here yet; run `eoj invite NAME --state {}`",
-            Printable::path(&state.folder)
-        ));
+        output.note(format!("no host may send here yet; run `eoj invite NAME {}`", state_flag(&state.folder)));
     }
     Ok(())
 }

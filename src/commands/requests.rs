@@ -12,7 +12,7 @@ use crate::output::Output;
 
 #[derive(Debug, Args)]
 pub struct Job {
-    /// Its id, as the agent printed it
+    /// Its id, as `eoj status` shows it
     job: JobId,
 }
 

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use eoj_bridge::Error;
 use eoj_store::unblock;
+use sd_notify::NotifyState;
 use serde_json::json;
 use tokio::signal::unix::{self, SignalKind};
 use tokio_util::sync::CancellationToken;
@@ -52,16 +53,23 @@ impl Signals {
         Ok(Self { stop: Box::pin(stop_signal()?), hang_up: listen(SignalKind::hangup())? })
     }
 
+    /// It also tells a service manager that the agent is ready. `reload` says whether `--http` has changed.
     pub async fn reload_until_stopped(
         mut self,
         output: &Output,
-        reload: impl AsyncFn() -> Result<(), Failure>,
+        reload: impl AsyncFn() -> Result<bool, Failure>,
     ) -> Signal {
+        if let Err(why) = sd_notify::notify(&[NotifyState::Ready]) {
+            output.agent_warning(&format!("cannot tell the service manager that it is ready: {why}"));
+        }
         let reloading = async {
             loop {
                 self.hang_up.recv().await;
                 match reload().await {
-                    Ok(()) => output.step(|| "reloaded the config".into(), || json!({"event": "reloaded"})),
+                    Ok(has_new_http) => {
+                        has_new_http.then(|| output.agent_warning("a change to --http takes effect at the next start"));
+                        output.step(|| "reloaded the config".into(), || json!({"event": "reloaded"}));
+                    }
                     Err(Failure { message, .. }) => output.problem(
                         format!("{message}; the old config stays in force"),
                         || json!({"event": "reload_failed", "message": message}),

@@ -3,12 +3,15 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
 use eoj_sender::Sender;
+use eoj_store::State;
+use eoj_store::ledger::Role;
 
 use super::signals::{Signal, Signals};
 use crate::config::file::File;
 use crate::config::layer::Layer;
 use crate::config::{Common, watching};
 use crate::failure::{Exit, Failure};
+use crate::http::Server;
 use crate::output::{Output, WatchView};
 
 const AFTER_HELP: &str = "\
@@ -45,14 +48,17 @@ impl Watch {
                 (File::read(self.config.as_deref())?, self.folder.clone().zip(self.destination.clone()));
             watching::config(file.top()?, &typed, route, |top| common.state_for(top, matches))
         };
-        let (config, folders) = load()?;
+        let (config, folders, http) = load()?;
+        let state = State::open(&config.state)?;
+        let _server = Server::start(&http, &state, Role::Sender, output).await?;
         let view = WatchView::new(output.clone(), &config.state);
-        let watcher = Sender::new(config, move |event| view.show(event)).await?.watch(folders).await?;
+        let watcher = Sender::with_state(state, config, move |event| view.show(event))?.watch(folders).await?;
 
         let (reloader, mut signal) = (watcher.reloader(), Signal::Terminate);
         let reload = async || {
-            let (config, folders) = load()?;
-            Ok(reloader.reload(config, folders).await?)
+            let (config, folders, new_http) = load()?;
+            reloader.reload(config, folders).await?;
+            Ok(new_http != http)
         };
         watcher.run(async { signal = signals.reload_until_stopped(output, reload).await }).await;
         if signal == Signal::Interrupt {

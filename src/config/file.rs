@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, Command, ValueHint};
 use eoj_protocol::types::Printable;
-use eoj_store::Context;
-use eoj_store::source::{Links, SourceFile};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -41,11 +39,8 @@ pub struct StateKey {
 impl File {
     pub fn read(path: Option<&Path>) -> Result<Self, Failure> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let bytes = SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(LARGEST_MIB));
-        let bytes = bytes.doing("read the config", || path).map_err(Failure::usage)?;
-        let text = eoj_store::text::decode(&bytes)
-            .map_err(|why| Failure::usage(format!("{}: {why}", Printable::path(path))))?;
-        Ok(Self { path: path.into(), text: text.into() })
+        let text = eoj_store::text::read(path, "read the config", LARGEST_MIB).map_err(Failure::usage)?;
+        Ok(Self { path: path.into(), text })
     }
 
     pub fn top(&self) -> Result<Table<'_>, Failure> {

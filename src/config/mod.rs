@@ -5,18 +5,24 @@ pub mod layer;
 pub mod location;
 pub mod receiving;
 pub mod sending;
+pub mod serving;
 pub mod units;
 pub mod values;
 pub mod watching;
 
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
+use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args};
-use eoj_store::State;
+use eoj_protocol::types::Printable;
+use eoj_store::{State, system};
 
 use self::file::StateKey;
 use self::layer::Layer;
 use crate::failure::Failure;
+
+const SYSTEM_STATE: &str = "/var/lib/eoj";
 
 /// The flags that every command takes.
 #[derive(Debug, Args)]
@@ -25,6 +31,9 @@ pub struct Common {
     /// The folder with this host's key, partners and ledger [default: ~/.local/state/eoj]
     #[arg(long, global = true, env = "EOJ_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Work on the services' state, /var/lib/eoj, as their user. It needs root
+    #[arg(long, global = true)]
+    system: bool,
     /// Print one JSON event a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -37,6 +46,24 @@ pub struct Common {
 }
 
 impl Common {
+    /// For `--system`. Whatever the command then makes belongs to the services. Call it before any thread is started.
+    pub fn take_system(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
+        if !self.system {
+            return Ok(());
+        } else if matches.value_source("state") == Some(ValueSource::CommandLine) {
+            return Err(Failure::usage(format!("--system means --state {SYSTEM_STATE}, so give only one of them")));
+        }
+        self.state = Some(SYSTEM_STATE.into());
+        system::become_owner_of(SYSTEM_STATE.as_ref()).map_err(|why| {
+            Failure::usage(match why.kind() {
+                ErrorKind::NotFound => {
+                    format!("there is no {SYSTEM_STATE}; install the package, or leave out --system")
+                }
+                _ => format!("cannot act as the owner of {SYSTEM_STATE}; run this with sudo"),
+            })
+        })
+    }
+
     pub fn state_folder(&self) -> Result<PathBuf, Failure> {
         let default = || dirs::state_dir().map(|folder| folder.join("eoj"));
         self.state
@@ -47,13 +74,30 @@ impl Common {
 
     /// For an agent: `--state`, else its file's key, else as for any command.
     pub fn state_for(&self, file: &Layer, matches: &ArgMatches) -> Result<PathBuf, Failure> {
-        file.under(&Layer::typed::<StateKey>(matches))
+        file.without(if self.system { &["state"] } else { &[] })
+            .under(&Layer::typed::<StateKey>(matches))
             .parse::<StateKey>()?
             .state
             .map_or_else(|| self.state_folder(), Ok)
     }
 
+    /// For commands that only look, where a slip in the path must not pass for a host with nothing to report.
+    pub fn existing_state(&self) -> Result<State, Failure> {
+        match self.state_folder()? {
+            folder if folder.try_exists().is_ok_and(|exists| !exists) => Err(Failure::usage(format!(
+                "there is no state folder {}; give --state DIR, or --system for that of the services",
+                Printable::path(&folder)
+            ))),
+            _ => self.open_state(),
+        }
+    }
+
     pub fn open_state(&self) -> Result<State, Failure> {
         Ok(State::open(&self.state_folder()?)?)
     }
+}
+
+/// What a hint must add to a command, for it to work on this state.
+pub fn state_flag(folder: &Path) -> String {
+    if folder == SYSTEM_STATE { "--system".into() } else { format!("--state {}", Printable::path(folder)) }
 }

@@ -11,6 +11,7 @@ use eoj_receiver::{Config, Exception, Forward, Policy};
 
 use super::file::{StateKey, Table};
 use super::layer::{Layer, flags};
+use super::serving::Http;
 use super::{units, values};
 use crate::failure::Failure;
 
@@ -22,6 +23,8 @@ pub struct Flags {
     policy: Rules,
     #[command(flatten)]
     rate: Rate,
+    #[command(flatten)]
+    http: Http,
 }
 
 #[derive(Debug, Args)]
@@ -167,12 +170,12 @@ pub fn config(
     typed: &Layer,
     folder: Option<PathBuf>,
     state: impl FnOnce(&Layer) -> Result<PathBuf, Failure>,
-) -> Result<Config, Failure> {
+) -> Result<(Config, Http), Failure> {
     let partners = table.take_named("partner")?;
     let top = table.layer(&[flags::<FolderKey>(), flags::<StateKey>(), flags::<Flags>()])?;
     let no_folder = || table.fault("name the folder to receive into: as DIR, or as `dir` in the config");
     let folder = folder.or(top.parse::<FolderKey>()?.dir).ok_or_else(no_folder)?;
-    let (mut config, Flags { agent, rate, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
+    let (mut config, Flags { agent, rate, http, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
     config.listen = agent.listen;
     config.memory = agent.memory.unwrap_or(config.memory);
     config.threads = agent.threads;
@@ -213,7 +216,8 @@ pub fn config(
     if top.under(&typed).has_any("forward-") && policies().all(|policy| policy.forward.is_none()) {
         return Err(table.fault("the settings for forwarding need --forward URL"));
     }
-    config.check().map(|()| config).map_err(|why| table.fault(why))
+    http.token(false).map_err(|why| table.fault(why.message))?;
+    config.check().map(|()| (config, http)).map_err(|why| table.fault(why))
 }
 
 fn policy(layer: &Layer) -> Result<Policy, Failure> {

@@ -3,6 +3,9 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use eoj_protocol::types::Timestamp;
+use eoj_store::system;
+
 /// Below this, a handshake alone outlasts the timeouts.
 const SLOWEST_BYTES_PER_SECOND: u64 = 8000;
 
@@ -51,6 +54,18 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         return Err(format!("that needs a unit: write {text}s (seconds) or {text}m (minutes)"));
     }
     humantime::parse_duration(text).map_err(|_| "write a time such as 500ms, 90s, 10m or 7d".into())
+}
+
+/// A time ago, a local date or time, or one with a zone.
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let local = |time: jiff::civil::DateTime| jiff::tz::TimeZone::system().to_timestamp(time);
+    match text.parse::<jiff::Timestamp>().or_else(|_| text.parse().and_then(local)) {
+        Ok(time) => Ok(Timestamp::new(time.as_second(), 0)),
+        Err(_) if text.contains(['-', ':', '/']) => {
+            Err("write a date or time such as 2026-03-01 or '2026-03-01 14:30'".into())
+        }
+        Err(_) => Ok(Timestamp::new(system::now().seconds().saturating_sub_unsigned(duration(text)?.as_secs()), 0)),
+    }
 }
 
 struct Quantity<'a> {

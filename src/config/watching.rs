@@ -10,6 +10,7 @@ use eoj_sender::{Config, WatchedFolder};
 use super::file::{StateKey, Table};
 use super::layer::{Layer, flags};
 use super::sending::{OnConflict, Speed};
+use super::serving::Http;
 use super::{units, values};
 use crate::failure::Failure;
 
@@ -19,6 +20,8 @@ pub struct Flags {
     route: Route,
     #[command(flatten)]
     speed: Speed,
+    #[command(flatten)]
+    http: Http,
 }
 
 #[derive(Debug, Args)]
@@ -119,7 +122,7 @@ pub fn config(
     typed: &Layer,
     typed_route: Option<(PathBuf, OsString)>,
     state: impl FnOnce(&Layer) -> Result<PathBuf, Failure>,
-) -> Result<(Config, Vec<WatchedFolder>), Failure> {
+) -> Result<(Config, Vec<WatchedFolder>, Http), Failure> {
     let routes = table.take_list("route")?;
     let top = table.layer(&[flags::<StateKey>(), flags::<Flags>()])?;
     let config = top.under(typed).parse::<Speed>()?.config(state(&top)?);
@@ -136,7 +139,9 @@ pub fn config(
         folders.push(top.under(typed).parse::<Route>()?.into_folder(path, &to).map_err(Failure::usage)?);
     }
     WatchedFolder::check_all(&folders).map_err(|why| table.fault(why))?;
-    Ok((config, folders))
+    let http: Http = top.under(typed).parse()?;
+    http.token(false).map_err(|why| table.fault(why.message))?;
+    Ok((config, folders, http))
 }
 
 impl Route {

@@ -2,8 +2,11 @@
 
 mod chunks;
 mod json;
+mod proof;
 mod receiver;
+pub mod records;
 mod sender;
+mod status;
 mod summary;
 mod watch;
 
@@ -174,7 +177,7 @@ fn size(bytes: u64) -> String {
 }
 
 /// `1 file`, `2 files`.
-fn count(number: impl TryInto<u64>, thing: &str) -> String {
+pub fn count(number: impl TryInto<u64>, thing: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

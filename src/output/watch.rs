@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::json::with_path;
 use super::{Output, SenderView};
+use crate::config::state_flag;
 
 /// Shows the events of watched folders.
 pub struct WatchView {
@@ -51,9 +52,9 @@ impl WatchView {
                 );
             }
             Event::Held { job, sources, reason, .. } => {
-                let (files, state) = (list(&sources), Printable::path(&self.state));
+                let (files, state) = (list(&sources), state_flag(&self.state));
                 let text = format!(
-                    "job {job} ({files}) is held: {reason}; run `eoj retry {job}` or `eoj cancel {job}`, with --state {state}"
+                    "job {job} ({files}) is held: {reason}; run `eoj retry {job}` or `eoj cancel {job}`, with {state}"
                 );
                 output.problem(text, || of_job("held", &job, &sources, Some(&reason)));
             }

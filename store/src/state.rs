@@ -7,13 +7,18 @@ use eoj_protocol::types::{Hash, KeyPair};
 
 use crate::fs::{Disk, RealDisk};
 use crate::ledger::Ledger;
+use crate::live::Board;
 use crate::{Context, Error};
+
+const LEDGER: &str = "ledger.db";
 
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
     pub folder: PathBuf,
     pub key: KeyPair,
     pub ledger: Ledger,
+    /// What this process is doing.
+    pub board: Board,
 }
 
 impl State {
@@ -29,7 +34,7 @@ impl State {
         let guard = File::open(&folder).doing("open the state folder", || &folder)?;
         guard.lock().doing("lock the state folder", || &folder)?;
 
-        let (key_path, ledger_path) = (folder.join("key"), folder.join("ledger.db"));
+        let (key_path, ledger_path) = (folder.join("key"), folder.join(LEDGER));
         let is_new = !ledger_path.exists();
         let key = match fs::read(&key_path) {
             Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
@@ -54,7 +59,11 @@ impl State {
         if is_new {
             guard.sync_all().doing("flush", || &folder)?;
         }
-        Ok(Self { folder, key, ledger })
+        Ok(Self { board: Board::new(&folder), folder, key, ledger })
+    }
+
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(LEDGER).exists()
     }
 
     /// `None` if someone else holds the lock of that name. A lock ends with its process.

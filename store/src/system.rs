@@ -5,6 +5,8 @@ use std::time::SystemTime;
 use eoj_protocol::types::{PartnerName, Timestamp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::fs::{Disk, RealDisk};
+
 pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
@@ -44,4 +46,25 @@ pub fn group_id(group: &str) -> Option<u32> {
 pub fn lacks_ipv6(error: &std::io::Error) -> bool {
     use rustix::io::Errno;
     matches!(Errno::from_io_error(error), Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL))
+}
+
+/// Bytes that are free on the volume of `folder`, if it can be asked.
+pub fn free_space(folder: &std::path::Path) -> Option<u64> {
+    RealDisk.open(folder).and_then(|folder| folder.volume()).ok()?.free
+}
+
+/// Makes root the user that owns `folder`, with that user's groups. Call it before any thread is started.
+pub fn become_owner_of(folder: &std::path::Path) -> std::io::Result<()> {
+    use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+    let stat = rustix::fs::stat(folder)?;
+    let owner = Uid::from_raw(stat.st_uid);
+    if rustix::process::geteuid() == owner {
+        return Ok(());
+    }
+    let user = uzers::get_user_by_uid(stat.st_uid);
+    let main = Gid::from_raw(user.as_ref().map_or(stat.st_gid, uzers::User::primary_group_id));
+    // The library may pad its list with root's group.
+    let others = user.and_then(|user| user.groups()).into_iter().flatten().map(|group| Gid::from_raw(group.gid()));
+    set_thread_groups(&others.filter(|group| !group.is_root()).collect::<Vec<_>>())?;
+    Ok(set_thread_res_gid(main, main, main).and_then(|()| set_thread_res_uid(owner, owner, owner))?)
 }

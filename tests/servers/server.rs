@@ -44,7 +44,8 @@ impl Server {
     pub fn with(kind: Kind, room: Option<&str>, settings: &str) -> Self {
         static COUNT: AtomicU8 = AtomicU8::new(2);
         assert!(std::env::var_os("EOJ_OWN_NETWORK").is_some(), "run these tests with tests/servers/run");
-        let (ip, temp) = (Ipv4Addr::new(127, 0, 1, COUNT.fetch_add(1, Relaxed)), tempfile::tempdir_in("/var/tmp").unwrap());
+        let (ip, temp) =
+            (Ipv4Addr::new(127, 0, 1, COUNT.fetch_add(1, Relaxed)), tempfile::tempdir_in("/var/tmp").unwrap());
         let mut server = Self { kind, ip, temp, process: None };
         server.shell("chmod 755 . && mkdir -m 777 data run");
         room.into_iter()
@@ -85,7 +86,11 @@ impl Server {
             ),
         };
         let (mut command, log) = (Command::new("unshare"), fs::File::create(self.path("log")).unwrap());
-        command.args(["--mount", "sh", "-c", &line]).current_dir(self.path("run")).process_group(0).stdin(Stdio::null());
+        command
+            .args(["--mount", "sh", "-c", &line])
+            .current_dir(self.path("run"))
+            .process_group(0)
+            .stdin(Stdio::null());
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         wait_until("the server listens", || {
             assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "{}", read(self.path("log")));

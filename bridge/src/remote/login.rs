@@ -1,10 +1,7 @@
 //! Secrets, which are read afresh for each connection, from a file or the environment.
 
-use std::path::Path;
-
 use eoj_protocol::types::Printable;
-use eoj_store::source::{Links, SourceFile};
-use eoj_store::{Context, text};
+use eoj_store::text::secret_lines;
 
 use super::{Protocol, Remote};
 use crate::Error;
@@ -23,7 +20,8 @@ pub fn read(remote: &Remote) -> Result<Login, Error> {
     let with = |password| Login { user: remote.user.clone(), password, session_token: None };
     match (remote.protocol, file) {
         (Protocol::S3, Some(file)) => {
-            let [user, password] = lines(file, "two lines: the access key's id, and its secret")?;
+            let [user, password] =
+                secret_lines(file, "two lines: the access key's id, and its secret").map_err(Error::config)?;
             Ok(Login { user: user.trim().into(), password: password.trim().into(), session_token: None })
         }
         (Protocol::S3, None) => match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
@@ -35,7 +33,9 @@ pub fn read(remote: &Remote) -> Result<Login, Error> {
         (_, Some(_)) if remote.user.is_empty() => {
             Err(Error::config(format!("{remote} has a password file but no user; write USER@ before the host")))
         }
-        (_, Some(file)) => lines(file, "one line: the password").map(|[password]| with(password)),
+        (_, Some(file)) => {
+            secret_lines(file, "one line: the password").map_err(Error::config).map(|[password]| with(password))
+        }
         (_, None) if matches!(&*remote.user, "" | "anonymous") => Ok(with(String::new())),
         (_, None) => variable(name)
             .map(with)
@@ -57,15 +57,6 @@ impl Login {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// Spaces may be part of a password, so only line ends are dropped.
-fn lines<const N: usize>(path: &Path, wanted: &str) -> Result<[String; N], Error> {
-    let bytes = SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(1));
-    let bytes = bytes.doing("read the password file", || path).map_err(Error::config)?;
-    let text = text::decode(&bytes).map_err(|why| Error::config(format!("{}: {why}", Printable::path(path))))?;
-    let lines: Vec<String> = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).map(Into::into).collect();
-    lines.try_into().map_err(|_| Error::config(format!("{} must have {wanted}", Printable::path(path))))
 }
 
 #[cfg(test)]

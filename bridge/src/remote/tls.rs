@@ -4,8 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use eoj_protocol::types::Printable;
-use eoj_store::Context;
-use eoj_store::source::{Links, SourceFile};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
@@ -18,11 +16,8 @@ use crate::Error;
 pub const REMEDY: &str = "if it has a certificate of its own, name that or its authority's as the CA file";
 
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let bytes = SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(16));
-    let bytes = bytes.doing("read the CA file", || path).map_err(Error::config)?;
-    let found = eoj_store::text::decode(&bytes)
-        .ok()
-        .and_then(|text| CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok());
+    let text = eoj_store::text::read(path, "read the CA file", 16).map_err(Error::config)?;
+    let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
     found.filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::config(format!(
             "{} must hold certificates in PEM, each from a BEGIN CERTIFICATE line",

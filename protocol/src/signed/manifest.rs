@@ -1,10 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-use super::Statement;
+use super::{Signed, Statement};
 use crate::chunk::Layout;
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
-use crate::wire::{EntryKind, Offer, Place, at_most};
+use crate::wire::{EntryKind, Offer, Place, at_most, decode};
 
 /// The sender's word on what a job holds. It stands alone, so that it can be checked years later.
 ///
@@ -39,8 +39,21 @@ pub enum Content {
     Withdrawn,
 }
 
+impl Content {
+    pub fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+}
+
 impl Statement for Manifest {
     const LABEL: &'static str = "eoj/1 manifest";
+}
+
+impl Signed<Manifest> {
+    /// Nothing has been checked yet.
+    pub fn claimed_sender(&self) -> Result<PublicKey, Invalid> {
+        decode::<Manifest>(&self.bytes).map(|manifest| manifest.sender)
+    }
 }
 
 impl Manifest {

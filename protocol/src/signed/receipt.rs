@@ -35,6 +35,14 @@ impl Statement for Receipt {
     const LABEL: &'static str = "eoj/1 receipt";
 }
 
+impl Receipt {
+    /// For the audit trail.
+    pub fn summary(&self) -> String {
+        let delivered = self.outcomes.iter().filter(|outcome| outcome.is_delivered()).count();
+        format!("the receipt is for {delivered} of {} entries", self.outcomes.len())
+    }
+}
+
 impl Signed<Receipt> {
     /// Checks both signatures, and that the receipt answers this very manifest.
     pub fn verify_for(&self, signed: &Signed<Manifest>, sender: PublicKey) -> Result<(Manifest, Receipt), Invalid> {

@@ -50,6 +50,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     let (offer, bytes, _seat_in_lobby) = read_offer(peer, line).await?;
     line.job = Some(offer.job);
     let layout = offer.layout()?;
+    line.begin(&offer);
     let names: Vec<_> = offer.entries.iter().map(|entry| PartialName::new(&peer.sender, &offer, entry)).collect();
     let largest_message = largest_message(&offer, &layout, bytes);
     let most_arriving = most_arriving(&peer.shared, &offer);

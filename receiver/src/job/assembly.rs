@@ -89,6 +89,8 @@ const FLUSH_STEP: u64 = 4 << 20;
 impl Assembly {
     /// Checks and writes a batch. The outcome shows in [`Progress`].
     pub fn store(&self, batch: &Batch) {
+        let bytes: usize = batch.slices().map(|(_, sent)| sent.len()).sum();
+        self.shared.state.board.count(&self.sender.name, |totals| totals.bytes += bytes as u64);
         let writable = self.writable.read();
         let store = || {
             if let Some(length) = batch.index.stream_length {

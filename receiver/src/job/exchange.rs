@@ -15,7 +15,7 @@ use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use tokio::time::{Instant, sleep_until};
 
 use super::Stop;
-use super::assembly::Assembly;
+use super::assembly::{Assembly, Progress};
 use super::chunks::State;
 use super::line::{LONGEST_SILENCE, Line, silence};
 use super::recheck::{Recheck, Standing, Step};
@@ -188,7 +188,12 @@ impl<'a> Exchange<'a> {
         };
         let have = total - if reason == MissingReason::Absent { chunks.len() } else { lacking };
         let (partner, job) = (self.assembly.sender.name.to_string(), self.assembly.offer.job.to_string());
-        self.line.note(NoteKind::Missing, format!("{have} of {total}"));
+        self.line.note(NoteKind::Missing, format!("have {have} of {total} chunks"));
+        self.assembly
+            .shared
+            .state
+            .board
+            .count(&self.assembly.sender.name, |totals| totals.chunks_resent += u64::from(chunks.len()));
         self.assembly.shared.report(match reason {
             MissingReason::Absent => Event::Missing { partner, job, have, total },
             MissingReason::Corrupt => Event::Corrupt { partner, job, chunks: chunks.len() },
@@ -202,8 +207,10 @@ impl<'a> Exchange<'a> {
             return Ok(());
         }
         self.next_tick = now + BETWEEN_CHECKPOINTS;
+        let is_silent = self.line.peer.is_silent();
         let (batches, bytes) = {
             let progress = self.assembly.progress.lock();
+            self.line.show(&progress, self.waits_for(&progress, is_silent));
             (progress.batches, progress.bytes)
         };
         if batches != self.last_heard.1 {
@@ -220,6 +227,16 @@ impl<'a> Exchange<'a> {
             self.start_checkpoint();
         }
         Ok(())
+    }
+
+    fn waits_for(&self, progress: &Progress, is_silent: bool) -> Option<&'static str> {
+        match (progress.chunks.is_complete() && self.manifest.is_some(), self.is_head) {
+            (true, true) => Some("it is whole, and is being flushed and published"),
+            (true, false) => Some("it is whole, and an earlier job must be published first"),
+            _ if is_silent => Some("the sender has gone silent"),
+            (false, false) if progress.batches == 0 => Some("an earlier job is being sent"),
+            _ => None,
+        }
     }
 
     fn start_checkpoint(&mut self) {

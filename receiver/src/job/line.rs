@@ -2,14 +2,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::transport::{ControlReceiver, ControlSender};
-use eoj_protocol::types::JobId;
-use eoj_protocol::wire::{Message, Refusal, RefusalCode};
-use eoj_store::ledger::{Note, NoteKind, Role};
+use eoj_protocol::types::{JobId, RelativePath};
+use eoj_protocol::wire::{Message, Offer, Refusal, RefusalCode};
+use eoj_store::ledger::{JobKey, Listing, Note, NoteKind, Role};
+use eoj_store::live::{Card, Outcome, Progress};
 use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Stop;
+use super::chunks::State;
+use super::{Stop, assembly};
 use crate::Event;
 use crate::error::Failure;
 use crate::server::Peer;
@@ -21,6 +23,7 @@ pub const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 pub struct Line {
     pub peer: Arc<Peer>,
     pub job: Option<JobId>,
+    card: Option<Card>,
     pub receiver: ControlReceiver,
     pub evicted: CancellationToken,
     sender: ControlSender,
@@ -29,7 +32,29 @@ pub struct Line {
 impl Line {
     pub fn new(peer: Arc<Peer>, sender: ControlSender, receiver: ControlReceiver) -> Self {
         peer.job_opened();
-        Self { peer, job: None, receiver, evicted: CancellationToken::new(), sender }
+        Self { peer, job: None, card: None, receiver, evicted: CancellationToken::new(), sender }
+    }
+
+    /// From here on the job can be seen and searched for, under the paths that it was offered with.
+    pub fn begin(&mut self, offer: &Offer) {
+        let (shared, partner) = (&self.peer.shared, &self.peer.sender.name);
+        let key = JobKey { role: Role::Receiver, partner: partner.clone(), job: offer.job };
+        let terms = shared.rulebook().terms(&shared.root.path, partner, &offer.folder);
+        let folder =
+            terms.map_or_else(|_| shared.root.path.clone(), |terms| terms.landing.path_of(&RelativePath::default()));
+        let listing = Listing::new(
+            key.clone(),
+            offer.entries.iter().map(|entry| (folder.join(entry.path.as_path()), entry.size())),
+        );
+        let reason = "there is no memory for it yet, or another job has the same names";
+        self.card = Some(shared.state.board.open(key, listing.label.clone(), shared.root.id, reason));
+        shared.state.ledger.list(listing);
+    }
+
+    pub fn show(&self, progress: &assembly::Progress, waits_for: Option<&str>) {
+        let (chunks, is_here) = (&progress.chunks, |state| state != State::Missing);
+        let progress = Progress::new(progress.bytes, &chunks.select(0..chunks.count(), is_here), chunks.count());
+        self.card.iter().for_each(|card| card.advance(progress.clone(), waits_for));
     }
 
     pub fn evicted() -> Stop {
@@ -62,6 +87,12 @@ impl Line {
             Stop::Gone(error) => (NoteKind::Interrupted, error.to_string(), None),
         };
         self.note(kind, &reason);
+        let outcome = match kind {
+            NoteKind::Refused => Outcome::Refused,
+            NoteKind::Cancelled => Outcome::Cancelled,
+            _ => Outcome::Interrupted,
+        };
+        self.peer.shared.state.board.count_job(&self.peer.sender.name, outcome);
         self.peer.shared.report(match &answer {
             Some(Message::Refuse(refusal)) if kind == NoteKind::Refused => {
                 Event::Refused { partner, job, path: None, reason, retry: refusal.retry }

@@ -99,7 +99,8 @@ fn accept(line: &Line, assembly: &Assembly, ticket: Ticket) -> Accept {
     progress.bytes =
         held.iter().filter_map(|number| progress.layout.chunk(number)).map(|chunk| chunk.piece.size() as u64).sum();
     let bytes = offer.entries.iter().map(|entry| entry.size()).sum();
-    line.note(NoteKind::Offered, format!("{} entries, {bytes} bytes, {} held", offer.entries.len(), progress.bytes));
+    line.note(NoteKind::Offered, format!("{} of {} chunks are here already", held.len(), progress.chunks.count()));
+    line.show(progress, None);
     assembly.shared.report(Event::Accepted {
         partner: assembly.sender.name.to_string(),
         job: offer.job.to_string(),

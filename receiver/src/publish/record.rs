@@ -1,10 +1,10 @@
 //! The last step of publishing: the receipt, and the steps that are to follow it.
 
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-use eoj_protocol::types::PublicKey;
-use eoj_store::ledger::{self, Note, NoteKind, Proof, Query, Role, Tables};
+use eoj_protocol::types::{PublicKey, RelativePath};
+use eoj_store::ledger::{self, JobKey, Listing, Note, NoteKind, Proof, Query, Role, Tables};
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::{describe_receipt, system};
+use eoj_store::{describe_receipt, live, system};
 
 use super::intent::{Action, Intent};
 use crate::Event;
@@ -41,8 +41,7 @@ impl Published<'_> {
         tables.add_proof(Role::Receiver, partner, sender, job, &self.proof)?;
         place.map(|place| tables.mark_published(sender, place)).transpose()?;
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
-        let detail = format!("{} of {} entries", delivered().count(), steps.len());
-        tables.add_note(&Note::new(Role::Receiver, partner, Some(job), NoteKind::Published, detail))?;
+        self.write_trail(tables)?;
 
         let (rule, owner, scope) =
             (shared.rulebook().rule(partner, folder), shared.root.id, outbox::scope(partner, folder));
@@ -61,6 +60,24 @@ impl Published<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn write_trail(&self, tables: &Tables) -> Query<()> {
+        let &Intent { ref partner, job, ref landing, ref steps, .. } = self.intent;
+        let (folder, note) = (landing.path_of(&RelativePath::default()), |kind, detail: String| {
+            Note::new(Role::Receiver, partner, Some(job), kind, detail)
+        });
+        let files = steps
+            .iter()
+            .zip(&self.manifest.entries)
+            .map(|(step, entry)| (folder.join(step.path.as_path()), entry.content.size()));
+        tables.correct_listing(&Listing::new(JobKey { role: Role::Receiver, partner: partner.clone(), job }, files))?;
+        for step in steps {
+            if let Outcome::Refused(refusal) = &step.outcome {
+                tables.add_note(&note(NoteKind::Refused, format!("{}: {refusal}", step.path)))?;
+            }
+        }
+        tables.add_note(&note(NoteKind::Published, self.receipt.summary()))
     }
 
     fn follow_up(&self) -> FollowUp {
@@ -106,6 +123,7 @@ impl Published<'_> {
                 });
             }
         }
+        shared.state.board.count_job(partner, live::Outcome::Delivered);
         // A folder with a policy of its own may land under another name.
         let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest };
         let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);

@@ -9,6 +9,7 @@ use eoj_protocol::types::{Hash, Printable, RelativePath, random_bytes};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use eoj_store::fs::{Access, Attributes, Disk, Folder, VolumeId, VolumeInfo, if_present};
 use eoj_store::ledger::Ledger;
+use eoj_store::live::Board;
 use eoj_store::{Context, Error};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -89,6 +90,18 @@ impl Root {
             volumes.mount_points.keys().filter(is_ours).map(|folder| folder.join(STAGING_FOLDER)).collect();
         drop(volumes);
         paths.into_iter().filter_map(|path| self.disk.open(&path).ok().map(|folder| (path, folder))).collect()
+    }
+
+    pub fn show_volumes(&self, board: &Board) {
+        // A volume that hangs must not keep jobs for the others from the lock.
+        let volumes = Volumes { mount_points: self.volumes.lock().mount_points.clone(), ..Volumes::default() };
+        for path in volumes.mount_points.keys() {
+            let paused = self.check_mounted(&volumes, path).err().map(|failure| failure.0.to_string());
+            let free = self.disk.open(path).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
+            board.update_folder(self.id, path, |folder| {
+                (folder.free, folder.paused) = (free.filter(|_| paused.is_none()), paused)
+            });
+        }
     }
 
     pub fn enter(&self, ledger: &Ledger, landing: &Landing) -> Result<Staging, Failure> {

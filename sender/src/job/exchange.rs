@@ -1,35 +1,25 @@
 //! One attempt at a job, on one connection.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::transport::{self, ControlReceiver, ControlSender};
 use eoj_protocol::types::Invalid;
-use eoj_protocol::wire::{
-    Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, MissingReason, Offer, Sent, WaitReason, Waiting,
-};
-use eoj_store::ledger::NoteKind;
-use eoj_store::system;
+use eoj_protocol::wire::{Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, Offer, Sent, WaitReason, Waiting};
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until};
 
-use super::pump::Pump;
+use super::requests::Requests;
 use super::settle::End;
 use super::{Job, Problem};
 use crate::Event;
 use crate::session::{Session, Setback};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const BETWEEN_SHOWINGS: Duration = Duration::from_millis(100);
 /// How often a stream whose spool is filling asks for a checkpoint.
 const URGING: Duration = Duration::from_millis(50);
-/// An honest receiver gives up sooner.
-const MOST_REQUESTS_FOR_A_CHUNK: u8 = 16;
-/// Requests in a row that there is nothing to send for. An honest receiver's cross with our answers now and then.
-const MOST_IDLE_REQUESTS: u32 = 1024;
 
 /// Tells a job when all before it are settled.
 pub struct Head {
@@ -46,17 +36,8 @@ pub async fn attempt(
 ) -> Result<End, Setback> {
     let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut exchange = Exchange {
-        job,
-        session,
-        sender,
-        receiver,
-        head: Some(head),
-        heartbeat,
-        urge_at: Instant::now(),
-        requests: HashMap::new(),
-        idle_requests: (0, 0),
-    };
+    let mut exchange =
+        Exchange { job, session, sender, receiver, head: Some(head), heartbeat, urge_at: Instant::now() };
     let end = match exchange.run().await {
         Ok(end) => end,
         // A receiver stops reading once it has said its last word, which may be waiting for us.
@@ -79,9 +60,6 @@ struct Exchange<'a> {
     head: Option<Head>,
     heartbeat: Interval,
     urge_at: Instant,
-    requests: HashMap<u32, u8>,
-    /// Our count of batches at the last request, and the requests since it last moved.
-    idle_requests: (u64, u32),
 }
 
 /// What the receiver said, as far as the job must act on it.
@@ -99,7 +77,7 @@ impl Exchange<'_> {
         {
             return Ok(End::InDoubt);
         }
-        sleep(self.settling_time()).await;
+        sleep(self.job.plan.settling_time()).await;
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
         self.sender.send(&Message::Offer(Offer { is_head, ..self.job.plan.offer.clone() })).await?;
         // All we want of an earlier run's job is its receipt, if it has one. Finishing it could publish
@@ -108,6 +86,7 @@ impl Exchange<'_> {
         if self.job.is_inherited || (self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some)) {
             return self.cancel().await;
         }
+        self.job.wait_for("it has been offered, and the receiver has not taken it yet");
         let ledger = self.session.welcomed().await?;
         let accept = loop {
             match self.listen(std::future::pending::<()>()).await? {
@@ -119,9 +98,13 @@ impl Exchange<'_> {
         };
 
         let session = self.session;
-        let mut pump = self.start(session, accept)?;
-        let (mut is_closed, mut announced) = (false, 0);
+        let (mut pump, mut requests) = (self.job.start(session, accept)?, Requests::default());
+        let (mut is_closed, mut announced, mut next_showing) = (false, 0, Instant::now());
         loop {
+            if pump.is_idle() || pump.awaits_turn() || Instant::now() >= next_showing {
+                self.job.show_progress(&pump, self.head.is_none());
+                next_showing = Instant::now() + if pump.awaits_turn() { Duration::ZERO } else { BETWEEN_SHOWINGS };
+            }
             if pump.is_idle() && !is_closed {
                 let Some(manifest) = self.job.seal(&session.route, ledger).await? else { return self.cancel().await };
                 self.close(EndOfJob { manifest, batches: pump.batches() }).await?;
@@ -134,7 +117,7 @@ impl Exchange<'_> {
                 Ok(Heard::Nothing) => {}
                 Ok(Heard::End(end)) => return Ok(end),
                 Ok(Heard::Accept(_)) => return Err(out_of_turn("Accept")),
-                Ok(Heard::Missing(missing)) => self.answer(&mut pump, missing)?,
+                Ok(Heard::Missing(missing)) => requests.answer(self.job, &session.route, &mut pump, missing)?,
                 Err(step) => {
                     let problems = pump.apply(step?, self.job);
                     let must_cancel =
@@ -146,26 +129,6 @@ impl Exchange<'_> {
                 }
             }
         }
-    }
-
-    /// A change within one tick of the file system's clock leaves no trace in a file's times, so a
-    /// file is read only once that tick is over. One that has changed on us is given longer.
-    fn settling_time(&self) -> Duration {
-        let now = system::now();
-        let files =
-            self.job.plan.sources.iter().zip(&self.job.plan.offer.entries).filter(|(_, entry)| entry.has_data());
-        let waits = files.map(|(source, _)| {
-            let changed = source.version.changed;
-            let tick = if changed.nanos() == 0 {
-                2000
-            } else if source.changes > 0 {
-                500
-            } else {
-                20
-            };
-            Duration::from_millis(tick).saturating_sub(now.since(changed))
-        });
-        waits.max().unwrap_or_default()
     }
 
     /// Waits for the receiver or for `work`, whose result is the `Err`. It keeps the receiver informed meanwhile.
@@ -213,47 +176,6 @@ impl Exchange<'_> {
         Ok(Heard::Nothing)
     }
 
-    fn start<'s>(&mut self, session: &'s Arc<Session>, accept: Accept) -> Result<Pump<'s>, Setback> {
-        let (job, route) = (&mut *self.job, &session.route);
-        let chunks = job.hashes.len() as u32;
-        if accept.held.last().is_some_and(|last| last >= chunks)
-            || accept.refused.iter().any(|(entry, _)| *entry as usize >= job.problems.len())
-        {
-            return Err(Invalid::new("it accepted chunks or entries that the job does not have").into());
-        }
-        // For a stream, only what is durable counts as held.
-        job.durable = accept.held.clone();
-        job.release();
-        let held = accept.held.len();
-        job.note_held(route);
-        // A sealed manifest cannot drop an entry, so its chunks are hashed and the receipt has the refusal.
-        if job.manifest.is_none() {
-            accept
-                .refused
-                .into_iter()
-                .for_each(|(entry, refusal)| job.problems[entry as usize] = Some(Problem::Refused(refusal)));
-        }
-        let (id, entries, bytes) = (job.plan.offer.job, job.problems.len(), job.bytes());
-        route.note(id, NoteKind::Offered, format!("{entries} entries, {bytes} bytes, {held} of {chunks} chunks held"));
-        route.report(Event::Accepted {
-            job: id.to_string(),
-            source: job.plan.sources[0].path.clone(),
-            entries,
-            bytes,
-            chunks,
-            held,
-        });
-
-        let mut not_to_send = accept.held;
-        let count = if chunks > 0 { route.shared.to_withhold.swap(0, Relaxed).min(chunks) } else { 0 };
-        let withheld: Vec<_> = (0..count).map(|n| (2 * n + 1) * chunks / (2 * count)).collect();
-        if !withheld.is_empty() {
-            withheld.iter().for_each(|&number| not_to_send.insert(number));
-            route.report(Event::Withheld { job: id.to_string(), chunks: withheld });
-        }
-        Ok(Pump::new(session, job, accept.ticket, &not_to_send))
-    }
-
     async fn close(&mut self, end: EndOfJob) -> Result<(), Setback> {
         for (first, hashes) in (0..).step_by(MAX_HASHES_IN_PAGE).zip(self.job.hashes.chunks(MAX_HASHES_IN_PAGE)) {
             self.sender.send(&Message::ChunkHashes(ChunkHashes { first, hashes: hashes.into() })).await?;
@@ -263,48 +185,6 @@ impl Exchange<'_> {
         self.session
             .route
             .report(Event::EndOfJob { job: plan.offer.job.to_string(), chunks: plan.layout.chunk_count() });
-        Ok(())
-    }
-
-    fn answer(&mut self, pump: &mut Pump, missing: Missing) -> Result<(), Setback> {
-        let (job, corrupt) = (&*self.job, missing.reason == MissingReason::Corrupt);
-        let without_end = || Invalid::new("it asks for the same chunks without end").into();
-        let (batches, count) = self.idle_requests;
-        self.idle_requests = (pump.batches(), if batches == pump.batches() { count + 1 } else { 0 });
-        if count > MOST_IDLE_REQUESTS {
-            return Err(without_end());
-        }
-        // It asked before it had seen our last answer, and will ask again for what that does not bring.
-        if !corrupt && (missing.batches < pump.batches() || !pump.is_idle()) {
-            return Ok(());
-        }
-        let mut wanted = ChunkSet::default();
-        for number in missing.chunks.iter() {
-            let chunk = job
-                .plan
-                .layout
-                .chunk(number)
-                .filter(|_| (number as usize) < job.hashes.len())
-                .ok_or_else(|| Invalid::new("it asked for a chunk that the job does not have"))?;
-            let requests = self.requests.entry(number).or_default();
-            *requests += 1;
-            if *requests > MOST_REQUESTS_FOR_A_CHUNK {
-                return Err(without_end());
-            }
-            if job.problems[chunk.entry].is_none() {
-                wanted.insert(number);
-            }
-        }
-        let (id, Missing { have, total, .. }) = (job.plan.offer.job, missing);
-        self.session.route.note(id, NoteKind::Missing, format!("{have} of {total}"));
-        self.session.route.report(Event::Missing {
-            job: id.to_string(),
-            have,
-            total,
-            resending: wanted.len(),
-            corrupt,
-        });
-        pump.resend(&wanted);
         Ok(())
     }
 

@@ -1,10 +1,13 @@
 //! One job, from its offer to its receipt. It outlives any connection.
 
+mod accept;
+mod card;
 mod compress;
 mod ending;
 mod exchange;
 mod pump;
 mod read;
+mod requests;
 mod schedule;
 mod seal;
 mod settle;
@@ -18,6 +21,7 @@ use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
 use eoj_protocol::wire::{Offer, Place, Refusal};
+use eoj_store::live::Card;
 pub use exchange::{Head, attempt};
 pub use seal::{is_sealed, load_sealed};
 pub use settle::{End, Settled};
@@ -43,6 +47,8 @@ pub struct Job {
     is_inherited: bool,
     /// The most chunks that the receiver has claimed so far.
     most_held: u32,
+    /// From when it is in a queue.
+    card: Option<Card>,
 }
 
 /// The part of a job that never changes, except that a stream's gets its length at the end.
@@ -90,6 +96,7 @@ impl Job {
             ledger: None,
             is_inherited: false,
             most_held: 0,
+            card: None,
             plan: Arc::new(Plan { offer, sources, layout, spool: None }),
         })
     }

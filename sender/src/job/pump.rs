@@ -36,6 +36,8 @@ pub struct Pump<'a> {
     sending: FuturesUnordered<BoxFuture<'a, Result<Read, transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
     batches: u64,
+    /// Of the files: what was held, and what QUIC has taken.
+    bytes_done: u64,
 }
 
 /// A job's place in the line for [`Session::first_pass`].
@@ -89,6 +91,11 @@ impl<'a> Pump<'a> {
             sending: FuturesUnordered::new(),
             hashing: FuturesUnordered::new(),
             batches: 0,
+            bytes_done: held
+                .iter()
+                .filter_map(|number| job.plan.layout.chunk(number))
+                .map(|chunk| chunk.piece.size() as u64)
+                .sum(),
             session,
             ticket,
             to_send,
@@ -101,6 +108,17 @@ impl<'a> Pump<'a> {
     /// Batches that QUIC has taken.
     pub fn batches(&self) -> u64 {
         self.batches
+    }
+
+    pub fn awaits_turn(&self) -> bool {
+        matches!(self.turn, Turn::Waiting(_))
+    }
+
+    /// The bytes and the chunks that the receiver has, or that are on their way.
+    pub fn done(&self, job: &Job) -> (u64, ChunkSet) {
+        let mut chunks = ChunkSet::from(0..job.hashes.len() as u32);
+        self.to_send.waiting().for_each(|range| chunks.remove_range(range));
+        (self.bytes_done, chunks)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -169,7 +187,10 @@ impl<'a> Pump<'a> {
             }
             Step::Sent(read) => {
                 self.batches += 1;
-                self.session.route.tally.count(|summary| summary.bytes_sent += read.length as u64);
+                self.bytes_done += read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum::<u64>();
+                let route = &self.session.route;
+                route.tally.count(|summary| summary.bytes_sent += read.length as u64);
+                route.shared.state.board.count(&route.partner, |totals| totals.bytes += read.length as u64);
                 self.take_hashes(job, read)
             }
             Step::Hashed(read) => {
@@ -189,8 +210,11 @@ impl<'a> Pump<'a> {
         pass.set_bytes(parts.iter().map(size).sum());
         pass.progress = parts.iter().filter(|part| !job.hashed.contains(part.chunk.number)).map(size).sum();
         for number in parts.iter().filter(|part| part.index == 0).map(|part| part.chunk.number) {
-            let is_again = job.sent.contains(number) || self.asked.contains(number);
-            self.session.route.tally.count(|summary| summary.chunks_resent += u64::from(is_again));
+            if job.sent.contains(number) || self.asked.contains(number) {
+                let route = &self.session.route;
+                route.tally.count(|summary| summary.chunks_resent += 1);
+                route.shared.state.board.count(&route.partner, |totals| totals.chunks_resent += 1);
+            }
             job.sent.insert(number);
         }
         let stream_length = job.stream_length();

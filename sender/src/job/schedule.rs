@@ -37,6 +37,10 @@ impl Schedule {
         self.chunks.is_empty() && self.current.is_none()
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = Range<u32>> {
+        self.chunks.ranges().chain(self.current.map(|(chunk, _)| chunk.number..chunk.number + 1))
+    }
+
     /// As many slices as one batch holds.
     pub fn next_batch(&mut self, layout: &Layout) -> Vec<Part> {
         let (mut parts, mut bytes) = (Vec::new(), 0);

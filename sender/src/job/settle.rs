@@ -2,8 +2,8 @@
 
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
-use eoj_store::describe_receipt;
 use eoj_store::ledger::{NoteKind, Role};
+use eoj_store::{describe_receipt, live};
 
 use super::{Delivered, Job, Plan, Problem};
 use crate::Event;
@@ -41,8 +41,14 @@ impl Job {
         let (plan, problems, manifest, is_inherited) =
             (self.plan.clone(), self.problems.clone(), self.manifest.clone(), self.is_inherited);
         move || {
-            let mut settling =
-                Settling { route: &route, plan: &plan, problems, is_inherited, settled: Settled::default() };
+            let mut settling = Settling {
+                route: &route,
+                plan: &plan,
+                problems,
+                is_inherited,
+                removed: 0,
+                settled: Settled::default(),
+            };
             match end {
                 End::Receipt(receipt) => {
                     settling.with_receipt(Delivered::check(&route, manifest, receipt, &plan.sources)?)?
@@ -61,6 +67,7 @@ struct Settling<'a> {
     plan: &'a Plan,
     problems: Vec<Option<Problem>>,
     is_inherited: bool,
+    removed: usize,
     settled: Settled,
 }
 
@@ -69,6 +76,8 @@ impl Settling<'_> {
         let (route, job) = (self.route, self.plan.offer.job);
         let source = |index: usize| Some(self.plan.sources[index].path.clone());
         route.report(Event::Receipt(describe_receipt(&route.partner, &manifest, &receipt, source)));
+        route.note(job, NoteKind::Published, receipt.summary());
+        route.count(live::Outcome::Delivered);
         for (index, outcome) in receipt.outcomes.into_iter().enumerate() {
             match (outcome, self.problems[index].take()) {
                 (outcome, _) if outcome.is_delivered() => self.delivered(index, &manifest, &outcome),
@@ -87,10 +96,11 @@ impl Settling<'_> {
         if route.remove_sources {
             // A source that came back after a power cut, with its job forgotten, would be sent again.
             source::flush_folders(&self.plan.sources)?;
+            route.note(job, NoteKind::Removed, format!("{} of its sources", self.removed));
         }
         // Last, so that after a crash the job is still sealed, and a rerun removes what is left.
-        route.note(job, NoteKind::Published, format!("{} entries", manifest.entries.len()));
         let record = |tables: &eoj_store::ledger::Tables| {
+            tables.correct_listing(&self.plan.listing(route))?;
             tables.add_proof(Role::Sender, &route.partner, route.key, job, &proof).and(tables.unseal(job))
         };
         Ok(route.shared.state.ledger.commit(record)?)
@@ -98,6 +108,7 @@ impl Settling<'_> {
 
     fn without_receipt(&mut self, refusal: Option<Refusal>) -> Result<(), Setback> {
         let job = self.plan.offer.job;
+        self.route.count(if refusal.is_some() { live::Outcome::Refused } else { live::Outcome::Cancelled });
         match &refusal {
             Some(refusal) => self.route.note(job, NoteKind::Refused, refusal),
             None => self.route.note(job, NoteKind::Cancelled, "a source changed"),
@@ -151,7 +162,10 @@ impl Settling<'_> {
         }
         if route.remove_sources {
             match source::dispose(source, Some(content), manifest.job, index, |path| std::fs::remove_file(path)) {
-                Ok(_) => route.report(Event::Removed { source: source.path.clone() }),
+                Ok(_) => {
+                    self.removed += 1;
+                    route.report(Event::Removed { source: source.path.clone() });
+                }
                 // The walk will find the new version.
                 Err(_) if self.is_inherited && source.stat().is_ok_and(|stat| source.version != stat.into()) => {}
                 Err(why) => route.fail(&source.path, format!("it was delivered, but {why}")),

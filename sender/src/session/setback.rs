@@ -8,7 +8,7 @@ use eoj_protocol::wire::{CloseCode, Refusal, RefusalCode};
 use tokio::time::{Instant, sleep};
 
 use crate::route::Route;
-use crate::{Error, ErrorKind, Event};
+use crate::{Error, ErrorKind};
 
 /// Why a job came back unsettled.
 #[derive(Debug)]
@@ -151,7 +151,14 @@ impl Patience {
     }
 
     /// Returns when it is time for another try, or fails if there is to be none.
-    pub async fn wait(&mut self, route: &Route, setback: Setback) -> Result<(), Error> {
+    ///
+    /// `announce` gets the reason for the wait, and whether that differs from the last.
+    pub async fn wait(
+        &mut self,
+        route: &Route,
+        setback: Setback,
+        announce: impl FnOnce(&str, bool),
+    ) -> Result<(), Error> {
         if matches!(setback, Setback::OfferedTooSoon) {
             return Ok(());
         }
@@ -181,10 +188,8 @@ impl Patience {
             let tried = self.retry_for.as_secs();
             return Err(Error::new(ErrorKind::Temporary, format!("{reason}; gave up after {tried}s without progress")));
         }
-        if spell.reported != reason {
-            spell.reported.clone_from(&reason);
-            route.report(Event::Retrying { reason });
-        }
+        announce(&reason, spell.reported != reason);
+        spell.reported = reason;
         if !has_waited {
             sleep(spell.pause.min(longest).min(left)).await;
             spell.pause = (spell.pause * 2).min(longest);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eoj_protocol::types::Hash;
+use eoj_store::ledger::Role;
 use eoj_store::steps::outbox;
 use eoj_store::{Context, Workers, unblock};
 use parking_lot::Mutex;
@@ -51,7 +52,10 @@ impl Watcher {
     /// Watches until `stop` is ready, then finishes the steps in hand. What is queued stays queued.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let routes = self.0.0.clone();
-        stop.await;
+        tokio::select! {
+            () = stop => {}
+            never = routes.shared.state.board.keep_posted(Role::Sender) => match never {},
+        }
         routes.stop.cancel();
         routes.tasks.close();
         // A call into a dead mount may never return, and the ledger has all that matters.
@@ -61,8 +65,7 @@ impl Watcher {
             routes.tasks.wait(),
         )
         .await;
-        unblock(move || routes.shared.state.ledger.commit_notes().unwrap_or_else(|error| tracing::debug!("{error}")))
-            .await;
+        unblock(move || routes.shared.state.ledger.commit_notes()).await;
     }
 }
 
@@ -130,7 +133,11 @@ impl Routes {
         let busy =
             || Error::new(ErrorKind::Temporary, format!("another process is watching {}; stop it first", rules.name));
         let lock = shared.state.try_lock(id).map_err(Error::storage)?.ok_or_else(busy)?;
-        shared.state.ledger.commit(|tables| tables.add_route(id, &rules.name)).map_err(Error::storage)?;
+        shared
+            .state
+            .ledger
+            .commit(|tables| tables.add_route(id, &rules.name, &rules.partner))
+            .map_err(Error::storage)?;
         Ok(Arc::new(Watched {
             workers: Workers::new(shared.config.threads).map_err(Error::no_threads)?,
             rules: rules.into(),
@@ -147,6 +154,7 @@ impl Routes {
     }
 
     fn start(&self, watched: Arc<Watched>) {
+        watched.show(|_| {});
         let scanning = watched.clone();
         self.tasks.spawn_blocking(move || scan::run(&scanning));
         self.tasks.spawn(run::run(watched.clone()));

@@ -20,12 +20,14 @@ pub use agent::{Reloader, Watcher};
 pub use config::{After, Order, WatchedFolder};
 use eoj_protocol::types::{Hash, JobId, Printable};
 use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::{Ledger, Note, NoteKind, Query, Role, Tables};
+use eoj_store::ledger::{JobKey, Ledger, Listing, Note, NoteKind, Query, Role, Tables};
+use eoj_store::live::{Folder, Outcome};
 use eoj_store::{Context, Lock, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use self::parcel::Parcel;
 use self::rules::Rules;
 use crate::agent::Shared;
 use crate::{Error, ErrorKind, Event};
@@ -70,6 +72,19 @@ impl Watched {
 
     fn note(&self, tables: &Tables, job: JobId, kind: NoteKind, detail: impl ToString) -> Query<()> {
         tables.add_note(&Note::new(Role::Sender, &self.rules().partner, Some(job), kind, detail))
+    }
+
+    fn list(&self, tables: &Tables, job: JobId, parcel: &Parcel) -> Query<()> {
+        let key = JobKey { role: Role::Sender, partner: self.rules().partner.clone(), job };
+        tables.add_listing(&Listing::new(key, parcel.work().map(|member| (&member.path, member.version.size))))
+    }
+
+    fn count(&self, outcome: Outcome) {
+        self.shared.state.board.count_job(&self.rules().partner, outcome);
+    }
+
+    fn show(&self, change: impl FnOnce(&mut Folder)) {
+        self.shared.state.board.update_folder(self.id, &self.rules().settings.path, change);
     }
 
     fn report(&self, event: Event) {

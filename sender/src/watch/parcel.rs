@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use eoj_protocol::types::{Hash, Printable};
 use eoj_store::fs::if_present;
 use eoj_store::ledger::{NoteKind, Query, Queued, Tables, Taken};
+use eoj_store::live::Outcome;
 use eoj_store::source::{self, Links, Version};
 use eoj_store::steps::notice::{NoticeFile, Status};
 use eoj_store::{Context, path_bytes};
@@ -94,6 +95,7 @@ impl Watched {
     pub(super) fn hold(&self, row: &mut Row, reason: String) -> Result<(), Error> {
         row.held = Some(reason);
         self.commit(|tables| self.write_hold(tables, row))?;
+        self.count(Outcome::Held);
         self.report_held(row);
         Ok(())
     }
@@ -129,7 +131,7 @@ impl Watched {
                 .filter(|member| !stays_taken(member))
                 .try_for_each(|member| member.replace_taken(tables, self.id, None))?;
             match why {
-                Dropped::NotReady => {}
+                Dropped::NotReady => self.note(tables, job, NoteKind::Cancelled, "a writer opened it again")?,
                 Dropped::Superseded(reason) => {
                     self.note(tables, job, NoteKind::Superseded, reason)?;
                     self.announce(tables, &self.notice(job, Status::Superseded, reason, row.record.files()))?;
@@ -140,6 +142,11 @@ impl Watched {
             tables.dequeue(job)
         })?;
         members.iter().for_each(|member| self.changes.forget(&member.path));
+        match why {
+            Dropped::NotReady => {}
+            Dropped::Superseded(_) => self.count(Outcome::Superseded),
+            Dropped::Cancelled | Dropped::Skipped => self.count(Outcome::Cancelled),
+        }
         let (job, sources) = (job.to_string(), row.record.sources());
         match why {
             Dropped::NotReady => {}

@@ -4,24 +4,28 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
-use eoj_protocol::types::{Hash, JobId, PartnerName, PublicKey, QueueId};
+use eoj_protocol::types::{Hash, Invalid, JobId, PartnerName, PublicKey, QueueId};
 use eoj_protocol::wire::{Place, encode};
-use rusqlite::params;
+use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Query, Tables, path, record};
+use super::{JobKey, Query, Tables, parsed, path, record};
 use crate::system;
 
 /// Our part in a job. One host can have both in the same job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub enum Role {
     Sender,
     Receiver,
 }
 
 impl Role {
-    pub(super) fn as_str(self) -> &'static str {
+    pub(super) fn read(row: &Row) -> Query<Self> {
+        Ok(if row.get::<_, String>("role")? == Self::Sender.as_str() { Self::Sender } else { Self::Receiver })
+    }
+
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Sender => "sender",
             Self::Receiver => "receiver",
@@ -34,6 +38,17 @@ impl Role {
 pub struct Proof {
     pub manifest: Signed<Manifest>,
     pub receipt: Signed<Receipt>,
+}
+
+impl Proof {
+    /// Checks both signatures, against the keys that the manifest itself names.
+    pub fn open(&self) -> Result<(Manifest, Receipt), Invalid> {
+        self.receipt.verify_for(&self.manifest, self.manifest.claimed_sender()?)
+    }
+
+    fn read(row: &Row) -> Query<Self> {
+        Ok(Self { manifest: record(row, 0)?, receipt: record(row, 1)? })
+    }
 }
 
 impl Tables<'_> {
@@ -97,9 +112,27 @@ impl Tables<'_> {
 
     pub fn proof(&self, role: Role, peer: PublicKey, job: JobId) -> Query<Option<Proof>> {
         let sql = "SELECT manifest, receipt FROM receipts WHERE job = ? AND peer = ? AND role = ?";
-        self.one(sql, params![job.0, peer.0, role.as_str()], |row| {
-            Ok(Proof { manifest: record(row, 0)?, receipt: record(row, 1)? })
-        })
+        self.one(sql, params![job.0, peer.0, role.as_str()], Proof::read)
+    }
+
+    pub fn proof_of(&self, key: &JobKey) -> Query<Option<Proof>> {
+        self.one(
+            "SELECT manifest, receipt FROM receipts WHERE job = ? AND role = ? AND partner = ?",
+            key.params(),
+            Proof::read,
+        )
+    }
+
+    pub fn has_proof(&self, key: &JobKey) -> Query<bool> {
+        Ok(self
+            .one("SELECT 1 FROM receipts WHERE job = ? AND role = ? AND partner = ?", key.params(), |_| Ok(()))?
+            .is_some())
+    }
+
+    /// There is more than one only if a host is its own partner, or two partners chose the same id.
+    pub fn proofs_with_id(&self, job: JobId) -> Query<Vec<(PartnerName, Proof)>> {
+        let read = |row: &Row| Ok((parsed(row, "partner")?, Proof::read(row)?));
+        self.all("SELECT manifest, receipt, partner FROM receipts WHERE job = ?", [job.0], read)
     }
 
     /// The number of the queue's last published job, or zero.

@@ -5,22 +5,28 @@
 mod chunk_jobs;
 mod events;
 mod jobs;
+mod lines;
+mod listings;
 mod outbox;
 mod partners;
 mod requests;
 mod routes;
 
 use std::ffi::OsString;
+use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::LedgerId;
+use eoj_protocol::types::{Invalid, LedgerId};
 use eoj_protocol::wire::decode;
-pub use events::{Note, NoteKind};
+pub use events::{Note, NoteKind, Selection};
 pub use jobs::{Proof, Role};
+pub use lines::{InLine, Line};
+pub use listings::{JobKey, Label, Listing};
 pub use outbox::{Placed, Step, Task};
 use parking_lot::Mutex;
 pub use partners::{Partner, PartnerError};
@@ -41,10 +47,20 @@ pub struct Ledger {
     path: PathBuf,
     id: LedgerId,
     connection: Mutex<Connection>,
-    /// Notes that ride along with the next commit, since none is worth a flush of its own.
-    notes: Mutex<Vec<Note>>,
+    riders: Mutex<Riders>,
     fault: Mutex<Option<Fault>>,
 }
+
+/// What rides along with the next commit, since none of it is worth a flush of its own.
+#[derive(Default)]
+struct Riders {
+    notes: Vec<Note>,
+    listings: Vec<Listing>,
+    bytes: usize,
+}
+
+/// Past this, the ledger has failed for a while, or a partner is flooding it.
+const MOST_RIDING_BYTES: usize = 4 << 20;
 
 /// For tests: called before and after each commit, which fails if it does.
 pub type Fault = Arc<dyn Fn() -> std::io::Result<()> + Send + Sync>;
@@ -71,12 +87,14 @@ impl Ledger {
                 format!("a newer eoj wrote this ledger (format {format}; this one reads up to {known}); upgrade eoj");
             return Err(Error::Unusable { path: path.into(), why });
         };
+        // The default of 16 is fewer than one job uses.
+        connection.set_prepared_statement_cache_capacity(64);
         let id = prepare(&mut connection, pending).map_err(failed)?;
         Ok(Self {
             path: path.into(),
             id,
             connection: connection.into(),
-            notes: Mutex::default(),
+            riders: Mutex::default(),
             fault: Mutex::default(),
         })
     }
@@ -101,7 +119,8 @@ impl Ledger {
         inject()?;
         let commit = || {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let notes = std::mem::take(&mut *self.notes.lock());
+            let Riders { notes, listings, .. } = std::mem::take(&mut *self.riders.lock());
+            listings.iter().try_for_each(|listing| Tables(&transaction).add_listing(listing))?;
             notes.iter().try_for_each(|note| Tables(&transaction).add_note(note))?;
             let value = change(&Tables(&transaction))?;
             transaction.commit().map(|()| value)
@@ -112,15 +131,27 @@ impl Ledger {
 
     /// Adds to the audit trail with the next commit. This call does not block.
     pub fn note(&self, note: Note) {
-        const MOST_WAITING: usize = 10_000;
-        let mut notes = self.notes.lock();
-        if notes.len() < MOST_WAITING {
-            notes.push(note);
+        self.ride(note.detail.len() + 128, |riders| riders.notes.push(note));
+    }
+
+    /// The same.
+    pub fn list(&self, listing: Listing) {
+        self.ride(listing.weight(), |riders| riders.listings.push(listing));
+    }
+
+    fn ride(&self, bytes: usize, add: impl FnOnce(&mut Riders)) {
+        let mut riders = self.riders.lock();
+        if riders.bytes < MOST_RIDING_BYTES {
+            riders.bytes += bytes;
+            add(&mut riders);
         }
     }
 
-    pub fn commit_notes(&self) -> Result<(), Error> {
-        if self.notes.lock().is_empty() { Ok(()) } else { self.commit(|_| Ok(())) }
+    /// The audit trail is not worth a warning every second on a full disk, so a failure is only logged.
+    pub fn commit_notes(&self) {
+        if self.riders.lock().bytes > 0 {
+            self.commit(|_| Ok(())).unwrap_or_else(|error| tracing::debug!("{error}"));
+        }
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -170,10 +201,21 @@ impl Tables<'_> {
     fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Query<T>) -> Query<Vec<T>> {
         self.0.prepare_cached(sql)?.query_map(params, read)?.collect()
     }
+
+    fn each(&self, sql: &str, params: impl Params, mut visit: impl FnMut(&Row) -> Query<ControlFlow<()>>) -> Query<()> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        while rows.next()?.map(&mut visit).transpose()?.is_some_and(|flow| flow.is_continue()) {}
+        Ok(())
+    }
 }
 
 fn record<T: DeserializeOwned>(row: &Row, column: usize) -> Query<T> {
     checked(decode(checked(row.get_ref(column)?.as_blob())?))
+}
+
+fn parsed<T: FromStr<Err = Invalid>>(row: &Row, column: &str) -> Query<T> {
+    checked(row.get::<_, String>(column)?.parse())
 }
 
 fn path(row: &Row, column: usize) -> Query<PathBuf> {

@@ -10,7 +10,7 @@ use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Query, Request, Tables, checked, path, record};
+use super::{Query, Request, Tables, parsed, path, record};
 use crate::steps::expiry::Mark;
 use crate::system;
 
@@ -26,7 +26,7 @@ pub enum Step {
 impl Step {
     pub const ALL: [Self; 4] = [Self::DoneFiles, Self::Forward, Self::Notice, Self::Hook];
 
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::DoneFiles => "done files",
             Self::Forward => "forward",
@@ -35,7 +35,7 @@ impl Step {
         }
     }
 
-    fn read(row: &Row, column: usize) -> Query<Self> {
+    pub(super) fn read(row: &Row, column: usize) -> Query<Self> {
         let name: String = row.get(column)?;
         Self::ALL.into_iter().find(|step| step.as_str() == name).ok_or(rusqlite::Error::InvalidColumnName(name))
     }
@@ -84,7 +84,7 @@ impl Tables<'_> {
     }
 
     pub fn outbox_lanes(&self, owner: Hash) -> Query<Vec<(PartnerName, Step)>> {
-        let read = |row: &Row| Ok((checked(row.get::<_, String>(0)?.parse())?, Step::read(row, 1)?));
+        let read = |row: &Row| Ok((parsed(row, "partner")?, Step::read(row, 1)?));
         self.all("SELECT DISTINCT partner, step FROM outbox WHERE owner = ?", [owner.0], read)
     }
 

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use eoj_protocol::types::{Hash, JobId, QueueId};
+use eoj_protocol::types::{Hash, JobId, PartnerName, QueueId};
 use eoj_protocol::wire::{Place, encode};
 use rusqlite::{Row, params};
 use serde::Serialize;
@@ -46,9 +46,10 @@ const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queu
 
 impl Tables<'_> {
     /// `name` is for people. A route that is there already keeps its queue.
-    pub fn add_route(&self, route: Hash, name: &str) -> Query<()> {
-        let values = params![route.0, name, QueueId::generate().0];
-        self.change("INSERT OR IGNORE INTO routes (id, name, queue, last) VALUES (?, ?, ?, 0)", values).map(drop)
+    pub fn add_route(&self, route: Hash, name: &str, partner: &PartnerName) -> Query<()> {
+        let values = params![route.0, name, partner.as_str(), QueueId::generate().0];
+        self.change("INSERT OR IGNORE INTO routes (id, name, partner, queue, last) VALUES (?, ?, ?, ?, 0)", values)
+            .map(drop)
     }
 
     pub fn queue_of(&self, route: Hash) -> Query<Option<QueueId>> {

@@ -13,6 +13,12 @@ CREATE TABLE partners (
 -- A connection is known only by its key, which must lead to one folder.
 CREATE UNIQUE INDEX accepted_keys ON partners (key) WHERE accepts;
 
+-- When each partner last took part in a job.
+CREATE TABLE seen (
+    partner TEXT PRIMARY KEY,
+    time    INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE invites (
     digest  BLOB PRIMARY KEY,
     name    TEXT,
@@ -71,6 +77,7 @@ CREATE TABLE volumes (
 CREATE TABLE routes (
     id BLOB PRIMARY KEY,
     name TEXT NOT NULL,
+    partner TEXT NOT NULL,
     queue BLOB NOT NULL,
     last INTEGER NOT NULL -- the number of its newest job
 ) STRICT, WITHOUT ROWID;
@@ -81,6 +88,7 @@ CREATE TABLE queued (
     number INTEGER NOT NULL,
     job BLOB NOT NULL UNIQUE,
     stage INTEGER NOT NULL,
+    time INTEGER NOT NULL DEFAULT (unixepoch()),
     held TEXT, -- why it waits for a person
     request TEXT, -- retry or cancel
     record BLOB NOT NULL,
@@ -104,6 +112,7 @@ CREATE TABLE outbox (
     partner TEXT NOT NULL,
     job BLOB NOT NULL,
     step TEXT NOT NULL,
+    time INTEGER NOT NULL DEFAULT (unixepoch()),
     is_staged INTEGER NOT NULL DEFAULT 0,
     error TEXT, -- from the last try
     request TEXT,
@@ -132,7 +141,7 @@ CREATE TABLE chunk_jobs (
     PRIMARY KEY (folder, list)
 ) STRICT;
 
--- The audit trail.
+-- The audit trail. Nothing that a transfer does depends on it, nor on the listings, so both can be pruned.
 CREATE TABLE events (
     id      INTEGER PRIMARY KEY,
     time    INTEGER NOT NULL,
@@ -141,4 +150,19 @@ CREATE TABLE events (
     job     BLOB,
     kind    TEXT NOT NULL,
     detail  TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_job ON events (job);
+
+-- The files of each job, for searches. One row a job costs a transfer far less than one a file.
+CREATE TABLE listings (
+    id      INTEGER PRIMARY KEY,
+    job     BLOB NOT NULL,
+    role    TEXT NOT NULL,
+    partner TEXT NOT NULL,
+    time    INTEGER NOT NULL,
+    entries INTEGER NOT NULL,
+    bytes   INTEGER NOT NULL,
+    name    BLOB NOT NULL, -- the path that stands for them all
+    paths   BLOB NOT NULL, -- in the manifest's order, with a zero byte before and after each
+    UNIQUE (job, role, partner)
 ) STRICT;

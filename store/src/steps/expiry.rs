@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use eoj_protocol::types::{Hash, PartnerName, Timestamp};
+use eoj_protocol::types::{Hash, PartnerName, Printable, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -86,8 +86,8 @@ impl Sweep<'_> {
                 match remove(&placed.path, placed.mark) {
                     Ok(Fate::Removed) => {
                         settled.push(placed.id);
-                        let path = placed.path.display();
-                        self.ledger.note(Note::new(self.role, self.partner, Some(placed.job), NoteKind::Expired, path));
+                        let path = format!("{}, whose time was up", Printable::path(&placed.path));
+                        self.ledger.note(Note::new(self.role, self.partner, Some(placed.job), NoteKind::Removed, path));
                         report(placed, Ok(()));
                     }
                     Ok(Fate::InUse) => {}

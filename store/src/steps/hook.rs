@@ -13,6 +13,7 @@ use tokio::process::{Child, Command};
 use super::notice::{Notice, NoticeFormat};
 
 pub const FORWARD_PASSWORD: &str = "EOJ_FORWARD_PASSWORD";
+pub const HTTP_TOKEN: &str = "EOJ_HTTP_TOKEN";
 /// The kernel limits a process's environment. The notice has them all.
 const MOST_FILES_IN_VARIABLES: usize = 100;
 
@@ -34,8 +35,8 @@ fn start(command: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<C
     input.write_all_at(notice.write(format).as_bytes(), 0)?;
     let mut shell = Command::new("/bin/sh");
     shell.arg("-c").arg(command).envs(variables(notice)).stdin(input).process_group(0);
-    // A command that logs its `EOJ_` variables must not log this one.
-    shell.env_remove(FORWARD_PASSWORD);
+    // A command that logs its `EOJ_` variables must not log these.
+    shell.env_remove(FORWARD_PASSWORD).env_remove(HTTP_TOKEN);
     // Our standard output is for results.
     shell.stdout(io::stderr()).spawn()
 }

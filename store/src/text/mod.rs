@@ -3,8 +3,12 @@
 pub mod xml;
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use eoj_protocol::types::Invalid;
+
+use crate::source::{Links, SourceFile};
+use crate::{Context, Error};
 
 /// UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
@@ -12,6 +16,20 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
         (text, _, false) if !text.contains('\0') => Ok(text),
         _ => Err(Invalid::new("it is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")),
     }
+}
+
+/// For a file that an operator named.
+pub fn read(path: &Path, action: &'static str, most_mib: u64) -> Result<String, Error> {
+    let bytes =
+        SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(most_mib)).doing(action, || path)?;
+    decode(&bytes).map(Cow::into_owned).map_err(|why| Error::Unusable { path: path.into(), why: why.0 })
+}
+
+/// Spaces may be part of a secret, so only line ends and blank lines are dropped. `wanted` says what it should hold.
+pub fn secret_lines<const N: usize>(path: &Path, wanted: &str) -> Result<[String; N], Error> {
+    let text = read(path, "read the secret in", 1)?;
+    let lines: Vec<String> = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).map(Into::into).collect();
+    lines.try_into().map_err(|_| Error::Unusable { path: path.into(), why: format!("it must have {wanted}") })
 }
 
 /// One name a line.

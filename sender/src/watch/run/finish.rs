@@ -12,7 +12,7 @@ use eoj_store::ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
 use eoj_store::source::{self, Links};
 use eoj_store::steps::expiry::Mark;
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::{Context, describe_receipt, unblock};
+use eoj_store::{Context, describe_receipt, live, unblock};
 use tokio::sync::mpsc;
 
 use super::News;
@@ -128,6 +128,8 @@ fn with_receipts(watched: &Watched, route: &Route, jobs: Vec<(Row, Delivered)>) 
     let mut held = Vec::new();
     for job in jobs {
         job.records.iter().for_each(|(member, _)| watched.changes.forget(&member.path));
+        watched.count(if job.row.held.is_some() { live::Outcome::Held } else { live::Outcome::Delivered });
+        watched.show(|folder| folder.trouble = None);
         job.events.into_iter().for_each(|event| watched.report(event));
         watched.report_held(&job.row);
         held.extend(job.row.held.map(|_| job.row.job));
@@ -211,7 +213,20 @@ impl Finished {
     fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
         let job = self.row.job;
         tables.add_proof(Role::Sender, &route.partner, route.key, job, &self.delivered.proof)?;
-        watched.note(tables, job, NoteKind::Published, format!("{} entries", self.delivered.sources.len()))?;
+        watched.note(tables, job, NoteKind::Published, self.delivered.receipt.summary())?;
+        for event in &self.events {
+            let (kind, detail) = match event {
+                Event::Removed { source } => (NoteKind::Removed, Printable::path(source).to_string()),
+                Event::Moved { source, path } => {
+                    (NoteKind::Removed, format!("{}, to {}", Printable::path(source), Printable::path(path)))
+                }
+                Event::Failed { source, reason } => {
+                    (NoteKind::Failed, format!("{}: {reason}", Printable::path(source)))
+                }
+                _ => continue,
+            };
+            watched.note(tables, job, kind, detail)?;
+        }
         self.records.iter().try_for_each(|(member, taken)| member.replace_taken(tables, watched.id, *taken))?;
         if watched.rules().settings.delete_after.is_some() {
             self.moved.iter().try_for_each(|(path, mark)| tables.add_placed(watched.id, &[], job, path, *mark))?;

@@ -40,6 +40,7 @@ pub async fn run(watched: Arc<Watched>) {
             (last_error, pause) = (None, POLL);
             continue;
         };
+        watched.show(|folder| folder.trouble = Some(error.to_string()));
         let reason = format!("{}: {error}", watched.rules().name);
         if last_error.replace(reason.clone()).as_ref() != Some(&reason) {
             watched.report(Event::Retrying { reason });
@@ -101,7 +102,7 @@ async fn await_surprise(watched: &Arc<Watched>, route: &Arc<Route>, halt: &Cance
     while halt.run_until_cancelled(sleep(POLL)).await.is_some() {
         let (watched, route) = (watched.clone(), route.clone());
         let look = move || {
-            watched.ledger().commit_notes().unwrap_or_else(|error| tracing::debug!("{error}"));
+            watched.ledger().commit_notes();
             let is_same = find_partner(&watched.shared, &route.partner)? == (route.key, route.address.clone());
             Ok(!is_same || !watched.read(|tables| tables.requested::<Parcel>(watched.id))?.is_empty())
         };

@@ -27,7 +27,9 @@ fn retry(watched: &Watched, mut row: Row) -> Result<(), Error> {
     let job = if std::mem::take(&mut row.record.is_spent) { JobId::generate() } else { row.job };
     (row.held, row.record.is_called_off) = (None, false);
     watched.commit(|tables| {
-        watched.note(tables, row.job, NoteKind::Retried, job)?;
+        let detail = if job == row.job { "on request".into() } else { format!("on request, as job {job}") };
+        watched.note(tables, row.job, NoteKind::Retried, detail)?;
+        watched.list(tables, job, &row.record)?;
         if row.stage == Stage::Passed {
             tables.dequeue(row.job)?;
             tables.enqueue(watched.id, job, Stage::InLine, &row.record)

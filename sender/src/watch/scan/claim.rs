@@ -28,9 +28,10 @@ pub fn enqueue(watched: &Watched, rules: &Rules, parcels: &[Parcel]) -> Result<(
     watched.commit(|tables| {
         for &(job, parcel) in &jobs {
             tables.enqueue(watched.id, job, stage, parcel)?;
-            for Member { path, version, is_signal, .. } in &parcel.members {
+            watched.list(tables, job, parcel)?;
+            watched.note(tables, job, NoteKind::Queued, "")?;
+            for Member { path, version, .. } in &parcel.members {
                 tables.set_taken(watched.id, path, Some(Taken { version: *version, hash: None }))?;
-                (!is_signal).then(|| watched.note(tables, job, NoteKind::Queued, Printable::path(path))).transpose()?;
             }
         }
         Ok(())

@@ -42,6 +42,7 @@ pub fn run(watched: &Watched) {
         let rules = watched.rules();
         if watched.is_retired.load(Relaxed) {
             (scanner, is_announced) = (None, false);
+            watched.show(|folder| (folder.paused, folder.pending, folder.reasons) = (None, 0, Vec::new()));
             std::thread::sleep(BUSY_TICK);
             continue;
         }
@@ -63,7 +64,10 @@ pub fn run(watched: &Watched) {
             }
             scanner.take(&mut waits)
         };
-        match pass() {
+        let passed = pass();
+        let (fault, free) = (passed.as_ref().err().map(Error::to_string), system::free_space(&rules.settings.path));
+        watched.show(|folder| (folder.free, folder.paused) = (free.filter(|_| fault.is_none()), fault));
+        match passed {
             Ok(rest) => {
                 paused = None;
                 std::thread::sleep(rest.least);

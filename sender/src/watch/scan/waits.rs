@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use eoj_protocol::types::{JobId, Printable};
+use eoj_protocol::types::{JobId, Printable, Timestamp};
 use eoj_store::ledger::NoteKind;
+use eoj_store::live::Pending;
 use eoj_store::steps::notice::{NoticeFile, Status};
+use eoj_store::system;
 
 use super::inventory::Inventory;
 use super::sets::Set;
@@ -14,12 +16,15 @@ use crate::watch::Watched;
 use crate::watch::rules::Rules;
 use crate::{Error, Event};
 
+const MOST_SHOWN: usize = 1000;
+
 #[derive(Default)]
 pub struct Waits(HashMap<PathBuf, Wait>);
 
 struct Wait {
     reason: String,
     since: Instant,
+    began: Timestamp,
     is_reported: bool,
 }
 
@@ -35,7 +40,8 @@ impl Waits {
         let (mut notices, mut events) = (Vec::new(), Vec::new());
         for (set, reason) in sets.iter().filter_map(|set| Some((set, set.lacks.as_ref()?))) {
             let source = set.first();
-            let new = || Wait { reason: String::new(), since: Instant::now(), is_reported: false };
+            let new =
+                || Wait { reason: String::new(), since: Instant::now(), began: system::now(), is_reported: false };
             let wait = self.0.entry(source.into()).or_insert_with(new);
             if wait.reason != *reason {
                 wait.reason.clone_from(reason);
@@ -56,6 +62,7 @@ impl Waits {
                 events.push(Event::Incomplete { source: source.into(), reason: reason.clone() });
             }
         }
+        self.show(watched, sets);
         if !notices.is_empty() {
             watched.commit(|tables| {
                 notices.iter().try_for_each(|notice| {
@@ -67,5 +74,18 @@ impl Waits {
         }
         events.into_iter().for_each(|event| watched.report(event));
         Ok(())
+    }
+
+    fn show(&self, watched: &Watched, sets: &[Set]) {
+        let waits =
+            || sets.iter().filter(|set| set.lacks.is_some()).filter_map(|set| Some((set, self.0.get(set.first())?)));
+        let files = || waits().flat_map(|(set, wait)| set.paths().map(move |path| (path, wait)));
+        let pending = |(path, wait): (&PathBuf, &Wait)| Pending {
+            path: path.clone(),
+            since: wait.began,
+            reason: wait.reason.clone(),
+        };
+        let shown = (files().count() as u64, files().take(MOST_SHOWN).map(pending).collect());
+        watched.show(|folder| (folder.pending, folder.reasons) = shown);
     }
 }

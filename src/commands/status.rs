@@ -1,0 +1,45 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use eoj_protocol::types::{JobId, Printable};
+use eoj_store::status::{Overview, Scope, Story};
+use eoj_store::{State, live};
+
+use super::partners::in_state;
+use crate::failure::{Exit, Failure};
+use crate::output::Output;
+
+/// From each queue, unless all are asked for.
+const USUAL_JOBS: usize = 20;
+
+/// Show the jobs that are moving, waiting or held, or what became of one file
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:\n  eoj status\n  eoj status /data/out/orders.csv\n  eoj status orders.csv --json")]
+pub struct Status {
+    /// A file on this host, even one that has gone. Its name alone will do. Exit 1 if nothing is known of it
+    path: Option<PathBuf>,
+    /// List every job [default: the first 20 of each queue]
+    #[arg(long, conflicts_with = "path")]
+    all: bool,
+}
+
+impl Status {
+    pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
+        let processes = live::read_all(&state.folder)?;
+        let Some(path) = self.path else {
+            let scope = Scope::First(if self.all { usize::MAX } else { USUAL_JOBS });
+            return output
+                .overview(&state.ledger.read(|tables| Overview::gather(tables, &processes, scope))?, &processes);
+        };
+        let story = state.ledger.read(|tables| Story::of(tables, &processes, &path))?;
+        if story.chapters.is_empty() && story.pending.is_none() {
+            let hint = match path.to_str().map(str::parse::<JobId>) {
+                Some(Ok(job)) => format!("for a job, run `eoj log --job {job}`"),
+                _ => "`eoj log --name` searches for part of a name".into(),
+            };
+            let why = format!("no job has had {}, and no agent is waiting for it; {hint}", Printable::path(&path));
+            return Err(Failure { exit: Exit::NotDelivered, ..in_state(state, why) });
+        }
+        output.story(&story)
+    }
+}

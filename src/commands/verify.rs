@@ -1,0 +1,89 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use eoj_protocol::types::{Printable, PublicKey};
+use eoj_store::proof::Document;
+use eoj_store::source::{Links, SourceFile};
+use eoj_store::{Context, State};
+
+use crate::config::Common;
+use crate::failure::{Exit, Failure};
+use crate::output::{Output, count};
+
+/// The largest job's manifest, and all that again in words.
+const LARGEST_MIB: u64 = 128;
+
+const AFTER_HELP: &str = "\
+Examples:
+  eoj verify orders.receipt orders.csv
+  eoj verify photos.receipt /srv/incoming/oslo --signed-by eoj1...";
+
+/// Check a receipt, and that files are the ones that it names. It needs no network and no pairing
+///
+/// It exits 1 if a byte of either has changed, and 77 if --signed-by is not the signer.
+#[derive(Debug, Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Verify {
+    /// From `eoj receipt`
+    receipt: PathBuf,
+    /// Files that it names, or a folder with all of them
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The receiver's key, from `eoj id` there, or a partner's name. Anyone can sign a receipt with a key of their own
+    #[arg(long, value_name = "KEY")]
+    signed_by: Option<String>,
+}
+
+impl Verify {
+    pub fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
+        let bytes = SourceFile::open(&self.receipt, Links::Follow).and_then(|file| file.read_whole(LARGEST_MIB));
+        let bytes = bytes.doing("read the receipt", || &self.receipt).map_err(Failure::usage)?;
+        let not_good = |why| {
+            Failure::new(Exit::NotDelivered, format!("{} is not a good receipt: {why}", Printable::path(&self.receipt)))
+        };
+        let document = Document::read(&bytes).map_err(not_good)?;
+
+        let (known, signer) = (known_keys(common), document.manifest.receiver);
+        if let Some(wanted) = &self.signed_by {
+            let named = known.iter().find(|(name, _)| name == wanted).map(|(_, key)| Ok(*key));
+            if named
+                .unwrap_or_else(|| wanted.parse())
+                .map_err(|why| Failure::usage(format!("--signed-by is no partner, and {why}")))?
+                != signer
+            {
+                return Err(Failure::new(
+                    Exit::NotTrusted,
+                    format!("it was signed by {signer}, and not by {}", Printable::text(wanted)),
+                ));
+            }
+        }
+        let name = |key: PublicKey| known.iter().find(|known| known.1 == key).map(|(name, _)| &**name);
+        output.signatures(&document, name(document.manifest.sender), name(signer));
+        if self.signed_by.is_none() && name(signer).is_none() {
+            output.warning(
+                "this host does not know the signer's key; compare it with `eoj id` there, or give --signed-by",
+            );
+        }
+
+        let findings = self.paths.iter().flat_map(|path| document.check(path));
+        match findings.inspect(|finding| output.finding(finding)).filter(|finding| finding.verdict.is_err()).count() {
+            0 => Ok(()),
+            wrong => {
+                Err(Failure::new(Exit::NotDelivered, format!("{} did not match the receipt", count(wrong, "file"))))
+            }
+        }
+    }
+}
+
+/// A host that only checks receipts gets no state folder.
+fn known_keys(common: &Common) -> Vec<(String, PublicKey)> {
+    let state = common.state_folder().ok().filter(|folder| State::is_in(folder)).and_then(|folder| State::open(&folder).ok());
+    let keys = |state: State| {
+        let partners = state.ledger.read(|tables| tables.partners()).unwrap_or_default().into_iter();
+        partners
+            .map(|partner| (partner.name.to_string(), partner.key))
+            .chain([("this host".into(), state.key.public())])
+            .collect()
+    };
+    state.map(keys).unwrap_or_default()
+}

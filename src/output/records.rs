@@ -1,0 +1,82 @@
+//! Jobs and their past as JSON, for the commands and for the page. Add fields, but never rename or remove one.
+
+use eoj_store::ledger::{JobKey, Label, Note};
+use eoj_store::live::{Folder, Pending, Snapshot};
+use eoj_store::status::{Chapter, Fate, JobState, Overview, Past, Standing};
+use serde_json::{Value, json};
+
+use super::json::with_path;
+use super::time;
+
+pub fn standing(job: &Standing) -> Value {
+    let mut value = of_job("job", &job.key, &job.label);
+    (value["state"], value["reason"], value["since"]) =
+        (job.state.as_str().into(), (&*job.reason).into(), time(job.since.into()).into());
+    value["progress"] = job.progress.as_ref().map_or(Value::Null, |progress| {
+        json!({"bytes": progress.bytes, "bytes_per_second": progress.rate, "have": progress.have, "total": progress.chunks, "map": progress.map})
+    });
+    value
+}
+
+pub fn folder(process: &Snapshot, folder: &Folder) -> Value {
+    let value = json!({"event": "folder", "role": process.role.as_str(), "process": process.process, "paused": folder.paused, "pending": folder.pending});
+    with_path(value, "path", &folder.path)
+}
+
+pub fn pending(file: &Pending) -> Value {
+    with_path(
+        json!({"event": "pending", "reason": file.reason, "since": time(file.since.into())}),
+        "source",
+        &file.path,
+    )
+}
+
+pub fn counts(overview: &Overview) -> Value {
+    let mut value = json!({"event": "status"});
+    JobState::ALL.into_iter().for_each(|state| value[state.as_str()] = overview.count(state).into());
+    value
+}
+
+pub fn note(note: &Note, label: Option<&Label>) -> Value {
+    let (job, role, partner) = (note.job.map(|job| job.to_string()), note.role.as_str(), note.partner.as_str());
+    let value = json!({"event": note.kind, "time": time(note.time.into()), "role": role, "partner": partner, "job": job, "detail": note.detail});
+    label.into_iter().fold(value, with_label)
+}
+
+pub fn past(job: &Past) -> Value {
+    let mut value = of_job("past", &job.key, &job.label);
+    (value["row"], value["time"], value["outcome"]) =
+        (job.row.into(), time(job.time.into()).into(), job.outcome().into());
+    value["log"] = log(&job.notes);
+    value
+}
+
+pub fn chapter(chapter: &Chapter) -> Value {
+    let Chapter { key, path, fate, standing, notes, .. } = chapter;
+    let (state, reason) = chapter.verdict();
+    let mut value = json!({"event": "file", "job": key.job.to_string(), "role": key.role.as_str(), "partner": key.partner.as_str(), "state": state, "reason": reason});
+    value = with_path(value, "path", path);
+    if let Fate::Delivered { time: published, path, file } = fate {
+        value = with_path(value, "delivered_as", path.as_path());
+        value["published"] = time((*published).into()).into();
+        file.iter().for_each(|(size, hash)| (value["size"], value["hash"]) = ((*size).into(), hash.to_string().into()));
+    }
+    (value["standing"], value["log"]) = (standing.as_ref().map_or(Value::Null, self::standing), log(notes));
+    value
+}
+
+fn log(notes: &[Note]) -> Value {
+    notes.iter().map(|line| note(line, None)).collect()
+}
+
+fn of_job(event: &str, key: &JobKey, label: &Label) -> Value {
+    with_label(
+        json!({"event": event, "job": key.job.to_string(), "role": key.role.as_str(), "partner": key.partner.as_str()}),
+        label,
+    )
+}
+
+fn with_label(mut value: Value, label: &Label) -> Value {
+    (value["entries"], value["bytes"]) = (label.entries.into(), label.bytes.into());
+    with_path(value, "path", &label.name)
+}

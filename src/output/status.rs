@@ -1,0 +1,187 @@
+//! What `status` and `log` print.
+
+use std::path::Path;
+use std::time::Duration;
+
+use eoj_protocol::types::{PartnerName, Printable, Timestamp};
+use eoj_store::ledger::{Label, Role};
+use eoj_store::live::Snapshot;
+use eoj_store::status::{Chapter, Entry, Fate, JobState, Overview, Standing, Story};
+use eoj_store::system;
+use serde_json::json;
+
+use super::json::with_path;
+use super::{Output, records, size, time};
+use crate::failure::Failure;
+
+/// Of each folder's files that are not ready.
+const MOST_PENDING: usize = 20;
+
+/// Prints lines of the audit trail as they are found.
+pub struct Trail<'a> {
+    output: &'a Output,
+    has_begun: bool,
+}
+
+impl Output {
+    pub fn overview(&self, overview: &Overview, processes: &[Snapshot]) -> Result<(), Failure> {
+        let folders =
+            || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
+        if self.is_json {
+            let pending = folders().flat_map(|(_, folder)| &folder.reasons).map(records::pending);
+            let events = folders().map(|(process, folder)| records::folder(process, folder));
+            let mut events = events
+                .chain(overview.jobs.iter().map(records::standing))
+                .chain(pending)
+                .chain([records::counts(overview)]);
+            return events.try_for_each(|event| self.answer("", event));
+        }
+        let mut lines = Vec::new();
+        for (process, folder) in folders() {
+            let doing = if process.role == Role::Sender { "watching" } else { "receiving into" };
+            let paused = folder.paused.iter().map(|why| format!("; paused: {}", why.trim_start_matches("paused: ")));
+            lines.push(format!(
+                "{doing} {} (process {}){}",
+                Printable::path(&folder.path),
+                process.process,
+                paused.collect::<String>()
+            ));
+            let pending = folder.reasons.iter().take(MOST_PENDING);
+            lines.extend(pending.map(|file| {
+                format!("  {} is not ready: {}", Printable::path(&file.path), Printable::text(&file.reason))
+            }));
+            lines.extend(
+                folder
+                    .pending
+                    .checked_sub(MOST_PENDING as u64)
+                    .filter(|&more| more > 0)
+                    .map(|more| format!("  and {more} more")),
+            );
+        }
+        lines.extend(lines.is_empty().then(|| "no agent is running".into()));
+        lines.push(String::new());
+        lines.extend(job_table(&overview.jobs));
+        let counts = JobState::ALL.into_iter().filter(|&state| overview.count(state) > 0);
+        let counts: Vec<_> = counts.map(|state| format!("{} {}", overview.count(state), state.as_str())).collect();
+        lines.push(match JobState::ALL.map(|state| overview.count(state)).iter().sum::<u64>() {
+            0 => "no job is moving, waiting or held".into(),
+            all if all > overview.jobs.len() as u64 => format!("\n{}; --all lists every one", counts.join(", ")),
+            _ => format!("\n{}", counts.join(", ")),
+        });
+        if overview.count(JobState::Held) + overview.count(JobState::Failing) > 0 {
+            lines.push("once the cause is mended, run `eoj retry JOB`; to give one up, `eoj cancel JOB`".into());
+        }
+        self.answer(&lines.join("\n"), json!({}))
+    }
+
+    pub fn story(&self, story: &Story) -> Result<(), Failure> {
+        if let Some(reason) = &story.pending {
+            let event = with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &story.path);
+            self.answer(
+                &format!("{} has not been sent: {}", Printable::path(&story.path), Printable::text(reason)),
+                event,
+            )?;
+        }
+        story.chapters.iter().enumerate().try_for_each(|(index, chapter)| {
+            let lead = if index > 0 || story.pending.is_some() { "\nearlier, " } else { "" };
+            self.answer(&format!("{lead}{}", tell(chapter)), records::chapter(chapter))
+        })
+    }
+
+    pub fn trail(&self) -> Trail<'_> {
+        Trail { output: self, has_begun: false }
+    }
+}
+
+impl Trail<'_> {
+    pub fn show(&mut self, Entry { note, label }: &Entry) -> Result<(), Failure> {
+        let row = |cells: [&str; 5]| {
+            format!("{:20}  {:12}  {:36}  {:11}  {}", cells[0], cells[1], cells[2], cells[3], cells[4])
+        };
+        if !std::mem::replace(&mut self.has_begun, true) && !self.output.is_json {
+            self.output.answer(&row(["TIME", "PARTNER", "JOB", "EVENT", "FILES"]), json!({}))?;
+        }
+        let parts =
+            label.iter().map(name).chain([Printable::text(&note.detail).to_string()]).filter(|part| !part.is_empty());
+        let (job, what) = (note.job.map_or("-".into(), |job| job.to_string()), parts.collect::<Vec<_>>().join(": "));
+        let line = row([&time(note.time.into()), &direction(note.role, &note.partner), &job, &note.kind, &what]);
+        self.output.answer(line.trim_end(), records::note(note, label.as_ref()))
+    }
+
+    pub fn end(self, state: &Path) {
+        if !self.has_begun {
+            self.output.note(format!("nothing in {} matches", Printable::path(state)));
+        }
+    }
+}
+
+fn job_table(jobs: &[Standing]) -> Vec<String> {
+    let row = |job: &Standing| {
+        let (id, partner) = (job.key.job.to_string(), direction(job.key.role, &job.key.partner));
+        ([id, job.state.as_str().into(), partner, age(job.since), progress(job)], name(&job.label), job.reason.clone())
+    };
+    let heading = (["JOB", "STATE", "PARTNER", "AGE", "PROGRESS"].map(String::from), "FILES".into(), String::new());
+    let rows: Vec<_> = (!jobs.is_empty()).then_some(heading).into_iter().chain(jobs.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row.0[column].len()).max().unwrap_or(0);
+    let widths: [_; 5] = std::array::from_fn(width);
+    let line = |(cells, name, reason): &([String; 5], String, String)| {
+        let cells: String = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        // A reason is too long for a column.
+        if reason.is_empty() { cells + name } else { format!("{cells}{name}\n    {}", Printable::text(reason)) }
+    };
+    rows.iter().map(line).collect()
+}
+
+fn tell(chapter: &Chapter) -> String {
+    let (path, key, (state, reason)) = (Printable::path(&chapter.path), &chapter.key, chapter.verdict());
+    let (way, reason) = (direction(key.role, &key.partner), Printable::text(&reason));
+    let mut lines = match (&chapter.fate, &chapter.standing) {
+        (Fate::Delivered { time: when, path: name, file }, standing) => {
+            let mut lines = vec![format!("{path} was delivered {way} at {}, as {name}", time((*when).into()))];
+            lines.extend(file.map(|(bytes, hash)| format!("  {}, with the hash {hash}", size(bytes))));
+            lines.extend(
+                standing
+                    .iter()
+                    .map(|job| format!("  a later step is {}: {}", job.state.as_str(), Printable::text(&job.reason))),
+            );
+            lines.push(format!("  for the proof, run `eoj receipt {}`", key.job));
+            lines
+        }
+        (Fate::NoReceipt, Some(job)) if job.state == JobState::Moving => {
+            vec![format!("{path} is moving {way}, in job {}: {}", key.job, progress(job))]
+        }
+        (Fate::NoReceipt, Some(_)) => vec![format!("{path} is {state}, in job {} {way}: {reason}", key.job)],
+        _ => vec![format!("{path} has no receipt from job {} {way}: {reason}", key.job)],
+    };
+    let notes = chapter
+        .notes
+        .iter()
+        .map(|note| format!("  {}  {:11}  {}", time(note.time.into()), note.kind, Printable::text(&note.detail)));
+    lines.extend(notes.map(|line| line.trim_end().into()));
+    lines.join("\n")
+}
+
+fn progress(job: &Standing) -> String {
+    let (all, Some(progress)) = (job.label.bytes, &job.progress) else { return size(job.label.bytes) };
+    let share = match (u128::from(progress.bytes) * 100).checked_div(all.into()) {
+        Some(percent) => format!("{}% of {}", percent.min(100), size(all)),
+        None => size(progress.bytes),
+    };
+    let is_moving = job.state == JobState::Moving && progress.rate > 0;
+    if is_moving { format!("{share} at {:.1} Mbit/s", progress.rate as f64 * 8e-6) } else { share }
+}
+
+fn name(label: &Label) -> String {
+    let more = if label.entries > 1 { format!(" and {} more", label.entries - 1) } else { String::new() };
+    format!("{}{more}", Printable::path(&label.name))
+}
+
+fn direction(role: Role, partner: &PartnerName) -> String {
+    format!("{} {partner}", if role == Role::Sender { "to" } else { "from" })
+}
+
+/// In its largest unit.
+fn age(since: Timestamp) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(system::now().since(since).as_secs())).to_string();
+    whole.split(' ').next().unwrap_or_default().into()
+}
