@@ -77,7 +77,8 @@ impl Verify {
 
 /// A host that only checks receipts gets no state folder.
 fn known_keys(common: &Common) -> Vec<(String, PublicKey)> {
-    let state = common.state_folder().ok().filter(|folder| State::is_in(folder)).and_then(|folder| State::open(&folder).ok());
+    let state =
+        common.state_folder().ok().filter(|folder| State::is_in(folder)).and_then(|folder| State::open(&folder).ok());
     let keys = |state: State| {
         let partners = state.ledger.read(|tables| tables.partners()).unwrap_or_default().into_iter();
         partners

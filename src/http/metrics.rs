@@ -29,8 +29,11 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
         sheet.gauge("eoj_queue_depth", "Jobs that have not ended, or have a step left.", &["partner", "state"])?;
     let oldest =
         sheet.gauge("eoj_oldest_waiting_job_age_seconds", "Of those that are not moving, or 0.", &["partner"])?;
-    let seen =
-        sheet.gauge("eoj_last_seen_timestamp_seconds", "When the partner last took part in a job.", &["partner"])?;
+    let seen = sheet.gauge(
+        "eoj_last_seen_timestamp_seconds",
+        "When the partner last connected, or began or ended a job.",
+        &["partner"],
+    )?;
     let free = sheet.gauge("eoj_free_space_bytes", "On the volume of a folder that is in use.", &["folder"])?;
     let paused = sheet.gauge("eoj_folder_paused", "1 while a folder is missing or its volume is away.", &["folder"])?;
     let pending =

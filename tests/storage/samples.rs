@@ -65,6 +65,7 @@ async fn make_a_sample() {
     rig.plan(|_, call| (call.what == "rename").then_some(Fault::Halt));
     send_sealed(&rig.world).await.failure(75, &[]);
     rig.stop().await;
+    let receipt = rig.world.run("hq", &["receipt", &done.offer.job.to_string()]).success().stdout;
     // The last handle to close moves SQLite's log into the ledger.
     drop(State::open(&rig.world.path("hq")));
     assert!(!rig.world.path("hq/ledger.db-wal").exists());
@@ -72,6 +73,7 @@ async fn make_a_sample() {
 
     let sample = samples().join((names_in(samples()).len() + 1).to_string());
     copy_files(&rig.world.path(""), &sample, &STATE_FILES);
+    write(sample.join("receipt.json"), receipt);
     for (path, found) in rig.disk.snapshot().iter().filter(|(path, _)| path.parent() == Some(STAGING.as_ref())) {
         write(sample.join("staging").join(path.file_name().unwrap()), &found.bytes);
     }
@@ -96,7 +98,10 @@ fn load(sample: &Path, change: impl Fn(&str, &mut Vec<u8>)) -> Rig {
 async fn every_sample_opens_with_its_partners_receipt_intent_sealed_job_and_partial() {
     assert!(!names_in(samples()).is_empty());
     for sample in names_in(samples()) {
-        let mut rig = load(&samples().join(sample), |_, _| {});
+        let mut rig = load(&samples().join(&sample), |_, _| {});
+        write(rig.world.source("done"), "done");
+        let receipt = samples().join(sample).join("receipt.json");
+        rig.world.run("oslo", &["verify", receipt.to_str().unwrap(), "done", "--signed-by=hq"]).success();
         rig.start().await.unwrap();
         let sent = send_sealed(&rig.world).await.success();
         assert_eq!((sent.summary("files"), sent.summary("bytes_sent")), (1, 0));

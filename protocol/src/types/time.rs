@@ -8,7 +8,7 @@ const NANOS: u32 = 1_000_000_000;
 
 /// Seconds and nanoseconds since 1970, or before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "(i64, u32)")]
+#[serde(try_from = "(i64, u32)", into = "(i64, u32)")]
 pub struct Timestamp {
     seconds: i64,
     nanos: u32,
@@ -44,6 +44,12 @@ impl TryFrom<(i64, u32)> for Timestamp {
     // Larger values mean "now" and "leave as it is" to the system call that sets a file's time.
     fn try_from((seconds, nanos): (i64, u32)) -> Result<Self, Invalid> {
         if nanos < NANOS { Ok(Self { seconds, nanos }) } else { Err(Invalid::new("a time has too many nanoseconds")) }
+    }
+}
+
+impl From<Timestamp> for (i64, u32) {
+    fn from(time: Timestamp) -> Self {
+        (time.seconds, time.nanos)
     }
 }
 

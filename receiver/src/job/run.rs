@@ -7,7 +7,7 @@ use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Accept, Message, Refusal, RefusalCode, Ticket};
-use eoj_store::ledger::NoteKind;
+use eoj_store::ledger::{Note, NoteKind};
 use eoj_store::unblock;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::time::Instant;
@@ -99,7 +99,7 @@ fn accept(line: &Line, assembly: &Assembly, ticket: Ticket) -> Accept {
     progress.bytes =
         held.iter().filter_map(|number| progress.layout.chunk(number)).map(|chunk| chunk.piece.size() as u64).sum();
     let bytes = offer.entries.iter().map(|entry| entry.size()).sum();
-    line.note(NoteKind::Offered, format!("{} of {} chunks are here already", held.len(), progress.chunks.count()));
+    line.note(NoteKind::Offered, Note::of_offer(progress.chunks.count(), held.len()));
     line.show(progress, None);
     assembly.shared.report(Event::Accepted {
         partner: assembly.sender.name.to_string(),

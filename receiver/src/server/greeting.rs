@@ -50,6 +50,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
             let (looking, key) = (shared.clone(), connection.peer());
             match unblock(move || identify(&looking, key, hello.join.as_ref())).await {
                 Ok(Standing::Partner { partner, has_joined }) => {
+                    shared.state.ledger.saw(&partner.name);
                     if has_joined {
                         shared.report(Event::Joined { partner: partner.name.to_string(), address });
                     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::Accept;
-use eoj_store::ledger::NoteKind;
+use eoj_store::ledger::{Note, NoteKind};
 use eoj_store::system;
 
 use super::pump::Pump;
@@ -57,7 +57,7 @@ impl Job {
                 .for_each(|(entry, refusal)| job.problems[entry as usize] = Some(Problem::Refused(refusal)));
         }
         let (id, entries, bytes) = (job.plan.offer.job, job.problems.len(), job.bytes());
-        route.note(id, NoteKind::Offered, format!("{held} of {chunks} chunks are there already"));
+        route.note(id, NoteKind::Offered, Note::of_offer(chunks, held));
         route.report(Event::Accepted {
             job: id.to_string(),
             source: job.plan.sources[0].path.clone(),

@@ -81,6 +81,7 @@ impl Session {
         let welcome = self.lanes[0].welcomed().await?;
         self.announced.call_once(|| {
             let (partner, known_as) = (self.route.partner.to_string(), welcome.your_name.to_string());
+            self.route.shared.state.ledger.saw(&self.route.partner);
             self.route.gauges.set_socket_buffer(welcome.socket_buffer);
             self.route.report(Event::Connected { partner, address: self.connection().address(), known_as });
         });

@@ -169,6 +169,7 @@ async function search(before) {
   past.isPaged = Boolean(before);
   past.jobs = before ? [...past.jobs, ...jobs] : jobs;
   showList($("#history"), "#past", past.jobs, jobKey, showPast);
+  $("#history").dataset.empty = "No jobs found.";
   $("#more").hidden = !more;
 }
 

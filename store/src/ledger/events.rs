@@ -56,6 +56,12 @@ impl Note {
         Self { time: system::now(), role, partner: partner.clone(), job, kind, detail }
     }
 
+    /// The detail for [`NoteKind::Offered`].
+    pub fn of_offer(chunks: u32, held: u32) -> String {
+        let all = format!("{chunks} chunk{}", if chunks == 1 { "" } else { "s" });
+        if held > 0 { format!("{all}, of which the receiver may have {held}") } else { all }
+    }
+
     pub fn is(&self, kind: NoteKind) -> bool {
         self.kind == kind.as_str()
     }
@@ -99,12 +105,16 @@ impl NoteKind {
 impl Tables<'_> {
     pub fn add_note(&self, note: &Note) -> Query<()> {
         let Note { time, role, partner, job, kind, detail } = note;
-        if [NoteKind::Joined, NoteKind::Offered, NoteKind::Published].into_iter().any(|kind| note.is(kind)) {
-            self.change("REPLACE INTO seen VALUES (?, ?)", params![partner.as_str(), time.seconds()])?;
+        if note.is(NoteKind::Offered) || note.is(NoteKind::Published) {
+            self.set_seen(partner)?;
         }
         let values = params![time.seconds(), role.as_str(), partner.as_str(), job.map(|job| job.0), &**kind, detail];
         self.change("INSERT INTO events (time, role, partner, job, kind, detail) VALUES (?, ?, ?, ?, ?, ?)", values)
             .map(drop)
+    }
+
+    pub(super) fn set_seen(&self, partner: &PartnerName) -> Query<()> {
+        self.change("REPLACE INTO seen VALUES (?, unixepoch())", [partner.as_str()]).map(drop)
     }
 
     pub fn last_seen(&self, partner: &PartnerName) -> Query<Option<Timestamp>> {

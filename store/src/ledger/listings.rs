@@ -22,7 +22,7 @@ pub struct JobKey {
 /// What to call a job.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Label {
-    /// Its first path.
+    /// Its first path, or the folder of a tree that it holds whole.
     #[serde(with = "crate::path_bytes")]
     pub name: PathBuf,
     pub entries: u64,
@@ -46,7 +46,9 @@ impl Listing {
             listing.label.entries += 1;
             listing.label.bytes = listing.label.bytes.saturating_add(size).min(i64::MAX as u64);
         }
-        let name = listing.paths().next().map(Path::to_owned).unwrap_or_default();
+        // A tree's folder comes after all that is in it.
+        let (first, last) = (listing.paths().next().unwrap_or("".as_ref()), listing.paths().last());
+        let name = last.filter(|last| first.starts_with(last)).unwrap_or(first).into();
         Self { label: Label { name, ..listing.label }, ..listing }
     }
 

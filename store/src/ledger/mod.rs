@@ -21,7 +21,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{Invalid, LedgerId};
+use eoj_protocol::types::{Invalid, LedgerId, PartnerName};
 use eoj_protocol::wire::decode;
 pub use events::{Note, NoteKind, Selection};
 pub use jobs::{Proof, Role};
@@ -56,6 +56,7 @@ pub struct Ledger {
 struct Riders {
     notes: Vec<Note>,
     listings: Vec<Listing>,
+    seen: Vec<PartnerName>,
     bytes: usize,
 }
 
@@ -119,7 +120,8 @@ impl Ledger {
         inject()?;
         let commit = || {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let Riders { notes, listings, .. } = std::mem::take(&mut *self.riders.lock());
+            let Riders { notes, listings, seen, .. } = std::mem::take(&mut *self.riders.lock());
+            seen.iter().try_for_each(|partner| Tables(&transaction).set_seen(partner))?;
             listings.iter().try_for_each(|listing| Tables(&transaction).add_listing(listing))?;
             notes.iter().try_for_each(|note| Tables(&transaction).add_note(note))?;
             let value = change(&Tables(&transaction))?;
@@ -137,6 +139,11 @@ impl Ledger {
     /// The same.
     pub fn list(&self, listing: Listing) {
         self.ride(listing.weight(), |riders| riders.listings.push(listing));
+    }
+
+    /// The same, for a partner that has just proved its key.
+    pub fn saw(&self, partner: &PartnerName) {
+        self.ride(128, |riders| riders.seen.push(partner.clone()));
     }
 
     fn ride(&self, bytes: usize, add: impl FnOnce(&mut Riders)) {

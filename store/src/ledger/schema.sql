@@ -13,7 +13,7 @@ CREATE TABLE partners (
 -- A connection is known only by its key, which must lead to one folder.
 CREATE UNIQUE INDEX accepted_keys ON partners (key) WHERE accepts;
 
--- When each partner last took part in a job.
+-- When each partner was last heard from.
 CREATE TABLE seen (
     partner TEXT PRIMARY KEY,
     time    INTEGER NOT NULL
