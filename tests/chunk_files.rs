@@ -162,10 +162,23 @@ fn a_name_that_is_used_again_replaces_nothing_unasked() {
     assert_eq!(names_in(world.source("in/done")), ["a-2", "a-3", "a-4", "a.eoj", "a1", "a2"]);
     assert_eq!(names_in(world.source("in/done/a-4")), ["a.eoj", "a1", "a2"]);
 
-    write(world.source("in/own.eoj"), "own");
-    write(world.source("in/own"), "only copy");
-    once(&world, &["in", "--delete"]).failure(1, &["one of its own chunks"]);
-    assert_eq!(read(world.source("in/own")), "only copy");
+    write(world.source("in/thief.eoj"), "done/a1");
+    once(&world, &["out", "--delete"]).failure(1, &["jobs that are finished"]);
+    assert_eq!(read(world.source("in/done/a1")), "1");
+}
+
+#[test]
+fn of_two_splits_of_one_name_at_once_one_is_refused() {
+    let world = World::strangers();
+    let contents = ["x/f", "y/f"].map(|name| world.make(name, 4 * MIB));
+    let splits =
+        ["x/f", "y/f"].map(|name| Process::start(world.command("hq", &["split", name, "in", "--chunk-size=64KiB"])));
+    let codes = splits.map(|mut split| split.wait().code);
+    assert!(codes.contains(&Some(75)));
+    once(&world, &["out"]).success();
+    assert!(
+        fs::read(world.source("out/f")).unwrap() == contents[codes.iter().position(|code| *code == Some(0)).unwrap()]
+    );
 }
 
 #[test]
@@ -202,6 +215,9 @@ fn slips_get_a_clear_error() {
         ("split,a,sftp://127.0.0.1/in", 2, "must start with ftp://"),
         ("split,a,http://127.0.0.1/in", 2, "nor an ftp://"),
         ("split,a,ftp://u:hunter2@127.0.0.1/in", 2, "has a password in it"),
+        ("split,a,ftp:/u:hunter2@127.0.0.1/in", 2, "looks like an address"),
+        ("split,a,u:hunter2@127.0.0.1/in", 2, "looks like an address"),
+        ("assemble,in,in", 2, "must not be the folder of the chunks"),
         ("assemble,none,out", 2, "No such file"),
         ("assemble,in,out,--done-dir=./in/", 2, "must not be the folder of the chunks"),
         ("assemble,in,--rename-only,--chunk-ext=.EOJ", 2, "must not look like a list"),

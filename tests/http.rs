@@ -67,6 +67,11 @@ async fn chunks_that_were_asked_for_again_are_counted_and_logged() {
     let sender = eoj_sender::Sender::new(config, |_| {}).await.unwrap();
     sender.send(eoj_sender::Request::new([world.source("a")], "hq"), std::future::pending()).await.unwrap();
     await_metric(&hq, "eoj_chunks_resent_total", |chunks| chunks == 3.0);
+    world.make("a", 1);
+    world.send(&["a", "hq:"]).failure(1, &["exists"]);
+    for outcome in ["delivered", "refused"] {
+        await_metric(&hq, &format!(r#"eoj_jobs_total{{outcome="{outcome}""#), |jobs| jobs == 1.0);
+    }
     ["hq", "oslo"]
         .iter()
         .for_each(|host| assert!(world.run(host, &["log"]).success().stdout.contains("5 of 8 chunks")));

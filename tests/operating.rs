@@ -41,7 +41,7 @@ fn both_hosts_show_a_job_as_it_moves_and_what_became_of_its_file() {
             };
             status.iter().any(is_under_way) && status.last().unwrap()["moving"] == 1
         });
-        await_state(&world, host, "large", "moving", "");
+        await_state(&world, host, if host == "hq" { "in/large" } else { "large" }, "moving", "");
         assert!(world.run(host, &["status"]).success().stdout.contains("% of 64.0 MiB"));
     }
     world.receiver().stop();
@@ -106,11 +106,43 @@ fn a_file_that_a_send_left_out_has_its_reason() {
     _ = ["tree/a", "tree/b.exe"].map(|name| world.make(name, 1));
     std::os::unix::fs::symlink("/etc", world.source("tree/out\x1b")).unwrap();
     world.send(&["tree", "hq:"]).failure(1, &[]);
-    for host in ["oslo", "hq"] {
-        await_state(&world, host, "tree/b.exe", "undelivered", "does not allow");
+    for (host, tree) in [("oslo", "tree"), ("hq", "oslo/tree")] {
+        await_state(&world, host, &format!("{tree}/b.exe"), "undelivered", "does not allow");
+        await_state(&world, host, tree, "undelivered", "1 of the entries in it did not arrive");
+    }
+    let job = text(&await_state(&world, "oslo", "tree/a", "delivered", ""), "job");
+    write(world.source("receipt"), world.run("oslo", &["receipt", &job]).success().stdout);
+    assert!(
+        world
+            .run("oslo", &["verify", "receipt", world.target("").to_str().unwrap()])
+            .success()
+            .stdout
+            .contains("left out   tree/b.exe")
+    );
+    fs::copy(world.source("tree/a"), world.source("tree/b.exe")).unwrap();
+    for path in ["tree", "tree/b.exe"] {
+        world.run("oslo", &["verify", "receipt", path]).failure(1, &["tree/b.exe was not delivered"]);
     }
     await_state(&world, "oslo", "tree/out\x1b", "unsent", "link");
     assert!(!world.run("oslo", &["log"]).success().stdout.contains('\x1b'));
+}
+
+#[test]
+fn status_never_takes_another_file_for_the_one_that_was_delivered() {
+    let world = World::new();
+    _ = ["real/a", "a"].map(|name| world.make(name, 5));
+    std::os::unix::fs::symlink("real", world.source("link")).unwrap();
+    world.send(&["link/../link/a", "hq:"]).success();
+    world.run("oslo", &["status", "a"]).failure(1, &["no job has had"]);
+    set_mode(world.source("real/a"), 0o600);
+    await_state(&world, "oslo", "real/a", "delivered", "");
+    world.make("real/a", 5);
+    fs::File::open(world.source("real/a")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    await_state(&world, "oslo", "real/a", "unsent", "not what it was");
+
+    world.watch(&[]).stop();
+    world.put("new", "");
+    await_state(&world, "oslo", "out/new", "unsent", "is not running");
 }
 
 #[test]
@@ -153,7 +185,10 @@ async fn after_a_prune_a_job_is_still_published_once() {
     job.receipt().await;
     fs::remove_file(world.target("a")).unwrap();
     assert_eq!(lines(&world, "hq", &["log", "--prune=1h"])[0]["lines"], 0);
-    assert_eq!(lines(&world, "hq", &["log", "--prune=9000-01-01"])[0]["lines"], 2);
+    world.run("hq", &["log", "--prune=9000-01-01"]).failure(2, &["in the future"]);
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    assert_eq!(lines(&world, "hq", &["log", "--prune=0s"])[0]["lines"], 2);
+    await_state(&world, "hq", "a", "delivered", "");
     assert_eq!(kinds(&world, "hq", &[]), "");
 
     let (mut same, mut late) = (offer(1).await, offer(2).await);
@@ -205,7 +240,9 @@ fn any_host_can_check_who_signed_for_which_files() {
     _ = ["renamed", "tree/sub/a"].map(|name| write(world.source(name), &bytes));
     verify(&["receipt", "renamed"]).failure(1, &["no delivered file"]);
     fs::remove_file(world.source("tree/link")).unwrap();
-    verify(&["receipt", "tree"]).failure(1, &["tree/link: No such file", "3 files did not match"]);
+    fs::rename(world.source("tree/é\n"), world.source("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", world.source("tree/é\n")).unwrap();
+    verify(&["receipt", "tree"]).failure(1, &["tree/link: No such file", "4 files did not match"]);
     world.run("hq", &["receipt", "00000000-0000-0000-0000-000000000000"]).failure(1, &["has no receipt here"]);
 }
 

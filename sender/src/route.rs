@@ -79,9 +79,13 @@ impl Route {
     }
 
     pub fn fail(&self, source: &Path, reason: impl ToString) {
+        self.fail_in(None, source, reason);
+    }
+
+    pub fn fail_in(&self, job: Option<JobId>, source: &Path, reason: impl ToString) {
         let full: PathBuf = std::path::absolute(source).unwrap_or_else(|_| source.into()).components().collect();
         let detail = format!("{}: {}", Printable::path(&full), reason.to_string());
-        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, None, NoteKind::Failed, detail));
+        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, job, NoteKind::Failed, detail));
         self.tally.count(|summary| summary.failed += 1);
         self.report(Event::Failed { source: source.into(), reason: reason.to_string() });
     }

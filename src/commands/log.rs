@@ -1,11 +1,10 @@
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow;
 
 use clap::Args;
 use eoj_protocol::types::{JobId, PartnerName, Timestamp};
-use eoj_store::State;
 use eoj_store::ledger::Selection;
-use eoj_store::status::{Pattern, each_entry};
+use eoj_store::status::{Pattern, entries};
+use eoj_store::{State, system};
 use serde_json::json;
 
 use crate::config::units;
@@ -13,7 +12,7 @@ use crate::failure::Failure;
 use crate::output::{Output, count, time};
 
 const AFTER_HELP: &str = "\
-WHEN is a time ago (90m, 7d), a local date or time (2026-03-01, '2026-03-01 14:30'), or one with a zone.
+WHEN is a time ago (90min, 7d, 6months), a local date or time (2026-03-01, '2026-03-01 14:30'), or one with a zone.
 
 Examples:
   eoj log --since 1h
@@ -53,32 +52,35 @@ impl Log {
         if let Some(before) = prune {
             return self::prune(before, state, output);
         }
-        let wanted = Selection { partner, job, since, until, newest_first: last.is_some() };
-        let (mut trail, mut kept, mut shown) = (output.trail(), Vec::new(), Ok(()));
-        state.ledger.read(|tables| {
-            each_entry(tables, &wanted, name.as_ref(), |entry| {
-                match last {
-                    Some(_) => kept.push(entry),
-                    None => shown = trail.show(&entry),
-                }
-                let is_enough = shown.is_err() || last.is_some_and(|last| kept.len() == last.get());
-                if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            })
-        })?;
-        shown.and_then(|()| kept.iter().rev().try_for_each(|entry| trail.show(entry)))?;
+        let wanted = Selection { partner, job, since, until, newest_first: last.is_some(), past: None };
+        let (mut trail, entries) = (output.trail(), entries(&state.ledger, wanted.clone(), name.as_ref()));
+        match last {
+            Some(last) => entries
+                .take(last.get())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .try_for_each(|entry| trail.show(&entry?))?,
+            None => { entries }.try_for_each(|entry| trail.show(&entry?))?,
+        }
+        if let Some(name) = &wanted.partner
+            && state.ledger.read(|tables| tables.partner(name))?.is_none()
+        {
+            output.note(format!("'{name}' is not a partner now; `eoj partners` lists them"));
+        }
         trail.end(&state.folder);
         Ok(())
     }
 }
 
-/// In small commits, so that the agents are never held up for long.
 fn prune(before: Timestamp, state: &State, output: &Output) -> Result<(), Failure> {
-    let mut lines = 0;
-    while let (removed, listings) = state.ledger.commit(|tables| tables.prune(before))?
-        && removed + listings > 0
-    {
-        lines += removed;
+    if before > system::now() {
+        return Err(Failure::usage(format!(
+            "{} is in the future, so that would remove the whole trail",
+            time(before.into())
+        )));
     }
+    let lines = state.ledger.prune(before)?;
     let before = time(before.into());
     output.result(
         || format!("removed {} from before {before}", count(lines, "line")),

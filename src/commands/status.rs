@@ -16,7 +16,7 @@ const USUAL_JOBS: usize = 20;
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  eoj status\n  eoj status /data/out/orders.csv\n  eoj status orders.csv --json")]
 pub struct Status {
-    /// A file on this host, even one that has gone. Its name alone will do. Exit 1 if nothing is known of it
+    /// A file on this host, even one that has gone. Its name alone will do. Any answer is exit 0, and none is 1
     path: Option<PathBuf>,
     /// List every job [default: the first 20 of each queue]
     #[arg(long, conflicts_with = "path")]

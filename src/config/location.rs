@@ -27,6 +27,13 @@ pub struct Ftp {
 impl Ftp {
     pub fn location(self, folder: PathBuf) -> Result<Location, Failure> {
         if !is_address(&folder) {
+            let first = folder.iter().next().unwrap_or_default().to_string_lossy();
+            // It is not repeated, since it may have a password in it.
+            if (first.contains('@') || matches!(&*first, "ftp:" | "ftps:")) && !folder.exists() {
+                return Err(Failure::usage(
+                    "DIR looks like an address; write ftp://USER@HOST/FOLDER, or start a folder's name with ./",
+                ));
+            }
             return Ok(Location::Folder(folder));
         }
         let remote = Remote::new(Access {

@@ -8,15 +8,6 @@ use eoj_store::system;
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
-const OUTCOMES: [(Outcome, &str); 6] = [
-    (Outcome::Delivered, "delivered"),
-    (Outcome::Refused, "refused"),
-    (Outcome::Interrupted, "interrupted"),
-    (Outcome::Held, "held"),
-    (Outcome::Superseded, "superseded"),
-    (Outcome::Cancelled, "cancelled"),
-];
-
 struct Sheet(Registry, Role);
 
 /// `partners` come with when each was last seen.
@@ -52,8 +43,9 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
         let (name, totals) = (partner.as_str(), own.totals.get(partner).cloned().unwrap_or_default());
         bytes.with_label_values(&[name]).inc_by(totals.bytes as f64);
         resent.with_label_values(&[name]).inc_by(totals.chunks_resent as f64);
-        for (outcome, label) in OUTCOMES {
-            jobs.with_label_values(&[name, label]).inc_by(totals.jobs.get(&outcome).map_or(0.0, |&count| count as f64));
+        for outcome in Outcome::ALL {
+            jobs.with_label_values(&[name, outcome.as_str()])
+                .inc_by(totals.jobs.get(&outcome).map_or(0.0, |&count| count as f64));
         }
         let waiting = overview.depths.get(&(own.role, partner.clone())).cloned().unwrap_or_default();
         for state in JobState::ALL {

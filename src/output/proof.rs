@@ -25,7 +25,8 @@ impl Output {
                 format!("  published  {published}"),
                 format!("  delivered  {} ({})", count(files().count(), "file"), size(bytes)),
             ];
-            lines.extend((left_out > 0).then(|| format!("  left out   {left_out}")));
+            let undelivered = document.entries().filter(|(_, outcome)| !outcome.is_delivered());
+            lines.extend(undelivered.map(|(entry, _)| format!("  left out   {}", entry.path)));
             let meta = manifest.meta.pairs().iter();
             lines.extend(
                 meta.map(|(key, value)| format!("  meta       {}={}", Printable::text(key), Printable::text(value))),

@@ -138,7 +138,11 @@ fn tell(chapter: &Chapter) -> String {
     let mut lines = match (&chapter.fate, &chapter.standing) {
         (Fate::Delivered { time: when, path: name, file }, standing) => {
             let mut lines = vec![format!("{path} was delivered {way} at {}, as {name}", time((*when).into()))];
-            lines.extend(file.map(|(bytes, hash)| format!("  {}, with the hash {hash}", size(bytes))));
+            lines.push(match file {
+                Some((bytes, hash)) => format!("  {}, with the hash {hash}", size(*bytes)),
+                None => "  it is a folder or a link; a large folder goes as several jobs, so ask about the files in it"
+                    .into(),
+            });
             lines.extend(
                 standing
                     .iter()
@@ -151,7 +155,7 @@ fn tell(chapter: &Chapter) -> String {
             vec![format!("{path} is moving {way}, in job {}: {}", key.job, progress(job))]
         }
         (Fate::NoReceipt, Some(_)) => vec![format!("{path} is {state}, in job {} {way}: {reason}", key.job)],
-        _ => vec![format!("{path} has no receipt from job {} {way}: {reason}", key.job)],
+        _ => vec![format!("{path} was not delivered by job {} {way}: {reason}", key.job)],
     };
     let notes = chapter
         .notes

@@ -109,3 +109,16 @@ fn split_makes_do_with_a_server_that_allows_one_connection() {
     });
     assert_eq!(server.files().len(), 12);
 }
+
+#[test]
+fn a_server_that_hides_sizes_or_times_does_not_pass_for_an_empty_one() {
+    for denied in ["SIZE", "MDTM"] {
+        let (server, world) = (Server::with(Kind::Ftp, None, &format!("cmds_denied={denied}\n")), World::strangers());
+        _ = [("a.eoj", "a.1"), ("a.1", "1")].map(|(name, content)| write(server.path("data/out").join(name), content));
+        world.make("a", 1);
+        let words = format!("must allow {denied}");
+        start(&world, &server, &["assemble", &server.url(), "whole", "--once"]).wait().failure(1, &[&words]);
+        start(&world, &server, &["split", "a", &server.url()]).wait().failure(1, &[&words]);
+        assert_eq!(server.files(), ["a.1", "a.eoj"]);
+    }
+}

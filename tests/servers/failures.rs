@@ -170,3 +170,35 @@ fn webdav_follows_no_redirect_and_says_when_properties_are_refused() {
     assert!(failure(&world, &send(&world, &["a", "hq:", "--meta=k=v"])).contains("cannot set the properties"));
     assert!(has_only_temporary_files(&server));
 }
+
+#[test]
+fn a_forward_that_waits_outlasts_a_start_without_the_flag() {
+    let mut server = Server::new(Kind::Ftp);
+    server.kill();
+    let mut world = server.receiver(&[]);
+    let content = world.make("a", 5);
+    let job = send(&world, &["a", "hq:"]);
+    fs::remove_file(world.target("a")).unwrap();
+    world.start_receiver(&[]);
+    assert!(text(&world.receiver().wait_for("warning"), "message").contains("no longer set"));
+    server.start();
+    // A folder has its name there.
+    server.shell("mkdir -p data/out/oslo/a");
+    server.start_receiver(&mut world, &[]);
+    wait_until("it has gone", || world.source(format!("notices/{job}.json")).exists());
+    assert_eq!(server.content("oslo/a-2"), content);
+}
+
+#[test]
+fn an_ftp_server_that_lacks_a_command_loses_no_file_by_that() {
+    for (denied, flag, words) in
+        [("SIZE", "--on-conflict=fail", "must allow SIZE"), ("RNFR", "--on-conflict=overwrite", "550")]
+    {
+        let server = Server::with(Kind::Ftp, None, &format!("cmds_denied={denied}\n"));
+        write(server.path("data/out/oslo/a"), "old");
+        let world = server.receiver(&[]);
+        world.make("a", 3);
+        assert!(failure(&world, &send(&world, &["a", "hq:", flag])).contains(words));
+        assert_eq!(server.content("oslo/a"), b"old");
+    }
+}

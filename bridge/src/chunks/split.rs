@@ -63,6 +63,11 @@ pub fn split(
     let cutter = Cutter { path, file, name, size, mode, chunk_size: chunk_size.get(), count, next, stop, progress };
 
     let mut files = to.open(disk)?;
+    // Two at once, of one name, would mix their chunks.
+    while !files.try_lock()? {
+        go_on(&cutter.stop)?;
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
     let list = files.at(cutter.named(LIST_ENDING)?);
     if files.find(&list)?.is_some() {
         let list = files.show(&list);

@@ -47,6 +47,7 @@ impl Server for ToFtp<'_> {
     fn occupant(&mut self, path: &str, content: &Content) -> Result<Occupant, Error> {
         let path = self.path(path);
         match self.ftp.size(&path)? {
+            None if self.ftp.is_folder(&path)? => Ok(Occupant::Other),
             None => Ok(Occupant::Nothing),
             Some(size) if size == content.measure()? => {
                 compare(content, self.stop, &mut |sink| self.ftp.read(&path, sink))

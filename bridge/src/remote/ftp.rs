@@ -125,8 +125,17 @@ impl Ftp {
             Some(stored) if stored != size => {
                 Err(Error::temporary(format!("{} has {stored} of the {size} bytes sent", self.words.show(path))))
             }
-            _ => Ok(()),
+            Some(_) => Ok(()),
+            // Then it would also hide the files that we must not replace.
+            None => Err(Error::refused(format!(
+                "the server gives no size for {}; it must allow SIZE",
+                self.words.show(path)
+            ))),
         }
+    }
+
+    pub fn is_folder(&mut self, path: &str) -> Result<bool, Error> {
+        Ok(if_there(self.stream.cwd(path)).map_err(|why| self.words.error("open", path, why))?.is_some())
     }
 
     pub fn rename_new(&mut self, from: &str, to: &str) -> Result<(), Error> {
@@ -143,9 +152,13 @@ impl Ftp {
 
     pub fn replace(&mut self, from: &str, to: &str) -> Result<(), Error> {
         match self.rename(from, to) {
-            // Servers on Windows never rename onto a file.
+            // Servers on Windows never rename onto a file. The old one goes only once the new one has its name.
             Err(error) if error.kind == ErrorKind::Refused && self.size(from)?.and(self.size(to)?).is_some() => {
-                self.remove(to).and_then(|()| self.rename(from, to))
+                let aside = format!("{from}.old");
+                _ = self.remove(&aside);
+                self.rename(to, &aside).or(Err(error))?;
+                self.rename(from, to).inspect_err(|_| _ = self.rename(&aside, to))?;
+                self.remove(&aside)
             }
             renamed => renamed,
         }
@@ -161,7 +174,7 @@ impl Ftp {
         if folder.is_empty() || self.known_folders.contains(folder) {
             return Ok(());
         }
-        if if_there(self.stream.cwd(folder)).map_err(|why| self.words.error("open", folder, why))?.is_none() {
+        if !self.is_folder(folder)? {
             self.make_way_to(folder)?;
             // Another connection may have made it meanwhile.
             let made = self.stream.mkdir(folder).or_else(|why| self.stream.cwd(folder).or(Err(why)));

@@ -1,10 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Signed, Statement};
+use super::Statement;
 use crate::chunk::Layout;
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
-use crate::wire::{EntryKind, Offer, Place, at_most, decode};
+use crate::wire::{EntryKind, Offer, Place, at_most};
 
 /// The sender's word on what a job holds. It stands alone, so that it can be checked years later.
 ///
@@ -47,13 +47,6 @@ impl Content {
 
 impl Statement for Manifest {
     const LABEL: &'static str = "eoj/1 manifest";
-}
-
-impl Signed<Manifest> {
-    /// Nothing has been checked yet.
-    pub fn claimed_sender(&self) -> Result<PublicKey, Invalid> {
-        decode::<Manifest>(&self.bytes).map(|manifest| manifest.sender)
-    }
 }
 
 impl Manifest {

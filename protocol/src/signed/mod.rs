@@ -42,6 +42,11 @@ impl<T: Statement> Signed<T> {
         decode(&self.bytes)
     }
 
+    /// For finding the key to check it with, and for what was checked before it was stored.
+    pub fn unchecked(&self) -> Result<T, Invalid> {
+        decode(&self.bytes)
+    }
+
     pub fn digest(&self) -> Hash {
         Hash::of(&self.bytes)
     }

@@ -22,7 +22,7 @@ macro_rules! id {
             type Err = Invalid;
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
-                text.parse().map(|id: Uuid| Self(id.into_bytes())).map_err(|why| Invalid(format!("not an id: {why}")))
+                text.parse().map(|id: Uuid| Self(id.into_bytes())).map_err(|_| Invalid::new("give the whole id, of 36 characters"))
             }
         }
 

@@ -65,7 +65,7 @@ pub async fn run(
             let (partner, job) = (task.partner.to_string(), task.job.to_string());
             shared.report(Event::Forwarded { partner, job, addresses: addresses.clone() });
         }
-        Ok(Done { record: rule.forwarding.as_ref().map(|_| with_outcome(&task, Forward::Done(addresses))), notes })
+        Ok(Done { record: Some(with_outcome(&task, Forward::Done(addresses))), notes })
     })
     .await
 }
@@ -87,9 +87,11 @@ async fn upload(
     task: Arc<Task<FollowUp>>,
     stop: CancellationToken,
 ) -> Result<Vec<String>, String> {
-    let Some(to) = rule.forwarding.as_ref().filter(|_| chosen(&rule, &task.record).next().is_some()) else {
+    // A slip in the config must not let go of what may be the only copy.
+    let to = rule.forwarding.as_ref().ok_or("it was to be forwarded, and --forward is no longer set for it")?;
+    if chosen(&rule, &task.record).next().is_none() {
         return Ok(Vec::new());
-    };
+    }
     let sizes = chosen(&rule, &task.record).map(|(_, file)| file.size);
     let plan = Plan::new(&to.remote, sizes, to.as_zip, shared.forwards.budget).map_err(|why| why.message)?;
     let memory = shared.forwards.free_mib.clone().acquire_many_owned(plan.memory.div_ceil(MIB) as u32).await;

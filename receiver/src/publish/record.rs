@@ -123,7 +123,7 @@ impl Published<'_> {
                 });
             }
         }
-        shared.state.board.count_job(partner, live::Outcome::Delivered);
+        shared.state.board.count_job(partner, live::Outcome::of(&self.receipt));
         // A folder with a policy of its own may land under another name.
         let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest };
         let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);

@@ -77,7 +77,7 @@ impl Settling<'_> {
         let source = |index: usize| Some(self.plan.sources[index].path.clone());
         route.report(Event::Receipt(describe_receipt(&route.partner, &manifest, &receipt, source)));
         route.note(job, NoteKind::Published, receipt.summary());
-        route.count(live::Outcome::Delivered);
+        route.count(live::Outcome::of(&receipt));
         for (index, outcome) in receipt.outcomes.into_iter().enumerate() {
             match (outcome, self.problems[index].take()) {
                 (outcome, _) if outcome.is_delivered() => self.delivered(index, &manifest, &outcome),
@@ -132,7 +132,7 @@ impl Settling<'_> {
         for (index, source) in self.plan.sources.iter().enumerate() {
             match self.problems[index].take() {
                 None if self.plan.offer.entries[index].kind != EntryKind::Folder => {
-                    route.fail(&source.path, &why);
+                    route.fail_in(Some(self.plan.offer.job), &source.path, &why);
                     self.settled.done_earlier.extend(self.is_inherited.then(|| source.clone()));
                 }
                 problem => self.left_out(index, problem),
@@ -168,7 +168,9 @@ impl Settling<'_> {
                 }
                 // The walk will find the new version.
                 Err(_) if self.is_inherited && source.stat().is_ok_and(|stat| source.version != stat.into()) => {}
-                Err(why) => route.fail(&source.path, format!("it was delivered, but {why}")),
+                Err(why) => {
+                    route.fail_in(Some(self.plan.offer.job), &source.path, format!("it was delivered, but {why}"))
+                }
             }
         }
     }
@@ -185,15 +187,23 @@ impl Settling<'_> {
                 route.tally.count(|summary| summary.skipped += 1);
                 route.report(Event::Skipped { source: source.path.clone() });
             }
-            Some(Problem::Refused(refusal)) => route.fail(&source.path, format!("on {}: {refusal}", route.partner)),
-            Some(Problem::Unreadable(why)) => route.fail(&source.path, why),
-            _ if self.plan.spool.is_some() => route.fail(&source.path, "the receiver cancelled it"),
+            Some(Problem::Refused(refusal)) => {
+                route.fail_in(Some(self.plan.offer.job), &source.path, format!("on {}: {refusal}", route.partner))
+            }
+            Some(Problem::Unreadable(why)) => route.fail_in(Some(self.plan.offer.job), &source.path, why),
+            _ if self.plan.spool.is_some() => {
+                route.fail_in(Some(self.plan.offer.job), &source.path, "the receiver cancelled it")
+            }
             Some(Problem::Changed) if changes >= MOST_CHANGES => {
-                route.fail(&source.path, "it kept changing while it was sent; send it when nothing is writing to it");
+                route.fail_in(
+                    Some(self.plan.offer.job),
+                    &source.path,
+                    "it kept changing while it was sent; send it when nothing is writing to it",
+                );
             }
             Some(Problem::Changed) | None => match self.look_again(index, changes) {
                 Ok(item) => self.settled.again.push(item),
-                Err(why) => route.fail(&source.path, why),
+                Err(why) => route.fail_in(Some(self.plan.offer.job), &source.path, why),
             },
         }
     }

@@ -1,7 +1,7 @@
 // Partners choose names and metadata, so all text goes in through `put`, and none as markup.
 
 const $ = (selector, within = document) => within.querySelector(selector);
-const TONES = { moving: "good", published: "good", held: "bad", failing: "bad", refused: "bad", interrupted: "warn", retried: "warn", superseded: "warn" };
+const TONES = { moving: "good", published: "good", held: "bad", failing: "bad", refused: "bad", partial: "warn", interrupted: "warn", retried: "warn", superseded: "warn" };
 
 /** Leaves text that is right alone, so that a selection survives. Marks that reorder text are spelt out. */
 function put(element, text) {
@@ -149,9 +149,10 @@ function showPast(row, job) {
   put($("time", row), clock(job.time));
   put($(".name", row), title(job));
   put($(".about", row), `${way(job)} · ${size(job.bytes)}`);
-  badge($(".badge", row), job.outcome === "published" ? job.outcome : (live.get(jobKey(job)) ?? job.outcome));
+  const hasReceipt = ["published", "partial"].includes(job.outcome);
+  badge($(".badge", row), hasReceipt ? job.outcome : (live.get(jobKey(job)) ?? job.outcome));
   put($(".path", row), job.path);
-  put($(".remedy", row), job.outcome === "published" ? `eoj receipt ${job.job}` : `eoj log --job ${job.job}`);
+  put($(".remedy", row), hasReceipt ? `eoj receipt ${job.job}` : `eoj log --job ${job.job}`);
   showList($(".log", row), "#note", job.log.map((note, index) => ({ ...note, index })), (note) => `${note.index}`, (line, note) => {
     put($("time", line), clock(note.time));
     put($("b", line), note.event);
@@ -159,7 +160,7 @@ function showPast(row, job) {
   });
 }
 
-const past = { jobs: [], asked: 0, isPaged: false };
+const past = { jobs: [], asked: 0, isPaged: false, refreshing: null };
 
 /** Only the answer to the last question is shown, whichever comes first. */
 async function search(before) {
@@ -184,7 +185,7 @@ async function refresh() {
   try {
     showStatus(await ask("api/status"));
     // A search may be slow, and older pages should stay where they are.
-    if (!$("#search").value && !past.isPaged) await search();
+    if (!$("#search").value && !past.isPaged) past.refreshing ??= search().catch(() => {}).finally(() => (past.refreshing = null));
     document.body.classList.remove("stale");
   } catch (error) {
     showFailure(error);

@@ -1,12 +1,13 @@
 //! The audit trail.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use eoj_protocol::types::{JobId, PartnerName, Timestamp};
 use rusqlite::{Row, params};
 
-use super::{Query, Role, Tables, parsed};
-use crate::system;
+use super::{Ledger, Query, Role, Tables, parsed};
+use crate::{Error, system};
 
 /// A line of the audit trail.
 #[derive(Debug, Clone)]
@@ -48,6 +49,8 @@ pub struct Selection {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub newest_first: bool,
+    /// The last row of the page before.
+    pub past: Option<i64>,
 }
 
 impl Note {
@@ -59,7 +62,7 @@ impl Note {
     /// The detail for [`NoteKind::Offered`].
     pub fn of_offer(chunks: u32, held: u32) -> String {
         let all = format!("{chunks} chunk{}", if chunks == 1 { "" } else { "s" });
-        if held > 0 { format!("{all}, of which the receiver may have {held}") } else { all }
+        if held > 0 { format!("{all}, of which the receiver wants {}", chunks.saturating_sub(held)) } else { all }
     }
 
     pub fn is(&self, kind: NoteKind) -> bool {
@@ -123,32 +126,50 @@ impl Tables<'_> {
         })
     }
 
-    pub fn each_note(&self, wanted: &Selection, mut visit: impl FnMut(Note) -> Query<ControlFlow<()>>) -> Query<()> {
+    /// Each with its row.
+    pub fn each_note(
+        &self,
+        wanted: &Selection,
+        mut visit: impl FnMut(i64, Note) -> Query<ControlFlow<()>>,
+    ) -> Query<()> {
+        let (order, start) =
+            if wanted.newest_first { ("id < ?5 ORDER BY id DESC", i64::MAX) } else { ("id > ?5 ORDER BY id", 0) };
+        let job = if wanted.job.is_some() { "job = ?1" } else { "?1 IS NULL" };
         let sql = format!(
-            "SELECT * FROM events WHERE {} AND partner = ifnull(?2, partner) AND time BETWEEN ?3 AND ?4 ORDER BY id {}",
-            if wanted.job.is_some() { "job = ?1" } else { "?1 IS NULL" },
-            if wanted.newest_first { "DESC" } else { "ASC" },
+            "SELECT * FROM events WHERE {job} AND partner = ifnull(?2, partner) AND time BETWEEN ?3 AND ?4 AND {order}"
         );
         let (since, until) =
             (wanted.since.map_or(i64::MIN, Timestamp::seconds), wanted.until.map_or(i64::MAX, Timestamp::seconds));
-        let values =
-            params![wanted.job.map(|job| job.0), wanted.partner.as_ref().map(PartnerName::as_str), since, until];
-        self.each(&sql, values, |row| visit(Note::read(row)?))
+        let partner = wanted.partner.as_ref().map(PartnerName::as_str);
+        let values = params![wanted.job.map(|job| job.0), partner, since, until, wanted.past.unwrap_or(start)];
+        self.each(&sql, values, |row| visit(row.get("id")?, Note::read(row)?))
+    }
+}
+
+impl Ledger {
+    /// Removes the lines from before that time, and says how many. Those of a job that has not ended stay.
+    ///
+    /// The listing of a job with a receipt stays too, since it is how a person finds that.
+    pub fn prune(&self, before: Timestamp) -> Result<usize, Error> {
+        self.prune_table("listings", &["queued", "sealed", "receipts"], before)?;
+        self.prune_table("events", &["queued", "sealed", "outbox"], before)
     }
 
-    /// Removes some of the lines and listings from before that time, and says how many of each. Call it until that is none.
-    ///
-    /// Those of a job that is still queued, or has a step left, stay.
-    pub fn prune(&self, before: Timestamp) -> Query<(usize, usize)> {
-        let prune = |table: &str| {
-            let sql = format!(
-                "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} AS old WHERE time < ?
-                 AND NOT EXISTS (SELECT 1 FROM queued WHERE job = old.job)
-                 AND NOT EXISTS (SELECT 1 FROM outbox WHERE job = old.job)
-                 AND NOT EXISTS (SELECT 1 FROM sealed WHERE job = old.job) LIMIT 2000)"
-            );
-            self.change(&sql, [before.seconds()])
+    /// In short commits with a pause between, since SQLite gives a writer that waits no turn of its own.
+    fn prune_table(&self, table: &str, keepers: &[&str], before: Timestamp) -> Result<usize, Error> {
+        const ROWS: usize = 2000;
+        let sql = format!("SELECT ifnull(min(id), 1), ifnull(max(id), 0) FROM {table} WHERE time < ?");
+        let span =
+            self.read(|tables| tables.one(&sql, [before.seconds()], |row| Ok(row.get::<_, i64>(0)?..=row.get(1)?)))?;
+        let kept: String = keepers
+            .iter()
+            .map(|other| format!(" AND NOT EXISTS (SELECT 1 FROM {other} WHERE job = {table}.job)"))
+            .collect();
+        let sql = format!("DELETE FROM {table} WHERE id >= ?1 AND id < ?1 + {ROWS} AND time < ?2{kept}");
+        let prune = |first| {
+            std::thread::sleep(Duration::from_millis(50));
+            self.commit(|tables| tables.change(&sql, [first, before.seconds()]))
         };
-        Ok((prune("events")?, prune("listings")?))
+        span.into_iter().flat_map(|span| span.step_by(ROWS)).map(prune).sum()
     }
 }

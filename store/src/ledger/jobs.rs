@@ -43,7 +43,7 @@ pub struct Proof {
 impl Proof {
     /// Checks both signatures, against the keys that the manifest itself names.
     pub fn open(&self) -> Result<(Manifest, Receipt), Invalid> {
-        self.receipt.verify_for(&self.manifest, self.manifest.claimed_sender()?)
+        self.receipt.verify_for(&self.manifest, self.manifest.unchecked()?.sender)
     }
 
     fn read(row: &Row) -> Query<Self> {
@@ -123,10 +123,10 @@ impl Tables<'_> {
         )
     }
 
-    pub fn has_proof(&self, key: &JobKey) -> Query<bool> {
-        Ok(self
-            .one("SELECT 1 FROM receipts WHERE job = ? AND role = ? AND partner = ?", key.params(), |_| Ok(()))?
-            .is_some())
+    pub fn receipt_of(&self, key: &JobKey) -> Query<Option<Signed<Receipt>>> {
+        self.one("SELECT receipt FROM receipts WHERE job = ? AND role = ? AND partner = ?", key.params(), |row| {
+            record(row, 0)
+        })
     }
 
     /// There is more than one only if a host is its own partner, or two partners chose the same id.

@@ -10,6 +10,7 @@ mod listings;
 mod outbox;
 mod partners;
 mod requests;
+mod riders;
 mod routes;
 
 use std::ffi::OsString;
@@ -21,7 +22,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{Invalid, LedgerId, PartnerName};
+use eoj_protocol::types::{Invalid, LedgerId};
 use eoj_protocol::wire::decode;
 pub use events::{Note, NoteKind, Selection};
 pub use jobs::{Proof, Role};
@@ -36,6 +37,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
+use self::riders::Riders;
 use crate::{Context, Error};
 
 /// Each takes a ledger from one format to the next, and the format's number is how many have run.
@@ -50,18 +52,6 @@ pub struct Ledger {
     riders: Mutex<Riders>,
     fault: Mutex<Option<Fault>>,
 }
-
-/// What rides along with the next commit, since none of it is worth a flush of its own.
-#[derive(Default)]
-struct Riders {
-    notes: Vec<Note>,
-    listings: Vec<Listing>,
-    seen: Vec<PartnerName>,
-    bytes: usize,
-}
-
-/// Past this, the ledger has failed for a while, or a partner is flooding it.
-const MOST_RIDING_BYTES: usize = 4 << 20;
 
 /// For tests: called before and after each commit, which fails if it does.
 pub type Fault = Arc<dyn Fn() -> std::io::Result<()> + Send + Sync>;
@@ -118,47 +108,16 @@ impl Ledger {
         let inject = || fault.as_ref().map_or(Ok(()), |fault| fault()).doing("write the ledger", || &self.path);
         let mut connection = self.connection.lock();
         inject()?;
+        let riders = std::mem::take(&mut *self.riders.lock());
         let commit = || {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let Riders { notes, listings, seen, .. } = std::mem::take(&mut *self.riders.lock());
-            seen.iter().try_for_each(|partner| Tables(&transaction).set_seen(partner))?;
-            listings.iter().try_for_each(|listing| Tables(&transaction).add_listing(listing))?;
-            notes.iter().try_for_each(|note| Tables(&transaction).add_note(note))?;
-            let value = change(&Tables(&transaction))?;
+            let value = riders.write(&Tables(&transaction)).and_then(|()| change(&Tables(&transaction)))?;
             transaction.commit().map(|()| value)
         };
-        let value = { commit }().map_err(|source| self.failed(source))?;
+        // The lines about a full disk are wanted most of all.
+        let value =
+            { commit }().inspect_err(|_| self.riders.lock().put_back(riders)).map_err(|source| self.failed(source))?;
         inject().map(|()| value)
-    }
-
-    /// Adds to the audit trail with the next commit. This call does not block.
-    pub fn note(&self, note: Note) {
-        self.ride(note.detail.len() + 128, |riders| riders.notes.push(note));
-    }
-
-    /// The same.
-    pub fn list(&self, listing: Listing) {
-        self.ride(listing.weight(), |riders| riders.listings.push(listing));
-    }
-
-    /// The same, for a partner that has just proved its key.
-    pub fn saw(&self, partner: &PartnerName) {
-        self.ride(128, |riders| riders.seen.push(partner.clone()));
-    }
-
-    fn ride(&self, bytes: usize, add: impl FnOnce(&mut Riders)) {
-        let mut riders = self.riders.lock();
-        if riders.bytes < MOST_RIDING_BYTES {
-            riders.bytes += bytes;
-            add(&mut riders);
-        }
-    }
-
-    /// The audit trail is not worth a warning every second on a full disk, so a failure is only logged.
-    pub fn commit_notes(&self) {
-        if self.riders.lock().bytes > 0 {
-            self.commit(|_| Ok(())).unwrap_or_else(|error| tracing::debug!("{error}"));
-        }
     }
 
     pub fn inject(&self, fault: Fault) {

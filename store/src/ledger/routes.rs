@@ -62,6 +62,11 @@ impl Tables<'_> {
         self.change("UPDATE routes SET queue = ? WHERE id = ? AND queue = ?", values).map(drop)
     }
 
+    /// Now or ever.
+    pub fn watched_folders(&self) -> Query<Vec<PathBuf>> {
+        self.all("SELECT folder FROM volumes WHERE owner IN (SELECT id FROM routes)", [], |row| path(row, 0))
+    }
+
     /// Each route that has jobs, with its name and their count.
     pub fn backlogs(&self) -> Query<Vec<(Hash, String, u64)>> {
         let sql = "SELECT id, name, count(*) FROM routes JOIN queued ON route = id GROUP BY id";

@@ -141,7 +141,7 @@ CREATE TABLE chunk_jobs (
     PRIMARY KEY (folder, list)
 ) STRICT;
 
--- The audit trail. Nothing that a transfer does depends on it, nor on the listings, so both can be pruned.
+-- The audit trail. Nothing that a transfer does depends on it, so it can be pruned.
 CREATE TABLE events (
     id      INTEGER PRIMARY KEY,
     time    INTEGER NOT NULL,

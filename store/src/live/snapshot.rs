@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::signed::{self, Receipt};
 use eoj_protocol::types::{Hash, PartnerName, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -83,11 +84,49 @@ pub struct Totals {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Delivered,
+    /// Its receipt leaves some entries out.
+    Partial,
     Refused,
     Interrupted,
     Held,
     Superseded,
     Cancelled,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 7] = [
+        Self::Delivered,
+        Self::Partial,
+        Self::Refused,
+        Self::Interrupted,
+        Self::Held,
+        Self::Superseded,
+        Self::Cancelled,
+    ];
+
+    /// What was skipped as asked is no fault.
+    pub fn of(receipt: &Receipt) -> Self {
+        let has_failed = |outcome: &signed::Outcome| !outcome.is_delivered() && *outcome != signed::Outcome::Skipped;
+        match (receipt.outcomes.iter().any(has_failed), receipt.outcomes.iter().any(signed::Outcome::is_delivered)) {
+            (false, true) => Self::Delivered,
+            (false, false) => Self::Cancelled,
+            (true, true) => Self::Partial,
+            (true, false) => Self::Refused,
+        }
+    }
+
+    /// Programs depend on these.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Partial => "partial",
+            Self::Refused => "refused",
+            Self::Interrupted => "interrupted",
+            Self::Held => "held",
+            Self::Superseded => "superseded",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 impl Progress {

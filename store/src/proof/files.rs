@@ -17,21 +17,26 @@ pub struct Finding {
     pub verdict: Result<RelativePath, String>,
 }
 
-/// A file or a link that was delivered.
+/// An entry that is not a folder.
 struct Named<'a> {
     /// As it was published, and as it was offered.
     paths: [RelativePath; 2],
     content: &'a Content,
+    is_delivered: bool,
 }
 
 impl Document {
     /// A file must be the one of its name or, if the receipt has no such name, any. A folder must hold them all.
     pub fn check(&self, path: &Path) -> Vec<Finding> {
-        let delivered = self.delivered().filter(|(entry, _)| entry.content != Content::Folder);
-        let all: Vec<_> = delivered
+        let entries = self.entries().filter(|(entry, _)| entry.content != Content::Folder);
+        let all: Vec<_> = entries
             .map(|(entry, outcome)| {
                 let offered = self.manifest.folder.join(&entry.path).unwrap_or_else(|_| entry.path.clone());
-                Named { paths: [self.final_path(entry, outcome), offered], content: &entry.content }
+                Named {
+                    paths: [self.final_path(entry, outcome), offered],
+                    content: &entry.content,
+                    is_delivered: outcome.is_delivered(),
+                }
             })
             .collect();
         if path.is_dir() && !all.is_empty() { check_folder(&all, path) } else { vec![check_file(&all, path)] }
@@ -45,7 +50,7 @@ fn check_file(all: &[Named], path: &Path) -> Finding {
     let likeness = |named: &Named| named.paths.iter().map(in_common).max().unwrap_or(0);
     let best = all.iter().map(likeness).max().unwrap_or(0);
     let candidates: Vec<_> = all.iter().filter(|named| likeness(named) == best).collect();
-    let verdict = judge(path, &candidates).and_then(|found| {
+    let verdict = judge(path, Links::Follow, &candidates).and_then(|found| {
         found.ok_or_else(|| match candidates.first().filter(|_| best > 0) {
             Some(named) => differs(named),
             None => "the receipt has no delivered file with that name or that content".into(),
@@ -69,15 +74,18 @@ fn check_folder(all: &[Named], folder: &Path) -> Vec<Finding> {
         depths.rev().max_by_key(|&depth| all.iter().filter_map(|named| place(named, depth)).count()).unwrap_or(0);
     let check = |named| {
         let path = place(named, depth).unwrap_or_else(|| under(&named.paths[0], depth));
-        Finding { verdict: judge(&path, &[named]).and_then(|found| found.ok_or_else(|| differs(named))), path }
+        Finding {
+            verdict: judge(&path, Links::Keep, &[named]).and_then(|found| found.ok_or_else(|| differs(named))),
+            path,
+        }
     };
-    all.iter().map(check).collect()
+    all.iter().filter(|named| named.is_delivered || place(named, depth).is_some()).map(check).collect()
 }
 
 /// The one of `candidates` that has the content at `path`.
-fn judge(path: &Path, candidates: &[&Named]) -> Result<Option<RelativePath>, String> {
+fn judge(path: &Path, links: Links, candidates: &[&Named]) -> Result<Option<RelativePath>, String> {
     let find = |is_it: &dyn Fn(&Content) -> bool| {
-        candidates.iter().find(|named| is_it(named.content)).map(|named| named.paths[0].clone())
+        candidates.iter().find(|named| named.is_delivered && is_it(named.content)).map(|named| named.paths[0].clone())
     };
     let target = path.read_link().unwrap_or_default();
     if let Some(link) =
@@ -86,7 +94,10 @@ fn judge(path: &Path, candidates: &[&Named]) -> Result<Option<RelativePath>, Str
         return Ok(Some(link));
     }
     let read = || {
-        let file = SourceFile::open(path, Links::Follow)?;
+        if links == Links::Keep && path.is_symlink() {
+            return Ok(None);
+        }
+        let file = SourceFile::open(path, links)?;
         let stat = file.stat()?;
         let is_worth_reading = stat.kind == Kind::File && find(&|content| content.size() == stat.size).is_some();
         is_worth_reading.then(|| file.hash().map(|hash| Content::File { size: stat.size, hash })).transpose()
@@ -95,5 +106,8 @@ fn judge(path: &Path, candidates: &[&Named]) -> Result<Option<RelativePath>, Str
 }
 
 fn differs(named: &Named) -> String {
-    format!("it differs from {} in the receipt", named.paths[0])
+    match named.is_delivered {
+        true => format!("it differs from {} in the receipt", named.paths[0]),
+        false => format!("the receipt says that {} was not delivered", named.paths[0]),
+    }
 }

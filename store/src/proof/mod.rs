@@ -41,7 +41,10 @@ impl Document {
     pub fn read(bytes: &[u8]) -> Result<Self, Invalid> {
         let text = crate::text::decode(bytes)?.replace("\r\n", "\n");
         let essence: Essence = serde_json::from_str(&text).map_err(|why| {
-            Invalid(format!("it is not what `eoj receipt` prints: {}", Printable::text(&why.to_string())))
+            Invalid(format!(
+                "it is not what `eoj receipt` prints ({}); give the receipt first, and then the files",
+                Printable::text(&why.to_string())
+            ))
         })?;
         if essence.format != FORMAT {
             return Err(Invalid(format!("it has format {}, and this eoj reads {FORMAT}; upgrade eoj", essence.format)));
@@ -84,7 +87,7 @@ impl Document {
         self.entries().filter(|(_, outcome)| outcome.is_delivered())
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&ManifestEntry, &Outcome)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&ManifestEntry, &Outcome)> {
         self.manifest.entries.iter().zip(&self.receipt.outcomes)
     }
 

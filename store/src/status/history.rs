@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use eoj_protocol::types::Timestamp;
 
 use super::Pattern;
-use crate::ledger::{JobKey, Label, Listing, Note, NoteKind, Query, Selection, Tables};
+use crate::Error;
+use crate::ledger::{JobKey, Label, Ledger, Listing, Note, NoteKind, Query, Selection, Tables};
+use crate::live::Outcome;
 
 /// A line of the audit trail, and what to call its job.
 pub struct Entry {
@@ -21,36 +23,58 @@ pub struct Past {
     pub key: JobKey,
     pub time: Timestamp,
     pub label: Label,
-    pub has_receipt: bool,
+    /// What its receipt comes to, if it has one.
+    ending: Option<Outcome>,
     /// Its last lines, oldest first.
     pub notes: Vec<Note>,
 }
 
 /// With a `name`, a job is called by its first path that matches.
-pub fn each_entry(
-    tables: &Tables,
-    wanted: &Selection,
-    name: Option<&Pattern>,
-    mut visit: impl FnMut(Entry) -> ControlFlow<()>,
-) -> Query<()> {
-    // A job's lines come close together.
-    let mut recent: HashMap<JobKey, Option<Label>> = HashMap::new();
-    tables.each_note(wanted, |note| {
-        let key = note.job.map(|job| JobKey { role: note.role, partner: note.partner.clone(), job });
-        if let Some(key) = key.as_ref().filter(|key| !recent.contains_key(key)) {
-            if recent.len() > 4096 {
-                recent.clear();
+///
+/// It reads a page at a time, since a read that waited for a slow reader would make the ledger's log grow.
+pub fn entries<'a>(
+    ledger: &'a Ledger,
+    wanted: Selection,
+    name: Option<&'a Pattern>,
+) -> impl Iterator<Item = Result<Entry, Error>> + 'a {
+    let mut next = Some(wanted);
+    let pages = std::iter::from_fn(move || {
+        let wanted = next.take()?;
+        Some(match ledger.read(|tables| page(tables, &wanted, name)) {
+            Ok((entries, past)) => {
+                next = past.map(|past| Selection { past: Some(past), ..wanted });
+                entries.into_iter().map(Ok).collect()
             }
+            Err(error) => vec![Err(error)],
+        })
+    });
+    pages.flatten()
+}
+
+/// With its last row, if there may be more.
+fn page(tables: &Tables, wanted: &Selection, name: Option<&Pattern>) -> Query<(Vec<Entry>, Option<i64>)> {
+    const LINES: usize = 1000;
+    let mut notes = Vec::new();
+    tables.each_note(wanted, |row, note| {
+        notes.push((row, note));
+        Ok(if notes.len() < LINES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    let (past, mut labels, mut entries) = (notes.get(LINES - 1).map(|(row, _)| *row), HashMap::new(), Vec::new());
+    for (_, note) in notes {
+        let key = note.job.map(|job| JobKey { role: note.role, partner: note.partner.clone(), job });
+        if let Some(key) = key.as_ref().filter(|key| !labels.contains_key(*key)) {
             let label = match name {
                 Some(name) => tables.listing(key)?.and_then(|listing| called_by(&listing, name)),
                 None => tables.label(key)?,
             };
-            recent.insert(key.clone(), label);
+            labels.insert(key.clone(), label);
         }
-        let label = key.and_then(|key| recent.get(&key)?.clone());
-        let is_wanted = label.is_some() || name.is_none_or(|name| name.is_in(&note.detail));
-        Ok(if is_wanted { visit(Entry { note, label }) } else { ControlFlow::Continue(()) })
-    })
+        let label = key.and_then(|key| labels.get(&key)?.clone());
+        if label.is_some() || name.is_none_or(|name| name.is_in(&note.detail)) {
+            entries.push(Entry { note, label });
+        }
+    }
+    Ok((entries, past))
 }
 
 /// The newest jobs before that row whose id, partner or any path has `text`.
@@ -59,8 +83,9 @@ pub fn history(tables: &Tables, text: &Pattern, below: i64, most: usize) -> Quer
     tables.each_listing(below, &[0], |row, listing| {
         let is_named = || text.is_in(listing.key.partner.as_str()) || text.is_in(&listing.key.job.to_string());
         if let Some(label) = called_by(&listing, text).or_else(|| is_named().then(|| listing.label.clone())) {
-            let (has_receipt, notes) = (tables.has_proof(&listing.key)?, last_notes(tables, &listing.key)?);
-            found.push(Past { row, key: listing.key, time: listing.time, label, has_receipt, notes });
+            let receipt = tables.receipt_of(&listing.key)?.and_then(|receipt| receipt.unchecked().ok());
+            let (ending, notes) = (receipt.as_ref().map(Outcome::of), last_notes(tables, &listing.key)?);
+            found.push(Past { row, key: listing.key, time: listing.time, label, ending, notes });
         }
         Ok(if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -70,10 +95,11 @@ pub fn history(tables: &Tables, text: &Pattern, below: i64, most: usize) -> Quer
 impl Past {
     /// The kind of its last line, or of the one that counts most.
     pub fn outcome(&self) -> &str {
-        match self.notes.last() {
-            _ if self.has_receipt => NoteKind::Published.as_str(),
-            Some(note) => &note.kind,
-            None => NoteKind::Offered.as_str(),
+        match (self.ending, self.notes.last()) {
+            (Some(Outcome::Delivered), _) => NoteKind::Published.as_str(),
+            (Some(ending), _) => ending.as_str(),
+            (None, Some(note)) => &note.kind,
+            (None, None) => NoteKind::Offered.as_str(),
         }
     }
 }
@@ -87,7 +113,7 @@ pub(super) fn last_notes(tables: &Tables, key: &JobKey) -> Query<Vec<Note>> {
         ..Selection::default()
     };
     let mut notes = Vec::new();
-    tables.each_note(&wanted, |note| {
+    tables.each_note(&wanted, |_, note| {
         notes.extend((note.role == key.role).then_some(note));
         Ok(if notes.len() < MOST { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;

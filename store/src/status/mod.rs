@@ -5,7 +5,7 @@ mod overview;
 mod pattern;
 mod story;
 
-pub use history::{Entry, Past, each_entry, history};
+pub use history::{Entry, Past, entries, history};
 pub use overview::{Depth, JobState, Overview, Scope, Standing};
 pub use pattern::Pattern;
 pub use story::{Chapter, Fate, Story};

@@ -4,14 +4,15 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use eoj_protocol::signed::{Content, Outcome};
+use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
 
 use super::history::last_notes;
 use super::{Overview, Scope, Standing};
-use crate::fs::{Disk, RealDisk};
+use crate::fs::{Disk, Kind, RealDisk, Stat};
 use crate::ledger::{JobKey, Listing, Note, NoteKind, Query, Role, Selection, Tables};
 use crate::live::Snapshot;
+use crate::source::{self, Links, SourceFile};
 
 /// A name that is used every day has a long past.
 const MOST_CHAPTERS: usize = 5;
@@ -48,22 +49,28 @@ pub enum Fate {
 }
 
 impl Story {
-    /// A path that no job has is also tried as the end of one, so that a name alone will do.
+    /// If nothing is at `typed` and no job has had it, it is tried as the end of a path, so that a name alone will do.
     pub fn of(tables: &Tables, processes: &[Snapshot], typed: &Path) -> Query<Self> {
-        let path: PathBuf = std::path::absolute(typed).unwrap_or_else(|_| typed.into()).components().collect();
-        let in_resolved_folder = path
-            .parent()
-            .zip(path.file_name())
-            .and_then(|(folder, name)| Some(RealDisk.resolve(folder).ok()?.join(name)));
-        let spellings = [Some(path.clone()), in_resolved_folder].into_iter().flatten().collect::<Vec<_>>();
-        let mut chapters = find(tables, processes, &path, |other| spellings.iter().any(|path| path == other))?;
-        let pending = pending(tables, processes, &spellings, chapters.first())?;
-        if chapters.is_empty() && pending.is_none() && typed.is_relative() {
-            let end: PathBuf = typed.components().filter(|name| *name != Component::CurDir).collect();
-            chapters = find(tables, processes, &path, |other| other.ends_with(&end))?;
+        let path = resolve(typed);
+        let mut chapters =
+            find(tables, processes, &path, |other| other.file_name() == path.file_name() && resolve(other) == path)?;
+        let pending = pending(tables, processes, &path, chapters.first())?;
+        let is_bare = matches!(typed.components().next(), Some(Component::Normal(_)));
+        if chapters.is_empty() && is_bare && path.symlink_metadata().is_err() {
+            chapters = find(tables, processes, &path, |other| other.ends_with(typed))?;
         }
         Ok(Self { path, pending, chapters })
     }
+}
+
+/// Its folder has one spelling. The last name may be a link that was itself sent.
+fn resolve(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = match path.parent().zip(path.file_name()) {
+        Some((folder, name)) => RealDisk.resolve(folder).map(|folder| folder.join(name)),
+        None => RealDisk.resolve(&path),
+    };
+    resolved.unwrap_or(path)
 }
 
 impl Chapter {
@@ -109,7 +116,17 @@ fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
     let Some((entry, outcome)) = manifest.entries.get(index).zip(receipt.outcomes.get(index)) else {
         return Ok(Fate::NoReceipt);
     };
+    let is_inside = |other: &ManifestEntry| other.path.as_path().starts_with(entry.path.as_path());
+    let left_out = manifest
+        .entries
+        .iter()
+        .zip(&receipt.outcomes)
+        .filter(|(other, outcome)| is_inside(other) && !outcome.is_delivered())
+        .count();
     Ok(match outcome {
+        _ if left_out > 0 && outcome.is_delivered() => {
+            Fate::LeftOut(format!("{left_out} of the entries in it did not arrive"))
+        }
         Outcome::Refused(refusal) => Fate::LeftOut(refusal.to_string()),
         Outcome::Skipped => Fate::LeftOut("its name was taken, so it was skipped".into()),
         Outcome::Withdrawn => Fate::LeftOut("it changed, or could not be read".into()),
@@ -121,36 +138,44 @@ fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
     })
 }
 
-fn pending(
-    tables: &Tables,
-    processes: &[Snapshot],
-    spellings: &[PathBuf],
-    last: Option<&Chapter>,
-) -> Query<Option<String>> {
-    let watched = processes.iter().filter(|process| process.role == Role::Sender).flat_map(|process| &process.folders);
-    if let Some(known) =
-        watched.clone().flat_map(|folder| &folder.reasons).find(|known| spellings.contains(&known.path))
-    {
+fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&Chapter>) -> Query<Option<String>> {
+    let mut watched =
+        processes.iter().filter(|process| process.role == Role::Sender).flat_map(|process| &process.folders);
+    if let Some(known) = watched.clone().flat_map(|folder| &folder.reasons).find(|known| known.path == path) {
         return Ok(Some(known.reason.clone()));
     }
-    let Ok(stat) = crate::source::stat(&spellings[0], crate::source::Links::Keep) else { return Ok(None) };
-    // A listing's time is in whole seconds.
-    if stat.kind == crate::fs::Kind::Folder
-        || last.is_some_and(|last| last.key.role == Role::Receiver || stat.modified.seconds() <= last.time.seconds())
-    {
+    let stat = source::stat(path, Links::Keep).ok().filter(|stat| stat.kind != Kind::Folder);
+    if stat.is_none_or(|stat| last.is_some_and(|last| !has_changed(path, stat, last))) {
         return Ok(None);
     }
-    if let Some(folder) = watched.into_iter().find(|folder| spellings.iter().any(|path| path.starts_with(&folder.path)))
-    {
+    if let Some(folder) = watched.find(|folder| path.starts_with(&folder.path)) {
         let usual = "it has not settled yet, or its name is one that the route passes over";
         return Ok(Some(folder.paused.clone().unwrap_or(usual.into())));
     }
+    if let Some(folder) = tables.watched_folders()?.into_iter().find(|folder| path.starts_with(folder)) {
+        return Ok(Some(format!("the `eoj watch` for {} is not running", Printable::path(&folder))));
+    }
     // A source that could not even be offered is in no job.
-    let (start, mut why) = (format!("{}: ", Printable::path(&spellings[0])), None);
+    let (start, mut why) = (format!("{}: ", Printable::path(path)), None);
     let since = last.map(|last| last.time);
-    tables.each_note(&Selection { since, newest_first: true, ..Selection::default() }, |note| {
+    tables.each_note(&Selection { since, newest_first: true, ..Selection::default() }, |_, note| {
         why = note.detail.strip_prefix(&start).filter(|_| note.job.is_none()).map(String::from);
         Ok(if why.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
-    Ok(why.or(last.map(|_| "it has been changed since it was last sent".into())))
+    Ok(why.or(last.map(|_| "it is not what it was when it was last sent".into())))
+}
+
+/// Whether the source at `path` is another than the one in `last`.
+fn has_changed(path: &Path, now: Stat, last: &Chapter) -> bool {
+    match last.fate {
+        _ if last.key.role == Role::Receiver => false,
+        // A copy can bring an old mtime, but not an old ctime. That moves for other reasons too, so the content decides.
+        Fate::Delivered { file: Some((size, hash)), .. } => {
+            let is_same =
+                || SourceFile::open(path, Links::Follow).and_then(SourceFile::hash).is_ok_and(|now| now == hash);
+            let now = source::stat(path, Links::Follow).unwrap_or(now);
+            now.size != size || (now.changed.seconds() >= last.time.seconds() && !is_same())
+        }
+        _ => now.modified.seconds() > last.time.seconds(),
+    }
 }

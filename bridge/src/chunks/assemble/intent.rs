@@ -12,6 +12,7 @@ use eoj_store::source::Version;
 use serde::{Deserialize, Serialize};
 
 use super::join::Joined;
+use super::settings::USUAL_DONE_FOLDER;
 use super::{Done, Event, Job};
 use crate::Error;
 use crate::chunks::files::{Found, Spot};
@@ -115,8 +116,10 @@ impl Job<'_> {
     /// The done folder or, if an earlier job has any of these names there, a folder in it. Either way the set stays whole.
     fn archive(&mut self, intent: &mut Intent) -> Result<Option<Spot>, Error> {
         let (Done::Move(named), Next::PutAway(chosen)) = (&self.settings.done, &intent.next) else { return Ok(None) };
-        let top: Arc<Path> =
-            named.as_ref().map_or(Ok(self.files.homes()[0].join("done")), |named| self.files.locate(named))?.into();
+        let top: Arc<Path> = named
+            .as_ref()
+            .map_or(Ok(self.files.homes()[0].join(USUAL_DONE_FOLDER)), |named| self.files.locate(named))?
+            .into();
         let (stem, mut archive) = (self.stem().to_vec(), Spot { top: top.clone(), path: chosen.clone() });
         if !self.has_room(&archive, intent)? {
             let numbered = |number| {

@@ -10,6 +10,8 @@ use crate::chunks::Location;
 use crate::chunks::files::Files;
 use crate::chunks::list::{HASHES_ENDING, LIST_ENDING};
 
+pub const USUAL_DONE_FOLDER: &str = "done";
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub from: Location,
@@ -99,17 +101,29 @@ pub struct Pass {
 }
 
 impl Settings {
+    /// Those that we fill, if they lie in the folder of the chunks, by their paths under it.
+    pub(super) fn own_folders(&self, files: &dyn Files) -> Result<Vec<PathBuf>, Error> {
+        let mut folders = vec![files.homes()[0].join(USUAL_DONE_FOLDER)];
+        if let Done::Move(Some(folder)) = &self.done {
+            folders.push(files.locate(folder)?);
+        }
+        if let (Goal::Join { into, .. }, Location::Folder(_)) = (&self.goal, &self.from) {
+            folders.push(files.locate(into)?);
+        }
+        Ok(folders.iter().filter_map(|folder| folder.strip_prefix(&files.homes()[0]).ok()).map(PathBuf::from).collect())
+    }
+
     pub(super) fn check(&self, files: &dyn Files) -> Result<(), Error> {
-        let fault = match (&self.goal, &self.done) {
+        let fault = match &self.goal {
             _ if self.recheck.is_zero() => "the time between rechecks must be more than zero",
-            (Goal::Rename { ending }, _)
+            Goal::Rename { ending }
                 if [LIST_ENDING, HASHES_ENDING].iter().any(|own| ending.to_lowercase().ends_with(own)) =>
             {
                 "a renamed chunk must not look like a list; pick another --chunk-ext"
             }
-            (Goal::Join { mode: Some(0o1000..), .. }, _) => "the file mode must be at most 777",
-            (_, Done::Move(Some(folder))) if files.locate(folder)? == files.homes()[0] => {
-                "--done-dir must not be the folder of the chunks, or each job would be done again"
+            Goal::Join { mode: Some(0o1000..), .. } => "the file mode must be at most 777",
+            _ if self.own_folders(files)?.contains(&PathBuf::new()) => {
+                "OUT and --done-dir must not be the folder of the chunks"
             }
             _ => return Ok(()),
         };

@@ -111,7 +111,15 @@ impl Job<'_> {
     }
 
     fn survey(&mut self, memory: &mut Memory) -> Result<Result<Whole, Verdict>, Error> {
-        let Some(list) = self.find(self.list)? else { return Ok(Err(Verdict::Over)) };
+        let Some(list) = self.find(self.list)? else {
+            let is_listed = self.files.names()?.iter().any(|name| name == self.list.as_bytes());
+            let is_hidden = is_listed && self.find(self.list)?.is_none();
+            return if is_hidden {
+                Err(Error::refused("the server lists it, and gives no size; it must allow SIZE"))
+            } else {
+                Ok(Err(Verdict::Over))
+            };
+        };
         let side_path = RelativePath::new([self.stem(), HASHES_ENDING.as_bytes()].concat())?;
         let side = self.find(&side_path)?.map(|side| (side_path, side));
         let (mut young, mut papers) = (Young::default(), Vec::new());
@@ -128,6 +136,14 @@ impl Job<'_> {
         // Hashes for just these chunks show that the list is whole, and will show that of each chunk.
         if hashes.as_ref().is_some_and(|hashes| hashes.len() == paths.len()) && list.writers != Writers::Some {
             young = Young::default();
+        }
+
+        for own in self.settings.own_folders(self.files)? {
+            if let Some(path) = paths.iter().find(|path| path.as_path().starts_with(&own)) {
+                return Err(Error::refused(format!(
+                    "it names {path}, which is in a folder for jobs that are finished"
+                )));
+            }
         }
 
         let mut lack = Lack { total: paths.len(), ..Lack::default() };

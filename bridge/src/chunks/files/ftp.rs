@@ -45,7 +45,12 @@ impl Files for OnFtp {
     fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error> {
         let path = path(spot)?;
         let Some(size) = self.ftp.size(&path)? else { return Ok(None) };
-        Ok(self.ftp.modified(&path)?.map(|modified| Found {
+        let Some(modified) = self.ftp.modified(&path)? else {
+            let refusal =
+                Error::refused(format!("the server gives no time for {}; it must allow MDTM", self.ftp.show(&path)));
+            return self.ftp.size(&path)?.map_or(Ok(None), |_| Err(refusal));
+        };
+        Ok(Some(Found {
             version: Version { inode: 0, size, modified, changed: modified },
             mode: None,
             writers: Writers::Unknown,

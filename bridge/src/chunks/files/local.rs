@@ -15,13 +15,14 @@ use crate::stream::{Sink, Source, pour};
 pub struct Local {
     disk: Arc<dyn Disk>,
     homes: [PathBuf; 2],
+    lock: Option<Arc<dyn Folder>>,
 }
 
 impl Local {
     pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self, Error> {
         let homes =
             disk.resolve(path).and_then(|home| Ok([home, std::path::absolute(path)?])).doing("open", || path)?;
-        Ok(Self { disk, homes })
+        Ok(Self { disk, homes, lock: None })
     }
 
     /// The folder that holds `spot`.
@@ -89,6 +90,13 @@ impl Files for Local {
 
     fn show(&self, spot: &Spot) -> String {
         Printable::path(&spot.full_path()).to_string()
+    }
+
+    fn try_lock(&mut self) -> Result<bool, Error> {
+        let home = &self.homes[0];
+        let folder = self.disk.create(home).and_then(|()| self.disk.open(home)).doing("write in", || home)?;
+        // Some network volumes cannot lock a folder.
+        Ok(self.lock.insert(folder).try_lock().unwrap_or(true))
     }
 
     fn names(&mut self) -> Result<Vec<Vec<u8>>, Error> {

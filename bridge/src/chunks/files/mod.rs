@@ -66,6 +66,11 @@ pub trait Files: Send {
     /// Makes it durable that these names have come or gone, even if that was the work of a try that failed.
     fn flush(&mut self, spots: &[Spot]) -> Result<(), Error>;
 
+    /// Keeps other `split`s out for as long as this lasts. `false` if one has it. FTP has no locks.
+    fn try_lock(&mut self) -> Result<bool, Error> {
+        Ok(true)
+    }
+
     fn at(&self, path: RelativePath) -> Spot {
         Spot { top: self.homes()[0].as_path().into(), path }
     }
