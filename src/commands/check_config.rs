@@ -12,7 +12,7 @@ use crate::output::Output;
 
 /// Check a config file for `watch` or `receive`, and change nothing
 ///
-/// A file with a [[route]] is for `watch`, and any other for `receive`. Partners are not looked up.
+/// A file with a `[[route]]` is for `watch`, and any other for `receive`. Partners are not looked up.
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  eoj check-config /etc/eoj/watch.toml && systemctl reload eoj-watch")]
 pub struct CheckConfig {

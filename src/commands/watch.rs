@@ -33,7 +33,7 @@ pub struct Watch {
     /// The partner, a colon, and optionally a folder there
     #[arg(value_name = "PARTNER:[FOLDER]", required_unless_present = "config")]
     destination: Option<OsString>,
-    /// TOML with the flags' names, and a [[route]] for each folder. Flags win. SIGHUP reloads it
+    /// TOML with the flags' names, and a `[[route]]` for each folder. Flags win. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

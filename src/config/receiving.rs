@@ -139,7 +139,7 @@ struct Forwarding {
     /// The server's certificate or its authority's, in PEM [default: the system's authorities]
     #[arg(long, value_name = "FILE")]
     forward_ca_file: Option<PathBuf>,
-    /// The S3 server, such as https://s3.eu-north-1.amazonaws.com
+    /// The S3 server, such as `https://s3.eu-north-1.amazonaws.com`
     #[arg(long, value_name = "URL")]
     forward_endpoint: Option<String>,
     /// The S3 region [default: us-east-1]
