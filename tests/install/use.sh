@@ -45,9 +45,10 @@ import os, re, shlex, socket, subprocess, sys
 unit = open(f"/lib/systemd/system/eoj-{sys.argv[1]}.service").read()
 user, line, mask = (re.search(f"^{key}=(.*)", unit, re.M)[1] for key in ("User", "ExecStart", "UMask"))
 ready = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-ready.bind("\0" + sys.argv[1])
+ready.bind(f"/run/{sys.argv[1]}.notify")
+os.chmod(ready.getsockname(), 0o777)
 ready.settimeout(60)
-log, env = open(f"/run/{sys.argv[1]}.log", "w"), {**os.environ, "NOTIFY_SOCKET": "@" + sys.argv[1]}
+log, env = open(f"/run/{sys.argv[1]}.log", "w"), {**os.environ, "NOTIFY_SOCKET": ready.getsockname()}
 subprocess.Popen(shlex.split(line), user=user, group=user, extra_groups=[], umask=int(mask, 8), cwd="/", env=env, stdout=log, stderr=log)
 assert b"READY=1" in ready.recv(1000)
 P
