@@ -24,7 +24,7 @@ head -c 5M /dev/urandom >file
 # From cargo.
 eoj=$built/cargo/bin/eoj
 $eoj --state hq receive in --listen 127.0.0.1:4366 >/run/cargo.log 2>&1 &
-wait_until grep -q "receiving into" /run/cargo.log
+wait_until grep -qs "receiving into" /run/cargo.log
 $eoj --state hq -q invite oslo | $eoj --state oslo -q join - --as hq
 $eoj --state oslo -q send file hq:
 cmp file in/oslo/file
