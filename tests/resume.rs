@@ -96,6 +96,20 @@ fn a_source_swapped_between_runs_arrives_as_the_new_content() {
 }
 
 #[test]
+fn a_record_does_not_vouch_for_a_partial_that_a_small_file_left_in_its_place() {
+    let world = World::new();
+    let (content, mut send) = (world.make("a", SIZE), world.start_send(&["a", "hq:", "--bwlimit", "2MB/s"]));
+    world.wait_for_partial_of(2 * MIB);
+    wait_until("there is a record", || fs::metadata(record(&world)).is_ok_and(|record| record.len() > 100));
+    send.kill();
+    let partial = world.partials().remove(0);
+    fs::remove_file(&partial).unwrap();
+    write(partial, vec![1; 15 * MIB]);
+    world.send(&["a", "hq:"]).success();
+    world.assert_delivered("a", &content);
+}
+
+#[test]
 fn damage_to_a_record_or_a_partial_costs_only_what_was_damaged() {
     let damages: [fn(&World); 4] = [
         |world| fs::File::options().write(true).open(record(world)).unwrap().set_len(45).unwrap(),

@@ -8,14 +8,14 @@ use eoj_store::{Context, Error};
 
 /// Opens folders under one folder, a name at a time and never through a link.
 ///
-/// It remembers the last one, since a job's entries come folder by folder.
+/// It remembers the last one, or that it was missing, since a job's entries come folder by folder.
 #[derive(Clone)]
 pub struct Tree {
     top: Arc<dyn Folder>,
     top_path: PathBuf,
     /// Names between the top and where paths start from.
     base: Vec<Vec<u8>>,
-    last: Option<(RelativePath, Arc<dyn Folder>)>,
+    last: Option<(RelativePath, Option<Arc<dyn Folder>>)>,
 }
 
 /// What is at a path, and the folder that it is in.
@@ -71,9 +71,13 @@ impl Tree {
     }
 
     fn descend(&mut self, path: &RelativePath, create: Option<Attributes>) -> Result<Option<Arc<dyn Folder>>, Error> {
-        if let Some((_, folder)) = self.last.as_ref().filter(|(last, _)| last == path) {
-            return Ok(Some(folder.clone()));
+        match &self.last {
+            Some((last, folder)) if last == path && (folder.is_some() || create.is_none()) => Ok(folder.clone()),
+            _ => Ok(self.last.insert((path.clone(), self.descend_anew(path, create)?)).1.clone()),
         }
+    }
+
+    fn descend_anew(&self, path: &RelativePath, create: Option<Attributes>) -> Result<Option<Arc<dyn Folder>>, Error> {
         let (mut folder, mut full) = (self.top.clone(), self.top_path.clone());
         for (depth, name) in self.names(path).enumerate() {
             full.push(as_path(name));
@@ -86,7 +90,6 @@ impl Tree {
                 (None, None) => return Ok(None),
             };
         }
-        self.last = Some((path.clone(), folder.clone()));
         Ok(Some(folder))
     }
 

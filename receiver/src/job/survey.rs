@@ -223,11 +223,15 @@ impl Assembly {
     fn adopt(&self, index: usize, size: u64, record: &mut Record) -> Result<Option<Stat>, Failure> {
         let (staging, path) = (&*self.staging.folder, || self.path_of(index));
         let left = self.targets[index].partial.adopt(staging).doing("resume", path)?;
+        if left.is_none() && !self.may_have_record(index) {
+            return Ok(None);
+        }
         let length = left.map_or(0, |left| left.size);
         if length > size {
             self.open(index)?.set_length(size).doing("resume", path)?;
         }
-        if length == 0 || !self.may_have_record(index) {
+        // A short partial may be a small file's, made beside a record that had lost its own.
+        if length == 0 || (length.min(size) < RECORDED_FROM && !self.is_stream()) {
             return Ok(record.remove(staging).doing("resume", path).map(|()| left)?);
         }
 
