@@ -21,6 +21,9 @@ use crate::shared::{Inbox, Shared};
 
 type Answer = Result<Signed<Receipt>, Failure>;
 
+/// From one queue. A longer batch would hold its receipts back until the sender had run out of jobs to offer.
+const MOST_ENTRIES_AT_ONCE: usize = 4000;
+
 pub struct Publisher {
     sender: PublicKey,
     line: Mutex<Line>,
@@ -130,13 +133,19 @@ impl Publisher {
 
         let mut line = self.line.lock();
         line.ready.sort_by_key(|job| place(job).map(|place| place.number));
-        let mut due = Vec::new();
+        let (mut due, mut entries) = (Vec::new(), HashMap::<_, usize>::new());
         for job in std::mem::take(&mut line.ready) {
+            let entries = entries.entry(place(&job).map(|place| place.queue)).or_default();
             match place(&job).map(|place| (place.number, published.get_mut(&place.queue))) {
+                _ if *entries >= MOST_ENTRIES_AT_ONCE => {
+                    line.has_news = true;
+                    line.ready.push(job);
+                }
                 None => due.push(job),
                 Some((number, Some(last))) if number <= *last => job.answer(Err(super::out_of_order())),
                 Some((number, Some(last))) if job.is_head || number == *last + 1 => {
                     *last = number;
+                    *entries += job.verified.assembly().offer.entries.len();
                     due.push(job);
                 }
                 Some(_) => line.ready.push(job),
