@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Statement;
+use super::{Outcome, Statement};
 use crate::chunk::Layout;
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
@@ -50,6 +50,11 @@ impl Statement for Manifest {
 }
 
 impl Manifest {
+    /// Where an entry ended up, under the sender's folder at the receiver.
+    pub fn final_path(&self, entry: &ManifestEntry, outcome: &Outcome) -> Result<RelativePath, Invalid> {
+        self.folder.join(&outcome.final_path(&entry.path)?)
+    }
+
     /// `contents` has one for each of the offer's entries.
     pub fn new(offer: &Offer, sender: PublicKey, receiver: PublicKey, contents: impl Iterator<Item = Content>) -> Self {
         let entries = offer.entries.iter().zip(contents);

@@ -52,9 +52,9 @@ impl Line {
     }
 
     pub fn show(&self, progress: &assembly::Progress, waits_for: Option<&str>) {
-        let (chunks, is_here) = (&progress.chunks, |state| state != State::Missing);
-        let progress = Progress::new(progress.bytes, &chunks.select(0..chunks.count(), is_here), chunks.count());
-        self.card.iter().for_each(|card| card.advance(progress.clone(), waits_for));
+        let (Some(card), chunks) = (&self.card, &progress.chunks) else { return };
+        let here = chunks.select(0..chunks.count(), |state| state != State::Missing);
+        card.advance(Progress::new(progress.bytes, &here, chunks.count()), waits_for);
     }
 
     pub fn evicted() -> Stop {

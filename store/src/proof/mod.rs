@@ -91,12 +91,8 @@ impl Document {
         self.manifest.entries.iter().zip(&self.receipt.outcomes)
     }
 
-    /// Under the sender's folder at the receiver.
     fn final_path(&self, entry: &ManifestEntry, outcome: &Outcome) -> RelativePath {
-        outcome
-            .final_path(&entry.path)
-            .and_then(|path| self.manifest.folder.join(&path))
-            .unwrap_or_else(|_| entry.path.clone())
+        self.manifest.final_path(entry, outcome).unwrap_or_else(|_| entry.path.clone())
     }
 
     fn describe(&self, entry: &ManifestEntry, outcome: &Outcome) -> Value {

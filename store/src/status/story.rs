@@ -132,7 +132,7 @@ fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
         Outcome::Withdrawn => Fate::LeftOut("it changed, or could not be read".into()),
         Outcome::Published | Outcome::Renamed(_) | Outcome::Unchanged => Fate::Delivered {
             time: receipt.published,
-            path: outcome.final_path(&entry.path).and_then(|path| manifest.folder.join(&path)).unwrap_or_default(),
+            path: manifest.final_path(entry, outcome).unwrap_or_default(),
             file: if let Content::File { size, hash } = entry.content { Some((size, hash)) } else { None },
         },
     })
