@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use eoj_protocol::types::Hash;
+use eoj_store::PageAligned;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -19,7 +20,7 @@ pub fn pour(
     mut read: impl FnMut(u64, &mut [u8]) -> Result<(), eoj_store::Error>,
     sink: Sink,
 ) -> Result<(), Error> {
-    let mut buffer = vec![0; (range.end - range.start).min(PIECE as u64) as usize];
+    let mut buffer = PageAligned::zeroed((range.end - range.start).min(PIECE as u64) as usize);
     range.clone().step_by(PIECE).try_for_each(|offset| {
         let piece = &mut buffer[..(range.end - offset).min(PIECE as u64) as usize];
         read(offset, piece)?;

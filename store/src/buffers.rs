@@ -4,17 +4,19 @@ use std::sync::Arc;
 use eoj_protocol::limits::MAX_BATCH;
 use parking_lot::Mutex;
 
+use crate::PageAligned;
+
 /// Buffers that each hold one batch. They are reused because fresh pages cost as much as hashing them.
 ///
 /// The pool has no limit of its own: whoever takes a buffer has been granted the memory already.
 #[derive(Clone, Default)]
-pub struct Buffers(Arc<Mutex<Vec<Vec<u8>>>>);
+pub struct Buffers(Arc<Mutex<Vec<PageAligned>>>);
 
 impl Buffers {
     /// Its content is whatever the last user left.
     pub fn take(&self) -> Buffer {
         let reused = self.0.lock().pop();
-        Buffer { bytes: reused.unwrap_or_else(|| vec![0; MAX_BATCH]), pool: self.clone() }
+        Buffer { bytes: reused.unwrap_or_else(|| PageAligned::zeroed(MAX_BATCH)), pool: self.clone() }
     }
 
     /// Gives unused buffers back to the system.
@@ -24,7 +26,7 @@ impl Buffers {
 }
 
 pub struct Buffer {
-    bytes: Vec<u8>,
+    bytes: PageAligned,
     pool: Buffers,
 }
 

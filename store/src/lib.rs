@@ -2,6 +2,7 @@
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
+mod aligned;
 mod buffers;
 mod error;
 mod filter;
@@ -21,6 +22,7 @@ pub mod system;
 pub mod text;
 mod workers;
 
+pub use aligned::PageAligned;
 pub use buffers::{Buffer, Buffers};
 pub use error::{Context, Error, explain};
 pub use filter::Filter;

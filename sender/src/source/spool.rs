@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_JOB_CHUNKS;
+use eoj_store::PageAligned;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
@@ -40,8 +41,8 @@ struct Shared {
 
 #[derive(Default)]
 struct Kept {
-    chunks: BTreeMap<u32, Arc<Vec<u8>>>,
-    spare: Vec<Vec<u8>>,
+    chunks: BTreeMap<u32, Arc<PageAligned>>,
+    spare: Vec<PageAligned>,
     child: Option<Child>,
     has_started: bool,
     is_dropped: bool,
@@ -136,7 +137,10 @@ impl Shared {
         let mut length = 0;
         for number in 0..MAX_JOB_CHUNKS {
             let mut chunk = self.wait_for_room().ok_or("the send has ended")?;
-            length += (&mut input).take(self.chunk_size as u64).read_to_end(&mut chunk).map_err(unreadable)? as u64;
+            let filled = read_up_to(&mut input, &mut chunk).map_err(unreadable)?;
+            // Only the last chunk is short, so those that are reused keep their size.
+            chunk.truncate(filled);
+            length += filled as u64;
             // A file's last chunk is hashed differently, so look ahead before letting this one go.
             let is_last = chunk.len() < self.chunk_size || input.fill_buf().map_err(unreadable)?.is_empty();
             self.kept.lock().chunks.insert(number, chunk.into());
@@ -148,12 +152,10 @@ impl Shared {
         Err(format!("it is longer than {MAX_JOB_CHUNKS} chunks; use a larger --chunk-size"))
     }
 
-    fn wait_for_room(&self) -> Option<Vec<u8>> {
+    fn wait_for_room(&self) -> Option<PageAligned> {
         let mut kept = self.kept.lock();
         self.has_room.wait_while(&mut kept, |kept| kept.chunks.len() >= self.capacity && !kept.is_dropped);
-        let mut chunk = kept.spare.pop().unwrap_or_else(|| Vec::with_capacity(self.chunk_size));
-        chunk.clear();
-        (!kept.is_dropped).then_some(chunk)
+        (!kept.is_dropped).then(|| kept.spare.pop().unwrap_or_else(|| PageAligned::zeroed(self.chunk_size)))
     }
 
     /// Polls, so that the lock is free for whoever would end the command.
@@ -171,4 +173,18 @@ impl Shared {
             }
         }
     }
+}
+
+/// Fills `buffer`, unless the input ends first.
+fn read_up_to(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match input.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
+            Err(why) => return Err(why),
+        }
+    }
+    Ok(filled)
 }
