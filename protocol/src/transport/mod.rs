@@ -1,5 +1,6 @@
 //! QUIC connections between hosts that have proved their keys. No quinn type leaves this module.
 
+mod cipher;
 mod congestion;
 mod connection;
 mod dial;
