@@ -20,7 +20,7 @@ hq, oslo = Host(HQ / "state"), Host(OSLO / "state")
 SEND_REPORT = "send", OSLO / "sends/report.csv", "hq:sends"
 SEND_LARGE = "send", OSLO / "sends/large.bin", "hq:sends", "--compress", "off"
 ASSEMBLE = "assemble", "--once"
-LARGE_SIZE = 20 * MIB
+LARGE_SIZE = 28 * MIB
 
 
 def mount():
