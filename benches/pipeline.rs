@@ -44,6 +44,7 @@ fn codec(criterion: &mut Criterion) {
         mode: 0o644,
         modified: Timestamp::new(1_800_000_000, 5),
         source: None,
+        is_in_tree: false,
     };
     let offer = Offer {
         job: JobId::generate(),

@@ -9,7 +9,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use eoj_store::system;
+use eoj_store::{console, system};
 
 use crate::commands::Cli;
 use crate::failure::{Exit, Failure};
@@ -18,19 +18,24 @@ use crate::output::Output;
 fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let output = Output::new(&cli.common);
+    let output = Output::new(&cli.common, cli.is_agent());
     system::raise_open_file_limit();
-    match run(cli, &matches, &output) {
+    let code = match run(cli, &matches, &output) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output.failure(&failure);
             ExitCode::from(failure.exit as u8)
         }
-    }
+    };
+    console::drain();
+    code
 }
 
 fn run(mut cli: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failure> {
     cli.common.take_system(matches)?;
+    if cli.is_agent() {
+        output.detach()?;
+    }
     // The other half of the cores is for hashing and the disk.
     let threads = (system::cores() / 2).clamp(1, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -144,12 +144,12 @@ async fn answers_that_are_malformed_or_out_of_turn() {
     let accept = |held: std::ops::Range<u32>, refused| Accept { ticket: Ticket(1), held: held.into(), refused };
     let refusal = Refusal::for_good(RefusalCode::POLICY, "no\n\x1b[2J");
     for (bytes, words) in [
-        (Message::Accept(accept(0..3, vec![])).to_bytes(), "does not have"),
-        (Message::Accept(accept(0..0, vec![(1, refusal.clone())])).to_bytes(), "does not have"),
-        (Message::Head.to_bytes(), "out of turn"),
+        (Message::Accept(accept(0..3, vec![])).to_bytes(Version::LATEST).unwrap(), "does not have"),
+        (Message::Accept(accept(0..0, vec![(1, refusal.clone())])).to_bytes(Version::LATEST).unwrap(), "does not have"),
+        (Message::Head.to_bytes(Version::LATEST).unwrap(), "out of turn"),
         (vec![0x24, 0xff, 0xff, 0xff, 0xff].into(), "over its limit"),
         (vec![0x20, 1, 0, 0, 0, 0].into(), "malformed Accept"),
-        (Message::Refuse(refusal).to_bytes(), r"no\n\u{1b}[2J"),
+        (Message::Refuse(refusal).to_bytes(Version::LATEST).unwrap(), r"no\n\u{1b}[2J"),
     ] {
         assert_gives_up(1, words, async |attempt| attempt.sender.send_bytes(bytes.clone()).await.unwrap()).await;
     }

@@ -48,7 +48,7 @@ async fn frames_that_are_too_long_cut_short_or_out_of_turn() {
     let peer = Peer::connect(&world, "rogue").await;
     let offer = encode(&peer.job(&[("a", &content)]).await.offer);
     let page = |first, count| Message::ChunkHashes(ChunkHashes { first, hashes: vec![Hash::default(); count] });
-    let bytes = |message: Message| message.to_bytes().to_vec();
+    let bytes = |message: Message| message.to_bytes(Version::LATEST).unwrap().to_vec();
     // 0xfd and eight bytes are a count of 2^64 - 1.
     let endless_page = [&[0, 0xfd][..], &[0xff; 8]].concat();
     for (is_open, bytes, words) in [

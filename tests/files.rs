@@ -33,7 +33,7 @@ fn sizes_around_every_boundary_arrive_with_the_hash_that_b3sum_prints() {
             );
         }
     }
-    assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
+    assert!(world.staged().is_empty(), "{:?}", world.staged());
 }
 
 #[test]

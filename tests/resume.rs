@@ -33,7 +33,7 @@ fn a_killed_sender_sends_only_the_rest_when_it_is_run_again() {
     let sent = world.send(&["a", "hq:"]).success().summary("bytes_sent");
     assert!(sent <= SIZE / 2 + IN_FLIGHT, "{sent}");
     world.assert_delivered("a", &content);
-    assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
+    assert!(world.staged().is_empty(), "{:?}", world.staged());
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn twenty_interruptions_leave_one_partial_and_it_expires() {
     }
     assert_eq!(world.partials().len(), 1);
     world.start_receiver(&["--keep-partials", "1s"]);
-    wait_until("the partial has expired", || names_in(world.path("incoming/.eoj-staging")) == ["volume"]);
+    wait_until("the partial has expired", || world.staged().is_empty());
 }
 
 #[test]

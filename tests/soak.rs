@@ -184,7 +184,7 @@ fn through_random_kills_and_cuts_each_file_arrives_once() {
     assert_eq!(names_in(world.source("moved")).len(), routes[2].made.len());
     let wrong: Vec<_> = made.keys().chain(got.keys()).filter(|name| made.get(*name) != got.get(*name)).collect();
     assert!(wrong.is_empty() && !made.is_empty(), "{wrong:?}");
-    assert_eq!(names_in(world.path("incoming/.eoj-staging")), ["volume"]);
+    assert!(world.staged().is_empty(), "{:?}", world.staged());
     println!(
         "{} files sent and {} watched, through {sender_kills} kills of a sender, {receiver_kills} of the receiver and {cuts} cuts",
         made.len(),

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::Failure;
 use crate::shared::Shared;
 use crate::staging::{self, Root};
-use crate::{Config, Error, ErrorKind, Event, outbox, server};
+use crate::{Config, Error, ErrorKind, Event, job, outbox, server};
 
 /// The receiver agent.
 pub struct Receiver {
@@ -41,17 +41,24 @@ impl Receiver {
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let rulebook = config.rulebook()?.check_logins()?;
-        let group = rulebook.general().group;
         let workers = Workers::new(config.threads)
             .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?;
         let folder = config.folder.clone();
-        let (root, state) = unblock(move || (Root::take(disk, &folder, &state.ledger, group), state)).await;
-        let root = root.map_err(Failure::into_error)?;
+        let (root, state) = unblock(move || (Root::take(disk, &folder, &state.ledger), state)).await;
+        let (root, staging) = root.map_err(Failure::into_error)?;
         let listener = listen(config.listen, &state)?;
 
         let shared = Arc::new(Shared::new(config, state, root, rulebook, workers, Box::new(report)));
         let (starting, address) = (shared.clone(), listener.address());
         unblock(move || {
+            match job::check_policy(&starting, starting.rulebook().general(), &staging) {
+                // A volume that is too full to be tried is tried for each job.
+                Err(error) if error.is_lasting() => return Err(error.into()),
+                _ => drop(staging),
+            }
+            if let Some(warning) = starting.state.warning() {
+                starting.warn(warning);
+            }
             starting.state.ledger.commit(|tables| tables.set_listen_address(address))?;
             warn_of_strangers(&starting);
             starting.root.show_volumes(&starting.state.board);
@@ -75,6 +82,8 @@ impl Receiver {
     }
 
     /// Serves partners until `stop` is ready, then finishes the steps in hand. Unfinished files are kept.
+    ///
+    /// It fails if its ledger is removed or replaced meanwhile.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let Self { shared, listener } = self;
         let (outbox_stop, working) = (CancellationToken::new(), shared.clone());
@@ -87,7 +96,7 @@ impl Receiver {
         let result = tokio::select! {
             () = stop => Ok(()),
             () = server::accept(&shared, &listener) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
-            never = keep_house(&shared) => match never {},
+            error = keep_house(&shared) => Err(error),
             never = shared.state.board.keep_posted(Role::Receiver) => match never {},
         };
         listener.close("the receiver is stopping").await;
@@ -158,7 +167,8 @@ fn listen(wanted: Option<SocketAddr>, state: &State) -> Result<Listener, Error> 
     })
 }
 
-async fn keep_house(shared: &Arc<Shared>) -> std::convert::Infallible {
+/// Returns only if the ledger is gone, after which no receipt could be kept.
+async fn keep_house(shared: &Arc<Shared>) -> Error {
     let mut last_sweep: Option<Instant> = None;
     loop {
         sleep(Duration::from_secs(1)).await;
@@ -168,15 +178,24 @@ async fn keep_house(shared: &Arc<Shared>) -> std::convert::Infallible {
         let between_sweeps =
             (shared.rulebook().keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
         let sweep = last_sweep.is_none_or(|last| last.elapsed() >= between_sweeps);
+        let is_first = last_sweep.is_none();
         last_sweep = if sweep { Some(Instant::now()) } else { last_sweep };
         let shared = shared.clone();
-        unblock(move || {
+        let look = move || {
+            shared.state.ledger.check_in_place()?;
             shared.state.ledger.commit_notes();
             shared.root.show_volumes(&shared.state.board);
             if sweep && let Err(failure) = crate::publish::recover_all(&shared).and_then(|()| staging::sweep(&shared)) {
                 shared.warn(failure.0);
             }
-        })
-        .await;
+            if is_first && let Err(failure) = staging::warn_of_other_ledgers(&shared) {
+                shared.warn(failure.0);
+            }
+            Ok::<_, eoj_store::Error>(())
+        };
+        match unblock(look).await {
+            Err(error) if error.is_lasting() => return Error::new(ErrorKind::Config, error),
+            _ => {}
+        }
     }
 }

@@ -29,6 +29,7 @@ mod policy;
 mod publish;
 mod server;
 mod shared;
+mod spelling;
 mod staging;
 mod tree;
 

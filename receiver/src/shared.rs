@@ -2,8 +2,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use eoj_protocol::types::{PartnerName, PublicKey, RelativePath};
+use eoj_protocol::types::{PartnerId, PartnerName, PublicKey, RelativePath};
 use eoj_protocol::wire::StrainCause;
+use eoj_store::fs::Stat;
+use eoj_store::ledger::{Identity, Peer};
+use eoj_store::source::{self, Links};
 use eoj_store::{Buffers, State, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -27,6 +30,8 @@ pub struct Shared {
     pub config: Config,
     rulebook: RwLock<Arc<Rulebook>>,
     pub state: State,
+    /// To know it by, should it lie where a partner may write.
+    pub state_folder: Option<Stat>,
     pub root: Root,
     pub quotas: Quotas,
     /// Held from choosing final names until they have their receipts, and exclusively to remove an old file.
@@ -45,7 +50,7 @@ pub struct Shared {
     pub claims: Arc<Claims>,
     pub tickets: Tickets,
     pub tasks: TaskTracker,
-    inboxes: Mutex<HashMap<PublicKey, Arc<Inbox>>>,
+    inboxes: Mutex<HashMap<PartnerId, Arc<Inbox>>>,
     report: Box<dyn Fn(Event) + Send + Sync>,
 }
 
@@ -65,7 +70,14 @@ pub struct Inbox {
 pub struct Sender {
     pub name: PartnerName,
     pub key: PublicKey,
+    pub identity: Identity,
     pub inbox: Arc<Inbox>,
+}
+
+impl Sender {
+    pub fn peer(&self) -> Peer {
+        Peer { id: self.identity.id, key: self.key }
+    }
 }
 
 impl Shared {
@@ -80,6 +92,7 @@ impl Shared {
         Self {
             rulebook: RwLock::new(rulebook.into()),
             quotas: Quotas::new(root.disk.clone()),
+            state_folder: source::stat(&state.folder, Links::Follow).ok(),
             naming: RwLock::default(),
             outbox_news: Notify::new(),
             slots: Slots::new(config.memory / 2),
@@ -128,15 +141,15 @@ impl Shared {
         }
     }
 
-    pub fn inbox(&self, key: PublicKey) -> Arc<Inbox> {
+    pub fn inbox(&self, partner: PartnerId) -> Arc<Inbox> {
         let new = || Inbox {
-            publisher: Publisher::new(key),
+            publisher: Publisher::new(partner),
             open_jobs: 0.into(),
             connections: 0.into(),
             slots: self.slots.share(),
             jobs: self.jobs.share(),
             lobby: self.lobby.share(),
         };
-        self.inboxes.lock().entry(key).or_insert_with(|| Arc::new(new())).clone()
+        self.inboxes.lock().entry(partner).or_insert_with(|| Arc::new(new())).clone()
     }
 }

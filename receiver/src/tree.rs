@@ -1,10 +1,12 @@
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_protocol::types::RelativePath;
 use eoj_store::fs::{Attributes, Folder, Kind, Stat, if_present};
-use eoj_store::{Context, Error};
+use eoj_store::{Context, Error, system};
+use parking_lot::Mutex;
 
 /// Opens folders under one folder, a name at a time and never through a link.
 ///
@@ -16,6 +18,8 @@ pub struct Tree {
     /// Names between the top and where paths start from.
     base: Vec<Vec<u8>>,
     last: Option<(RelativePath, Option<Arc<dyn Folder>>)>,
+    /// The mode to make a folder with, by its full path.
+    modes: HashMap<PathBuf, u16>,
 }
 
 /// What is at a path, and the folder that it is in.
@@ -23,7 +27,13 @@ pub type Found = (Arc<dyn Folder>, Stat);
 
 impl Tree {
     pub fn new<'a>(top: Arc<dyn Folder>, top_path: &Path, base: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self { top, top_path: top_path.into(), base: base.into_iter().map(Vec::from).collect(), last: None }
+        Self {
+            top,
+            top_path: top_path.into(),
+            base: base.into_iter().map(Vec::from).collect(),
+            last: None,
+            modes: HashMap::new(),
+        }
     }
 
     /// For messages only.
@@ -40,6 +50,26 @@ impl Tree {
     pub fn create(&mut self, path: &RelativePath, attributes: Attributes) -> Result<Arc<dyn Folder>, Error> {
         let created = self.descend(path, Some(attributes))?;
         created.ok_or(ErrorKind::NotFound.into()).doing("create", || self.full_path(path))
+    }
+
+    /// If this folder has to be made, it is no more open from the start than it will be in the end.
+    pub fn expect_folder(&mut self, path: &RelativePath, mode: u16) {
+        self.modes.insert(self.full_path(path), mode | 0o700);
+    }
+
+    /// The folder at `path`, or else the last one on the way there that exists, with its full path.
+    pub fn nearest(&self, path: &RelativePath) -> Result<(Arc<dyn Folder>, PathBuf), Error> {
+        let mut nearest = (self.top.clone(), self.top_path.clone());
+        self.visit(path, |folder, full| {
+            nearest = (folder.clone(), full.into());
+            Ok(())
+        })?;
+        Ok(nearest)
+    }
+
+    /// Whether a full path lies below where paths start from, so that a sender may have chosen its mode.
+    pub fn is_below_start(&self, full: &Path) -> bool {
+        full.components().count() > self.top_path.components().count() + self.base.len()
     }
 
     pub fn find(&mut self, path: &RelativePath) -> Result<Option<Found>, Error> {
@@ -84,7 +114,8 @@ impl Tree {
             folder = match (step(&*folder, name, &full)?, create) {
                 (Some(next), _) => next,
                 (None, Some(attributes)) => {
-                    let make = || make_folder(&*folder, name, attributes);
+                    let mode = attributes.mode.or(self.modes.get(&full).copied()).unwrap_or(0o777);
+                    let make = || make_folder(&*folder, name, mode, attributes);
                     despite_read_only(&*folder, depth > self.base.len(), make).doing("create", || &full)?
                 }
                 (None, None) => return Ok(None),
@@ -119,14 +150,28 @@ fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn 
     }
 }
 
-fn make_folder(parent: &dyn Folder, name: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Folder>> {
-    match parent.create_folder(name, attributes.mode.unwrap_or(0o777)) {
+fn make_folder(parent: &dyn Folder, name: &[u8], mode: u16, attributes: Attributes) -> io::Result<Arc<dyn Folder>> {
+    match parent.create_folder(name, mode) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => parent.open_folder(name),
         created => {
             let folder = created.and_then(|()| parent.open_folder(name))?;
-            folder.set_attributes(b".", attributes).map(|()| folder)
+            set_folder_attributes(&*folder, attributes, true).map(|()| folder)
         }
     }
+}
+
+/// Keeps a setgid bit, which is the operator's. Changing the mode clears that unless we are in the folder's group, so
+/// a mode that nobody `demanded` is then set only if it takes some right away.
+pub fn set_folder_attributes(folder: &dyn Folder, mut attributes: Attributes, demanded: bool) -> io::Result<()> {
+    const SETGID: u16 = 0o2000;
+    if let Some(mode) = attributes.mode {
+        let now = folder.stat(b".")?;
+        let mode = mode | (now.mode & SETGID);
+        let costs_setgid = mode & SETGID != 0 && !system::keeps_setgid(attributes.group.unwrap_or(now.group));
+        let can_do_without = mode == now.mode || (costs_setgid && !demanded && now.mode & !mode == 0);
+        attributes.mode = (!can_do_without).then_some(mode);
+    }
+    folder.set_attributes(b".", attributes)
 }
 
 /// A folder that came in a tree keeps its source's mode, which may be read-only, and a later send
@@ -140,6 +185,9 @@ pub fn despite_read_only<T>(
         Err(error) if came_in_tree && error.kind() == ErrorKind::PermissionDenied => error,
         result => return result,
     };
+    // Or one thread could take another's opened mode for the folder's own.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let set_mode = |mode| folder.set_attributes(b".", Attributes { mode: Some(mode), ..Attributes::default() });
     let mode = folder.stat(b".")?.mode;
     set_mode(mode | 0o200).map_err(|_| denied)?;

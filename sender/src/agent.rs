@@ -1,4 +1,5 @@
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 
 use crate::bottleneck::Watcher;
-use crate::job::{self, Job};
+use crate::job::{Earlier, Job};
 use crate::queue::{Queue, Work};
 use crate::route::Route;
 use crate::source::{Grouper, Item, Roots, walk};
@@ -64,12 +65,20 @@ impl Sender {
                 message: format!("chunk sizes are powers of two: using {used} bytes, not {asked}"),
             });
         }
+        if let Some(message) = state.warning() {
+            report(Event::Warning { message });
+        }
         let throttle = Arc::new(Throttle::new(config.bandwidth_limit));
         let batches = (config.memory / 8 * 5 / MAX_BATCH as u64).min(1 << 16) as usize;
         Ok(Self(Arc::new(Shared {
             state,
             workers: Workers::new(config.threads).map_err(Error::no_threads)?,
-            tuning: Tuning { congestion: config.congestion.for_transport(), connections, throttle },
+            tuning: Tuning {
+                congestion: config.congestion.for_transport(),
+                connections,
+                throttle,
+                ..Tuning::default()
+            },
             buffers: Buffers::default(),
             batches: Arc::new(Semaphore::new(batches)),
             to_withhold: config.withhold.into(),
@@ -121,7 +130,7 @@ impl Sender {
                     _ => (summary.files, summary.bytes) = (summary.files + 1, summary.bytes + entry.size()),
                 });
                 route.report(Event::Listed {
-                    source: source.path,
+                    source: source.path().into(),
                     path: route.folder.as_path().join(entry.path.as_path()),
                     size,
                 });
@@ -147,25 +156,26 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
         return queue.finish(vec![Job::of_stream(route, stream)?]).await.map(drop);
     }
     let starting = route.clone();
-    let (_lock, sealed) = unblock(move || {
-        let lock = starting.shared.state.try_lock(starting.identity).map_err(Error::storage)?;
-        let lock = lock
-            .ok_or_else(|| Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end"))?;
-        Ok::<_, Error>((lock, job::load_sealed(&starting)?))
-    })
-    .await?;
+    let lock = unblock(move || starting.shared.state.try_lock(starting.identity)).await.map_err(Error::storage)?;
+    let _lock =
+        lock.ok_or_else(|| Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end"))?;
 
     // An earlier run's jobs may have been published. Ask first, or their files would go twice.
-    let delivered = queue.finish(sealed).await?;
+    let sources = Arc::new(request.sources);
+    let Earlier { jobs, locks } = find_earlier(route, &sources).await?;
+    let done = queue.finish(jobs).await?;
+    drop(locks);
 
     let (groups, feed) = mpsc::channel(2);
     let walking = route.clone();
     let walker = unblock(move || {
-        let removed = delivered.iter().map(|source| source.path.clone()).collect();
-        let roots = Roots::new(&walking, &request.sources, &removed)?;
+        let removed = done.iter().map(|source| source.path.clone()).collect();
+        let roots = Roots::new(&walking, &sources, &removed)?;
+        let done: HashSet<_> = done.into_iter().map(|source| (source.target, source.version)).collect();
         let mut grouper = Grouper::new(&walking);
         walk(&walking, roots, |item| {
-            let is_new = !delivered.contains(&item.source.absolute());
+            let target = || walking.folder.join(&item.entry.path).unwrap_or_default();
+            let is_new = done.is_empty() || !done.contains(&(target(), item.source.version));
             let full = if is_new { grouper.add(item) } else { None };
             full.is_none_or(|group| groups.blocking_send(Work::Group(group)).is_ok())
         });
@@ -173,6 +183,22 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
         Ok(())
     });
     tokio::try_join!(walker, queue.drain(feed)).map(drop)
+}
+
+async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result<Earlier, Error> {
+    const TELL_AFTER: u32 = 20;
+    let mut looks = 0;
+    loop {
+        let (finding, sources) = (route.clone(), sources.clone());
+        if let Some(earlier) = unblock(move || Earlier::find(&finding, &sources)).await? {
+            return Ok(earlier);
+        }
+        looks += 1;
+        if looks == TELL_AFTER {
+            route.report(Event::Warning { message: "waiting for another send of the same files to end".into() });
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::Infallible {

@@ -40,4 +40,6 @@ pub use eoj_store::steps::notice::NoticeFormat;
 pub use eoj_store::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
+#[doc(hidden)]
+pub use watch::unclaim;
 pub use watch::{After, Order, Reloader, WatchedFolder, Watcher};

@@ -1,6 +1,6 @@
 //! Takes a route's jobs to their ends, in order, over as many connections as that takes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
@@ -13,10 +13,10 @@ use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::job::{self, End, Job, Settled};
+use crate::job::{self, DoneEarlier, End, Job, Settled};
 use crate::route::Route;
 use crate::session::{Patience, Session, Setback};
-use crate::source::{Group, Grouper, Source};
+use crate::source::{Group, Grouper};
 use crate::{Error, Event};
 
 /// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
@@ -51,7 +51,7 @@ pub struct Queue {
     head: watch::Sender<u64>,
     /// Files that changed while they were sent.
     again: VecDeque<Group>,
-    done_earlier: HashSet<Source>,
+    done_earlier: Vec<DoneEarlier>,
 }
 
 impl Queue {
@@ -78,13 +78,13 @@ impl Queue {
             one_by_one_until: 0,
             head: watch::Sender::new(0),
             again: VecDeque::new(),
-            done_earlier: HashSet::new(),
+            done_earlier: Vec::new(),
             route,
         }
     }
 
     /// Settles jobs that no walk made, and returns the sources that an earlier run's have dealt with.
-    pub async fn finish(&mut self, sealed: Vec<Job>) -> Result<HashSet<Source>, Error> {
+    pub async fn finish(&mut self, sealed: Vec<Job>) -> Result<Vec<DoneEarlier>, Error> {
         sealed.into_iter().for_each(|job| self.push(job));
         let (_, nothing_more) = mpsc::channel(1);
         self.drain(nothing_more).await?;

@@ -2,9 +2,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerName, Printable, PublicKey, RelativePath};
+use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerId, PartnerName, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{OnConflict, encode};
-use eoj_store::ledger::{Note, NoteKind, Role};
+use eoj_store::ledger::{Identity, Note, NoteKind, Peer, Role};
 use eoj_store::live::Outcome;
 use eoj_store::{Filter, Workers};
 
@@ -18,6 +18,7 @@ use crate::{Error, Event, Request};
 pub struct Route {
     pub shared: Arc<Shared>,
     pub partner: PartnerName,
+    pub partner_id: PartnerId,
     pub key: PublicKey,
     pub address: Address,
     pub folder: RelativePath,
@@ -25,7 +26,7 @@ pub struct Route {
     pub meta: Metadata,
     pub on_conflict: OnConflict,
     pub remove_sources: bool,
-    /// The same for every run of one command. Its lock and its sealed jobs go by it.
+    /// The same for every run of one command. It names the lock that shows whether a sealed job still has its owner.
     pub identity: Hash,
     pub workers: Workers,
     pub tally: Tally,
@@ -43,6 +44,8 @@ impl Route {
         let filter = Filter::new(&request.include, &request.exclude).map_err(Error::config)?;
         let (key, address) = find_partner(&shared, &partner)?;
 
+        let partner_id = identity_of(&shared, &partner)?.id;
+
         let on_conflict = request.on_conflict.on_wire();
         let terms =
             encode(&(key, &folder, &meta, on_conflict, request.remove_sources, &request.include, &request.exclude));
@@ -56,6 +59,7 @@ impl Route {
             workers: shared.workers.clone(),
             shared,
             partner,
+            partner_id,
             key,
             address,
             folder,
@@ -68,6 +72,10 @@ impl Route {
             gauges: Arc::default(),
             compressor,
         })
+    }
+
+    pub fn peer(&self) -> Peer {
+        Peer { id: self.partner_id, key: self.key }
     }
 
     pub fn report(&self, event: Event) {
@@ -92,6 +100,16 @@ impl Route {
 
     pub fn note(&self, job: JobId, kind: NoteKind, detail: impl ToString) {
         self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, Some(job), kind, detail));
+    }
+}
+
+/// Also for a partner that is no longer trusted.
+pub fn identity_of(shared: &Shared, name: &PartnerName) -> Result<Identity, Error> {
+    match shared.state.ledger.read(|tables| tables.identity(name)).map_err(Error::storage)? {
+        Some(identity) => Ok(identity),
+        None => {
+            Err(find_partner(shared, name).err().unwrap_or_else(|| Error::config("the partners have just changed")))
+        }
     }
 }
 

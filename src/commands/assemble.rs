@@ -72,8 +72,18 @@ enum OnConflict {
 }
 
 impl Assemble {
+    pub fn is_agent(&self) -> bool {
+        !self.once
+    }
+
     pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
+        let made = self.out.iter().chain(&self.done_dir).filter(|folder| !location::is_address(folder));
+        let mut warnings: Vec<_> = made.filter_map(|folder| values::partner_warning("assemble", folder)).collect();
         let (once, settings, state, output) = (self.once, self.into_settings()?, common.open_state()?, output.clone());
+        warnings.extend(state.warning());
+        for warning in warnings {
+            output.agent_warning(&warning);
+        }
         let (pass, signal) = until_stopped(move |stop| {
             let (recheck, showing) = (settings.recheck, output.clone());
             let between_looks = Duration::from_secs(if matches!(settings.from, Location::Folder(_)) { 1 } else { 10 });

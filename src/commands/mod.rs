@@ -1,6 +1,7 @@
 //! A file for each command, with its flags.
 
 mod assemble;
+mod backup;
 mod check_config;
 mod demo;
 mod invite;
@@ -15,6 +16,7 @@ mod send;
 mod signals;
 mod split;
 mod status;
+mod unclaim;
 mod verify;
 mod watch;
 
@@ -70,11 +72,25 @@ enum Command {
     /// Take a job out of its queue, or skip a failing step of one. No file is removed
     #[command(after_help = "Example:\n  eoj cancel 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
     Cancel(requests::Job),
+    Unclaim(unclaim::Unclaim),
+    BackupState(backup::Backup),
+    RestoreState(backup::Restore),
     CheckConfig(check_config::CheckConfig),
     Split(split::Split),
     Assemble(assemble::Assemble),
     Completions(manuals::Completions),
     ManPages(manuals::ManPages),
+}
+
+impl Cli {
+    /// Whether it runs until it is stopped, with nobody watching.
+    pub fn is_agent(&self) -> bool {
+        match &self.command {
+            Command::Receive(_) | Command::Watch(_) => true,
+            Command::Assemble(assemble) => assemble.is_agent(),
+            _ => false,
+        }
+    }
 }
 
 /// `matches` tell the flags that were typed from the defaults, since only the first win over a config file.
@@ -92,6 +108,9 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::ManPages(pages) => pages.run(),
         Command::Retry(job) => job.ask(Request::Retry, &common.open_state()?, output),
         Command::Cancel(job) => job.ask(Request::Cancel, &common.open_state()?, output),
+        Command::Unclaim(unclaim) => unclaim.run(&common.existing_state()?, output),
+        Command::BackupState(backup) => backup.run(&common, output),
+        Command::RestoreState(restore) => restore.run(&common, output),
         Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
         Command::Split(split) => split.run(output).await,

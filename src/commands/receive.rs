@@ -12,7 +12,7 @@ use eoj_store::ledger::Role;
 use serde_json::json;
 
 use super::invite::{issue, own_addresses};
-use super::signals::{Signal, Signals};
+use super::signals::{Signal, Signals, allow_for_hooks};
 use crate::config::file::File;
 use crate::config::layer::Layer;
 use crate::config::{Common, receiving, state_flag};
@@ -47,7 +47,11 @@ impl Receive {
         let (signals, typed) = (Signals::listen()?, Layer::typed::<receiving::Flags>(matches));
         let load = || {
             let file = File::read(self.config.as_deref())?;
-            receiving::config(file.top()?, &typed, self.folder.clone(), |top| common.state_for(top, matches))
+            let (config, http) =
+                receiving::config(file.top()?, &typed, self.folder.clone(), |top| common.state_for(top, matches))?;
+            let policies = config.exceptions.iter().map(|exception| &exception.policy).chain([&config.policy]);
+            allow_for_hooks(policies.filter(|policy| policy.on_delivery.is_some()).map(|policy| policy.hook_timeout));
+            Ok::<_, Failure>((config, http))
         };
         let ((config, http), view) = (load()?, ReceiverView::new(output.clone()));
         let state = State::open(&config.state)?;

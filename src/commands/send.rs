@@ -101,6 +101,9 @@ impl Send {
     pub async fn run(mut self, common: &Common, output: &Output) -> Result<(), Failure> {
         let (partner, folder) =
             values::destination(&self.arguments.pop().unwrap_or_default()).map_err(Failure::usage)?;
+        if let Some(warning) = values::tilde_warning(&partner, &folder) {
+            output.warning(warning);
+        }
         let (is_dry_run, config) = (self.files.dry_run, self.config(common.state_folder()?));
         let stream = self.streams.into_stream(&mut self.arguments)?;
         if self.arguments.is_empty() && stream.is_none() {

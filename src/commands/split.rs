@@ -3,11 +3,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
-use eoj_bridge::chunks::split;
+use eoj_bridge::chunks::{Location, split};
 use eoj_store::fs::{Disk, RealDisk};
 
 use super::signals::until_stopped;
-use crate::config::{location, units};
+use crate::config::{location, units, values};
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -41,7 +41,13 @@ impl Split {
     pub async fn run(self, output: &Output) -> Result<(), Failure> {
         let chunk_size =
             NonZeroU64::new(self.chunk_size).ok_or_else(|| Failure::usage("--chunk-size must be more than zero"))?;
-        let (to, bar) = (self.ftp.location(self.folder)?, output.file_bar(&self.file));
+        let to = self.ftp.location(self.folder)?;
+        if let Location::Folder(folder) = &to
+            && let Some(warning) = values::partner_warning("split", folder)
+        {
+            output.warning(warning);
+        }
+        let bar = output.file_bar(&self.file);
         let (split, _) = until_stopped(move |stop| {
             let disk: Arc<dyn Disk> = Arc::new(RealDisk);
             let split = split(&disk, (&self.file, &to), chunk_size, self.threads, stop, &|bytes| bar.inc(bytes));

@@ -6,10 +6,10 @@ use eoj_sender::Sender;
 use eoj_store::State;
 use eoj_store::ledger::Role;
 
-use super::signals::{Signal, Signals};
+use super::signals::{Signal, Signals, allow_for_hooks};
 use crate::config::file::File;
 use crate::config::layer::Layer;
-use crate::config::{Common, watching};
+use crate::config::{Common, values, watching};
 use crate::failure::{Exit, Failure};
 use crate::http::Server;
 use crate::output::{Output, WatchView};
@@ -46,7 +46,16 @@ impl Watch {
         let load = || {
             let (file, route) =
                 (File::read(self.config.as_deref())?, self.folder.clone().zip(self.destination.clone()));
-            watching::config(file.top()?, &typed, route, |top| common.state_for(top, matches))
+            let (config, folders, http) =
+                watching::config(file.top()?, &typed, route, |top| common.state_for(top, matches))?;
+            let with_hooks = folders.iter().filter(|folder| folder.on_receipt.is_some() || folder.on_failure.is_some());
+            allow_for_hooks(with_hooks.map(|folder| folder.hook_timeout));
+            for folder in &folders {
+                if let Some(warning) = values::tilde_warning(&folder.partner, &folder.folder) {
+                    output.agent_warning(&warning);
+                }
+            }
+            Ok::<_, Failure>((config, folders, http))
         };
         let (config, folders, http) = load()?;
         let state = State::open(&config.state)?;

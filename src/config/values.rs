@@ -1,12 +1,12 @@
 //! The other values that flags take.
 
 use std::ffi::OsStr;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::types::Printable;
+use eoj_protocol::types::{Address, PartnerName, Printable};
 
 /// `PARTNER:[FOLDER]`.
 pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
@@ -16,15 +16,36 @@ pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
         Some(colon) if colon > 0 => {
             Ok((String::from_utf8_lossy(&bytes[..colon]).into(), OsStr::from_bytes(&bytes[colon + 1..]).into()))
         }
-        None if text.to_str().is_some_and(|name| name.parse::<eoj_protocol::types::PartnerName>().is_ok()) => {
-            Err(format!(
-                "the destination '{shown}' lacks its colon: write '{shown}:' if that is the partner, or PARTNER:FOLDER"
-            ))
-        }
+        None if text.to_str().is_some_and(|name| name.parse::<PartnerName>().is_ok()) => Err(format!(
+            "the destination '{shown}' lacks its colon: write '{shown}:' if that is the partner, or PARTNER:FOLDER"
+        )),
         _ => {
             Err(format!("the destination must be a partner and a colon, as in 'hq:' or 'hq:in', and '{shown}' is not"))
         }
     }
+}
+
+/// As scp has it, `~` is a home folder. Here it is only a name.
+pub fn tilde_warning(partner: &str, folder: &Path) -> Option<String> {
+    let first = folder.iter().next().filter(|first| first.as_bytes().starts_with(b"~"))?;
+    Some(format!(
+        "this makes a folder named '{}' on {}: a destination is under this host's folder there, and never in a home folder",
+        Printable(first.as_bytes()),
+        Printable::text(partner)
+    ))
+}
+
+/// For a command that works on this host only, and would make a new folder of what reads as `PARTNER:FOLDER`.
+pub fn partner_warning(command: &str, folder: &Path) -> Option<String> {
+    // With `@` it reads as an address instead, and may have a password in it.
+    let first = Path::new(folder.iter().next().filter(|first| !first.as_bytes().contains(&b'@'))?);
+    let (partner, _) = destination(first.as_os_str()).ok()?;
+    (partner.parse::<PartnerName>().is_ok() && !first.exists()).then(|| {
+        format!(
+            "this makes a folder named '{}' on this host: `eoj {command}` does not reach partners, so use `eoj send` for that",
+            Printable::path(first)
+        )
+    })
 }
 
 /// `ADDR:PORT`, or either alone.
@@ -32,6 +53,11 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let ip = || text.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
     let port =
         || text.strip_prefix(':').unwrap_or(text).parse::<u16>().map(|port| (Ipv6Addr::UNSPECIFIED, port).into());
+    if text.contains('%') && text.parse::<SocketAddr>().is_err() {
+        let address: Address = text.parse().map_err(|why| format!("{why}"))?;
+        let found = (address.host(), address.port()).to_socket_addrs().ok().and_then(|mut found| found.next());
+        return found.ok_or_else(|| "this host has no such interface".into());
+    }
     text.parse()
         .or_else(|_| ip())
         .or_else(|_| port())

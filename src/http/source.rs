@@ -142,5 +142,7 @@ async fn read<T: Send + 'static>(
     query: impl FnOnce(&Tables) -> Query<T> + Send + 'static,
 ) -> Result<T, String> {
     let state = state.clone().lock_owned().await;
-    unblock(move || state.ledger.read(query)).await.map_err(|why| why.to_string())
+    unblock(move || state.ledger.check_in_place().and_then(|()| state.ledger.read(query)))
+        .await
+        .map_err(|why| why.to_string())
 }

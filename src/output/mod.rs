@@ -8,16 +8,20 @@ pub mod records;
 mod sender;
 mod status;
 mod summary;
+mod terminal;
 mod watch;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
 use eoj_protocol::types::Printable;
+use eoj_store::console::{self, Stream};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+pub use json::with_path;
 pub use receiver::ReceiverView;
 pub use sender::SenderView;
 use serde_json::{Value, json};
@@ -38,17 +42,39 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(common: &Common) -> Self {
+    pub fn new(common: &Common, is_agent: bool) -> Self {
         if common.verbose > 1 {
             tracing_subscriber::fmt()
                 .with_max_level(Level::DEBUG)
-                .with_writer(io::stderr)
+                .with_writer(|| Stream::Error)
                 .log_internal_errors(false)
                 .init();
         }
         let has_bars = io::stderr().is_terminal() && !common.quiet && !common.json;
-        let bars = has_bars.then(|| MultiProgress::with_draw_target(ProgressDrawTarget::stderr_with_hz(5)));
+        let target = || {
+            if is_agent && terminal::can_draw() {
+                ProgressDrawTarget::term_like_with_hz(Box::new(terminal::Detached), 5)
+            } else {
+                ProgressDrawTarget::stderr_with_hz(5)
+            }
+        };
+        let bars = has_bars.then(|| MultiProgress::with_draw_target(target()));
         Self { is_json: common.json, is_quiet: common.quiet, is_verbose: common.verbose > 0, bars }
+    }
+
+    /// From here on no write waits for a reader. One that falls far behind misses lines, and is told how many.
+    pub fn detach(&self) -> Result<(), Failure> {
+        let is_json = self.is_json;
+        let notice = move |stream, lines| {
+            let message = format!("{} dropped here, because the output was not being read", count(lines, "line"));
+            if is_json && stream == Stream::Out {
+                json!({"event": "warning", "message": message, "dropped": lines}).to_string()
+            } else {
+                format!("eoj: warning: {message}")
+            }
+        };
+        console::detach(Arc::new(notice))
+            .map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))
     }
 
     /// Whether a person is watching.
@@ -59,7 +85,7 @@ impl Output {
     /// What the command was run to print. It shows even with `-q`, and failing to write it is an error.
     pub fn answer(&self, text: &str, event: Value) -> Result<(), Failure> {
         let line = if self.is_json { event.to_string() } else { text.into() };
-        match self.write(io::stdout(), &line) {
+        match self.write(Stream::Out, &line) {
             Err(why) if why.kind() != ErrorKind::BrokenPipe => {
                 Err(Failure::new(Exit::NotDelivered, format!("cannot write to standard output: {why}")))
             }
@@ -72,7 +98,7 @@ impl Output {
         if self.is_json {
             self.event(event);
         } else if !self.is_quiet {
-            _ = self.write(io::stdout(), &text());
+            _ = self.write(Stream::Out, &text());
         }
     }
 
@@ -84,7 +110,7 @@ impl Output {
             (_, true) => Vec::new(),
         };
         if !lines.is_empty() {
-            _ = self.write(io::stdout(), &lines.join("\n"));
+            _ = self.write(Stream::Out, &lines.join("\n"));
         }
     }
 
@@ -96,7 +122,7 @@ impl Output {
     /// For people only.
     pub fn note(&self, text: impl Display) {
         if !self.is_quiet && !self.is_json {
-            _ = self.write(io::stderr(), &text.to_string());
+            _ = self.write(Stream::Error, &text.to_string());
         }
     }
 
@@ -119,7 +145,7 @@ impl Output {
 
     /// Something that failed. It shows on standard error whatever the flags.
     pub fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
-        _ = self.write(io::stderr(), &format!("eoj: {text}"));
+        _ = self.write(Stream::Error, &format!("eoj: {text}"));
         self.event(event);
     }
 
@@ -138,12 +164,12 @@ impl Output {
     /// For programs only.
     fn event(&self, event: impl FnOnce() -> Value) {
         if self.is_json {
-            _ = self.write(io::stdout(), &event().to_string());
+            _ = self.write(Stream::Out, &event().to_string());
         }
     }
 
-    fn write(&self, mut to: impl Write, lines: &str) -> io::Result<()> {
-        let mut write = || to.write_all(format!("{lines}\n").as_bytes()).and_then(|()| to.flush());
+    fn write(&self, mut to: Stream, lines: &str) -> io::Result<()> {
+        let mut write = || to.write_all(format!("{lines}\n").as_bytes());
         match &self.bars {
             Some(bars) => bars.suspend(write),
             None => write(),

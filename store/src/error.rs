@@ -2,16 +2,20 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::types::Printable;
+use rustix::io::Errno;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {}: {}", Printable::path(path), explain(source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("cannot use the ledger {}: {source}", Printable::path(path))]
+    #[error("cannot use the ledger {}: {source}{}", Printable::path(path), ledger_remedy(source))]
     Ledger { path: PathBuf, source: rusqlite::Error },
     /// Something stored cannot be used, and the text says what to do about it.
     #[error("{}: {why}", Printable::path(path))]
     Unusable { path: PathBuf, why: String },
+    /// The same, but only until another process has stopped.
+    #[error("{}: {why}", Printable::path(path))]
+    InUse { path: PathBuf, why: String },
 }
 
 impl Error {
@@ -19,7 +23,7 @@ impl Error {
         match self {
             Self::Io { source, .. } => matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded),
             Self::Ledger { source, .. } => source.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull),
-            Self::Unusable { .. } => false,
+            Self::Unusable { .. } | Self::InUse { .. } => false,
         }
     }
 
@@ -27,6 +31,8 @@ impl Error {
     pub fn is_lasting(&self) -> bool {
         use ErrorKind::*;
         match self {
+            // A name that is not in the volume's encoding.
+            Self::Io { source, .. } if Errno::from_io_error(source) == Some(Errno::ILSEQ) => true,
             Self::Io { source, .. } => matches!(
                 source.kind(),
                 PermissionDenied
@@ -42,9 +48,23 @@ impl Error {
                     | TooManyLinks
                     | Unsupported
             ),
-            Self::Ledger { .. } => false,
+            Self::Ledger { source, .. } => !ledger_remedy(source).is_empty(),
             Self::Unusable { .. } => true,
+            Self::InUse { .. } => false,
         }
+    }
+}
+
+/// Empty if the fault may pass by itself.
+fn ledger_remedy(error: &rusqlite::Error) -> &'static str {
+    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase, PermissionDenied, ReadOnly, Unknown};
+    const DAMAGED: &str =
+        "; it is damaged, so move the state folder aside, and restore a backup with `eoj restore-state` or pair again";
+    match error.sqlite_error_code() {
+        // `Unknown` is what a missing table gives, and no code at all a value that does not parse.
+        Some(DatabaseCorrupt | NotADatabase | Unknown) | None => DAMAGED,
+        Some(PermissionDenied | ReadOnly) => "; let the user that runs eoj write to the state folder and its files",
+        Some(_) => "",
     }
 }
 

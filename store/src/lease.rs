@@ -1,11 +1,14 @@
 //! Asks the kernel whether a file is open, by taking a lease on it and dropping that at once.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::path::Path;
 
 use rustix::fs::{self as sys, Mode, OFlags};
 use rustix::io::Errno;
+
+use crate::fs::volume_of;
+use crate::source::{SourceFolder, SourcePath};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -15,40 +18,27 @@ pub enum Use {
     Unknown,
 }
 
-pub fn open_for_writing(path: &Path) -> Use {
-    ask(path, libc::F_RDLCK)
+pub fn open_for_writing(path: &SourcePath) -> Use {
+    path.folder().map_or(Use::Unknown, |folder| ask(&folder, path.name(), libc::F_RDLCK))
 }
 
-pub fn open_at_all(path: &Path) -> Use {
-    ask(path, libc::F_WRLCK)
+pub fn open_at_all(folder: &SourceFolder, name: &OsStr) -> Use {
+    ask(folder, name, libc::F_WRLCK)
 }
 
-fn ask(path: &Path, lease: libc::c_int) -> Use {
+fn ask(folder: &SourceFolder, name: &OsStr, lease: libc::c_int) -> Use {
     /// The same on every Linux architecture that Rust supports. libc does not name it.
     const F_SETSIG: libc::c_int = 10;
-    /// NFS, SMB in its three forms, FUSE, Ceph, 9P, AFS, GFS2, OCFS2 and Lustre. A lease sees only this host's writers.
-    const SHARED: [u32; 11] = [
-        0x6969,
-        0x517B,
-        0xFF53_4D42,
-        0xFE53_4D42,
-        0x6573_5546,
-        0x00C3_6400,
-        0x0102_1997,
-        0x5346_414F,
-        0x0116_1970,
-        0x7461_636F,
-        0x0BD0_0BD0,
-    ];
 
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY;
-    let file = match sys::open(path, flags, Mode::empty()) {
+    let file = match sys::openat(folder.descriptor(), name, flags, Mode::empty()) {
         Ok(file) => file,
         // Someone else has a write lease, as Samba does for a client.
         Err(Errno::WOULDBLOCK) => return Use::Open,
         Err(_) => return Use::Unknown,
     };
-    if sys::fstatfs(&file).is_ok_and(|volume| SHARED.contains(&(volume.f_type as u32))) {
+    // A lease sees only this host's writers.
+    if volume_of(&file).is_ok_and(|volume| volume.is_shared) {
         return Use::Unknown;
     }
     #[expect(unsafe_code, reason = "no safe wrapper has leases")]
@@ -81,7 +71,10 @@ mod tests {
     #[test]
     fn tells_writers_from_readers() {
         let writer = tempfile::NamedTempFile::new().unwrap();
-        let both = |path: &Path| (open_for_writing(path), open_at_all(path));
+        let both = |path: &std::path::Path| {
+            let path = SourcePath::named(path);
+            (open_for_writing(&path), open_at_all(&path.folder().unwrap(), path.name()))
+        };
         assert_eq!(both(writer.path()), (Use::Open, Use::Open));
         let path = writer.into_temp_path();
         let reader = File::open(&path).unwrap();
@@ -97,7 +90,7 @@ mod tests {
             let writer =
                 scope.spawn(|| (0..20_000).for_each(|_| drop(File::options().write(true).open(&path).unwrap())));
             while !writer.is_finished() {
-                assert_ne!(open_for_writing(&path), Use::Unknown);
+                assert_ne!(open_for_writing(&SourcePath::named(&path)), Use::Unknown);
             }
         });
     }

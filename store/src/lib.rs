@@ -4,6 +4,7 @@
 
 mod aligned;
 mod buffers;
+pub mod console;
 mod error;
 mod filter;
 pub mod fs;

@@ -25,14 +25,18 @@ pub fn strip_ending<'a>(name: &'a [u8], ending: &str) -> Option<&'a [u8]> {
     (!rest.is_empty() && end.eq_ignore_ascii_case(ending.as_bytes())).then_some(rest)
 }
 
+/// The part of a name that a suffix goes after. Files of one folder that share it are a set.
+pub fn before_suffix(name: &[u8]) -> &[u8] {
+    const LONGEST_EXTENSION: usize = 32;
+    match name.iter().rposition(|&b| b == b'.').filter(|&dot| dot > 0 && name.len() - dot <= LONGEST_EXTENSION) {
+        Some(dot) => strip_ending(&name[..dot], ".tar").unwrap_or(&name[..dot]),
+        None => name,
+    }
+}
+
 /// `report.pdf` becomes `report-2.pdf`, and `site.tar.gz` becomes `site-2.tar.gz`. A long stem is cut to make room.
 pub fn with_suffix(name: &[u8], number: u32, longest: usize) -> Vec<u8> {
-    const LONGEST_EXTENSION: usize = 32;
-    let dot = name.iter().rposition(|&b| b == b'.').filter(|&dot| dot > 0 && name.len() - dot <= LONGEST_EXTENSION);
-    let mut split = dot.unwrap_or(name.len());
-    if dot.is_some() && split > 4 && name[split - 4..split].eq_ignore_ascii_case(b".tar") {
-        split -= 4;
-    }
+    let split = before_suffix(name).len();
     let tail = [format!("-{number}").as_bytes(), &name[split..]].concat();
     let mut stem = split.min(longest - tail.len());
     // Never cut a UTF-8 character in two.

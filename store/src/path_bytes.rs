@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serializer};
+use serde_bytes::ByteBuf;
 
 pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_bytes(path.as_os_str().as_encoded_bytes())
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-    Vec::deserialize(from).map(|bytes| OsString::from_vec(bytes).into())
+    ByteBuf::deserialize(from).map(|bytes| OsString::from_vec(bytes.into_vec()).into())
 }

@@ -3,14 +3,17 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use eoj_protocol::types::{Hash, KeyPair};
+use eoj_protocol::types::{Hash, KeyPair, Printable};
+use tempfile::NamedTempFile;
 
-use crate::fs::{Disk, RealDisk};
+use crate::fs::{Disk, RealDisk, Stat, if_present};
 use crate::ledger::Ledger;
 use crate::live::Board;
+use crate::source::flush_folder;
 use crate::{Context, Error};
 
-const LEDGER: &str = "ledger.db";
+pub(crate) const LEDGER: &str = "ledger.db";
+pub(crate) const KEY: &str = "key";
 
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
@@ -19,26 +22,22 @@ pub struct State {
     pub ledger: Ledger,
     /// What this process is doing.
     pub board: Board,
+    /// The device and inode of the key, and of each of the ledger's files.
+    files: Vec<(u64, u64)>,
 }
 
 impl State {
     /// Makes the folder, the key and the ledger on first use.
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let folder = std::path::absolute(folder).doing("use the state folder", || folder)?;
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .doing("create the state folder", || &folder)?;
-        // Two first commands at once must not make two keys.
-        let guard = File::open(&folder).doing("open the state folder", || &folder)?;
-        guard.lock().doing("lock the state folder", || &folder)?;
-
-        let (key_path, ledger_path) = (folder.join("key"), folder.join(LEDGER));
+        let _guard = Guard::take(&folder)?;
+        let (key_path, ledger_path) = (folder.join(KEY), folder.join(LEDGER));
         let is_new = !ledger_path.exists();
         let key = match fs::read(&key_path) {
             Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
-                create_key(&folder, &key_path).doing("write", || &key_path)?
+                let key = KeyPair::generate();
+                write_key(&folder, &key).doing("write", || &key_path)?;
+                key
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
@@ -57,9 +56,72 @@ impl State {
         }
         let ledger = Ledger::open(&ledger_path)?;
         if is_new {
-            guard.sync_all().doing("flush", || &folder)?;
+            flush_folder(&folder).doing("flush", || &folder)?;
         }
-        Ok(Self { board: Board::new(&folder), folder, key, ledger })
+        let files = [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"].map(|name| folder.join(name).metadata());
+        let files = files.into_iter().flatten().map(|file| (file.dev(), file.ino())).collect();
+        Ok(Self { board: Board::new(&folder), folder, key, ledger, files })
+    }
+
+    /// Whether this is its key or part of its ledger, under any name.
+    pub fn owns(&self, file: &Stat) -> bool {
+        self.files.contains(&(file.volume.device, file.inode))
+    }
+
+    /// What a person should know about where the folder is.
+    pub fn warning(&self) -> Option<String> {
+        let volume = RealDisk.open(&self.folder).and_then(|folder| folder.volume()).ok()?;
+        volume.is_shared.then(|| {
+            format!(
+                "the state folder {} is on a network or FUSE volume, where a second host that uses it will damage the \
+                 ledger; give --state a folder on a local disk",
+                Printable::path(&self.folder)
+            )
+        })
+    }
+
+    /// Writes the key and the ledger to one private file, which appears whole or not at all.
+    pub fn back_up(&self, to: &Path) -> Result<(), Error> {
+        let to = RealDisk.resolve(to).doing("write", || to)?;
+        let folder = to.parent().unwrap_or(&to);
+        if Self::is_in(folder) {
+            return Err(Error::Unusable { path: to, why: "a backup cannot be kept in a state folder".into() });
+        }
+        let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).doing("write", || &to)?;
+        self.ledger.back_up(&self.key.secret_word(), copy.path())?;
+        persist(copy, &to).and_then(|()| flush_folder(folder)).doing("write", || &to)
+    }
+
+    /// Fills a folder that has no ledger, and no other key, from a backup.
+    pub fn restore(folder: &Path, backup: &Path) -> Result<Self, Error> {
+        let unusable = |path: &Path, why: &str| Error::Unusable { path: path.into(), why: why.into() };
+        let mut original = File::open(backup).doing("read", || backup)?;
+        let guard = Guard::take(folder)?;
+        // An old log would be played into the restored ledger.
+        if [LEDGER, "ledger.db-wal"].iter().any(|name| folder.join(name).exists()) {
+            return Err(unusable(folder, "it has a ledger; stop its agents, and move the folder aside first"));
+        }
+        let mut copy = NamedTempFile::new_in(folder).doing("write in", || folder)?;
+        std::io::copy(&mut original, &mut copy).doing("copy", || backup)?;
+        let secret = match Ledger::restore(copy.path()) {
+            Err(error) if error.is_lasting() => None,
+            restored => restored?,
+        };
+        let key = secret.and_then(|secret| KeyPair::from_secret_word(&secret).ok());
+        let key = key.ok_or_else(|| unusable(backup, "it is damaged, or is not from `eoj backup-state`"))?;
+        let present = if_present(fs::read_to_string(folder.join(KEY))).doing("read", || folder.join(KEY))?;
+        if present.is_some_and(|present| present.trim() != key.secret_word()) {
+            return Err(unusable(folder, "it has another key than the backup; move the folder aside first"));
+        }
+        let place = || {
+            write_key(folder, &key)?;
+            RealDisk.flush_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
+            persist(copy, &folder.join(LEDGER))?;
+            flush_folder(folder)
+        };
+        place().doing("write in", || folder)?;
+        drop(guard);
+        Self::open(folder)
     }
 
     pub fn is_in(folder: &Path) -> bool {
@@ -97,14 +159,40 @@ impl Drop for Lock {
     }
 }
 
-fn create_key(folder: &Path, path: &Path) -> std::io::Result<KeyPair> {
-    let key = KeyPair::generate();
+/// Keeps two first commands from making two keys, and any from opening a ledger that is being upgraded.
+struct Guard {
+    /// This is the lock that release 1 takes. On a network volume it holds on this host only, if at all.
+    _folder: File,
+    _file: Option<File>,
+}
+
+impl Guard {
+    /// Creates the folder if need be.
+    fn take(path: &Path) -> Result<Self, Error> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create the state folder", || path)?;
+        let folder = File::open(path).doing("open the state folder", || path)?;
+        let is_shared = RealDisk.open(path).and_then(|folder| folder.volume()).is_ok_and(|volume| volume.is_shared);
+        let locked = folder.lock();
+        if !is_shared {
+            return locked.map(|()| Self { _folder: folder, _file: None }).doing("lock the state folder", || path);
+        }
+        let file = File::options().write(true).create(true).truncate(false).open(path.join("lock"));
+        let file = file.and_then(|file| file.lock().map(|()| file)).doing("lock the state folder", || path)?;
+        Ok(Self { _folder: folder, _file: Some(file) })
+    }
+}
+
+fn write_key(folder: &Path, key: &KeyPair) -> std::io::Result<()> {
     // A temporary file is private to its owner from the start.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
     writeln!(file, "{}", key.secret_word())?;
+    persist(file, &folder.join(KEY))
+}
+
+fn persist(file: NamedTempFile, path: &Path) -> std::io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
-    Ok(key)
+    Ok(())
 }
 
 #[cfg(test)]

@@ -68,3 +68,35 @@ pub fn become_owner_of(folder: &std::path::Path) -> std::io::Result<()> {
     set_thread_groups(&others.filter(|group| !group.is_root()).collect::<Vec<_>>())?;
     Ok(set_thread_res_gid(main, main, main).and_then(|()| set_thread_res_uid(owner, owner, owner))?)
 }
+
+/// A process that has a record lock on `file`, with its arguments. Asking ends this process's own locks on it.
+pub fn lock_holder(file: &std::path::Path) -> Option<(i32, Vec<String>)> {
+    use rustix::process::{Flock, FlockType, fcntl_getlk};
+    let lock = fcntl_getlk(std::fs::File::open(file).ok()?, &Flock::from(FlockType::WriteLock)).ok()??;
+    let process = lock.pid?.as_raw_nonzero().get();
+    let line = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    Some((process, String::from_utf8_lossy(&line).split('\0').map(String::from).collect()))
+}
+
+pub fn is_own_user(user: u32) -> bool {
+    rustix::process::geteuid().as_raw() == user
+}
+
+/// Whether a folder of this group keeps its setgid bit when this process changes its mode.
+pub fn keeps_setgid(group: u32) -> bool {
+    use rustix::process::{getegid, geteuid, getgroups};
+    let mut groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]);
+    geteuid().is_root() || groups.any(|own| own.as_raw() == group)
+}
+
+/// The columns of the terminal on standard error.
+pub fn terminal_width() -> Option<u16> {
+    rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col).filter(|&columns| columns > 0)
+}
+
+/// Ends the process without the clean-up that could wait for a stream, or for a thread that is stuck.
+#[expect(unsafe_code, reason = "the standard library's exit flushes standard output")]
+pub fn exit_at_once(code: u8) -> ! {
+    // SAFETY: it takes a plain number, and does not return.
+    unsafe { libc::_exit(code.into()) }
+}

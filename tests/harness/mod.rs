@@ -197,8 +197,15 @@ impl World {
 
     /// The files being assembled, without their records.
     pub fn partials(&self) -> Vec<PathBuf> {
-        let staging = self.path("incoming/.eoj-staging");
-        names_in(&staging).into_iter().filter(|name| name.len() == 64).map(|name| staging.join(name)).collect()
+        self.staged().into_iter().filter(|path| path.file_name().unwrap().len() == 64).collect()
+    }
+
+    /// All that is in the receiver's staging folder, but for what is always there.
+    pub fn staged(&self) -> Vec<PathBuf> {
+        let common = self.path("incoming/.eoj-staging");
+        let folders = names_in(&common).into_iter().map(|ledger| common.join(ledger));
+        let files = folders.flat_map(|folder| names_in(&folder).into_iter().map(move |name| folder.join(name)));
+        files.filter(|path| !["volume", "lock", "scratch"].iter().any(|name| path.ends_with(name))).collect()
     }
 
     pub fn wait_for_partial_of(&self, bytes: usize) {

@@ -62,6 +62,7 @@ impl Peer {
             mode: 0o644,
             modified: Timestamp::new(1_000_000_000, 0),
             source: None,
+            is_in_tree: false,
         };
         let offer = Offer {
             job: JobId::generate(),
@@ -82,7 +83,7 @@ impl Peer {
 
 impl PeerJob {
     pub async fn say(&mut self, message: Message) {
-        self.say_bytes(message.to_bytes().into()).await;
+        self.say_bytes(message.to_bytes(Version::LATEST).unwrap().into()).await;
     }
 
     pub async fn say_bytes(&mut self, bytes: Vec<u8>) {
@@ -96,7 +97,7 @@ impl PeerJob {
             (0..path.len()).map(|at| if at % 100 == 98 && at + 1 < path.len() { b'/' } else { b'x' }).collect();
         let place = if is_folder { &mut self.offer.folder } else { &mut self.offer.entries[0].path };
         *place = RelativePath::new(stand_in.clone()).unwrap();
-        let mut frame = Message::Offer(self.offer.clone()).to_bytes().to_vec();
+        let mut frame = Message::Offer(self.offer.clone()).to_bytes(Version::LATEST).unwrap().to_vec();
         let at = frame.windows(path.len()).rposition(|bytes| bytes == stand_in).unwrap();
         frame[at..at + path.len()].copy_from_slice(path.as_bytes());
         self.say_bytes(frame).await;
@@ -166,7 +167,7 @@ impl PeerJob {
     }
 
     pub async fn send_batch(&mut self, stream_length: Option<u64>, (slice, bytes): (Slice, Vec<u8>)) {
-        let header = BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header();
+        let header = BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header(Version::LATEST).unwrap();
         self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
         self.batches += 1;
     }

@@ -45,7 +45,7 @@ fn each_kind_of_server_gets_whole_files_and_no_other_is_replaced_unasked() {
         let third = world.make("a.pdf", 9);
         assert_eq!(again(&["--on-conflict=overwrite"]), "a-2.pdf a-2.xml a.pdf a.xml");
         assert_eq!(server.content("oslo/set/a.pdf"), third);
-        wait_until("no second name is left", || names_in(world.path("incoming/.eoj-staging")) == ["volume"]);
+        wait_until("no second name is left", || world.staged().is_empty());
     }
 }
 

@@ -128,7 +128,7 @@ async fn without_any_one_flush_of_a_checkpoint_a_power_cut_loses_what_was_called
     let flushes: [fn(&Call) -> bool; 3] = [
         |call| call.what == "flush_file" && call.path.file_name().unwrap().len() == 64,
         |call| call.what == "flush_file" && call.path.extension().is_some_and(|end| end == "record"),
-        |call| call.what == "flush_folder" && call.path.ends_with(".eoj-staging"),
+        |call| call.what == "flush_folder" && call.path.parent().is_some_and(|common| common.ends_with(".eoj-staging")),
     ];
     for is_skipped in flushes {
         let mut trial = Trial::new(Load::Stream);

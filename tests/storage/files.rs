@@ -55,7 +55,7 @@ impl Trial {
             Load::Many => (0..9).map(|n| (n.to_string(), 5)).collect(),
             Load::Wide => (10..28).map(|n| (format!("{n}/a"), 5)).collect(),
             Load::Again => vec![("old".into(), 150_000), ("same".into(), 10)],
-            Load::Queue => ["a", "b", "old", "p", "y", "z"].map(|name| (name.into(), 5)).into(),
+            Load::Queue => ["a", "b", "old", "old.x", "y", "z"].map(|name| (name.into(), 5)).into(),
         };
         let mut trial = Self { rig: Rig::new(), load, wanted: Vec::new(), old: BTreeMap::new(), taken: Vec::new() };
         for (name, size) in files {
@@ -65,8 +65,8 @@ impl Trial {
                 "same" => trial.leave(&target, &bytes),
                 _ => {}
             }
-            if load == Load::Queue && ["old", "p"].contains(&&*name) {
-                target.set_file_name(format!("{name}-2"));
+            if load == Load::Queue && name.starts_with("old") {
+                target.set_file_name(name.replace("old", "old-2"));
             }
             trial.wanted.push(Wanted { source: trial.rig.world.source(name), target, bytes });
         }
@@ -162,7 +162,8 @@ impl Trial {
         let left = self.wanted.iter().find(|file| file.source.symlink_metadata().is_ok());
         left.map_or(Ok(()), |file| Err(format!("{:?} got no receipt", file.target)))?;
 
-        let renamed = self.rig.calls().into_iter().filter(|call| call.what == "rename" && call.fault.is_none());
+        let is_publishing = |call: &Call| call.what == "rename" && call.path.starts_with(TARGET);
+        let renamed = self.rig.calls().into_iter().filter(|call| is_publishing(call) && call.fault.is_none());
         let mut order: Vec<_> = renamed.map(|call| self.wanted.iter().position(|f| f.target == call.path)).collect();
         // A rename that a power cut undid is made again.
         let mut seen = std::collections::HashSet::new();

@@ -52,7 +52,13 @@ impl Rig {
     }
 
     pub fn around(world: World) -> Self {
-        Self { world, disk: SimulatedDisk::new(true), calls: Arc::default(), policy: Policy::default(), running: None }
+        Self {
+            world,
+            disk: SimulatedDisk::new(Default::default()),
+            calls: Arc::default(),
+            policy: Policy::default(),
+            running: None,
+        }
     }
 
     /// `fate` gets the calls so far and the new one. The ledger's commits are among them, before and after.

@@ -76,10 +76,27 @@ fn skip_leaves_the_source_and_goes_on() {
 }
 
 #[test]
-fn an_unreadable_file_is_held_until_it_can_be_read() {
+fn an_unreadable_file_waits_until_it_can_be_read() {
     let mut world = World::new();
     world.put("a", "1");
     set_mode(world.source("out/a"), 0o000);
+    let mut watch = Process::start(unprivileged(world.watch_command(&[])));
+    assert!(text(&watch.wait_for("pending"), "reason").contains("Permission denied"));
+    world.assert_nothing_else_comes();
+    set_mode(world.source("out/a"), 0o644);
+    assert_eq!(world.arrivals(1), ["a"]);
+    world.assert_nothing_else_comes();
+}
+
+#[test]
+fn a_file_that_turns_unreadable_in_the_queue_is_held_until_it_can_be_read() {
+    let mut world = World::paired();
+    let mut watch = Process::start(unprivileged(world.watch_command(&[])));
+    world.put("a", "1");
+    watch.wait_for("queued");
+    watch.stop();
+    set_mode(world.source("out/a"), 0o000);
+    world.start_receiver(&[]);
     let mut watch = Process::start(unprivileged(world.watch_command(&[])));
     let held = watch.wait_for("held");
     assert!(text(&held, "reason").contains("Permission denied"));

@@ -9,7 +9,7 @@ use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_store::Context;
 use eoj_store::fs::{Disk, Kind};
-use eoj_store::source::{Links, SourceFile, Version};
+use eoj_store::source::{Links, SourceFile, Version, is_in_state_folder};
 use tokio_util::sync::CancellationToken;
 
 use super::Location;
@@ -52,6 +52,9 @@ pub fn split(
     stop: &CancellationToken,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Split, Error> {
+    if is_in_state_folder(path) {
+        return Err(Error::refused(format!("{} is in a state folder, which eoj never sends", Printable::path(path))));
+    }
     let opened = SourceFile::open(path, Links::Follow).and_then(|file| Ok((file.stat()?, file)));
     let (stat, file) = opened.doing("read", || path).map_err(Error::refused)?;
     if stat.kind != Kind::File {

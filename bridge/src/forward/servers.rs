@@ -1,5 +1,7 @@
 //! The steps of a forward, for each kind of server.
 
+use std::collections::HashMap;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{Content, Job, Occupant, Plan, Server, Upload};
@@ -17,7 +19,7 @@ pub(super) fn connect<'a>(
     stop: &'a CancellationToken,
 ) -> Result<Box<dyn Server + 'a>, Error> {
     Ok(match remote.protocol {
-        Protocol::Ftp => Box::new(ToFtp { ftp: Ftp::connect(remote)?, stop }),
+        Protocol::Ftp => Box::new(ToFtp { ftp: Ftp::connect(remote)?, staged: HashMap::new(), stop }),
         Protocol::WebDav => Box::new(ToWebDav { dav: WebDav::new(remote, stop)?, job, stop }),
         Protocol::S3 => Box::new(ToS3 { s3: S3::new(remote, stop)?, job, plan, has_written_metadata: false }),
     })
@@ -34,12 +36,18 @@ fn compare(content: &Content, stop: &CancellationToken, read: Source) -> Result<
 
 struct ToFtp<'a> {
     ftp: Ftp,
+    /// Where each upload is, by the temporary name that it asked for.
+    staged: HashMap<String, String>,
     stop: &'a CancellationToken,
 }
 
 impl ToFtp<'_> {
     fn path(&self, path: &str) -> String {
         ftp::join(&self.ftp.home, path)
+    }
+
+    fn temporary(&self, upload: &Upload) -> String {
+        self.staged.get(&upload.temporary).cloned().unwrap_or_else(|| self.path(&upload.temporary))
     }
 }
 
@@ -63,16 +71,18 @@ impl Server for ToFtp<'_> {
     fn stage(&mut self, upload: &Upload) -> Result<(), Error> {
         let temporary = self.path(&upload.temporary);
         self.ftp.make_way_to(&temporary)?;
-        self.ftp.write(&temporary, &mut |sink| upload.content.pour(sink))
+        let staged = self.ftp.write_temporary(&temporary, &mut |sink| upload.content.pour(sink))?;
+        self.staged.insert(upload.temporary.clone(), staged);
+        Ok(())
     }
 
     fn publish(&mut self, upload: &Upload) -> Result<(), Error> {
-        let (temporary, path) = (self.path(&upload.temporary), self.path(&upload.path));
+        let (temporary, path) = (self.temporary(upload), self.path(&upload.path));
         if upload.may_replace { self.ftp.replace(&temporary, &path) } else { self.ftp.rename_new(&temporary, &path) }
     }
 
     fn discard(&mut self, upload: &Upload) -> bool {
-        !self.ftp.remove(&self.path(&upload.temporary)).is_err_and(|error| error.kind == ErrorKind::Temporary)
+        !self.ftp.remove(&self.temporary(upload)).is_err_and(|error| error.kind == ErrorKind::Temporary)
     }
 }
 

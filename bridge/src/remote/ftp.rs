@@ -98,7 +98,29 @@ impl Ftp {
         data.finish().map_err(failed)
     }
 
-    pub fn write(&mut self, path: &str, source: Source) -> Result<(), Error> {
+    /// Writes under `hidden` or, if the server will not have that name, under a plainer one. Returns the path that it
+    /// took. After an error, nothing is left there if the server can still be asked.
+    pub fn write_temporary(&mut self, hidden: &str, source: Source) -> Result<String, Error> {
+        let mut first_refusal = None;
+        for path in [hidden.to_owned()].into_iter().chain(plainer_names(hidden)) {
+            let mut has_begun = false;
+            let written = self.write(&path, &mut |sink| {
+                has_begun = true;
+                source(sink)
+            });
+            match written {
+                Ok(()) => return Ok(path),
+                Err(error) if error.kind == ErrorKind::Refused && !has_begun => _ = first_refusal.get_or_insert(error),
+                Err(error) => {
+                    _ = self.remove(&path);
+                    return Err(error);
+                }
+            }
+        }
+        Err(first_refusal.unwrap_or_else(|| Error::refused("the server takes no temporary name")))
+    }
+
+    fn write(&mut self, path: &str, source: Source) -> Result<(), Error> {
         let failed = |why| self.words.error("write", path, why);
         let mut data = self.stream.put_with_stream(path).map_err(failed)?;
         let (mut size, mut has_broken) = (0, false);
@@ -252,6 +274,13 @@ fn if_there<T>(result: FtpResult<T>) -> FtpResult<Option<T>> {
         Err(FtpError::UnexpectedResponse(reply)) if reply.status == Status::FileUnavailable => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Other forms of a hidden name such as `.a.part`, for a server that refuses its dot or its ending.
+fn plainer_names(path: &str) -> [String; 2] {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    let visible = name.trim_start_matches('.');
+    [format!("{folder}{visible}"), format!("{folder}{}.tmp", visible.trim_end_matches(".part"))]
 }
 
 impl Words {

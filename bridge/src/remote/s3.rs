@@ -40,8 +40,11 @@ impl<'a> S3<'a> {
     pub fn new(remote: &'a Remote, stop: &CancellationToken) -> Result<Self, Error> {
         let (http, login) = (Http::new(remote, stop)?, login::read(remote)?);
         let (endpoint, bucket) = remote.server.as_str().rsplit_once('/').unwrap_or_default();
+        let host = remote.server.host_str().unwrap_or_default();
+        // The library cuts `//BUCKET.` out of an endpoint, which gives another host.
+        let endpoint = endpoint.replacen(&format!("//{bucket}."), &format!("//{}.", escape_first(bucket)), 1);
         let service = opendal::services::S3::default()
-            .endpoint(endpoint)
+            .endpoint(&endpoint)
             .bucket(bucket)
             .root(&remote.folder)
             .region(remote.access.s3_region.as_deref().unwrap_or("us-east-1"))
@@ -52,7 +55,8 @@ impl<'a> S3<'a> {
             // Or it would ask a cloud's metadata address, and read the user's profiles.
             .disable_ec2_metadata()
             .disable_config_load();
-        let transport = HttpTransporter::new(Bounded(ReqwestTransport::new(http.client.clone())));
+        let transport =
+            HttpTransporter::new(Bounded { inner: ReqwestTransport::new(http.client.clone()), host: host.into() });
         let operator = Operator::new(service).map_err(|why| Error::config(format!("{remote}: {}", why.message())))?;
         let operator = operator.with_context(OperationContext::new().with_http_transport(transport));
         // S3 fails a request now and then by design, which should not cost all the parts so far.
@@ -139,24 +143,53 @@ impl Headers {
     }
 }
 
-/// The library would read an answer of any length into memory.
-struct Bounded(ReqwestTransport);
+/// Another spelling of a host's name, which a URL parser turns back into the first.
+fn escape_first(name: &str) -> String {
+    let mut characters = name.chars();
+    format!("%{:02X}{}", characters.next().map_or(0, u32::from), characters.as_str())
+}
+
+/// Amazon's endpoint for all regions stands for that of each.
+fn is_same_service(given: &str, asked: &str) -> bool {
+    let region = asked.strip_prefix("s3.").and_then(|rest| rest.strip_suffix(".amazonaws.com"));
+    asked.eq_ignore_ascii_case(given)
+        || (given == "s3.amazonaws.com" && region.is_some_and(|region| !region.contains('.')))
+}
+
+/// Holds the library to the host that we were given, and keeps it from reading an answer of any length into memory.
+struct Bounded {
+    inner: ReqwestTransport,
+    host: String,
+}
 
 impl HttpTransport for Bounded {
     async fn fetch(&self, request: http::Request<Buffer>) -> opendal::Result<http::Response<HttpBody>> {
+        let asked = request.uri().host().unwrap_or_default();
+        if !is_same_service(&self.host, asked) {
+            let why = format!("the client would have gone to {asked}, and not to {}", self.host);
+            return Err(opendal::Error::new(opendal::ErrorKind::ConfigInvalid, why));
+        }
         let mut length = 0;
         let count = move |piece: opendal::Result<Buffer>| {
             length += piece.as_ref().map_or(0, Buffer::len);
             let too_long = || opendal::Error::new(opendal::ErrorKind::Unexpected, "an answer of over 1 MiB");
             if length > LARGEST_ANSWER { Err(too_long()) } else { piece }
         };
-        Ok(self.0.fetch(request).await?.map(|body| body.map_inner(|pieces| Box::new(pieces.map(count)))))
+        Ok(self.inner.fetch(request).await?.map(|body| body.map_inner(|pieces| Box::new(pieces.map(count)))))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_given_host_is_asked() {
+        assert!(is_same_service("backup.example.com", "backup.example.com"));
+        assert!(is_same_service("s3.amazonaws.com", "s3.eu-north-1.amazonaws.com"));
+        assert!(!is_same_service("backup.example.com", "example.com"));
+        assert!(!is_same_service("s3.example.com", "s3.eu-north-1.amazonaws.com"));
+    }
 
     #[test]
     fn metadata_stays_text_and_within_the_limit() {

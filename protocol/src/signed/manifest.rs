@@ -4,7 +4,7 @@ use super::{Outcome, Statement};
 use crate::chunk::Layout;
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
-use crate::wire::{EntryKind, Offer, Place, at_most};
+use crate::wire::{EntryKind, Extensible, Offer, Place, at_most};
 
 /// The sender's word on what a job holds. It stands alone, so that it can be checked years later.
 ///
@@ -45,8 +45,10 @@ impl Content {
     }
 }
 
+impl Extensible for Manifest {}
+
 impl Statement for Manifest {
-    const LABEL: &'static str = "eoj/1 manifest";
+    const LABEL: &'static str = "manifest";
 }
 
 impl Manifest {

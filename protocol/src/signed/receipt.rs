@@ -4,7 +4,7 @@ use serde_bytes::ByteBuf;
 use super::{Content, Manifest, Signed, Statement};
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, PublicKey, RelativePath, Timestamp};
-use crate::wire::{Refusal, at_most};
+use crate::wire::{Extensible, Refusal, at_most};
 
 /// The receiver's word that it has published a manifest, and that the result would survive a power cut.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,8 +31,10 @@ pub enum Outcome {
     Withdrawn,
 }
 
+impl Extensible for Receipt {}
+
 impl Statement for Receipt {
-    const LABEL: &'static str = "eoj/1 receipt";
+    const LABEL: &'static str = "receipt";
 }
 
 impl Receipt {

@@ -3,16 +3,17 @@ use std::time::Duration;
 
 use quinn::VarInt;
 
-use super::{BatchReceiver, BatchSender, ControlReceiver, ControlSender, Error, streams};
+use super::{BatchReceiver, BatchSender, ControlReceiver, ControlSender, Error, streams, tls};
 use crate::limits::MAX_OPEN_JOBS;
-use crate::types::PublicKey;
-use crate::wire::CloseCode;
+use crate::types::{Invalid, PublicKey};
+use crate::wire::{CloseCode, Version};
 
 /// A connection to a host that has proved its key. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Connection {
     inner: quinn::Connection,
     peer: PublicKey,
+    version: Version,
 }
 
 /// A connection's counters, and what it knows of its path.
@@ -26,8 +27,13 @@ pub struct Traffic {
 }
 
 impl Connection {
-    pub(super) fn new(inner: quinn::Connection, peer: PublicKey) -> Self {
-        Self { inner, peer }
+    pub(super) fn new(inner: quinn::Connection, peer: PublicKey) -> Result<Self, Invalid> {
+        let version = tls::version(&inner).ok_or_else(|| Invalid::new("it named no version of the protocol"))?;
+        Ok(Self { inner, peer, version })
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     pub fn peer(&self) -> PublicKey {
@@ -53,12 +59,12 @@ impl Connection {
     }
 
     pub async fn open_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {
-        Ok(streams::control(self.inner.open_bi().await?))
+        Ok(streams::control(self.inner.open_bi().await?, self.version))
     }
 
     /// Streams come in the order in which the peer opened them.
     pub async fn accept_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {
-        Ok(streams::control(self.inner.accept_bi().await?))
+        Ok(streams::control(self.inner.accept_bi().await?, self.version))
     }
 
     /// Waits until the receiver has room for another batch.
@@ -116,5 +122,9 @@ impl Connection {
 
 /// A socket that takes both kinds of address shows IPv4 peers as `::ffff:a.b.c.d`.
 pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
+    match address.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
+        // With its zone, if it is link-local.
+        _ => address,
+    }
 }

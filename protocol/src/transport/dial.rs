@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::socket::{self, Socket};
 use super::{Connection, Error, Tuning, settings, tls};
 use crate::types::{Address, KeyPair, PublicKey};
+use crate::wire::Version;
 
 /// A name may have addresses that nothing listens on, so each gets only this head start (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
@@ -99,10 +100,11 @@ async fn connect(
         .map_err(|why| failed(&why))?;
 
     let wrong = tls::WrongKey::default();
-    let mut config = ClientConfig::new(tls::client(key, peer, wrong.clone()));
+    let newest = tuning.newest_version.unwrap_or(Version::LATEST);
+    let mut config = ClientConfig::new(tls::client(key, peer, newest, wrong.clone()));
     config.transport_config(settings::sender(tuning, socket::largest_packet_to(address)));
     match endpoint.connect_with(config, address, "eoj").map_err(|why| failed(&why))?.await {
-        Ok(connection) => Ok(Some(Connection::new(connection, peer))),
+        Ok(connection) => Connection::new(connection, peer).map(Some).map_err(|why| failed(&why)),
         Err(quinn::ConnectionError::TimedOut) => Ok(None),
         Err(why) => {
             Err(wrong.lock().map_or_else(|| failed(&Error::from(why)), |found| DialError::WrongKey { address, found }))

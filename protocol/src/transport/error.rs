@@ -1,7 +1,7 @@
 use quinn::{ConnectionError, ReadError, WriteError};
 
 use crate::types::{Invalid, Printable};
-use crate::wire::CloseCode;
+use crate::wire::{CloseCode, PeerTooOld};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -15,6 +15,8 @@ pub enum Error {
     StreamEnded,
     #[error("the other end broke the protocol: {0}")]
     Protocol(#[from] Invalid),
+    #[error(transparent)]
+    PeerTooOld(#[from] PeerTooOld),
 }
 
 impl From<ConnectionError> for Error {

@@ -78,6 +78,6 @@ impl Handshake {
     pub async fn finish(self) -> Result<Connection, Error> {
         let connection = self.0.await?;
         let peer = tls::peer_key(&connection).ok_or_else(|| Invalid::new("it showed no key"))?;
-        Ok(Connection::new(connection, peer))
+        Ok(Connection::new(connection, peer)?)
     }
 }

@@ -11,6 +11,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use super::{Throttle, congestion};
 use crate::limits::MAX_BATCH;
 use crate::types::KeyPair;
+use crate::wire::Version;
 
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
@@ -30,6 +31,8 @@ pub struct Tuning {
     pub connections: u16,
     /// Shared by all the connections that it limits.
     pub throttle: Arc<Throttle>,
+    /// For tests that stand in for an older sender.
+    pub newest_version: Option<Version>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -3,31 +3,38 @@ use quinn::{RecvStream, SendStream};
 
 use super::Error;
 use crate::types::Invalid;
-use crate::wire::{Batch, Frame, FrameHeader, Message};
+use crate::wire::{Batch, Frame, FrameHeader, Message, Version};
 
-pub(super) fn control((send, receive): (SendStream, RecvStream)) -> (ControlSender, ControlReceiver) {
+pub(super) fn control((send, receive): (SendStream, RecvStream), version: Version) -> (ControlSender, ControlReceiver) {
     // Ahead of all batches. This fails only on a stream that has ended, which its first use reports.
     _ = send.set_priority(1);
-    (ControlSender(send), ControlReceiver { stream: receive, header: None, bytes: Vec::new() })
+    (
+        ControlSender { stream: send, version },
+        ControlReceiver { stream: receive, version, header: None, bytes: Vec::new() },
+    )
 }
 
 /// Dropping it ends the stream cleanly, after what was sent.
-pub struct ControlSender(SendStream);
+pub struct ControlSender {
+    stream: SendStream,
+    version: Version,
+}
 
 impl ControlSender {
     /// Not safe to cancel, unless the stream is dropped with it.
     pub async fn send(&mut self, message: &Message) -> Result<(), Error> {
-        self.send_bytes(message.to_bytes()).await
+        self.send_bytes(message.to_bytes(self.version)?).await
     }
 
     pub async fn send_bytes(&mut self, frame: Bytes) -> Result<(), Error> {
-        Ok(self.0.write_chunk(frame).await?)
+        Ok(self.stream.write_chunk(frame).await?)
     }
 }
 
 /// All of its methods are safe to cancel.
 pub struct ControlReceiver {
     stream: RecvStream,
+    version: Version,
     header: Option<FrameHeader>,
     bytes: Vec<u8>,
 }
@@ -53,7 +60,7 @@ impl ControlReceiver {
             }
             self.fill(header.length()).await?;
             self.header = None;
-            if let Some(message) = (Frame { header, body: &std::mem::take(&mut self.bytes) }).message()? {
+            if let Some(message) = (Frame { header, body: &std::mem::take(&mut self.bytes) }).message(self.version)? {
                 return Ok(message);
             }
         }

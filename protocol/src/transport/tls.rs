@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature_with_raw_key};
@@ -15,21 +15,21 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 
 use super::cipher;
 use crate::types::{KeyPair, PublicKey};
+use crate::wire::Version;
 
-const ALPN: &[u8] = b"eoj/1";
 const FIXED: &str = "the TLS settings are fixed, and valid";
 
 /// Where the verifier leaves a key that was not the expected one, for the error message.
 pub type WrongKey = Arc<Mutex<Option<PublicKey>>>;
 
-pub fn client(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> Arc<QuicClientConfig> {
+pub fn client(key: &KeyPair, expected: PublicKey, newest: Version, wrong: WrongKey) -> Arc<QuicClientConfig> {
     let mut config = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&version::TLS13])
         .expect(FIXED)
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(OneKey { expected, wrong }))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified(key))));
-    config.alpn_protocols = vec![ALPN.into()];
+    config.alpn_protocols = protocols(newest);
     config.enable_sni = false;
     // A resumed session would skip the proof of the key.
     config.resumption = Resumption::disabled();
@@ -42,7 +42,7 @@ pub fn server(key: &KeyPair) -> Arc<QuicServerConfig> {
         .expect(FIXED)
         .with_client_cert_verifier(Arc::new(AnyProvenKey))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
-    config.alpn_protocols = vec![ALPN.into()];
+    config.alpn_protocols = protocols(Version::LATEST);
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Arc::new(config.try_into().expect(FIXED))
@@ -50,6 +50,16 @@ pub fn server(key: &KeyPair) -> Arc<QuicServerConfig> {
 
 pub fn peer_key(connection: &quinn::Connection) -> Option<PublicKey> {
     PublicKey::from_spki(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
+}
+
+/// QUIC's handshake fails unless both ends share one.
+pub fn version(connection: &quinn::Connection) -> Option<Version> {
+    let agreed = connection.handshake_data()?.downcast::<HandshakeData>().ok()?.protocol?;
+    Version::ALL.into_iter().find(|version| version.name().as_bytes() == agreed)
+}
+
+fn protocols(newest: Version) -> Vec<Vec<u8>> {
+    Version::ALL.into_iter().filter(|&version| version <= newest).map(|version| version.name().into()).collect()
 }
 
 fn provider() -> Arc<CryptoProvider> {

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -16,12 +16,15 @@ pub struct Address {
 }
 
 impl Address {
-    /// Reads `HOST` or `HOST:PORT`. An IPv6 address takes brackets when it has a port.
+    /// Reads `HOST` or `HOST:PORT`. An IPv6 address takes brackets when it has a port, and may have a `%ZONE`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, Invalid> {
         let invalid = |why: &str| Invalid(format!("'{}' is not an address: {why}", Printable::text(text)));
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let bare = in_brackets(text).unwrap_or(text);
         if let Ok(ip) = bare.parse::<IpAddr>() {
             return Ok(SocketAddr::new(ip, default_port).into());
+        }
+        if has_zone(bare) {
+            return Ok(Self { host: bare.into(), port: default_port });
         }
         let (host, port) = match (text.parse::<SocketAddr>(), text.rsplit_once(':')) {
             (Ok(socket), _) if socket.port() != 0 => return Ok(socket.into()),
@@ -32,6 +35,9 @@ impl Address {
         match port {
             _ if text.contains("//") => Err(invalid("write HOST or HOST:PORT, with no scheme")),
             None => Err(invalid("the port must be a number from 1 to 65535")),
+            Some(port) if let Some(host) = in_brackets(host).filter(|host| has_zone(host)) => {
+                Ok(Self { host: host.into(), port })
+            }
             Some(port) if (1..=253).contains(&host.len()) && host.chars().all(legal) => {
                 Ok(Self { host: host.into(), port })
             }
@@ -46,6 +52,18 @@ impl Address {
     pub fn port(&self) -> u16 {
         self.port
     }
+}
+
+fn in_brackets(text: &str) -> Option<&str> {
+    text.strip_prefix('[')?.strip_suffix(']')
+}
+
+/// An IPv6 address with an interface's name or number. The system looks that up at each use, as it does a host's name.
+fn has_zone(host: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
+    host.split_once('%').is_some_and(|(ip, zone)| {
+        ip.parse::<Ipv6Addr>().is_ok() && (1..=64).contains(&zone.len()) && zone.chars().all(is_legal)
+    })
 }
 
 impl From<SocketAddr> for Address {
@@ -100,10 +118,15 @@ mod tests {
             ("fd00::5", "[fd00::5]:4365"),
             ("[fd00::5]", "[fd00::5]:4365"),
             ("[fe80::5%2]:99", "[fe80::5%2]:99"),
+            ("[fe80::5%eth0.7]:99", "[fe80::5%eth0.7]:99"),
+            ("[fe80::5%eth0]", "[fe80::5%eth0]:4365"),
+            ("fe80::5%eth0", "[fe80::5%eth0]:4365"),
         ] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), full);
         }
-        for bad in ["", ":99", "hq:", "hq:0", "10.0.0.5:0", "hq:99999", "udp://hq", "a b", "me@hq"] {
+        for bad in
+            ["", ":99", "hq:", "hq:0", "10.0.0.5:0", "hq:99999", "udp://hq", "a b", "me@hq", "fe80::5%", "hq%eth0"]
+        {
             assert!(bad.parse::<Address>().is_err(), "{bad}");
         }
     }

@@ -55,6 +55,11 @@ id!(
     LedgerId,
     Uuid::new_v4()
 );
+id!(
+    /// Names a partner in one ledger for good, whatever becomes of its name and key.
+    PartnerId,
+    Uuid::new_v4()
+);
 
 /// Bytes fit for a secret.
 pub fn random_bytes<const N: usize>() -> [u8; N] {

@@ -12,7 +12,7 @@ mod time;
 
 pub use address::Address;
 pub use hash::Hash;
-pub use id::{JobId, LedgerId, QueueId, random_bytes};
+pub use id::{JobId, LedgerId, PartnerId, QueueId, random_bytes};
 pub use key::{KeyPair, PublicKey, Signature};
 pub use metadata::Metadata;
 pub use name::PartnerName;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ticket, at_most, decode, encode};
+use super::{Extensible, PeerTooOld, Ticket, Version, at_most};
 use crate::limits::{MAX_BATCH, MAX_BATCH_DATA, MAX_BATCH_INDEX, MAX_BATCH_SLICES};
 use crate::types::{Hash, Invalid};
 
@@ -35,12 +35,14 @@ pub enum Encoding {
     Zeros,
 }
 
+impl Extensible for BatchIndex {}
+
 impl BatchIndex {
     /// What goes on the stream ahead of the slices' bytes.
-    pub fn to_header(&self) -> Vec<u8> {
-        let index = encode(self);
+    pub fn to_header(&self, version: Version) -> Result<Vec<u8>, PeerTooOld> {
+        let index = self.to_version(version)?;
         let data: u32 = self.slices.iter().map(|slice| slice.length).sum();
-        [&(index.len() as u32).to_le_bytes()[..], &data.to_le_bytes(), &index].concat()
+        Ok([&(index.len() as u32).to_le_bytes()[..], &data.to_le_bytes(), &index].concat())
     }
 }
 
@@ -64,14 +66,15 @@ impl<'a> Batch<'a> {
         (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes(data) as usize)
     }
 
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Invalid> {
+    pub fn parse(bytes: &'a [u8], version: Version) -> Result<Self, Invalid> {
         let mismatch = || Invalid::new("a batch whose lengths do not add up");
         let (&start, rest) = bytes.split_first_chunk().ok_or_else(mismatch)?;
         if Self::length(start)? != bytes.len() {
             return Err(mismatch());
         }
         let (index, data) = rest.split_at(Self::lengths(start).0);
-        let index: BatchIndex = decode(index).map_err(|why| Invalid(format!("a malformed batch: {why}")))?;
+        let index =
+            BatchIndex::from_version(index, version).map_err(|why| Invalid(format!("a malformed batch: {why}")))?;
         if index.slices.iter().map(|slice| u64::from(slice.length)).sum::<u64>() != data.len() as u64 {
             return Err(mismatch());
         }

@@ -17,11 +17,16 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, config::standard()).expect("plain data always encodes")
 }
 
-/// Bytes after the value are ignored: they are fields that a later version added.
+/// Bytes after the value are ignored.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Invalid> {
+    decode_start(bytes).map(|(value, _)| value)
+}
+
+/// Gives the bytes after the value too.
+pub(super) fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Invalid> {
     use bincode::error::DecodeError::{LimitExceeded, OtherString, UnexpectedEnd};
     match bincode::serde::decode_from_slice(bytes, config::standard().with_limit::<CLAIM_LIMIT>()) {
-        Ok((value, _)) => Ok(value),
+        Ok((value, length)) => Ok((value, &bytes[length..])),
         Err(OtherString(why)) => Err(Invalid(why)),
         Err(UnexpectedEnd { .. } | LimitExceeded) => Err(Invalid::new("it is shorter than its lengths claim")),
         Err(other) => Err(Invalid(other.to_string())),

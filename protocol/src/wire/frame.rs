@@ -3,13 +3,23 @@ use bytes::Bytes;
 use super::{
     Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, Strain, Waiting, Welcome,
 };
-use super::{decode, encode};
+use super::{Extensible, PeerTooOld, Version};
 use crate::signed::{Receipt, Signed};
 use crate::types::Invalid;
 
 const SMALL: usize = 16 << 10;
 const PAGE: usize = 256 << 10;
 const LIST: usize = 12 << 20;
+
+/// The type or the value of a message's body, which is `()` if it has none.
+macro_rules! body {
+    () => {
+        ()
+    };
+    ($($given:tt)+) => {
+        $($given)+
+    };
+}
 
 macro_rules! messages {
     ($($(#[$doc:meta])* $kind:literal, $cap:expr => $name:ident $(($field:ident: $body:ty))?;)*) => {
@@ -26,17 +36,17 @@ macro_rules! messages {
                 }
             }
 
-            fn kind_and_body(&self) -> (u8, Vec<u8>) {
+            fn kind_and_body(&self, version: Version) -> Result<(u8, Vec<u8>), PeerTooOld> {
                 match self {
-                    $(Self::$name $(($field))? => ($kind, encode(&($($field,)?))),)*
+                    $(Self::$name $(($field))? => Ok(($kind, body!($($field)?).to_version(version)?)),)*
                 }
             }
 
-            fn decode_body(kind: u8, body: &[u8]) -> Result<Option<Self>, Invalid> {
+            fn decode_body(kind: u8, body: &[u8], version: Version) -> Result<Option<Self>, Invalid> {
                 match kind {
                     $($kind => {
                         let malformed = |why| Invalid(format!("a malformed {}: {why}", stringify!($name)));
-                        let ($($field,)?) = decode(body).map_err(malformed)?;
+                        let body!($($field)?) = Extensible::from_version(body, version).map_err(malformed)?;
                         Ok(Some(Self::$name $(($field))?))
                     })*
                     _ => Ok(None),
@@ -79,11 +89,26 @@ messages! {
 
 impl Message {
     /// The frame, header and all.
-    pub fn to_bytes(&self) -> Bytes {
-        let (kind, body) = self.kind_and_body();
-        [&[kind][..], &(body.len() as u32).to_le_bytes(), &body].concat().into()
+    pub fn to_bytes(&self, version: Version) -> Result<Bytes, PeerTooOld> {
+        let (kind, body) = self.kind_and_body(version)?;
+        Ok([&[kind][..], &(body.len() as u32).to_le_bytes(), &body].concat().into())
     }
 }
+
+// These have no extension yet.
+impl Extensible for Hello {}
+impl Extensible for Welcome {}
+impl Extensible for ChunkHashes {}
+impl Extensible for EndOfJob {}
+impl Extensible for Sent {}
+impl Extensible for Cancel {}
+impl Extensible for Accept {}
+impl Extensible for Refusal {}
+impl Extensible for Missing {}
+impl Extensible for Durable {}
+impl Extensible for Signed<Receipt> {}
+impl Extensible for Strain {}
+impl Extensible for Waiting {}
 
 /// A frame's kind and the length of its body, which is within the cap for that kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,7 +145,7 @@ pub struct Frame<'a> {
 
 impl Frame<'_> {
     /// `None` for an optional kind that this version does not know.
-    pub fn message(&self) -> Result<Option<Message>, Invalid> {
-        Message::decode_body(self.header.kind, self.body)
+    pub fn message(&self, version: Version) -> Result<Option<Message>, Invalid> {
+        Message::decode_body(self.header.kind, self.body, version)
     }
 }

@@ -1,19 +1,22 @@
 //! The messages, and their bytes. `docs/protocol.md` is the specification.
 //!
-//! The order of fields and of enum variants is the wire format. Add fields only at the end of a
-//! message, and never reorder.
+//! The fields and enum variants that serde sees here are version 1's, and are frozen. See [`Extensible`] for how
+//! to add to them.
 
 mod batch;
 mod codec;
+mod extension;
 mod frame;
 mod greeting;
 mod job;
 mod offer;
 mod refusal;
+mod version;
 pub mod word;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
 pub use codec::{at_most, decode, encode};
+pub use extension::{Extensible, Extension, PeerTooOld, Tag};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
@@ -22,3 +25,4 @@ pub use job::{
 };
 pub use offer::{Entry, EntryKind, Offer, OnConflict, Place, SourceId};
 pub use refusal::{Refusal, RefusalCode};
+pub use version::Version;

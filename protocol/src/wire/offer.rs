@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::at_most;
+use super::{Extensible, Extension, Tag, at_most};
 use crate::chunk::{ChunkSize, Layout};
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Invalid, JobId, LinkTarget, Metadata, QueueId, RelativePath, Timestamp};
@@ -51,6 +51,9 @@ pub struct Entry {
     pub modified: Timestamp,
     /// Given when the sender will remove the source, so that it cannot be the target as well.
     pub source: Option<SourceId>,
+    /// Whether a walk found it, and no person named it. It is then renamed only with the files of its stem.
+    #[serde(skip)]
+    pub is_in_tree: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +120,35 @@ impl Offer {
             }
         }
         Ok(())
+    }
+}
+
+/// A bit for each entry, from the lowest of the first byte: [`Entry::is_in_tree`].
+const IN_TREE: Tag = Tag(2);
+
+impl Extensible for Offer {
+    fn extensions(&self) -> Vec<Extension> {
+        if !self.entries.iter().any(|entry| entry.is_in_tree) {
+            return Vec::new();
+        }
+        let mut bits = vec![0; self.entries.len().div_ceil(8)];
+        for (index, entry) in self.entries.iter().enumerate() {
+            bits[index / 8] |= u8::from(entry.is_in_tree) << (index % 8);
+        }
+        vec![Extension { tag: IN_TREE, feature: "renaming within a tree", value: bits }]
+    }
+
+    fn read_extension(&mut self, tag: Tag, bits: &[u8]) -> Result<bool, Invalid> {
+        if tag != IN_TREE {
+            return Ok(false);
+        }
+        if bits.len() != self.entries.len().div_ceil(8) {
+            return Err(Invalid::new("an extension does not have a bit for each entry"));
+        }
+        for (index, entry) in self.entries.iter_mut().enumerate() {
+            entry.is_in_tree = bits[index / 8] & (1 << (index % 8)) != 0;
+        }
+        Ok(true)
     }
 }
 

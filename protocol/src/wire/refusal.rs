@@ -30,6 +30,11 @@ impl Refusal {
     pub fn for_now(code: RefusalCode, text: impl fmt::Display) -> Self {
         Self { retry: true, ..Self::for_good(code, text) }
     }
+
+    /// As it was given, with nothing escaped.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
 }
 
 impl fmt::Display for Refusal {
@@ -60,6 +65,8 @@ impl RefusalCode {
     pub const SAME_FILE: Self = Self(8);
     /// The receiver has set the job aside, and kept what it holds.
     pub const INTERRUPTED: Self = Self(9);
+    /// The job may have been published in part, and the receiver can no longer tell.
+    pub const IN_DOUBT: Self = Self(10);
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use eoj_protocol::types::{Hash, PublicKey};
 use eoj_protocol::wire::*;
 use fastrand::Rng;
 
-use super::{every_message, key, manifest, offer, parse, receipt};
+use super::{every_message, key, manifest, offer, offer_of_tree, parse, receipt};
 
 /// Lengths and numbers at the edges of their encodings, and names with a meaning.
 const TOKENS: [&[u8]; 12] = [
@@ -57,9 +57,10 @@ fn damage(input: &mut Vec<u8>, random: &mut Rng) {
 
 #[test]
 fn frames() {
-    fuzz(every_message().iter().map(|(message, ..)| message.to_bytes().into()).collect(), |bytes| {
+    let messages = every_message().into_iter().map(|(message, ..)| message).chain([Message::Offer(offer_of_tree())]);
+    fuzz(messages.map(|message| message.to_bytes(Version::LATEST).unwrap().into()).collect(), |bytes| {
         let Ok(Some(message)) = parse(bytes) else { return false };
-        assert_eq!(parse(&message.to_bytes()), Ok(Some(message)));
+        assert_eq!(parse(&message.to_bytes(Version::LATEST).unwrap()), Ok(Some(message)));
         true
     });
 }
@@ -88,12 +89,12 @@ fn batches() {
     let packed = zstd::bulk::compress(&[7; 1000], 1).unwrap();
     let slice = |encoding, length| Slice { chunk: 1, index: 0, hash: Hash::default(), encoding, length };
     let slices = vec![slice(Encoding::Zstd, packed.len() as u32), slice(Encoding::Zeros, 0)];
-    let header = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices }.to_header();
+    let header = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices }.to_header(Version::LATEST).unwrap();
     fuzz(vec![[header, packed].concat()], |bytes| {
         let decodes = |(slice, sent): (&Slice, &[u8])| {
             slice.encoding.decode(sent, 1000, &mut [0; 2000]).inspect(|bytes| assert_eq!(bytes.len(), 1000)).is_ok()
         };
-        Batch::parse(bytes).is_ok_and(|batch| batch.slices().all(decodes))
+        Batch::parse(bytes, Version::LATEST).is_ok_and(|batch| batch.slices().all(decodes))
     });
 }
 

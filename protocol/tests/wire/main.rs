@@ -7,7 +7,7 @@ mod fuzz;
 use data_encoding::HEXLOWER;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
 use eoj_protocol::invite::{Invite, InviteSecret};
-use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
+use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed, Statement};
 use eoj_protocol::types::*;
 use eoj_protocol::wire::*;
 
@@ -23,7 +23,7 @@ fn bytes(notation: &str) -> Vec<u8> {
 
 fn parse(frame: &[u8]) -> Result<Option<Message>, Invalid> {
     let (&header, body) = frame.split_first_chunk().ok_or_else(|| Invalid::new("no header"))?;
-    Frame { header: FrameHeader::parse(header)?, body }.message()
+    Frame { header: FrameHeader::parse(header)?, body }.message(Version::LATEST)
 }
 
 fn key() -> KeyPair {
@@ -37,6 +37,7 @@ fn offer() -> Offer {
         mode: 0o644,
         modified: Timestamp::new(-2, 3),
         source,
+        is_in_tree: false,
     };
     Offer {
         job: JobId([0xaa; 16]),
@@ -132,9 +133,57 @@ fn every_message() -> Vec<(Message, u8, String)> {
 fn every_message_has_its_bytes() {
     for (message, kind, body) in every_message() {
         let frame = [&[kind][..], &(bytes(&body).len() as u32).to_le_bytes(), &bytes(&body)].concat();
-        assert_eq!(HEXLOWER.encode(&message.to_bytes()), HEXLOWER.encode(&frame), "{}", message.name());
+        assert_eq!(HEXLOWER.encode(&message.to_bytes(Version::LATEST).unwrap()), HEXLOWER.encode(&frame), "{}", message.name());
+        assert_eq!(message.to_bytes(Version::V1).unwrap(), frame, "{}", message.name());
         assert_eq!(parse(&frame), Ok(Some(message)));
     }
+}
+
+fn offer_of_tree() -> Offer {
+    let mut offer = offer();
+    offer.entries[0].is_in_tree = true;
+    offer.entries[3].is_in_tree = true;
+    offer
+}
+
+#[test]
+fn an_offer_says_which_entries_are_in_a_tree_only_to_version_2() {
+    let (body, extended) = (encode(&offer()), offer_of_tree().to_latest());
+    assert_eq!(extended, [body.clone(), bytes("02 01 09")].concat());
+    assert_eq!(Offer::from_version(&extended, Version::V2), Ok(offer_of_tree()));
+    assert_eq!(offer_of_tree().to_version(Version::V1), Ok(body.clone()));
+    assert!(Offer::from_version(&[body, bytes("02 02 0900")].concat(), Version::V2).is_err());
+}
+
+#[test]
+fn every_message_skips_an_unknown_extension_unless_it_must_be_obeyed() {
+    for (message, kind, body) in every_message() {
+        let read = |tail: &str, version| {
+            let body = bytes(&format!("{body} {tail}"));
+            Frame { header: FrameHeader::parse([kind, 0, 0, 0, 0]).unwrap(), body: &body }.message(version)
+        };
+        assert_eq!(read("64 02 abcd", Version::V2), Ok(Some(message.clone())));
+        assert!(read("65 02 abcd", Version::V2).unwrap_err().0.contains("needs extension 101"));
+        assert_eq!(read("65 ff", Version::V1), Ok(Some(message)));
+    }
+}
+
+#[test]
+fn a_statement_with_an_extension_cannot_pass_for_one_of_version_1() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Later(Receipt, #[serde(skip)] u32);
+    impl Extensible for Later {
+        fn extensions(&self) -> Vec<Extension> {
+            vec![Extension { tag: Tag(self.1), feature: "more", value: vec![1] }]
+        }
+    }
+    impl Statement for Later {
+        const LABEL: &'static str = Receipt::LABEL;
+    }
+    let as_read = |tag| decode::<Signed<Receipt>>(&encode(&Signed::new(&Later(receipt(), tag), &key()))).unwrap();
+    assert_eq!(as_read(2).verify(key().public()), Ok(receipt()));
+    // Under version 1's label, its tail would mean nothing.
+    assert!(as_read(3).verify(key().public()).unwrap_err().0.contains("needs extension 3"));
 }
 
 #[test]
@@ -153,8 +202,8 @@ fn a_batch_has_its_bytes() {
     let index = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices };
     let whole =
         bytes("76000000 03000000 01 01 09 03 fb2c01 02 cc*32 00 02 fb2c01 02 cc*32 01 01 fb2c01 02 cc*32 02 00 'abc");
-    assert_eq!([index.to_header(), b"abc".into()].concat(), whole);
-    let batch = Batch::parse(&whole).unwrap();
+    assert_eq!([index.to_header(Version::LATEST).unwrap(), b"abc".into()].concat(), whole);
+    let batch = Batch::parse(&whole, Version::LATEST).unwrap();
     assert_eq!((&batch.index, batch.slices().map(|(_, sent)| sent).collect()), (&index, vec![&b"ab"[..], b"c", b""]));
 }
 

@@ -51,13 +51,14 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     line.job = Some(offer.job);
     let layout = offer.layout()?;
     line.begin(&offer);
-    let names: Vec<_> = offer.entries.iter().map(|entry| PartialName::new(&peer.sender, &offer, entry)).collect();
+    let names: Vec<_> =
+        offer.entries.iter().map(|entry| PartialName::new(&peer.sender.identity, &offer, entry)).collect();
     let largest_message = largest_message(&offer, &layout, bytes);
     let most_arriving = most_arriving(&peer.shared, &offer);
     let memory = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
     let watched = Arc::downgrade(peer);
     let owner = Arc::new(Owner {
-        job: Hash::of_parts("eoj job", [&peer.sender.key.0[..], &offer.job.0]),
+        job: Hash::of_parts("eoj job", [&peer.sender.identity.id.0[..], &offer.job.0]),
         is_silent: Box::new(move || watched.upgrade().is_none_or(|peer| peer.is_silent())),
         evict: line.evicted.clone(),
     });
@@ -135,11 +136,14 @@ fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving:
 fn consult_ledger(shared: &Shared, sender: &Sender, offer: &Offer) -> Result<Option<Signed<Receipt>>, Failure> {
     // A half-published job pins its partials, and may be this very job.
     sender.inbox.publisher.recover(shared)?;
-    let (is_trusted, proof, published) = shared.state.ledger.read(|tables| {
+    crate::publish::recover_stranded(shared, sender.peer(), offer.job)?;
+    let standing = shared.state.ledger.read(|tables| {
         let is_trusted = tables.accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
-        let published = offer.place.map(|place| tables.published_in(sender.key, place.queue)).transpose()?;
-        Ok((is_trusted, tables.proof(Role::Receiver, sender.key, offer.job)?, published))
-    })?;
+        let published = offer.place.map(|place| tables.published_in(sender.identity.id, place.queue)).transpose()?;
+        Ok((is_trusted, tables.proof(Role::Receiver, sender.peer(), offer.job)?, published))
+    });
+    // The job may have a receipt, so its sender must not give it up.
+    let (is_trusted, proof, published) = standing.map_err(|error| Failure::from(error).for_now())?;
     match proof {
         // The sender hears the reason when it connects again.
         _ if !is_trusted => {

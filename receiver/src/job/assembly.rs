@@ -1,23 +1,28 @@
 //! A job's partials, and the path that a batch takes into them. All of it runs off the network threads.
 
+use std::collections::HashMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_protocol::chunk::{Chunk, ChunkSet, Layout};
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{Invalid, RelativePath};
+use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
-use eoj_store::fs::{Attributes, File, Kind, Stat};
+use eoj_store::fs::{Access, Attributes, Capabilities, File, if_supported};
+use eoj_store::names::before_suffix;
 use eoj_store::{Context, Error};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use super::budget::Grant;
 use super::chunks::Chunks;
+use super::open_files::OpenFiles;
+use super::target::Target;
 use crate::error::Failure;
 use crate::policy::{Reservation, Terms};
 use crate::shared::{Sender, Shared};
-use crate::staging::{Claim, Partial, Record, Staging};
+use crate::staging::{Claim, Record, Staging};
 
 /// Whoever works on a job holds one of these. The job's claim and memory go with the last, so a
 /// write that is still under way can never land in another job's partial.
@@ -28,10 +33,14 @@ pub struct Assembly {
     pub terms: Terms,
     pub reservation: Reservation,
     pub staging: Staging,
+    pub capabilities: Capabilities,
     /// One for each entry.
     pub targets: Vec<Target>,
-    /// Whether one flush of the volume stands in for a flush of each file.
+    /// Whether there are more files than can stay open.
+    pub has_many_files: bool,
+    /// Whether one flush of the volume stands in for a flush of each file. Then none stays open.
     pub flush_whole_volume: bool,
+    pub open_files: OpenFiles,
     /// The job has memory for no larger one.
     pub largest_message: usize,
     pub progress: Mutex<Progress>,
@@ -44,32 +53,12 @@ pub struct Assembly {
     pub _claim: Claim,
 }
 
-pub struct Target {
-    /// Under the job's folder, as the policy names it.
-    pub path: RelativePath,
-    pub partial: Partial,
-    /// What has the final name now, if it is worth comparing with.
-    pub old: Mutex<Option<Stat>>,
-}
-
-impl Target {
-    pub fn old_size(&self) -> Option<u64> {
-        self.old.lock().filter(|old| old.kind == Kind::File).map(|old| old.size)
-    }
-
-    /// Whether `now` is what was compared with, with nothing written to it since.
-    pub fn is_still(&self, now: &Stat) -> bool {
-        let version = |stat: &Stat| (stat.kind, stat.inode, stat.size, stat.modified);
-        self.old.lock().as_ref().map(version) == Some(version(now))
-    }
-}
-
 pub struct Progress {
     pub layout: Layout,
     pub chunks: Chunks,
     /// For each entry, its outcome if that is settled without publishing anything.
     pub verdicts: Vec<Option<Outcome>>,
-    /// For each entry, whether its partial has its final length and attributes.
+    /// For each entry, whether its partial has its final length and attributes, and any flush of its own.
     pub finished: Vec<bool>,
     pub batches: u64,
     pub bytes: u64,
@@ -127,7 +116,7 @@ impl Assembly {
         if !self.progress.lock().begin_slice(chunk, slice.index) {
             return Ok(());
         }
-        let finishes = piece.is_whole_file() && self.flush_whole_volume;
+        let finishes = piece.is_whole_file() && self.has_many_files;
         let file = self.write(chunk.entry, piece.offset(), bytes)?;
         if finishes {
             // Small files are many, so finish this one while it is open.
@@ -200,34 +189,110 @@ impl Assembly {
     pub fn write(&self, entry: usize, offset: u64, bytes: &[u8]) -> Result<Arc<dyn File>, Error> {
         let sparse = matches!(self.offer.entries[entry].kind, EntryKind::File { size, stored } if stored < size);
         let file = self.open(entry)?;
-        Partial::write(&*file, offset, bytes, sparse).doing("write", || self.path_of(entry))?;
+        self.targets[entry].partial.write(&*file, offset, bytes, sparse).doing("write", || self.path_of(entry))?;
         Ok(file)
     }
 
     pub fn open(&self, entry: usize) -> Result<Arc<dyn File>, Error> {
-        self.targets[entry].partial.open(&*self.staging.folder).doing("stage", || self.path_of(entry))
+        let (target, staging) = (&self.targets[entry], &self.staging);
+        let create = |name: &[u8]| {
+            if target.site.passes_on_more {
+                staging.create_as_in(name, &target.named.parent())
+            } else {
+                staging.folder.open_file(name, Access::Create)
+            }
+        };
+        let open = || target.partial.open(&*staging.folder, create).doing("stage", || self.path_of(entry));
+        if self.flush_whole_volume {
+            return open();
+        }
+        self.open_files.get(entry, open, |entry, file| self.flush(entry, file))
     }
 
+    /// Gives a partial its final form and, unless the whole volume will be flushed, flushes it.
     pub fn finish_file(&self, entry: usize, file: &dyn File, length: u64) -> Result<(), Error> {
-        // A hole at the end leaves the file short. Setting a length that it has would cost a journal entry.
-        let lengthen = || if file.stat()?.size == length { Ok(()) } else { file.set_length(length) };
-        lengthen().and_then(|()| file.set_attributes(self.attributes(entry))).doing("finish", || self.path_of(entry))
+        let target = &self.targets[entry];
+        let examine = || {
+            // A write that a share still holds back would move the time that is about to be set.
+            if !self.staging.info.is_posix {
+                file.drain()?;
+            }
+            match file.stat()? {
+                stat if stat.size < target.partial.written_to() => {
+                    Err(io::Error::other("its volume has lost part of it"))
+                }
+                stat => Ok(stat),
+            }
+        };
+        let stat = examine().inspect_err(|_| self.progress.lock().flush_failed = true);
+        let stat = stat.doing("write", || self.path_of(entry))?;
+        let finish = || {
+            // A hole at the end leaves the file short. Setting a length that it has would cost a journal entry.
+            if stat.size != length {
+                file.set_length(length)?;
+            }
+            // An earlier attempt may have made it before its folder was setgid.
+            if let Some(group) = target.site.group.filter(|&group| group != stat.group) {
+                if_supported(file.set_attributes(Attributes { group: Some(group), ..Attributes::default() }))?;
+            }
+            file.set_attributes(self.attributes(entry))
+        };
+        finish().doing("finish", || self.path_of(entry))?;
+        if !self.flush_whole_volume {
+            self.flush(entry, file)?;
+            self.open_files.close(entry);
+        }
+        Ok(())
     }
 
-    pub fn attributes(&self, entry: usize) -> Attributes {
-        let (entry, policy) = (&self.offer.entries[entry], &self.terms.rule.policy);
+    pub fn attributes(&self, index: usize) -> Attributes {
+        let (entry, policy) = (&self.offer.entries[index], &self.terms.rule.policy);
+        let offered = entry.mode & self.targets[index].site.mode_limit.unwrap_or(0o777);
         let mode = match entry.kind {
             EntryKind::Link(_) => None,
             // We must be able to open a folder to flush it.
-            EntryKind::Folder => policy.folder_mode.or(Some(entry.mode & 0o777 | 0o500)),
-            EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(entry.mode & 0o777)),
+            EntryKind::Folder => policy.folder_mode.or(Some(offered | 0o500)),
+            EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(offered)),
         };
-        Attributes { mode, modified: Some(entry.modified), group: self.terms.rule.group }
+        self.capabilities.restrict(Attributes { mode, modified: Some(entry.modified), group: self.terms.rule.group })
+    }
+
+    /// The entries that are still to be published, in the sets that get one suffix if they are renamed.
+    ///
+    /// The files of a tree go by folder and stem. All that were named, or must arrive together, are one set.
+    pub fn sets(&self) -> Vec<Vec<usize>> {
+        #[derive(PartialEq, Eq, Hash)]
+        enum Key<'a> {
+            Named,
+            Stem(&'a [u8]),
+            Alone(usize),
+        }
+        let progress = self.progress.lock();
+        let (mut sets, mut places) = (Vec::<Vec<usize>>::new(), HashMap::new());
+        for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
+            let (path, name) = (target.named.as_bytes(), target.named.name());
+            let key = match entry.kind {
+                EntryKind::Folder => continue,
+                _ if progress.verdicts[index].is_some() => continue,
+                _ if target.is_duplicate => Key::Alone(index),
+                _ if !self.is_in_tree(index) => Key::Named,
+                EntryKind::Link(_) => Key::Alone(index),
+                _ => Key::Stem(&path[..path.len() - name.len() + before_suffix(name).len()]),
+            };
+            let place = *places.entry(key).or_insert(sets.len());
+            sets.resize_with(sets.len().max(place + 1), Vec::new);
+            sets[place].push(index);
+        }
+        sets
+    }
+
+    pub fn is_in_tree(&self, entry: usize) -> bool {
+        self.offer.entries[entry].is_in_tree && !self.offer.all_or_none
     }
 
     /// The final path, which means more to a reader than the partial's name.
     pub fn path_of(&self, entry: usize) -> PathBuf {
-        self.staging.tree.full_path(&self.targets[entry].path)
+        self.staging.tree.full_path(&self.targets[entry].path())
     }
 }
 

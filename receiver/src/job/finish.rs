@@ -5,6 +5,7 @@ use std::sync::Arc;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::wire::{EntryKind, Refusal, RefusalCode};
 use eoj_store::Context;
+use eoj_store::fs::{Attributes, if_supported};
 
 use super::assembly::Assembly;
 use crate::error::Failure;
@@ -40,6 +41,10 @@ impl Assembly {
         let staging = &*self.staging.folder;
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
             let (partial, path) = (&target.partial, || self.path_of(index));
+            // Before it can be removed, which some volumes refuse for an open file.
+            if verdicts[index].is_some() {
+                self.open_files.close(index);
+            }
             match &entry.kind {
                 _ if finished[index] && verdicts[index].is_none() => {}
                 // What a withdrawn entry left may serve its next version.
@@ -52,21 +57,28 @@ impl Assembly {
                     let name = partial.name.file();
                     let make = || staging.create_link(&name, link.as_bytes());
                     partial.name.remove(staging).and_then(|()| make()).doing("make the link", path)?;
-                    staging.set_attributes(&name, self.attributes(index)).doing("finish", path)?;
+                    self.finish_link(index).doing("finish", path)?;
                 }
                 EntryKind::File { .. } | EntryKind::Stream => {
-                    let file = self.open(index)?;
-                    self.finish_file(index, &*file, layout.size_of(index))?;
-                    if !self.flush_whole_volume {
-                        self.flush(index, &*file)?;
-                    }
+                    self.finish_file(index, &*self.open(index)?, layout.size_of(index))?;
                 }
             }
-            partial.close();
         }
         records.clear();
         drop(records);
         Ok(Verified { assembly: self })
+    }
+
+    fn finish_link(&self, entry: usize) -> std::io::Result<()> {
+        let (target, Attributes { modified, group, .. }) = (&self.targets[entry], self.attributes(entry));
+        let set = |attributes| self.staging.folder.set_attributes(&target.partial.name.file(), attributes);
+        match (group, target.site.group) {
+            (Some(_), _) => set(Attributes { group, ..Attributes::default() })?,
+            (None, group @ Some(_)) => if_supported(set(Attributes { group, ..Attributes::default() }))?,
+            (None, None) => {}
+        }
+        // Some volumes keep no time for a link.
+        if_supported(set(Attributes { modified, ..Attributes::default() }))
     }
 
     /// Takes no more data. With `keep`, what is held is recorded for the next attempt; otherwise it is removed.
@@ -77,6 +89,7 @@ impl Assembly {
         }
         self.records.lock().clear();
         for (index, target) in self.targets.iter().enumerate() {
+            self.open_files.close(index);
             target.partial.name.remove(&*self.staging.folder).doing("remove the partial of", || self.path_of(index))?;
         }
         Ok(())

@@ -4,22 +4,28 @@
 //! over by the next, on whichever connection that comes.
 
 mod admission;
+mod adopt;
 mod assembly;
 mod budget;
 mod checkpoint;
 mod chunks;
+mod copies;
+mod destination;
 mod exchange;
 mod finish;
 mod line;
+mod open_files;
 mod recheck;
 mod reuse;
 mod run;
 mod survey;
+mod target;
 mod tickets;
 
 pub use admission::admit;
 pub use assembly::Assembly;
 pub use budget::Budget;
+pub use destination::check_policy;
 use eoj_protocol::transport;
 use eoj_protocol::types::Invalid;
 pub use finish::Verified;

@@ -2,19 +2,22 @@
 //!
 //! They are hashed, written and flushed like bytes from the network.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use eoj_protocol::chunk::{Chunk, Piece};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::OnConflict;
-use eoj_store::fs::{Access, File, Kind};
+use eoj_store::fs::{Access, File, Folding, Kind};
 use eoj_store::{Context, Error};
 
 use super::assembly::Assembly;
 use super::chunks::State;
+use super::copies::{CopiedFile, Copies};
 use crate::error::Failure;
-use crate::publish::conflict;
+use crate::publish::{Occupant, conflict};
+use crate::spelling::Spellings;
 use crate::tree::Tree;
 
 /// The old files of a job, opened one at a time.
@@ -53,7 +56,7 @@ impl Assembly {
             let writable = self.writable.read();
             if *writable && self.progress.lock().chunks.state(chunk.number) == State::Old {
                 // The old file may have changed since, and then the chunk is simply missing.
-                let listed = self.progress.lock().chunks.hashes(chunk.number..chunk.number + 1).first().copied();
+                let (_, listed) = self.listed(chunk.number);
                 let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
                 self.settle(chunk, State::Old, State::Held { flushed: false }, hash);
             }
@@ -64,31 +67,104 @@ impl Assembly {
     /// With the manifest in hand, settles each entry whose old file is the same, or is in the way.
     pub fn compare_with_old(&self) -> Result<(), Failure> {
         let mut old_files = OldFiles::new(self);
-        // A set that is renamed must stay whole, so a file of it that is the same is published again with the rest.
-        let mut keeps_same = true;
-        if self.offer.all_or_none && self.offer.on_conflict == OnConflict::Rename {
-            for index in (0..self.targets.len()).filter(|&index| self.offer.entries[index].has_data()) {
-                keeps_same = keeps_same && self.same_old_file(index, &mut old_files)?.is_some();
-            }
-        }
-        for (index, entry) in self.offer.entries.iter().enumerate() {
-            if self.targets[index].old_size().is_none() || self.progress.lock().verdicts[index].is_some() {
+        let mut spellings = Spellings::new(&self.staging.tree);
+        let to_publish_whole = self.sets_to_rename(&mut old_files)?;
+        for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
+            if target.old_size().is_none() || self.progress.lock().verdicts[index].is_some() {
                 continue;
             }
-            let outcome = if keeps_same && let Some(old) = self.same_old_file(index, &mut old_files)? {
+            if !to_publish_whole.contains(&index)
+                && let Some(old) = self.same_old_file(index, &mut old_files)?
+            {
                 self.keep_old(index, &*old)?;
-                Some(Outcome::Unchanged)
-            } else if old_files.tree.find(&self.targets[index].path)?.is_some() {
-                conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, Kind::File, &self.path_of(index))
-            } else {
-                None
-            };
-            if let Some(outcome) = outcome {
+                self.progress.lock().decide(index, Outcome::Unchanged);
+                continue;
+            }
+            let (path, mut outcome) = (target.path(), None);
+            if old_files.tree.find(&path)?.is_some() {
+                let is_alias = target.site.folding != Folding::NONE && spellings.is_alias(&path)?;
+                let old = Occupant { kind: Kind::File, is_alias };
+                outcome = conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, old, &self.path_of(index));
+            }
+            if let Some(outcome) = outcome.or_else(|| target.site.obstacle.as_deref().cloned().map(Outcome::Refused)) {
                 self.check_all_or_none(index, &outcome)?;
                 self.progress.lock().decide(index, outcome);
             }
         }
         self.reserve_quota(true)
+    }
+
+    /// A set that is renamed must stay whole, so a file of it that is the same is published again with the rest.
+    /// Returns the entries of such sets.
+    fn sets_to_rename(&self, old_files: &mut OldFiles) -> Result<HashSet<usize>, Error> {
+        let mut renamed = HashSet::new();
+        if self.offer.on_conflict != OnConflict::Rename {
+            return Ok(renamed);
+        }
+        let mut copies = Copies::new(self);
+        for set in self.sets() {
+            let is_in_tree = self.is_in_tree(set[0]);
+            if !is_in_tree && !self.offer.all_or_none {
+                continue;
+            }
+            let mut differs = false;
+            for &index in set.iter().filter(|&&index| self.offer.entries[index].has_data()) {
+                // A tree's set may gain a file and stay where it is.
+                let is_new = is_in_tree && old_files.tree.find(&self.targets[index].path())?.is_none();
+                differs = differs || (!is_new && self.same_old_file(index, old_files)?.is_none());
+            }
+            if differs && !(is_in_tree && self.settle_as_copy(&set, &mut copies, &mut old_files.tree)?) {
+                renamed.extend(set);
+            }
+        }
+        Ok(renamed)
+    }
+
+    /// Looks for the set's content under its other suffixes, and says whether it is there.
+    fn settle_as_copy(&self, set: &[usize], copies: &mut Copies, tree: &mut Tree) -> Result<bool, Error> {
+        // Where all versions have one size, reading every copy would cost more with each send.
+        const MOST_READ: usize = 8;
+        let tried = self.targets[set[0]].path();
+        let others = copies.likeliest_first(set)?.into_iter().filter(|copy| copy.files[0].path != tried);
+        'copies: for copy in others.take(MOST_READ) {
+            for file in copy.files.iter().filter(|file| file.found.is_some()) {
+                if !self.has_listed_content(file, tree)? {
+                    continue 'copies;
+                }
+            }
+            for CopiedFile { entry, path, found } in copy.files {
+                self.targets[entry].redirect(path);
+                if found.is_some() {
+                    *self.targets[entry].old.lock() = found;
+                    self.progress.lock().decide(entry, Outcome::Unchanged);
+                }
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// If it has, it is flushed, since a receipt may then be signed for it.
+    fn has_listed_content(&self, copy: &CopiedFile, tree: &mut Tree) -> Result<bool, Error> {
+        let Some(Ok(file)) =
+            tree.open(&copy.path.parent())?.map(|folder| folder.open_file(copy.path.name(), Access::Read))
+        else {
+            return Ok(false);
+        };
+        let numbers = self.progress.lock().chunks_of(copy.entry);
+        for number in numbers {
+            let (chunk, listed) = self.listed(number);
+            if chunk.map(|chunk| self.pass(chunk, &*file, false)).transpose()? != listed {
+                return Ok(false);
+            }
+        }
+        file.flush().doing("flush", || tree.full_path(&copy.path)).map(|()| true)
+    }
+
+    /// A chunk, and its hash in the manifest.
+    fn listed(&self, number: u32) -> (Option<Chunk>, Option<Hash>) {
+        let progress = self.progress.lock();
+        (progress.layout.chunk(number), progress.chunks.hashes(number..number + 1).first().copied())
     }
 
     fn same_old_file(&self, entry: usize, old_files: &mut OldFiles) -> Result<Option<Arc<dyn File>>, Error> {
@@ -107,10 +183,7 @@ impl Assembly {
         let unknown = progress.chunks.select(numbers, |state| state != State::Old);
         drop(progress);
         for number in unknown.iter() {
-            let progress = self.progress.lock();
-            let (chunk, listed) =
-                (progress.layout.chunk(number), progress.chunks.hashes(number..number + 1).first().copied());
-            drop(progress);
+            let (chunk, listed) = self.listed(number);
             if chunk.map(|chunk| old_files.hash(chunk, false)).transpose()?.flatten() != listed {
                 return Ok(false);
             }
@@ -125,7 +198,11 @@ impl Assembly {
             old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
             *self.targets[entry].old.lock() = Some(old.stat().doing("examine", || self.path_of(entry))?);
         }
-        if self.flush_whole_volume { Ok(()) } else { old.flush().doing("flush", || self.path_of(entry)) }
+        let is_on_staging_volume = self.targets[entry].old.lock().is_some_and(|old| old.volume == self.staging.volume);
+        if self.flush_whole_volume && is_on_staging_volume {
+            return Ok(());
+        }
+        old.flush().doing("flush", || self.path_of(entry))
     }
 
     /// Reads and hashes a chunk from `from`, and with `write` puts it in the partial.
@@ -173,7 +250,7 @@ impl<'a> OldFiles<'a> {
     }
 
     fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, target) = (&self.assembly.targets[entry].path, &self.assembly.targets[entry]);
+        let (path, target) = (&self.assembly.targets[entry].path(), &self.assembly.targets[entry]);
         let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
         eoj_store::fs::if_present(folder.open_file(path.name(), Access::Read))

@@ -1,28 +1,28 @@
-//! Looks at the destination and the staging folder before any data is sent: what is in the way, and what is here already.
+//! Looks at the destination before any data is sent: what it cannot take, and what is in the way.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use eoj_protocol::chunk::Layout;
-use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_protocol::wire::{EntryKind, Offer, Refusal, RefusalCode, SourceId};
-use eoj_store::fs::{Kind, Stat};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId};
+use eoj_store::fs::{Folding, Kind, Stat};
 use eoj_store::{Context, Error};
 
-use super::assembly::{Assembly, Progress, Target};
+use super::assembly::{Assembly, Progress};
 use super::budget::Grant;
-use super::chunks::{Chunks, State};
+use super::chunks::Chunks;
+use super::copies::Copies;
+use super::destination::Destination;
+use super::open_files::OpenFiles;
+use super::target::Target;
 use crate::error::Failure;
-use crate::publish::conflict;
+use crate::publish::{Occupant, conflict, may_overwrite};
 use crate::shared::{Sender, Shared};
-use crate::staging::{Claim, Partial, PartialName, Record};
+use crate::spelling::Spellings;
+use crate::staging::{Claim, PartialName, Staging};
 use crate::tree::Tree;
-
-/// A smaller file is hashed again after an interruption sooner than a record for it is kept.
-const RECORDED_FROM: u64 = 16 * MIB;
-/// Up to this many files stay open, and each gets its own flush.
-const FEW_FILES: usize = 8;
 
 /// What admission found and reserved.
 pub struct Admitted {
@@ -47,54 +47,22 @@ enum Prospect {
 }
 
 pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
-    let Admitted { offer, layout, names, largest_message, most_arriving, claim, grant } = admitted;
-    let terms = shared.rulebook().terms(&shared.root.path, &sender.name, &offer.folder)?;
-    let paths = terms.final_paths(&sender.name, &offer).map_err(Failure)?;
-    let staging = shared.root.enter(&shared.state.ledger, &terms.landing)?;
-    check_writable(&staging.tree)?;
+    let mut assembly = prepare(shared, sender, admitted)?;
+    if assembly.offer.on_conflict == OnConflict::Rename {
+        let mut copies = Copies::new(&assembly);
+        for set in assembly.sets().into_iter().filter(|set| assembly.is_in_tree(set[0])) {
+            // What cannot be looked at is refused below.
+            unless_lasting(copies.aim(&set))?.ok();
+        }
+    }
 
-    let is_few = offer.entries.iter().filter(|entry| entry.has_data()).count() <= FEW_FILES;
-    let count = offer.entries.len();
-    let progress = Progress {
-        chunks: Chunks::new(if layout.is_open_ended() { 0 } else { layout.chunk_count() }, most_arriving),
-        layout,
-        verdicts: vec![None; count],
-        finished: vec![false; count],
-        batches: 0,
-        bytes: 0,
-        corrupt: Default::default(),
-        corrupt_in_a_row: 0,
-        failure: None,
-        flush_failed: false,
-        grants: vec![grant],
-    };
-    let mut assembly = Assembly {
-        targets: names
-            .into_iter()
-            .zip(paths)
-            .map(|(name, path)| Target { path, partial: Partial::new(name, is_few), old: Default::default() })
-            .collect(),
-        flush_whole_volume: !is_few && staging.info.flushes_whole,
-        progress: progress.into(),
-        records: Default::default(),
-        writable: true.into(),
-        changed: Default::default(),
-        reservation: shared.quotas.reservation(&terms.quotas),
-        terms,
-        _claim: claim,
-        largest_message,
-        shared,
-        sender,
-        offer,
-        staging,
-    };
-
-    let mut tree = assembly.staging.tree.clone();
+    let (mut tree, mut spellings) = (assembly.staging.tree.clone(), Spellings::new(&assembly.staging.tree));
     let mut needed = 0u64;
-    for index in 0..count {
-        let prospect = match assembly.prospect(&mut tree, index) {
-            Err(error) if error.is_lasting() => Prospect::Settled(Outcome::Refused(Failure::from(error).0)),
-            prospect => prospect?,
+    for index in 0..assembly.targets.len() {
+        let prospect = match assembly.progress.get_mut().verdicts[index].take() {
+            Some(outcome) => Prospect::Settled(outcome),
+            None => unless_lasting(assembly.prospect(&mut tree, &mut spellings, index))?
+                .unwrap_or_else(|refusal| Prospect::Settled(Outcome::Refused(refusal))),
         };
         match prospect {
             Prospect::Settled(outcome) => {
@@ -125,49 +93,123 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
     }
 }
 
-/// The destination, or the folder in which it would be made.
-fn check_writable(tree: &Tree) -> Result<(), Error> {
-    let mut deepest = Ok(());
-    tree.visit(&RelativePath::default(), |folder, path| {
-        deepest = folder.check_writable().doing("write in", || path);
-        Ok(())
-    })?;
-    deepest
+/// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its verdict.
+fn prepare(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
+    let Admitted { offer, layout, names, largest_message, most_arriving, claim, grant } = admitted;
+    let terms = shared.rulebook().terms(&shared.root.path, &sender.name, &offer.folder)?;
+    let paths = terms.final_paths(&sender.name, &offer).map_err(Failure)?;
+    let staging = shared.root.enter(&shared.state.ledger, &terms.landing)?;
+    let mut destination = Destination::new(&shared, &sender, &terms, &staging)?;
+
+    let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
+    let (mut verdicts, mut folded_paths) = (Vec::new(), HashSet::new());
+    for (entry, target) in offer.entries.iter().zip(&mut targets) {
+        let checked = match terms.check(&offer, entry, &target.named) {
+            Ok(()) => unless_lasting(examine(&mut destination, &staging, entry, target))?,
+            refused => refused,
+        };
+        if checked.is_ok() && entry.kind != EntryKind::Folder && target.site.folding != Folding::NONE {
+            target.is_duplicate = !folded_paths.insert(target.site.folding.key(target.named.as_bytes()));
+        }
+        verdicts.push(checked.err().map(Outcome::Refused));
+    }
+
+    let has_many_files = offer.entries.iter().filter(|entry| entry.has_data()).count() > OpenFiles::CAPACITY;
+    let progress = Progress {
+        chunks: Chunks::new(if layout.is_open_ended() { 0 } else { layout.chunk_count() }, most_arriving),
+        layout,
+        verdicts,
+        finished: vec![false; targets.len()],
+        batches: 0,
+        bytes: 0,
+        corrupt: Default::default(),
+        corrupt_in_a_row: 0,
+        failure: None,
+        flush_failed: false,
+        grants: vec![grant],
+    };
+    Ok(Assembly {
+        capabilities: destination.capabilities(),
+        targets,
+        has_many_files,
+        flush_whole_volume: has_many_files && staging.info.flushes_whole,
+        open_files: OpenFiles::default(),
+        progress: progress.into(),
+        records: Default::default(),
+        writable: true.into(),
+        changed: Default::default(),
+        reservation: shared.quotas.reservation(&terms.quotas),
+        terms,
+        _claim: claim,
+        largest_message,
+        shared,
+        sender,
+        offer,
+        staging,
+    })
+}
+
+fn examine(destination: &mut Destination, staging: &Staging, entry: &Entry, target: &mut Target) -> Result<(), Error> {
+    let path = || staging.tree.full_path(&target.named);
+    if matches!(entry.kind, EntryKind::Link(_)) && !destination.capabilities().has_symlinks {
+        return Err(Error::Unusable { path: path(), why: "its volume has no symbolic links".into() });
+    }
+    if !staging.info.is_posix {
+        destination.check_names(&target.named, &path())?;
+    }
+    target.site = destination.site(&target.named.parent())?;
+    Ok(())
+}
+
+/// An error that will not pass refuses one entry. Any other stops the attempt.
+fn unless_lasting<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, Error> {
+    match result {
+        Err(error) if error.is_lasting() => Ok(Err(Failure::from(error).0)),
+        result => result.map(Ok),
+    }
 }
 
 impl Assembly {
-    fn prospect(&self, tree: &mut Tree, index: usize) -> Result<Prospect, Error> {
-        let (entry, target) = (&self.offer.entries[index], &self.targets[index].path);
-        if let Err(refusal) = self.terms.check(&self.offer, entry, target) {
-            return Ok(Prospect::Settled(Outcome::Refused(refusal)));
+    fn prospect(&self, tree: &mut Tree, spellings: &mut Spellings, index: usize) -> Result<Prospect, Error> {
+        let (entry, target) = (&self.offer.entries[index], &self.targets[index]);
+        let (path, full) = (target.path(), || self.path_of(index));
+        let blocked = || target.site.obstacle.as_deref().cloned().map(Outcome::Refused);
+        let outcome_with = |old| conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, old, &full());
+        let Some((folder, old)) = self.staging.find(tree, &path)? else {
+            let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
+            return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(Prospect::Send, Prospect::Settled));
+        };
+        if entry.kind == EntryKind::Folder && old.kind == Kind::Folder {
+            return Ok(Prospect::Send);
         }
-        let Some((folder, old)) = tree.find(target)? else { return Ok(Prospect::Send) };
-        let path = tree.full_path(target);
-        let is_source = entry.source == Some(SourceId { inode: old.inode, changed: old.changed });
-        let mode = self.offer.on_conflict;
-        Ok(match (&entry.kind, old.kind) {
-            (EntryKind::Folder, Kind::Folder) => Prospect::Send,
-            _ if is_source => {
-                let why = format!("{} is the source itself, which would then be removed", Printable::path(&path));
-                Prospect::Settled(Outcome::Refused(Refusal::for_good(RefusalCode::SAME_FILE, why)))
-            }
-            (EntryKind::Link(target), Kind::Link)
-                if folder.read_link(entry.path.name()).doing("read", || &path)? == target.as_bytes() =>
+        if entry.source == Some(SourceId { inode: old.inode, changed: old.changed }) {
+            let why = format!("{} is the source itself, which would then be removed", Printable::path(&full()));
+            return Ok(Prospect::Settled(Outcome::Refused(Refusal::for_good(RefusalCode::SAME_FILE, why))));
+        }
+        let mut is_alias = || Ok::<_, Error>(target.site.folding != Folding::NONE && spellings.is_alias(&path)?);
+        // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
+        let may_be_same = !may_overwrite(&self.terms.rule, self.offer.on_conflict) || !is_alias()?;
+        match (&entry.kind, old.kind) {
+            (EntryKind::Link(link), Kind::Link)
+                if may_be_same && folder.read_link(path.name()).doing("read", full)? == link.as_bytes() =>
             {
-                Prospect::SameLink(old)
+                return Ok(Prospect::SameLink(old));
             }
-            (&EntryKind::File { size, .. }, Kind::File) if old.size == size => Prospect::Compare(old),
-            _ if let Some(outcome) = conflict(&self.terms.rule, mode, &entry.kind, old.kind, &path) => {
-                Prospect::Settled(outcome)
+            (&EntryKind::File { size, .. }, Kind::File) if may_be_same && old.size == size => {
+                return Ok(Prospect::Compare(old));
             }
-            (EntryKind::File { .. }, Kind::File) => Prospect::Compare(old),
-            _ => Prospect::Send,
+            _ => {}
+        }
+        Ok(match outcome_with(Occupant { kind: old.kind, is_alias: is_alias()? }).or_else(blocked) {
+            Some(outcome) => Prospect::Settled(outcome),
+            None if matches!(entry.kind, EntryKind::File { .. }) && old.kind == Kind::File => Prospect::Compare(old),
+            None => Prospect::Send,
         })
     }
 
     /// Until the old files have been compared, one of the same size is taken to be the same.
     pub fn reserve_quota(&self, is_compared: bool) -> Result<(), Failure> {
-        let replaces = crate::publish::may_overwrite(&self.terms.rule, self.offer.on_conflict);
+        let replaces = may_overwrite(&self.terms.rule, self.offer.on_conflict);
         let growth = |index: usize| {
             let size = self.offer.entries[index].size();
             size.saturating_sub(
@@ -178,83 +220,7 @@ impl Assembly {
         self.reservation.grow_to((0..wanted.len()).filter(|&index| wanted[index]).map(growth).sum())
     }
 
-    pub fn may_have_record(&self, entry: usize) -> bool {
-        self.is_stream() || self.offer.entries[entry].size() >= RECORDED_FROM
-    }
-
     pub fn check_all_or_none(&self, entry: usize, outcome: &Outcome) -> Result<(), Failure> {
         crate::publish::check_all_or_none(&self.offer, &self.path_of(entry), outcome)
-    }
-
-    /// Notes which of an entry's chunks may be here already, and returns the room that the rest need.
-    fn take_stock(&mut self, index: usize) -> Result<u64, Failure> {
-        let (size, stored) = match self.offer.entries[index].kind {
-            EntryKind::File { size, stored } => (size, stored.min(size)),
-            EntryKind::Stream => (u64::MAX, 0),
-            EntryKind::Folder | EntryKind::Link(_) => return Ok(0),
-        };
-        let mut record =
-            Record::new(self.targets[index].partial.name, self.offer.chunk_size, size, self.shared.root.run);
-        let left = self.adopt(index, size, &mut record)?;
-        if self.may_have_record(index) {
-            self.records.get_mut().push((index, record));
-        }
-
-        let old_size = self.targets[index].old_size();
-        // A stream cannot be asked again for a chunk that was claimed wrongly.
-        let in_partial = left.filter(|_| !self.is_stream()).map_or(0, |left| left.size);
-        let progress = &mut *self.progress.lock();
-        for chunk in progress.layout.chunks(progress.chunks_of(index)) {
-            match progress.chunks.state(chunk.number) {
-                State::Missing if chunk.piece.end() <= in_partial => {
-                    progress.chunks.set(chunk.number, State::InPartial { flushed: false })
-                }
-                State::Missing if chunk.piece.end() <= old_size.unwrap_or(0) => {
-                    progress.chunks.set(chunk.number, State::InOldFile)
-                }
-                _ => {}
-            }
-        }
-        // If the old file proves to be the same, nothing is written.
-        Ok(if old_size == Some(size) { 0 } else { stored.saturating_sub(left.map_or(0, |left| left.stored)) })
-    }
-
-    /// Takes over the partial that an earlier attempt left, with what its record says.
-    fn adopt(&self, index: usize, size: u64, record: &mut Record) -> Result<Option<Stat>, Failure> {
-        let (staging, path) = (&*self.staging.folder, || self.path_of(index));
-        let left = self.targets[index].partial.adopt(staging).doing("resume", path)?;
-        if left.is_none() && !self.may_have_record(index) {
-            return Ok(None);
-        }
-        let length = left.map_or(0, |left| left.size);
-        if length > size {
-            self.open(index)?.set_length(size).doing("resume", path)?;
-        }
-        // A short partial may be a small file's, made beside a record that had lost its own.
-        if length == 0 || (length.min(size) < RECORDED_FROM && !self.is_stream()) {
-            return Ok(record.remove(staging).doing("resume", path).map(|()| left)?);
-        }
-
-        let progress = &mut *self.progress.lock();
-        let (numbers, whole_chunks) = (progress.layout.chunks_of(index), length / self.offer.chunk_size.bytes());
-        if self.is_stream() {
-            self.make_room(progress, whole_chunks.min(numbers.end.into()) as u32)?;
-        }
-        let mut is_sound = true;
-        let loaded = record.load(staging, |within, hash, is_ours| {
-            let chunk = progress.layout.chunk(numbers.start.saturating_add(within));
-            match chunk.filter(|chunk| chunk.entry == index && chunk.piece.end() <= length) {
-                Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, State::Held { flushed: true }, hash),
-                Some(chunk) => progress.chunks.set(chunk.number, State::InPartial { flushed: true }),
-                None => is_sound = false,
-            }
-        });
-        loaded.doing("resume", path)?;
-        if !is_sound {
-            // Someone has cut the partial short, so the record describes another file.
-            record.remove(staging).doing("resume", path)?;
-            progress.chunks_of(index).for_each(|number| progress.chunks.set(number, State::Missing));
-        }
-        Ok(left)
     }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use eoj_protocol::types::{PartnerName, RelativePath};
-use eoj_protocol::wire::decode;
 use eoj_store::ledger::Role;
 use eoj_store::steps::expiry::{Sweep, repeat};
 use tokio_util::sync::CancellationToken;
@@ -19,15 +17,14 @@ pub async fn run(shared: Arc<Shared>, stop: CancellationToken) {
 
 fn sweep(shared: &Shared, stop: &CancellationToken) -> Result<(), eoj_store::Error> {
     let (ledger, owner) = (&shared.state.ledger, shared.root.id);
-    for scope in ledger.read(|tables| tables.placed_scopes(owner))? {
-        let Ok((partner, folder)) = decode::<(PartnerName, RelativePath)>(&scope) else { continue };
-        let Some(keep) = shared.rulebook().rule(&partner, &folder).policy.delete_after else { continue };
+    for (scope, partner) in ledger.read(|tables| tables.placed_scopes(owner))? {
+        let Some(keep) = shared.rulebook().rule(&partner, &scope.folder).policy.delete_after else { continue };
         // A half-published job may be about to get a receipt for a file that is there already.
         let is_safe = |_: &_| {
             !stop.is_cancelled()
-                && ledger.read(|tables| tables.senders_with_intents(&shared.root.path)).is_ok_and(|all| all.is_empty())
+                && ledger.read(|tables| tables.partners_with_intents(&shared.root.path)).is_ok_and(|all| all.is_empty())
         };
-        Sweep { ledger, role: Role::Receiver, partner: &partner, owner, scope: &scope, keep }.run(
+        Sweep { ledger, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
             || Some(shared.naming.write()).filter(is_safe),
             |placed, removed| match removed {
                 Ok(()) => shared.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() }),

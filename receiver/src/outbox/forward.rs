@@ -77,7 +77,8 @@ pub fn cancelled(task: &Task<FollowUp>) -> Done<FollowUp> {
 
 pub fn unpin(shared: &Shared, task: &Task<FollowUp>) -> Result<(), Failure> {
     let staging = shared.root.enter(&shared.state.ledger, &task.record.landing)?;
-    let unpin = |path| if_present(staging.folder.remove(Pin::new(&task.partner, task.job, path).name())).map(drop);
+    let unpin =
+        |path| if_present(staging.folder.remove(Pin::new(&task.record.notice.sender, task.job, path).name())).map(drop);
     Ok(task.record.files.iter().try_for_each(unpin).doing("remove a file from", || &staging.path)?)
 }
 
@@ -128,7 +129,7 @@ fn chosen<'a>(rule: &'a Rule, follow_up: &'a FollowUp) -> impl Iterator<Item = (
 }
 
 fn open(staging: &Staging, task: &Task<FollowUp>, path: &RelativePath) -> Result<Arc<dyn File>, Error> {
-    let (pin, full) = (Pin::new(&task.partner, task.job, path), || staging.tree.full_path(path));
+    let (pin, full) = (Pin::new(&task.record.notice.sender, task.job, path), || staging.tree.full_path(path));
     if let Some(file) = if_present(staging.folder.open_file(pin.name(), Access::Read)).doing("read", full)? {
         return Ok(file);
     }

@@ -8,7 +8,7 @@ mod signals;
 
 use std::sync::Arc;
 
-use eoj_protocol::types::{PartnerName, RelativePath};
+use eoj_protocol::types::RelativePath;
 use eoj_store::ledger::{Ledger, Role, Step, Task};
 use eoj_store::steps::hook;
 use eoj_store::steps::notice::Notice;
@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::policy::{Landing, Rule};
 use crate::shared::Shared;
 
-/// It is kept in the ledger, so a change here is a change of the ledger's format.
+/// It is kept in the ledger as a record.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FollowUp {
     /// As the sender named it.
@@ -41,11 +41,6 @@ pub fn wants(rule: &Rule, step: Step) -> bool {
         Step::Notice => rule.policy.notice_folder.is_some(),
         Step::Hook => rule.policy.on_delivery.is_some(),
     }
-}
-
-/// Names the policy that a placed file is kept by.
-pub fn scope(partner: &PartnerName, folder: &RelativePath) -> Vec<u8> {
-    eoj_protocol::wire::encode(&(partner, folder))
 }
 
 impl Courier for Shared {

@@ -8,30 +8,49 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::limits::MAX_NAME;
+use eoj_protocol::types::RelativePath;
 use eoj_store::Context;
-use eoj_store::fs::{Access, Attributes, Existing, Folder, Kind, if_present};
-use eoj_store::ledger::Task;
+use eoj_store::fs::{Access, Attributes, Existing, File, Kind, if_present, if_supported};
+use eoj_store::ledger::{Scope, Task};
 use eoj_store::names::with_suffix;
 use eoj_store::steps::expiry::Mark;
 use eoj_store::steps::notice::Notice;
 
-use super::{FollowUp, scope};
+use super::FollowUp;
 use crate::error::Failure;
 use crate::policy::Rule;
 use crate::shared::Shared;
-use crate::tree::{as_path, despite_read_only};
+use crate::tree::{as_path, despite_read_only, set_folder_attributes};
+
+const USUAL_MODE: u16 = 0o644;
 
 pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> Result<(), Failure> {
     let Some(ending) = &rule.done_ending else { return Ok(()) };
     let mut staging = shared.root.enter(&shared.state.ledger, &task.record.landing)?;
     let named = task.record.files.iter().enumerate().map(|(index, file)| {
         let done = file.parent().join_bytes(&[file.name(), ending.as_bytes()].concat())?;
-        Ok((format!("done-{}-{}-{index}", task.partner, task.job), task.record.landing.path_of(&done), done))
+        Ok((
+            format!("done-{}-{}-{index}", task.record.notice.sender, task.job),
+            task.record.landing.path_of(&done),
+            done,
+        ))
     });
     let files: Vec<_> = named.collect::<Result<_, Failure>>()?;
     if !task.is_staged {
-        let write = |(name, full, _): &(String, PathBuf, _)| {
-            Ok((full.clone(), stage(&*staging.folder, name, "", rule).doing("write", || full)?))
+        let staged = staging.folder.inheritance().doing("examine", || &staging.path)?;
+        let write = |(name, full, done): &(String, PathBuf, RelativePath)| {
+            let (name, (parent, _)) = (name.as_bytes(), staging.tree.nearest(&done.parent())?);
+            let create = || {
+                if_present(staging.folder.remove(name))?;
+                let inheritance = parent.inheritance()?;
+                let file = if inheritance.is_same_as(&staged) {
+                    staging.folder.open_file(name, Access::Create)?
+                } else {
+                    staging.create_as_in(name, &done.parent())?
+                };
+                fill(&*file, "", inheritance.limit(USUAL_MODE), rule)
+            };
+            Ok((full.clone(), create().doing("write", || full)?))
         };
         let marks = files.iter().map(write).collect::<Result<Vec<_>, Failure>>()?;
         staging.flush_names()?;
@@ -71,14 +90,22 @@ pub fn write_notice_as(
     let Some(path) = &rule.policy.notice_folder else { return Ok(()) };
     let (disk, format) = (&shared.root.disk, rule.policy.notice_format);
     let path = disk.resolve(path).doing("write notices in", || path)?;
-    let (temporary, name) = (format!(".eoj-{}-{stem}.tmp", task.partner), format!("{stem}.{}", format.extension()));
+    let (temporary, name) = (format!(".eoj-{}-{stem}.tmp", notice.sender), format!("{stem}.{}", format.extension()));
     let (full, failed) = (path.join(&name), |result: io::Result<()>| result.doing("write a notice in", || &path));
     if !task.is_staged && disk.open(&path).is_err() {
-        failed(disk.create(&path).and_then(|()| disk.open(&path)?.set_attributes(b".", rule.new_folder_attributes())))?;
+        failed(
+            disk.create(&path)
+                .and_then(|()| set_folder_attributes(&*disk.open(&path)?, rule.new_folder_attributes(), true)),
+        )?;
     }
     let folder = disk.open(&path).doing("write a notice in", || &path)?;
     if !task.is_staged {
-        let mark = stage(&*folder, &temporary, &notice.write(format), rule).doing("write", || &full)?;
+        let create = || {
+            if_present(folder.remove(temporary.as_bytes()))?;
+            let file = folder.open_file(temporary.as_bytes(), Access::Create)?;
+            fill(&*file, &notice.write(format), folder.inheritance()?.limit(USUAL_MODE), rule)
+        };
+        let mark = create().doing("write", || &full)?;
         failed(disk.flush_way_to(&full))?;
         commit_staged(shared, rule, task, &[(full, mark)])?;
     }
@@ -94,11 +121,15 @@ pub fn write_notice_as(
     Ok(failed(Err(ErrorKind::AlreadyExists.into()))?)
 }
 
-fn stage(folder: &dyn Folder, name: &str, content: &str, rule: &Rule) -> io::Result<Mark> {
-    if_present(folder.remove(name.as_bytes()))?;
-    let file = folder.open_file(name.as_bytes(), Access::Create)?;
+/// `mode` is for when the policy has none.
+fn fill(file: &dyn File, content: &str, mode: u16, rule: &Rule) -> io::Result<Mark> {
     file.write(0, content.as_bytes())?;
-    file.set_attributes(Attributes { mode: rule.policy.file_mode.or(Some(0o644)), modified: None, group: rule.group })?;
+    if rule.policy.file_mode.is_none() {
+        if_supported(file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }))?;
+    }
+    if rule.policy.file_mode.is_some() || rule.group.is_some() {
+        file.set_attributes(Attributes { mode: rule.policy.file_mode, modified: None, group: rule.group })?;
+    }
     file.flush()?;
     Ok(file.stat()?.into())
 }
@@ -109,10 +140,10 @@ fn commit_staged(
     task: &Task<FollowUp>,
     files: &[(impl AsRef<Path>, Mark)],
 ) -> Result<(), Failure> {
-    let scope = scope(&task.partner, &task.record.folder);
+    let scope = Scope { owner: shared.root.id, partner: task.partner_id, folder: task.record.folder.clone() };
     Ok(shared.state.ledger.commit(|tables| {
         for (path, mark) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
-            tables.add_placed(shared.root.id, &scope, task.job, path.as_ref(), *mark)?;
+            tables.add_placed(&scope, task.job, path.as_ref(), *mark)?;
         }
         tables.task_staged(task.id)
     })?)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const PARTNER: &str = "{partner}";
 
-/// Where a job's files go. It is kept in the ledger, so a change here is a change of the ledger's format.
+/// Where a job's files go. It is part of records in the ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     /// The operator's path. Nothing below it is reached through a link.

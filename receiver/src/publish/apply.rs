@@ -4,17 +4,18 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{Printable, PublicKey, RelativePath};
+use eoj_protocol::types::{PartnerId, Printable, RelativePath, Timestamp};
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::fs::{Attributes, Existing, if_present};
+use eoj_store::fs::{Attributes, Capabilities, Existing, Folding, Stat, if_present, if_supported};
 use eoj_store::{Context, Error};
 
-use super::intent::{Action, Intent};
+use super::intent::{Action, Intent, Step};
 use crate::error::Failure;
 use crate::policy::Rule;
 use crate::shared::Shared;
+use crate::spelling::Spellings;
 use crate::staging::{PartialName, Pin, Staging};
-use crate::tree::{Tree, despite_read_only};
+use crate::tree::{Tree, despite_read_only, set_folder_attributes};
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
 const MANY_FOLDERS: usize = 16;
@@ -30,45 +31,71 @@ pub enum Attempt {
 pub fn apply(
     shared: &Shared,
     staging: &Staging,
-    sender: PublicKey,
+    partner: PartnerId,
     intent: &mut Intent,
     attempt: Attempt,
 ) -> Result<(), Failure> {
     let rule = shared.rulebook().rule(&intent.partner, &intent.folder);
-    let mut mover = Mover { rule: &rule, staging, tree: staging.tree.clone(), attempt };
+    let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
+    let mut mover = Mover { rule: &rule, staging, capabilities, tree: staging.tree.clone() };
+    for step in &intent.steps {
+        if let Action::MakeFolder { mode, .. } = step.action {
+            mover.tree.expect_folder(&step.path, mode);
+        }
+    }
     if rule.forwarding.is_some() {
         mover.pin(intent)?;
     }
+    let mut has_refused = false;
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
-        let done = match step.action {
-            Action::None => Ok(None),
-            Action::Move { partial, replace, has_record, .. } => {
-                mover.publish(partial, &step.path, replace, has_record)
+        let must_stop = intent.is_all_or_none && has_refused;
+        let refusal =
+            match staging.isolate(|has_failed| mover.step(step, attempt == Attempt::Again || has_failed, must_stop)) {
+                Ok(refusal) => refusal,
+                // Waiting would not help, and would hold up the partner's later jobs for good.
+                Err(error) if error.is_lasting() => Some(Failure::from(error).0),
+                Err(error) => return Err(error.into()),
+            };
+        has_refused |= refusal.is_some() || matches!(step.outcome, Outcome::Refused(_));
+        if let Some(refusal) = refusal {
+            (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
+            // Rolling forward would take a partial that is gone for published, and go on with a set that has stopped.
+            if !must_stop {
+                shared.state.ledger.commit(|tables| tables.amend_intent(partner, intent.job, intent))?;
             }
-            Action::MakeFolder { mode, modified } => mover
-                .make_folder(&step.path, Attributes { mode: Some(mode), modified: Some(modified), group: rule.group }),
-        };
-        match done {
-            Ok(None) => {}
-            Ok(Some(refusal)) => {
-                (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
-                // If its partial is gone, rolling forward would take it for published.
-                shared.state.ledger.commit(|tables| tables.amend_intent(sender, intent.job, intent))?;
-            }
-            // Waiting would not help, and would hold up the partner's later jobs for good.
-            Err(error) if error.is_lasting() => step.outcome = Outcome::Refused(Failure::from(error).0),
-            Err(error) => return Err(error.into()),
         }
     }
     Ok(())
 }
 
+/// Whether none of its files has had its final name, so that the intent can still be taken back.
+pub fn is_untouched(staging: &Staging, intent: &Intent) -> Result<bool, Error> {
+    let mut tree = staging.tree.clone();
+    for (partial, path) in intent.partials() {
+        if has_moved(staging, &mut tree, partial, path)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// If it has, and a power cut has kept both of its names, this removes the old one.
+fn has_moved(staging: &Staging, tree: &mut Tree, partial: PartialName, path: &RelativePath) -> Result<bool, Error> {
+    let (name, full) = (partial.file(), || staging.tree.full_path(path));
+    let Some(staged) = if_present(staging.folder.stat(&name)).doing("publish", full)? else { return Ok(true) };
+    let is_same_file = |there: Stat| (there.volume.device, there.inode) == (staged.volume.device, staged.inode);
+    if tree.find(path)?.is_some_and(|(_, there)| is_same_file(there)) {
+        return staging.folder.remove(&name).doing("publish", full).map(|()| true);
+    }
+    Ok(false)
+}
+
 struct Mover<'a> {
     rule: &'a Rule,
     staging: &'a Staging,
+    capabilities: Capabilities,
     tree: Tree,
-    attempt: Attempt,
 }
 
 impl Mover<'_> {
@@ -79,77 +106,86 @@ impl Mover<'_> {
             let pin = Pin::new(&intent.partner, intent.job, &step.path);
             let pinned = match step.action {
                 Action::Move { partial, .. } => pin.make(staging, &partial.file(), staging),
-                Action::None => self
-                    .tree
-                    .open(&step.path.parent())?
-                    .map_or(Ok(()), |folder| pin.make(&*folder, step.path.name(), staging)),
-                Action::MakeFolder { .. } => Ok(()),
+                Action::None => match self.tree.open(&step.path.parent()) {
+                    Ok(Some(folder)) => pin.make(&*folder, step.path.name(), staging),
+                    Err(error) if !error.is_lasting() => return Err(error),
+                    _ => Ok(()),
+                },
+                Action::MakeFolder { .. } | Action::KeepFolder => Ok(()),
             };
             pinned.doing("keep a copy of", || self.tree.full_path(&step.path))?;
         }
         self.staging.flush_names()
     }
 
-    fn publish(
-        &mut self,
-        partial: PartialName,
-        path: &RelativePath,
-        replace: bool,
-        has_record: bool,
-    ) -> Result<Option<Refusal>, Error> {
-        let (staging, name, parent) = (&*self.staging.folder, partial.file(), path.parent());
-        let full = || self.staging.tree.full_path(path);
-        if has_record {
-            if_present(staging.remove(&partial.record())).doing("publish", full)?;
-        }
-        if self.attempt == Attempt::Again {
-            let Some(staged) = if_present(staging.stat(&name)).doing("publish", full)? else { return Ok(None) };
-            // A power cut can keep both names.
-            if self.tree.find(path)?.is_some_and(|(_, there)| there.inode == staged.inode) {
-                return staging.remove(&name).doing("publish", full).map(|()| None);
+    /// With `is_repeat`, it may have been done already. With `must_stop`, an earlier file of its set was refused.
+    fn step(&mut self, step: &Step, is_repeat: bool, must_stop: bool) -> Result<Option<Refusal>, Error> {
+        let path = &step.path;
+        match step.action {
+            Action::None | Action::KeepFolder => Ok(None),
+            Action::MakeFolder { mode, modified } => self.make_folder(path, mode, modified).map(|()| None),
+            Action::Move { partial, mut replace, has_record, .. } => {
+                let full = || self.staging.tree.full_path(path);
+                if is_repeat {
+                    // A consumer may have removed the folder that we had open.
+                    self.tree.forget();
+                    if has_moved(self.staging, &mut self.tree, partial, path)? {
+                        return Ok(None);
+                    }
+                    replace = replace && !self.has_alias(path)?;
+                }
+                if must_stop {
+                    let why = format!("{} comes after a file that was refused", Printable::path(&full()));
+                    return Ok(Some(Refusal::for_good(RefusalCode::OUT_OF_ORDER, why)));
+                }
+                if has_record {
+                    if_present(self.staging.folder.remove(&partial.record())).doing("publish", full)?;
+                }
+                self.rename(partial, path, if replace { Existing::Replace } else { Existing::Keep })
             }
-        }
-
-        let existing = if replace { Existing::Replace } else { Existing::Keep };
-        let mut tries = 0;
-        loop {
-            let folder = self.tree.create(&parent, self.rule.new_folder_attributes())?;
-            let rename = || staging.rename(&name, &*folder, path.name(), existing);
-            let (code, why) = match despite_read_only(&*folder, !parent.is_empty(), rename) {
-                Ok(()) => return Ok(None),
-                Err(error) => match error.kind() {
-                    ErrorKind::AlreadyExists => (RefusalCode::CONFLICT, "was taken while the job was being published"),
-                    ErrorKind::CrossesDevices => {
-                        let why = "it is on a volume of its own; send to that folder directly".into();
-                        return Err(Error::Unusable { path: full(), why });
-                    }
-                    ErrorKind::NotFound if if_present(staging.stat(&name)).doing("publish", full)?.is_none() => {
-                        (RefusalCode::STORAGE, "was removed from the staging folder; send it again")
-                    }
-                    // A consumer has removed the folder that we had open.
-                    ErrorKind::NotFound if tries < 8 => {
-                        tries += 1;
-                        self.tree.forget();
-                        continue;
-                    }
-                    _ => return Err(error).doing("publish", full),
-                },
-            };
-            return Ok(Some(Refusal::for_good(code, format!("{} {why}", Printable::path(&full())))));
         }
     }
 
-    fn make_folder(&mut self, path: &RelativePath, mut attributes: Attributes) -> Result<Option<Refusal>, Error> {
+    /// Since the intent was made, another spelling may have taken the place of the file that was to be replaced.
+    fn has_alias(&mut self, path: &RelativePath) -> Result<bool, Error> {
+        let Some((folder, _)) = self.tree.find(path)? else { return Ok(false) };
+        let folds = self.capabilities.folding != Folding::NONE
+            || folder.inheritance().doing("examine", || self.tree.full_path(path))?.folds_names;
+        Ok(folds && Spellings::new(&self.tree).is_alias(path)?)
+    }
+
+    fn rename(
+        &mut self,
+        partial: PartialName,
+        path: &RelativePath,
+        existing: Existing,
+    ) -> Result<Option<Refusal>, Error> {
+        let (staging, name, parent) = (&*self.staging.folder, partial.file(), path.parent());
         let full = || self.staging.tree.full_path(path);
+        let folder = self.tree.create(&parent, self.rule.new_folder_attributes())?;
+        let rename = || staging.rename(&name, &*folder, path.name(), existing);
+        let Err(error) = despite_read_only(&*folder, !parent.is_empty(), rename) else { return Ok(None) };
+        let (code, why) = match error.kind() {
+            ErrorKind::AlreadyExists => (RefusalCode::CONFLICT, "was taken while the job was being published"),
+            ErrorKind::CrossesDevices => (
+                RefusalCode::STORAGE,
+                "is on a volume or under a quota of its own; give that folder an `into` of its own",
+            ),
+            ErrorKind::NotFound if if_present(staging.stat(&name)).doing("publish", full)?.is_none() => {
+                (RefusalCode::STORAGE, "was removed from the staging folder; send it again")
+            }
+            _ => return Err(error).doing("publish", full),
+        };
+        Ok(Some(Refusal::for_good(code, format!("{} {why}", Printable::path(&full())))))
+    }
+
+    fn make_folder(&mut self, path: &RelativePath, mode: u16, modified: Timestamp) -> Result<(), Error> {
         let folder = self.tree.create(path, self.rule.new_folder_attributes())?;
-        // A setgid bit here is the operator's, inherited from above.
-        let inherited = folder.stat(b".").doing("examine", full)?.mode & 0o2000;
-        attributes.mode = attributes.mode.map(|mode| mode | inherited);
-        match folder.set_attributes(b".", attributes) {
-            // It is there, and is someone else's.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
-            set => set.doing("finish", full).map(|()| None),
-        }
+        let attributes = Attributes { mode: Some(mode), modified: Some(modified), group: self.rule.group };
+        let demanded = self.rule.policy.folder_mode.is_some();
+        // It may be someone else's.
+        let set = if_supported(set_folder_attributes(&*folder, self.capabilities.restrict(attributes), demanded));
+        set.doing("finish", || self.tree.full_path(path))
     }
 }
 
@@ -181,11 +217,16 @@ pub fn flush_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
             continue;
         }
         for path in paths {
-            staging.tree.visit(path, |folder, full| {
+            let flushed = staging.tree.visit(path, |folder, full| {
                 // A folder above a mount point is on another volume, which may be one that cannot flush.
-                let is_ours = full.starts_with(staging.path.parent().unwrap_or(full));
+                let is_ours = full.starts_with(&staging.home);
                 if is_ours && folders.insert(full.to_owned()) { folder.flush().doing("flush", || full) } else { Ok(()) }
-            })?;
+            });
+            match flushed {
+                // Someone has since closed a folder to us, or put a file in its place.
+                Err(error) if error.is_lasting() => staging.flush_volume()?,
+                flushed => flushed?,
+            }
         }
         if folders.insert(staging.path.clone()) {
             staging.flush_names()?;

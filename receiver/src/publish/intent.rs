@@ -1,11 +1,10 @@
-//! What the ledger keeps of a job that is being published. A change here is a change of the ledger's format.
+//! What the ledger keeps of a job that is being published, as a record.
 
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
-use eoj_protocol::types::{JobId, PartnerName, RelativePath, Timestamp};
-use eoj_protocol::wire::Place;
-use serde::{Deserialize, Serialize};
-
+use eoj_protocol::types::{JobId, PartnerName, QueueId, RelativePath, Timestamp};
+use eoj_store::ledger::StoredPlace;
 use eoj_store::steps::expiry::Mark;
+use serde::{Deserialize, Serialize};
 
 use crate::policy::Landing;
 use crate::staging::{Marker, PartialName};
@@ -14,7 +13,7 @@ use crate::staging::{Marker, PartialName};
 pub struct Intent {
     pub partner: PartnerName,
     pub job: JobId,
-    pub place: Option<Place>,
+    pub place: Option<StoredPlace>,
     /// As the sender named it.
     pub folder: RelativePath,
     pub landing: Landing,
@@ -23,6 +22,11 @@ pub struct Intent {
     pub manifest: Signed<Manifest>,
     /// One for each entry.
     pub steps: Vec<Step>,
+    #[serde(default)]
+    pub is_all_or_none: bool,
+    /// Whether the sender asked to overwrite, and was allowed to.
+    #[serde(default)]
+    pub may_replace: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,18 +35,88 @@ pub struct Step {
     pub path: RelativePath,
     pub action: Action,
     /// What the receipt will say, if the action works.
+    #[serde(with = "stored_outcome")]
     pub outcome: Outcome,
+    /// For a file that was there already, as it is now.
+    #[serde(default)]
+    pub kept: Option<Mark>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     None,
-    Move { partial: PartialName, replace: bool, has_record: bool, mark: Mark },
-    MakeFolder { mode: u16, modified: Timestamp },
+    /// With `replace`, a file of that very name was seen there.
+    Move {
+        partial: PartialName,
+        replace: bool,
+        has_record: bool,
+        mark: Mark,
+    },
+    MakeFolder {
+        mode: u16,
+        modified: Timestamp,
+    },
+    /// It is there already, and is not to be changed.
+    KeepFolder,
 }
 
 impl Intent {
     pub fn pins(&self, name: PartialName) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Move { partial, .. } if partial == name))
+        self.partials().any(|(partial, _)| partial == name)
+    }
+
+    /// Each with its final path.
+    pub fn partials(&self) -> impl Iterator<Item = (PartialName, &RelativePath)> {
+        self.steps.iter().filter_map(|step| match step.action {
+            Action::Move { partial, .. } => Some((partial, &step.path)),
+            _ => None,
+        })
+    }
+
+    /// The queue whose later jobs must wait, because this one had to arrive whole and did not.
+    pub fn blocked_queue(&self) -> Option<QueueId> {
+        let is_refused = |step: &Step| matches!(step.outcome, Outcome::Refused(_));
+        self.place.filter(|_| self.is_all_or_none && self.steps.iter().any(is_refused)).map(|place| place.queue)
+    }
+}
+
+mod stored_outcome {
+    use eoj_protocol::signed::Outcome;
+    use eoj_protocol::wire::{Refusal, RefusalCode};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde_bytes::ByteBuf;
+
+    #[derive(Serialize, Deserialize)]
+    enum Stored {
+        Published,
+        Renamed(ByteBuf),
+        Unchanged,
+        Skipped,
+        Refused { code: u16, retry: bool, text: String },
+        Withdrawn,
+    }
+
+    pub fn serialize<S: Serializer>(outcome: &Outcome, to: S) -> Result<S::Ok, S::Error> {
+        let stored = match outcome {
+            Outcome::Published => Stored::Published,
+            Outcome::Renamed(name) => Stored::Renamed(name.clone()),
+            Outcome::Unchanged => Stored::Unchanged,
+            Outcome::Skipped => Stored::Skipped,
+            Outcome::Refused(why) => Stored::Refused { code: why.code.0, retry: why.retry, text: why.text().into() },
+            Outcome::Withdrawn => Stored::Withdrawn,
+        };
+        stored.serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Outcome, D::Error> {
+        Ok(match Stored::deserialize(from)? {
+            Stored::Published => Outcome::Published,
+            Stored::Renamed(name) => Outcome::Renamed(name),
+            Stored::Unchanged => Outcome::Unchanged,
+            Stored::Skipped => Outcome::Skipped,
+            Stored::Refused { code, retry: true, text } => Outcome::Refused(Refusal::for_now(RefusalCode(code), text)),
+            Stored::Refused { code, text, .. } => Outcome::Refused(Refusal::for_good(RefusalCode(code), text)),
+            Stored::Withdrawn => Outcome::Withdrawn,
+        })
     }
 }

@@ -14,33 +14,64 @@ mod intent;
 mod publisher;
 mod record;
 mod settle;
+mod stranded;
 
+use std::collections::HashSet;
+
+use eoj_protocol::signed::{Receipt, Signed};
+use eoj_protocol::types::PartnerId;
 use eoj_protocol::wire::{Refusal, RefusalCode};
 pub use publisher::Publisher;
-pub use settle::{check_all_or_none, conflict, may_overwrite};
+pub use settle::{Occupant, check_all_or_none, conflict, may_overwrite};
+pub use stranded::recover_stranded;
 
+use self::apply::{Attempt, apply, flush_folders, is_untouched};
 use self::intent::Intent;
 use crate::error::Failure;
 use crate::shared::Shared;
-use crate::staging::PartialName;
+use crate::staging::{PartialName, Staging};
 
 /// Rolls forward whatever a crash or a failure left half published.
 pub fn recover_all(shared: &Shared) -> Result<(), Failure> {
-    let senders = shared.state.ledger.read(|tables| tables.senders_with_intents(&shared.root.path))?;
-    let results: Vec<_> = senders.into_iter().map(|sender| shared.inbox(sender).publisher.recover(shared)).collect();
+    let partners = shared.state.ledger.read(|tables| tables.partners_with_intents(&shared.root.path))?;
+    let results: Vec<_> = partners.into_iter().map(|partner| shared.inbox(partner).publisher.recover(shared)).collect();
     results.into_iter().collect()
 }
 
 /// Whether an intent has yet to publish this partial.
 pub fn is_pinned(shared: &Shared, partial: PartialName) -> Result<bool, Failure> {
-    Ok(shared.state.ledger.read(|tables| {
-        for sender in tables.senders_with_intents(&shared.root.path)? {
-            if tables.intents::<Intent>(&shared.root.path, sender)?.iter().any(|intent| intent.pins(partial)) {
-                return Ok(true);
-            }
+    let intents = shared.state.ledger.read(|tables| tables.all_intents::<Intent>())?;
+    Ok(intents.iter().any(|intent| intent.pins(partial)))
+}
+
+/// Steps 3 to 5, for intents that are in the ledger. One gets no receipt if it is taken back, because it would pass
+/// a job of its queue that had to arrive whole and did not.
+fn carry_out(
+    shared: &Shared,
+    partner: PartnerId,
+    jobs: Vec<(&Staging, &mut Intent)>,
+    attempt: Attempt,
+) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
+    let (mut blocked, mut applied, mut is_applied) = (HashSet::new(), Vec::new(), Vec::new());
+    for (staging, intent) in jobs {
+        let must_wait = intent.place.is_some_and(|place| blocked.contains(&place.queue));
+        let is_taken_back = must_wait && (attempt == Attempt::First || is_untouched(staging, intent)?);
+        if is_taken_back {
+            shared.state.ledger.commit(|tables| tables.remove_intent(partner, intent.job))?;
+        } else {
+            apply(shared, staging, partner, intent, attempt)?;
+            blocked.extend(intent.blocked_queue());
+            applied.push((staging, &*intent));
         }
-        Ok(false)
-    })?)
+        is_applied.push(!is_taken_back);
+    }
+    if applied.is_empty() {
+        return Ok(vec![None; is_applied.len()]);
+    }
+    flush_folders(&applied)?;
+    let intents: Vec<_> = applied.into_iter().map(|(_, intent)| intent).collect();
+    let mut receipts = record::record(shared, partner, &intents)?.into_iter();
+    Ok(is_applied.into_iter().map(|is_applied| if is_applied { receipts.next() } else { None }).collect())
 }
 
 pub fn out_of_order() -> Failure {

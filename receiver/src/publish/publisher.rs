@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
-use eoj_protocol::types::{JobId, PublicKey, QueueId};
+use eoj_protocol::types::{JobId, PartnerId, QueueId};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::apply::{Attempt, apply, flush_folders};
+use super::apply::Attempt;
+use super::carry_out;
 use super::intent::Intent;
-use super::record::record;
-use super::settle::settle;
+use super::settle::{Settled, Taken, settle};
 use crate::error::Failure;
 use crate::job::Verified;
 use crate::shared::{Inbox, Shared};
@@ -25,7 +25,7 @@ type Answer = Result<Signed<Receipt>, Failure>;
 const MOST_ENTRIES_AT_ONCE: usize = 4000;
 
 pub struct Publisher {
-    sender: PublicKey,
+    partner: PartnerId,
     line: Mutex<Line>,
     /// Held while names are being made.
     publishing: Mutex<()>,
@@ -57,8 +57,8 @@ pub struct Waiting {
 }
 
 impl Publisher {
-    pub fn new(sender: PublicKey) -> Self {
-        Self { sender, line: Mutex::default(), publishing: Mutex::default(), needs_recovery: true.into() }
+    pub fn new(partner: PartnerId) -> Self {
+        Self { partner, line: Mutex::default(), publishing: Mutex::default(), needs_recovery: true.into() }
     }
 
     pub fn submit(&self, verified: Verified, manifest: Signed<Manifest>, is_head: bool) -> Waiting {
@@ -86,21 +86,21 @@ impl Publisher {
             return Ok(());
         }
         let _publishing = self.publishing.lock();
-        let ledger = &shared.state.ledger;
-        for mut intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.sender))? {
+        let (ledger, mut jobs) = (&shared.state.ledger, Vec::new());
+        for intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.partner))? {
             let staging = shared.root.enter(ledger, &intent.landing)?;
             if staging.marker == intent.marker {
-                apply(shared, &staging, self.sender, &mut intent, Attempt::Again)?;
-                flush_folders(&[(&staging, &intent)])?;
-                record(shared, self.sender, &[&intent])?;
+                jobs.push((staging, intent));
             } else {
-                ledger.commit(|tables| tables.remove_intent(self.sender, intent.job))?;
+                ledger.commit(|tables| tables.remove_intent(self.partner, intent.job))?;
                 shared.warn(format!(
                     "job {} lost its staging folder while it was being published, and must be sent again",
                     intent.job
                 ));
             }
         }
+        let jobs = jobs.iter_mut().map(|(staging, intent)| (&*staging, intent)).collect();
+        carry_out(shared, self.partner, jobs, Attempt::Again)?;
         self.needs_recovery.store(false, Ordering::SeqCst);
         Ok(())
     }
@@ -128,7 +128,7 @@ impl Publisher {
         let queues: HashSet<QueueId> =
             self.line.lock().ready.iter().filter_map(place).map(|place| place.queue).collect();
         let mut published: HashMap<_, _> = shared.state.ledger.read(|tables| {
-            queues.into_iter().map(|queue| Ok((queue, tables.published_in(self.sender, queue)?))).collect()
+            queues.into_iter().map(|queue| Ok((queue, tables.published_in(self.partner, queue)?))).collect()
         })?;
 
         let mut line = self.line.lock();
@@ -162,16 +162,16 @@ impl Publisher {
         // Where partners may share a folder, a name that was found free must stay so.
         let is_shared = shared.rulebook().has_own_places();
         let _naming = (is_shared.then(|| shared.naming.write()), (!is_shared).then(|| shared.naming.read()));
-        let (mut jobs, mut taken, mut stalled) = (Vec::new(), HashSet::new(), HashSet::new());
+        let (mut jobs, mut taken, mut stalled) = (Vec::new(), Taken::new(), HashSet::new());
         for job in due {
             let queue = job.verified.assembly().offer.place.map(|place| place.queue);
             // It had its turn only because the job before it was about to be published.
             if queue.is_some_and(|queue| stalled.contains(&queue)) {
-                job.answer(Err(Failure::interrupted("the job before it could not be published")));
+                job.answer(Err(lost_turn()));
                 continue;
             }
             match settle(&job.verified, job.manifest.clone(), &mut taken) {
-                Ok(intent) => jobs.push((job, intent)),
+                Ok(settled) => jobs.push((job, settled)),
                 Err(failure) => {
                     stalled.extend(queue);
                     job.answer(Err(failure));
@@ -181,8 +181,12 @@ impl Publisher {
         if jobs.is_empty() {
             return;
         }
-        match self.carry_out(shared, &mut jobs) {
-            Ok(receipts) => jobs.into_iter().zip(receipts).for_each(|((job, _), receipt)| job.answer(Ok(receipt))),
+        match self.commit_and_carry_out(shared, &mut jobs) {
+            Ok(receipts) => {
+                for ((job, _), receipt) in jobs.into_iter().zip(receipts) {
+                    job.answer(receipt.ok_or_else(lost_turn));
+                }
+            }
             Err(failure) => {
                 self.needs_recovery.store(true, Ordering::SeqCst);
                 let failure = failure.for_now();
@@ -191,19 +195,25 @@ impl Publisher {
         }
     }
 
-    fn carry_out(&self, shared: &Shared, jobs: &mut [(Ready, Intent)]) -> Result<Vec<Signed<Receipt>>, Failure> {
-        let root = &shared.root.path;
+    fn commit_and_carry_out(
+        &self,
+        shared: &Shared,
+        jobs: &mut [(Ready, Settled)],
+    ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
         shared.state.ledger.commit(|tables| {
-            jobs.iter().try_for_each(|(_, intent)| tables.add_intent(root, self.sender, intent.job, intent))
+            for (job, Settled { intent, unfinished_folders }) in jobs.iter() {
+                tables.add_intent(&shared.root.path, job.verified.assembly().sender.peer(), intent.job, intent)?;
+                unfinished_folders.iter().try_for_each(|folder| tables.add_unfinished_folder(folder))?;
+            }
+            Ok(())
         })?;
-        for (job, intent) in jobs.iter_mut() {
-            apply(shared, &job.verified.assembly().staging, self.sender, intent, Attempt::First)?;
-        }
-        flush_folders(
-            &jobs.iter().map(|(job, intent)| (&job.verified.assembly().staging, intent)).collect::<Vec<_>>(),
-        )?;
-        record(shared, self.sender, &jobs.iter().map(|(_, intent)| intent).collect::<Vec<_>>())
+        let jobs = jobs.iter_mut().map(|(job, settled)| (&job.verified.assembly().staging, &mut settled.intent));
+        carry_out(shared, self.partner, jobs.collect(), Attempt::First)
     }
+}
+
+fn lost_turn() -> Failure {
+    Failure::interrupted("the job before it could not be published")
 }
 
 /// Makes the partials' data and names durable, where each job has not seen to that itself.

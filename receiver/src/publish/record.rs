@@ -1,12 +1,12 @@
 //! The last step of publishing: the receipt, and the steps that are to follow it.
 
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-use eoj_protocol::types::{PublicKey, RelativePath};
-use eoj_store::ledger::{self, JobKey, Listing, Note, NoteKind, Proof, Query, Role, Tables};
+use eoj_protocol::types::{PartnerId, RelativePath};
+use eoj_store::ledger::{self, JobKey, Listing, Note, NoteKind, Peer, Proof, Query, Role, Scope, Tables};
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
 use eoj_store::{describe_receipt, live, system};
 
-use super::intent::{Action, Intent};
+use super::intent::{Action, Intent, Step};
 use crate::Event;
 use crate::error::Failure;
 use crate::outbox::{self, FollowUp};
@@ -20,43 +20,53 @@ struct Published<'a> {
 }
 
 /// Signs a receipt for each intent, and commits them all in the intents' place. Their names must be flushed.
-pub fn record<'a>(shared: &Shared, sender: PublicKey, intents: &[&'a Intent]) -> Result<Vec<Signed<Receipt>>, Failure> {
+pub fn record<'a>(
+    shared: &Shared,
+    partner: PartnerId,
+    intents: &[&'a Intent],
+) -> Result<Vec<Signed<Receipt>>, Failure> {
     let sign = |&intent: &&'a Intent| {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes };
         let proof = Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, &shared.state.key) };
-        Ok(Published { intent, manifest: intent.manifest.verify(sender)?, receipt, proof })
+        let manifest = intent.manifest.verify(intent.manifest.unchecked()?.sender)?;
+        Ok(Published { intent, manifest, receipt, proof })
     };
     let jobs = intents.iter().map(sign).collect::<Result<Vec<_>, Failure>>()?;
-    shared.state.ledger.commit(|tables| jobs.iter().try_for_each(|job| job.write(shared, sender, tables)))?;
+    shared.state.ledger.commit(|tables| jobs.iter().try_for_each(|job| job.write(shared, partner, tables)))?;
     shared.outbox_news.notify_one();
     Ok(jobs.into_iter().map(|job| job.report(shared)).collect())
 }
 
 impl Published<'_> {
-    fn write(&self, shared: &Shared, sender: PublicKey, tables: &Tables) -> Query<()> {
+    fn write(&self, shared: &Shared, id: PartnerId, tables: &Tables) -> Query<()> {
         let &Intent { ref partner, job, ref folder, place, ref steps, .. } = self.intent;
-        tables.remove_intent(sender, job)?;
-        tables.add_proof(Role::Receiver, partner, sender, job, &self.proof)?;
-        place.map(|place| tables.mark_published(sender, place)).transpose()?;
+        tables.remove_intent(id, job)?;
+        tables.add_proof(Role::Receiver, partner, Peer { id, key: self.manifest.sender }, job, &self.proof)?;
+        // If it blocks its queue, the next job goes only once its sender says so.
+        if let Some(place) = place.filter(|_| self.intent.blocked_queue().is_none()) {
+            tables.mark_published(id, place)?;
+        }
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
         self.write_trail(tables)?;
 
-        let (rule, owner, scope) =
-            (shared.rulebook().rule(partner, folder), shared.root.id, outbox::scope(partner, folder));
-        for step in delivered().filter(|_| rule.policy.delete_after.is_some()) {
-            let path = self.intent.landing.path_of(&step.path);
+        let rule = shared.rulebook().rule(partner, folder);
+        let (scope, expires) =
+            (Scope { owner: shared.root.id, partner: id, folder: folder.clone() }, rule.policy.delete_after.is_some());
+        for step in delivered() {
+            let path = || self.intent.landing.path_of(&step.path);
             match step.action {
-                Action::Move { mark, .. } => tables.add_placed(owner, &scope, job, &path, mark)?,
-                Action::None => tables.renew_placed(owner, &scope, job, &path)?,
-                Action::MakeFolder { .. } => {}
+                Action::Move { mark, .. } if expires => tables.add_placed(&scope, job, &path(), mark)?,
+                Action::None if expires => tables.renew_placed(&scope, job, &path(), step.kept)?,
+                Action::MakeFolder { .. } if !rule.policy.allow_overwrite => tables.finish_folder(&path())?,
+                _ => {}
             }
         }
         let first = ledger::Step::ALL.into_iter().find(|&step| outbox::wants(&rule, step));
         match first.map(|step| (step, self.follow_up())) {
             Some((step, follow_up)) if !follow_up.files.is_empty() => {
-                tables.add_task(owner, partner, job, step, &follow_up)
+                tables.add_task(scope.owner, id, job, step, &follow_up)
             }
             _ => Ok(()),
         }
@@ -106,7 +116,9 @@ impl Published<'_> {
             files,
             forward: None,
         };
-        let may_replace = steps.iter().any(|step| matches!(step.action, Action::Move { replace: true, .. }));
+        // Release 1 said so only in the steps.
+        let replaces = |step: &Step| matches!(step.action, Action::Move { replace: true, .. });
+        let may_replace = self.intent.may_replace || steps.iter().any(replaces);
         FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, may_replace, notice }
     }
 

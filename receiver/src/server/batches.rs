@@ -72,9 +72,9 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
             _ = peer.connection.closed() => {}
         }
     }
-    let (working, sender) = (shared.clone(), peer.sender.key);
+    let (working, sender, version) = (shared.clone(), peer.sender.key, peer.connection.version());
     let work = move || {
-        let batch = Batch::parse(&buffer[..length])?;
+        let batch = Batch::parse(&buffer[..length], version)?;
         // A job that has ended leaves batches on their way.
         if let Some(assembly) = working.tickets.find(batch.index.ticket, sender) {
             assembly.store(&batch);
@@ -90,7 +90,8 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
 /// When the batch will have been paid for under every rate limit that covers it.
 fn pay(peer: &Peer, batch: &[u8]) -> Option<Instant> {
     let rulebook = peer.shared.rulebook();
-    let job = || peer.shared.tickets.find(Batch::parse(batch).ok()?.index.ticket, peer.sender.key);
+    let version = peer.connection.version();
+    let job = || peer.shared.tickets.find(Batch::parse(batch, version).ok()?.index.ticket, peer.sender.key);
     let folder = rulebook.has_exceptions(&peer.sender.name).then(job).flatten().map(|job| job.offer.folder.clone());
     rulebook
         .throttles(&peer.sender.name, &folder.unwrap_or_default())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use eoj_protocol::transport::{self, Connection, ControlSender, Handshake};
 use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{Capabilities, CloseCode, Join, Message, Welcome};
-use eoj_store::ledger::{Note, NoteKind, Partner, PartnerError, Role};
+use eoj_store::ledger::{Identity, Note, NoteKind, Partner, PartnerError, Role};
 use eoj_store::{system, unblock};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -49,7 +49,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
         Ok(Ok((send, hello))) => {
             let (looking, key) = (shared.clone(), connection.peer());
             match unblock(move || identify(&looking, key, hello.join.as_ref())).await {
-                Ok(Standing::Partner { partner, has_joined }) => {
+                Ok(Standing::Partner { partner, identity, has_joined }) => {
                     shared.state.ledger.saw(&partner.name);
                     if has_joined {
                         shared.report(Event::Joined { partner: partner.name.to_string(), address });
@@ -61,7 +61,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
                         your_name,
                         socket_buffer,
                     });
-                    let sender = Sender { name: partner.name, key, inbox: shared.inbox(key) };
+                    let sender = Sender { name: partner.name, key, inbox: shared.inbox(identity.id), identity };
                     return Some(Greeted { connection, sender, welcome: Unsent(send, welcome) });
                 }
                 Ok(Standing::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
@@ -82,24 +82,27 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
 }
 
 enum Standing {
-    Partner { partner: Partner, has_joined: bool },
+    Partner { partner: Partner, identity: Identity, has_joined: bool },
     Stranger,
     BadInvite(PartnerError),
 }
 
 fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Standing, eoj_store::Error> {
     let ledger = &shared.state.ledger;
-    let Some(Join { secret, host_name }) = join else {
-        let partner = ledger.read(|tables| tables.accepted(key))?;
-        return Ok(partner.map_or(Standing::Stranger, |partner| Standing::Partner { partner, has_joined: false }));
-    };
-    // Reading first keeps a stranger from making us take the ledger's write lock.
-    let joined = match ledger.read(|tables| tables.check_invite(*secret, key, host_name, system::now()))? {
-        Ok(_) => ledger.commit(|tables| tables.redeem_invite(*secret, key, host_name, system::now()))?,
-        refused => refused,
-    };
-    Ok(joined.map_or_else(Standing::BadInvite, |partner| {
-        ledger.note(Note::new(Role::Receiver, &partner.name, None, NoteKind::Joined, key));
-        Standing::Partner { partner, has_joined: true }
-    }))
+    if let Some(Join { secret, host_name }) = join {
+        // Reading first keeps a stranger from making us take the ledger's write lock.
+        let joined = match ledger.read(|tables| tables.check_invite(*secret, key, host_name, system::now()))? {
+            Ok(_) => ledger.commit(|tables| tables.redeem_invite(*secret, key, host_name, system::now()))?,
+            refused => refused,
+        };
+        match joined {
+            Ok(partner) => ledger.note(Note::new(Role::Receiver, &partner.name, None, NoteKind::Joined, key)),
+            Err(why) => return Ok(Standing::BadInvite(why)),
+        }
+    }
+    ledger.read(|tables| {
+        let Some(partner) = tables.accepted(key)? else { return Ok(Standing::Stranger) };
+        let standing = |identity| Standing::Partner { partner: partner.clone(), identity, has_joined: join.is_some() };
+        Ok(tables.identity(&partner.name)?.map_or(Standing::Stranger, standing))
+    })
 }

@@ -5,10 +5,9 @@ use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
 use eoj_store::fs::{Access, Attributes, File, Folder, Kind, Stat, if_present};
+use eoj_store::ledger::Identity;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use crate::shared::Sender;
 
 /// The same for every job that brings one path from one partner, so a rerun finds what was left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,11 +16,11 @@ pub struct PartialName(pub Hash);
 impl PartialName {
     pub const RECORD_SUFFIX: &str = ".record";
 
-    pub fn new(sender: &Sender, offer: &Offer, entry: &Entry) -> Self {
+    pub fn new(partner: &Identity, offer: &Offer, entry: &Entry) -> Self {
         // A stream's sender cannot go back for a chunk, so another job's bytes are of no use to it.
         let job = if entry.kind == EntryKind::Stream { &offer.job.0[..] } else { &[] };
-        let place = [sender.name.as_str().as_bytes(), &sender.key.0, job];
-        Self(Hash::of_parts("eoj partial", place.into_iter().chain(offer.folder.names()).chain(entry.path.names())))
+        let place = partner.partial_seed().into_iter().chain([job]);
+        Self(Hash::of_parts("eoj partial", place.chain(offer.folder.names()).chain(entry.path.names())))
     }
 
     pub fn file(self) -> Vec<u8> {
@@ -42,8 +41,6 @@ impl PartialName {
 /// One file being assembled. Several threads write to it at once.
 pub struct Partial {
     pub name: PartialName,
-    /// A job of many files cannot keep them all open.
-    keep_open: bool,
     state: Mutex<State>,
 }
 
@@ -51,14 +48,15 @@ pub struct Partial {
 struct State {
     /// Once it exists it is never created again: if someone removes it, what we wrote is gone with it.
     exists: bool,
-    open: Option<Arc<dyn File>>,
+    /// The end of the last byte that has been written, and not left as a hole.
+    written_to: u64,
 }
 
 const BLOCK: usize = 4096;
 
 impl Partial {
-    pub fn new(name: PartialName, keep_open: bool) -> Self {
-        Self { name, keep_open, state: Mutex::default() }
+    pub fn new(name: PartialName) -> Self {
+        Self { name, state: Mutex::default() }
     }
 
     /// Takes over what an earlier job left, if that is a file.
@@ -77,40 +75,46 @@ impl Partial {
         self.state.lock().exists
     }
 
-    /// Creates it on first use.
-    pub fn open(&self, staging: &dyn Folder) -> io::Result<Arc<dyn File>> {
-        let mut state = self.state.lock();
-        if let Some(file) = &state.open {
-            return Ok(file.clone());
+    /// Calls `create` with its name on first use.
+    pub fn open(
+        &self,
+        staging: &dyn Folder,
+        create: impl FnOnce(&[u8]) -> io::Result<Arc<dyn File>>,
+    ) -> io::Result<Arc<dyn File>> {
+        let (mut state, name) = (self.state.lock(), self.name.file());
+        if !state.exists {
+            let file = create(&name)?;
+            state.exists = true;
+            return Ok(file);
         }
-        let name = self.name.file();
-        let file = match staging.open_file(&name, if state.exists { Access::Write } else { Access::Create }) {
+        match staging.open_file(&name, Access::Write) {
             // It was finished once, and has its source's mode.
-            Err(error) if state.exists && error.kind() == ErrorKind::PermissionDenied => {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 staging.set_attributes(&name, Attributes { mode: Some(0o600), ..Attributes::default() })?;
-                staging.open_file(&name, Access::Write)?
+                staging.open_file(&name, Access::Write)
             }
-            opened => opened?,
-        };
-        *state = State { exists: true, open: self.keep_open.then(|| file.clone()) };
-        Ok(file)
+            opened => opened,
+        }
     }
 
-    pub fn close(&self) {
-        self.state.lock().open = None;
+    /// If the file is shorter than this, the volume has lost some of it.
+    pub fn written_to(&self) -> u64 {
+        self.state.lock().written_to
     }
 
     /// Writes `bytes`, or leaves a hole if they are all zeros. With `sparse`, each block of zeros is a hole.
-    pub fn write(file: &dyn File, mut offset: u64, mut bytes: &[u8], sparse: bool) -> io::Result<()> {
+    pub fn write(&self, file: &dyn File, mut offset: u64, mut bytes: &[u8], sparse: bool) -> io::Result<()> {
         let block = if sparse { BLOCK } else { bytes.len() };
         while let Some(first) = bytes.chunks(block.max(1)).next() {
             let zeros = is_all_zeros(first);
             let alike = bytes.chunks(block).skip(1).take_while(|next| is_all_zeros(next) == zeros).count();
             let (run, rest) = bytes.split_at(bytes.len().min((1 + alike) * block));
             if zeros {
-                file.clear(offset, run.len())?
+                file.clear(offset, run.len())?;
             } else {
-                file.write(offset, run)?
+                file.write(offset, run)?;
+                let mut state = self.state.lock();
+                state.written_to = state.written_to.max(offset + run.len() as u64);
             }
             (offset, bytes) = (offset + run.len() as u64, rest);
         }

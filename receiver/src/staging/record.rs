@@ -16,6 +16,7 @@ use eoj_protocol::types::{Hash, random_bytes};
 use eoj_store::fs::{Access, File, Folder, if_present};
 
 use super::PartialName;
+use super::folder::open_or_create;
 
 const MAGIC: &[u8; 6] = b"eojrec";
 const FORMAT: u8 = 1;
@@ -108,9 +109,7 @@ impl Record {
     }
 
     fn open(&self, staging: &dyn Folder) -> io::Result<Arc<dyn File>> {
-        let name = self.name.record();
-        if_present(staging.open_file(&name, Access::Write))?
-            .map_or_else(|| staging.open_file(&name, Access::Create), Ok)
+        open_or_create(staging, &self.name.record())
     }
 
     fn header(&self) -> Vec<u8> {
@@ -162,7 +161,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(setting("EOJ_SEED", 1));
         let chunks: Vec<_> = (0..6).map(|n| (n, Hash([n as u8; 32]))).collect();
         for _ in 0..setting("EOJ_ROUNDS", 3000) {
-            let (staging, mut written) = (SimulatedDisk::new(true).open("/".as_ref()).unwrap(), record());
+            let (staging, mut written) = (SimulatedDisk::new(Default::default()).open("/".as_ref()).unwrap(), record());
             chunks.chunks(2).for_each(|block| written.append(&*staging, block).unwrap());
             let (file, at) = (written.open(&*staging).unwrap(), random.u64(..written.end));
             match random.u8(..4) {

@@ -1,25 +1,25 @@
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use eoj_protocol::limits::STAGING_FOLDER;
-use eoj_protocol::types::{Hash, Printable, RelativePath, random_bytes};
+use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::fs::{Access, Attributes, Disk, Folder, VolumeId, VolumeInfo, if_present};
+use eoj_store::fs::{Disk, File, Folder, VolumeId, if_present};
 use eoj_store::ledger::Ledger;
 use eoj_store::live::Board;
 use eoj_store::{Context, Error};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::RunId;
+use super::folder::{Probe, open_or_create, open_private};
+use super::{Marker, RunId, Staging};
 use crate::error::Failure;
 use crate::policy::Landing;
 use crate::tree::Tree;
 
-const MARKER: &[u8] = b"volume";
+/// Apart from the marker, since a locked file on an SMB share cannot be read through another handle.
+const LOCK: &[u8] = b"lock";
 
 /// The folder that a receiver fills, and the volumes under it.
 ///
@@ -35,61 +35,55 @@ pub struct Root {
     opened: AtomicU64,
 }
 
-#[derive(Default)]
+/// All by *home*, which is a folder with `.eoj-staging` in it.
+#[derive(Clone, Default)]
 struct Volumes {
-    /// Each folder with a staging folder in it, and where its volume is mounted.
     mount_points: HashMap<PathBuf, PathBuf>,
-    /// The markers that this run has flushed, by staging folder.
-    markers: HashMap<PathBuf, Marker>,
-    /// For each top folder, the handle whose lock keeps a second receiver out.
-    locks: HashMap<PathBuf, (FolderId, Arc<dyn Folder>)>,
+    /// The markers that this run has flushed.
+    markers: HashMap<PathBuf, (Marker, Arc<Probe>)>,
+    /// Only for top folders, since a lock keeps its volume from being unmounted.
+    locks: HashMap<PathBuf, Lock>,
 }
 
-/// Its device and inode.
-type FolderId = (u64, u64);
-
-/// A job's own handles on the staging folder and on its destination, which share a volume.
-pub struct Staging {
-    pub folder: Arc<dyn Folder>,
-    pub path: PathBuf,
-    pub marker: Marker,
-    pub volume: VolumeId,
-    pub info: VolumeInfo,
-    /// Starts at the job's destination.
-    pub tree: Tree,
-    /// Handles that were opened earlier have lower numbers.
-    pub opened: u64,
+/// Keeps a second receiver with this ledger out of its staging folder.
+#[derive(Clone)]
+struct Lock {
+    /// The staging folder's device and inode.
+    folder: (u64, u64),
+    _file: Arc<dyn File>,
+    /// Release 1 locks the folder that it stages in.
+    _v1_folder: Option<Arc<dyn Folder>>,
 }
 
-/// Tells this staging folder from another made at the same path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marker([u8; 16]);
+/// The staging folder of an earlier run, which stays locked for as long as this lasts.
+pub struct Visit {
+    pub staging: Staging,
+    _locks: Volumes,
+}
 
 impl Root {
-    /// Creates the folder if need be, and locks it.
-    pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger, group: Option<u32>) -> Result<Self, Failure> {
+    /// Creates the folder if need be, and locks its staging folder.
+    pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger) -> Result<(Self, Staging), Failure> {
         let path = disk.resolve(path).doing("receive into", || path)?;
         let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
         let known = ledger.read(|tables| tables.volumes(id))?.into_iter();
-        let volumes = Volumes { mount_points: known.collect(), ..Volumes::default() }.into();
+        let mount_points = known.map(|volume| (volume.folder, volume.mount_point)).collect();
+        let volumes = Volumes { mount_points, ..Volumes::default() }.into();
         let root = Self { disk, path, id, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
         let staging = root.enter(ledger, &Landing::at(&root.path))?;
         staging.folder.check_writable().doing("write in", || &staging.path)?;
-        if group.is_some() {
-            let tried = staging.folder.set_attributes(MARKER, Attributes { group, ..Attributes::default() });
-            tried.doing("give that group to files in", || &root.path)?;
-        }
-        Ok(root)
+        Ok((root, staging))
     }
 
-    /// The staging folders that exist now, with their paths.
-    pub fn stagings(&self) -> Vec<(PathBuf, Arc<dyn Folder>)> {
-        let volumes = self.volumes.lock();
-        let is_ours = |folder: &&PathBuf| volumes.locks.keys().any(|top| folder.starts_with(top));
-        let paths: Vec<_> =
-            volumes.mount_points.keys().filter(is_ours).map(|folder| folder.join(STAGING_FOLDER)).collect();
-        drop(volumes);
-        paths.into_iter().filter_map(|path| self.disk.open(&path).ok().map(|folder| (path, folder))).collect()
+    /// This ledger's staging folders that exist now, with their paths.
+    pub fn stagings(&self, ledger: &Ledger) -> Result<Vec<(PathBuf, Arc<dyn Folder>)>, Error> {
+        let volumes = self.volumes.lock().clone();
+        let mut stagings = Vec::new();
+        for home in volumes.mount_points.keys().filter(|home| volumes.locks.keys().any(|top| home.starts_with(top))) {
+            let path = home.join(STAGING_FOLDER).join(own_folder(ledger, home)?.unwrap_or_default());
+            stagings.extend(self.disk.open(&path).ok().map(|folder| (path, folder)));
+        }
+        Ok(stagings)
     }
 
     pub fn show_volumes(&self, board: &Board) {
@@ -111,40 +105,61 @@ impl Root {
             Some(top) => top,
             None => self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).doing("create", || top_path)?,
         };
-        let tree = Tree::new(top.clone(), top_path, landing.base.names().chain(landing.rest.names()));
+        let staging = self.open(ledger, volumes, Home::find(top, landing)?)?;
+        let mount_point = self.disk.mount_point(&staging.home);
+        if volumes.mount_points.get(&staging.home) != Some(&mount_point) {
+            ledger.commit(|tables| tables.set_volume(self.id, &staging.home, &mount_point))?;
+            volumes.mount_points.insert(staging.home.clone(), mount_point);
+        }
+        Ok(staging)
+    }
 
-        // A rename cannot leave a volume, so stage at the top of the last one on the way.
-        let volume_of =
-            |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).doing("examine", || path);
-        let (mut volume, mut home, mut home_path) = (volume_of(&*top, top_path)?, top.clone(), top_path.clone());
-        tree.visit(&RelativePath::default(), |folder, path| {
-            let here = volume_of(&**folder, path)?;
-            if here != volume {
-                (volume, home, home_path) = (here, folder.clone(), path.into());
+    /// For where a receiver into another folder left off. It makes no folder there, and remembers nothing.
+    pub fn visit(&self, ledger: &Ledger, landing: &Landing) -> Result<Visit, Error> {
+        let home = Home::find(self.disk.open(&landing.top).doing("open", || &landing.top)?, landing)?;
+        home.folder.stat(STAGING_FOLDER.as_bytes()).doing("open", || home.path.join(STAGING_FOLDER))?;
+        let mut volumes = self.volumes.lock().clone();
+        Ok(Visit { staging: self.open(ledger, &mut volumes, home)?, _locks: volumes })
+    }
+
+    fn open(&self, ledger: &Ledger, volumes: &mut Volumes, home: Home) -> Result<Staging, Error> {
+        let mut path = home.path.join(STAGING_FOLDER);
+        let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).doing("write in", || &home.path)?;
+        let own = own_folder(ledger, &home.path)?;
+        if let Some(name) = &own {
+            folder = open_private(&*folder, name.as_bytes()).doing("write in", || &path)?;
+            path.push(name);
+        }
+        let identity = (home.volume.device, folder.stat(b".").doing("examine", || &path)?.inode);
+        if home.is_top && volumes.locks.get(&home.path).is_none_or(|lock| lock.folder != identity) {
+            // A share may give the same folder a new number, and our own lock must not stand in the way then.
+            volumes.locks.remove(&home.path);
+            let lock = Lock::take(&*folder, identity, own.is_none()).doing("lock", || &path)?;
+            let why = "another receiver is using it; stop that one, or pick another folder";
+            let lock = lock.ok_or_else(|| Error::InUse { path: home.path.clone(), why: why.into() })?;
+            volumes.locks.insert(home.path.clone(), lock);
+        }
+        let known = volumes.markers.get(&home.path).cloned();
+        let marker = Marker::settle(&*folder, known.as_ref().map(|known| known.0)).doing("write in", || &path)?;
+        let probe = match known {
+            Some((flushed, probe)) if flushed == marker => probe,
+            _ => {
+                self.disk.flush_way_to(&path).doing("flush the folders above", || &path)?;
+                Arc::default()
             }
-            Ok(())
-        })?;
-
-        let path = home_path.join(STAGING_FOLDER);
-        let folder = open_staging(&*home).doing("write in", || &home_path)?;
-        let inode = folder.stat(b".").doing("examine", || &path)?.inode;
-        let identity = (volume.device, inode);
-        if home_path == *top_path && volumes.locks.get(top_path).is_none_or(|(locked, _)| *locked != identity) {
-            volumes.locks.insert(top_path.clone(), (identity, lock(&*home, top_path)?));
-        }
-        let flushed = volumes.markers.get(&path).copied();
-        let marker = settle_marker(&*folder, flushed).doing("write in", || &path)?;
-        if flushed != Some(marker) {
-            self.disk.flush_way_to(&path).doing("flush the folders above", || &path)?;
-        }
-        volumes.markers.insert(path.clone(), marker);
-        let mount_point = self.disk.mount_point(&home_path);
-        if volumes.mount_points.get(&home_path) != Some(&mount_point) {
-            ledger.commit(|tables| tables.set_volume(self.id, &home_path, &mount_point))?;
-            volumes.mount_points.insert(home_path, mount_point);
-        }
-        let info = folder.volume().doing("examine", || &path)?;
-        Ok(Staging { folder, path, marker, volume, info, tree, opened: self.opened.fetch_add(1, Ordering::Relaxed) })
+        };
+        volumes.markers.insert(home.path.clone(), (marker, probe.clone()));
+        Ok(Staging {
+            info: folder.volume().doing("examine", || &path)?,
+            opened: self.opened.fetch_add(1, Ordering::Relaxed),
+            home: home.path,
+            volume: home.volume,
+            tree: home.tree,
+            folder,
+            path,
+            marker,
+            probe,
+        })
     }
 
     fn check_mounted(&self, volumes: &Volumes, destination: &Path) -> Result<(), Failure> {
@@ -162,50 +177,45 @@ impl Root {
     }
 }
 
-fn lock(top: &dyn Folder, path: &Path) -> Result<Arc<dyn Folder>, Failure> {
-    let handle = top.open_folder(STAGING_FOLDER.as_bytes()).doing("open", || path.join(STAGING_FOLDER))?;
-    if handle.try_lock().doing("lock", || path.join(STAGING_FOLDER))? {
-        return Ok(handle);
-    }
-    let why = format!("another receiver is using {}; stop it, or pick another folder", Printable::path(path));
-    Err(Failure(Refusal::for_now(RefusalCode::STORAGE, why)))
+/// The name of this ledger's folder under `.eoj-staging`. `None` if it stages in that itself.
+fn own_folder(ledger: &Ledger, home: &Path) -> Result<Option<String>, Error> {
+    let is_from_v1 = ledger.read(|tables| tables.has_v1_staging(home))?;
+    Ok((!is_from_v1).then(|| ledger.staging_id().to_string()))
 }
 
-impl Staging {
-    pub fn flush_names(&self) -> Result<(), Error> {
-        self.folder.flush().doing("flush", || &self.path)
-    }
+/// Where a destination is staged. A rename cannot leave a volume, so that is the top of the last one on the way.
+struct Home {
+    folder: Arc<dyn Folder>,
+    path: PathBuf,
+    volume: VolumeId,
+    is_top: bool,
+    /// Starts at the destination.
+    tree: Tree,
+}
 
-    pub fn flush_volume(&self) -> Result<(), Error> {
-        self.folder.flush_volume().doing("flush the volume of", || &self.path)
+impl Home {
+    fn find(top: Arc<dyn Folder>, landing: &Landing) -> Result<Self, Error> {
+        let volume_of =
+            |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).doing("examine", || path);
+        let tree = Tree::new(top.clone(), &landing.top, landing.base.names().chain(landing.rest.names()));
+        let (mut volume, mut folder, mut path) = (volume_of(&*top, &landing.top)?, top, landing.top.clone());
+        tree.visit(&RelativePath::default(), |next, next_path| {
+            let here = volume_of(&**next, next_path)?;
+            if here != volume {
+                (volume, folder, path) = (here, next.clone(), next_path.into());
+            }
+            Ok(())
+        })?;
+        Ok(Self { is_top: path == landing.top, folder, path, volume, tree })
     }
 }
 
-fn open_staging(home: &dyn Folder) -> io::Result<Arc<dyn Folder>> {
-    let name = STAGING_FOLDER.as_bytes();
-    match home.open_folder(name) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            home.create_folder(name, 0o700).and_then(|()| home.open_folder(name))
-        }
-        opened => opened,
+impl Lock {
+    /// `None` if someone else has it.
+    fn take(staging: &dyn Folder, identity: (u64, u64), is_from_v1: bool) -> std::io::Result<Option<Self>> {
+        let file = open_or_create(staging, LOCK)?;
+        let v1_folder = is_from_v1.then(|| staging.open_folder(b".")).transpose()?;
+        let is_ours = file.try_lock()? && v1_folder.as_ref().map_or(Ok(true), |folder| folder.try_lock())?;
+        Ok(is_ours.then_some(Self { folder: identity, _file: file, _v1_folder: v1_folder }))
     }
-}
-
-/// Reads the marker, or makes one. Unless it is `flushed`, whoever made it may have died before flushing it.
-fn settle_marker(staging: &dyn Folder, flushed: Option<Marker>) -> io::Result<Marker> {
-    let file = match if_present(staging.open_file(MARKER, Access::Write))? {
-        Some(file) => file,
-        None => staging.open_file(MARKER, Access::Create)?,
-    };
-    let mut marker = Marker([0; 16]);
-    file.read(0, &mut marker.0)?;
-    if marker.0 == [0; 16] {
-        marker.0 = random_bytes();
-    }
-    if flushed != Some(marker) {
-        file.write(0, &marker.0)?;
-        // Its name is flushed with the partials', before any intent refers to it.
-        file.flush()?;
-    }
-    Ok(marker)
 }

@@ -60,7 +60,7 @@ impl Job {
         route.note(id, NoteKind::Offered, Note::of_offer(chunks, held));
         route.report(Event::Accepted {
             job: id.to_string(),
-            source: job.plan.sources[0].path.clone(),
+            source: job.plan.sources[0].path().into(),
             entries,
             bytes,
             chunks,

@@ -41,7 +41,7 @@ impl Plan {
             JobKey { role: Role::Sender, partner: route.partner.clone(), job: self.offer.job },
             std::env::current_dir().unwrap_or_default(),
         );
-        let paths = self.sources.iter().map(|source| here.join(&source.path).components().collect::<PathBuf>());
+        let paths = self.sources.iter().map(|source| here.join(source.path()).components().collect::<PathBuf>());
         let size = |index| if self.layout.is_open_ended() { 0 } else { self.layout.size_of(index) };
         Listing::new(key, paths.zip((0..).map(size)))
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::signed::{Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{OnConflict, Place, Refusal, RefusalCode};
 use eoj_store::ledger::Proof;
@@ -19,7 +19,10 @@ pub enum Ending {
     Unreadable(PathBuf, String),
     /// It was called off, on request or because a source has changed.
     Changed,
-    InDoubt,
+    /// With the reason.
+    InDoubt(String),
+    /// The receiver has a receipt for it, and our ledger is from before it was sealed.
+    Forgotten,
 }
 
 /// A receipt that has been checked.
@@ -36,11 +39,17 @@ impl Job {
     pub fn ending(&self, route: &Route, end: End) -> Result<Ending, Invalid> {
         let (offer, sources) = (&self.plan.offer, &self.plan.sources);
         let unreadable = |(problem, source): (&Option<Problem>, &Source)| match problem {
-            Some(Problem::Unreadable(why)) => Some(Ending::Unreadable(source.path.clone(), why.clone())),
+            Some(Problem::Unreadable(why)) => Some(Ending::Unreadable(source.path().into(), why.clone())),
             Some(Problem::Refused(refusal)) => Some(Ending::Refused(refusal.clone(), offer.place)),
             _ => None,
         };
         Ok(match end {
+            End::Receipt(receipt)
+                if self.manifest.is_none()
+                    && receipt.verify(route.key).is_ok_and(|receipt| receipt.job == offer.job) =>
+            {
+                Ending::Forgotten
+            }
             End::Receipt(receipt) => {
                 Ending::Receipt(Delivered::check(route, self.manifest.clone(), receipt, sources)?.into())
             }
@@ -49,12 +58,16 @@ impl Job {
             }
             End::Refused(refusal) => Ending::Refused(refusal, offer.place),
             End::Cancelled => self.problems.iter().zip(sources).find_map(unreadable).unwrap_or(Ending::Changed),
-            End::InDoubt => Ending::InDoubt,
+            End::InDoubt(why) => Ending::InDoubt(why),
         })
     }
 }
 
 impl Delivered {
+    pub fn is_whole(&self) -> bool {
+        self.receipt.outcomes.iter().all(Outcome::is_delivered)
+    }
+
     pub(super) fn check(
         route: &Route,
         manifest: Option<Signed<Manifest>>,

@@ -6,7 +6,10 @@ use std::time::Duration;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::transport::{self, ControlReceiver, ControlSender};
 use eoj_protocol::types::Invalid;
-use eoj_protocol::wire::{Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, Offer, Sent, WaitReason, Waiting};
+use eoj_protocol::wire::{
+    Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, Offer, RefusalCode, Sent, WaitReason, Waiting,
+};
+use eoj_store::unblock;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until};
 
@@ -47,6 +50,9 @@ pub async fn attempt(
 
     match end {
         End::Refused(refusal) if refusal.retry => Err(Setback::Refused(refusal)),
+        End::Refused(refusal) if refusal.code == RefusalCode::IN_DOUBT => {
+            Ok(End::InDoubt(format!("on {}, {refusal}", session.route.partner)))
+        }
         end => Ok(end),
     }
 }
@@ -75,7 +81,8 @@ impl Exchange<'_> {
         if let Some(ledger) = self.job.ledger
             && ledger != self.session.welcomed().await?
         {
-            return Ok(End::InDoubt);
+            let partner = &self.session.route.partner;
+            return Ok(End::InDoubt(format!("{partner} has lost its ledger, or gone back to a backup of it")));
         }
         sleep(self.job.plan.settling_time()).await;
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
@@ -106,6 +113,12 @@ impl Exchange<'_> {
                 next_showing = Instant::now() + if pump.awaits_turn() { Duration::ZERO } else { BETWEEN_SHOWINGS };
             }
             if pump.is_idle() && !is_closed {
+                if self.job.manifest.is_none() {
+                    self.job.problems = self.with_heartbeat(unblock(self.job.last_look())).await?;
+                    if self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some) {
+                        return self.cancel().await;
+                    }
+                }
                 let Some(manifest) = self.job.seal(&session.route, ledger).await? else { return self.cancel().await };
                 self.close(EndOfJob { manifest, batches: pump.batches() }).await?;
                 (is_closed, announced) = (true, pump.batches());
@@ -155,6 +168,17 @@ impl Exchange<'_> {
         };
         self.sender.send(&to_say).await?;
         Ok(Ok(Heard::Nothing))
+    }
+
+    /// For work during which the receiver can have nothing to say that will not keep.
+    async fn with_heartbeat<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Setback> {
+        tokio::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return Ok(done),
+                _ = self.heartbeat.tick() => self.sender.send(&Message::Waiting(Waiting { reason: WaitReason::WORKING })).await?,
+            }
+        }
     }
 
     fn hear(&mut self, message: Message) -> Result<Heard, Setback> {

@@ -3,10 +3,12 @@
 mod accept;
 mod card;
 mod compress;
+mod earlier;
 mod ending;
 mod exchange;
 mod pump;
 mod read;
+mod record;
 mod requests;
 mod schedule;
 mod seal;
@@ -16,6 +18,7 @@ mod stream;
 use std::sync::Arc;
 
 pub use compress::{Compressor, Pressure};
+pub use earlier::{DoneEarlier, Earlier};
 pub use ending::{Delivered, Ending};
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
@@ -23,7 +26,7 @@ use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
 use eoj_protocol::wire::{Offer, Place, Refusal};
 use eoj_store::live::Card;
 pub use exchange::{Head, attempt};
-pub use seal::{is_sealed, load_sealed};
+pub use record::is_sealed;
 pub use settle::{End, Settled};
 
 use crate::route::Route;
@@ -45,6 +48,8 @@ pub struct Job {
     ledger: Option<LedgerId>,
     /// It was sealed before, and only its receipt is wanted, if it has one.
     is_inherited: bool,
+    /// For such a job of an earlier send, whether this send has each entry too.
+    is_requested: Vec<bool>,
     /// The most chunks that the receiver has claimed so far.
     most_held: u32,
     /// From when it is in a queue.
@@ -95,6 +100,7 @@ impl Job {
             manifest: None,
             ledger: None,
             is_inherited: false,
+            is_requested: Vec::new(),
             most_held: 0,
             card: None,
             plan: Arc::new(Plan { offer, sources, layout, spool: None }),
@@ -120,7 +126,7 @@ impl Job {
 
     /// A generous guess at what its lists take.
     pub fn memory(&self) -> u64 {
-        let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path.as_os_str().len());
+        let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path().as_os_str().len());
         (entries.sum::<usize>() + 33 * self.hashes.len()) as u64
     }
 }

@@ -227,7 +227,7 @@ impl<'a> Pump<'a> {
             pass.set_bytes(read.length as u64);
             let data = Bytes::from_owner(Payload { buffer, length: read.length, _pass: pass });
             let _waiting = gauges.wait(Wait::Credit);
-            connection.open_batch().await?.send(index.to_header(), data).await?;
+            connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
             Ok(read)
         };
         self.sending.push(send.boxed());

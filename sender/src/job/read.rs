@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::wire::{Encoding, Slice};
-use eoj_store::source::SourceFile;
+use eoj_store::source::{FolderCache, SourceFile, SourceFolder};
 use parking_lot::Mutex;
 
 use super::schedule::Part;
@@ -19,6 +19,7 @@ pub struct Reader {
     plan: Arc<Plan>,
     /// The large file being read. The kernel reads ahead only on a file that stays open.
     open: Mutex<Option<(usize, Arc<SourceFile>)>>,
+    folders: Mutex<FolderCache>,
 }
 
 /// What came of a batch's slices.
@@ -32,7 +33,7 @@ pub struct Read {
 
 impl Reader {
     pub fn new(route: Arc<Route>, plan: Arc<Plan>) -> Self {
-        Self { route, plan, open: Mutex::default() }
+        Self { route, plan, open: Mutex::default(), folders: Mutex::default() }
     }
 
     /// With no `pressure`, the bytes are only hashed.
@@ -76,15 +77,18 @@ impl Reader {
         let source = &self.plan.sources[part.chunk.entry];
         let file = self.open(part, source).map_err(|why| judge(source, &why))?;
         let read = file.read(part.piece.offset(), bytes);
-        // After the read, so that it vouches for these very bytes.
-        if file.stat().is_ok_and(|stat| source.version != stat.into()) {
+        // After the read, so that it vouches for these very bytes. If only the time of change has moved, the last look decides.
+        if file.stat().is_ok_and(|stat| !source.version.looks_like(stat)) {
             return Err(Problem::Changed);
         }
         read.map_err(|why| judge(source, &why))
     }
 
     fn open(&self, part: Part, source: &Source) -> io::Result<Arc<SourceFile>> {
-        let open_anew = || SourceFile::open(&source.path, source.links()).map(Arc::new);
+        let open_anew = || {
+            let folder = self.folders.lock().folder_of(&source.at)?;
+            source.open_in(&folder).map(Arc::new)
+        };
         if part.piece.is_whole_file() {
             return open_anew();
         }
@@ -96,17 +100,18 @@ impl Reader {
 }
 
 /// Checks a file that has no chunks to read.
-pub fn check_empty(source: &Source) -> Result<(), Problem> {
-    match SourceFile::open(&source.path, source.links()).and_then(|file| file.ends_at(0)) {
+pub fn check_empty(source: &Source, folder: &SourceFolder) -> Result<(), Problem> {
+    match source.open_in(folder).and_then(|file| file.ends_at(0)) {
         Ok(true) => Ok(()),
         Ok(false) => Err(judge(source, &ErrorKind::UnexpectedEof.into())),
         Err(why) => Err(judge(source, &why)),
     }
 }
 
-fn judge(source: &Source, error: &io::Error) -> Problem {
+pub fn judge(source: &Source, error: &io::Error) -> Problem {
     match error.kind() {
-        _ if !source.is_unchanged() => Problem::Changed,
+        // The owner may have just made it readable, or moved it.
+        _ if !source.stat().is_ok_and(|stat| source.version == stat.into()) => Problem::Changed,
         ErrorKind::UnexpectedEof => {
             Problem::Unreadable("it does not hold what its size says, so it is no ordinary file".into())
         }

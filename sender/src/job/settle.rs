@@ -3,9 +3,10 @@
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
 use eoj_store::ledger::{NoteKind, Role};
+use eoj_store::source::{FolderCache, SourceFolder, Version};
 use eoj_store::{describe_receipt, live};
 
-use super::{Delivered, Job, Plan, Problem};
+use super::{Delivered, DoneEarlier, Job, Plan, Problem};
 use crate::Event;
 use crate::route::Route;
 use crate::session::Setback;
@@ -19,16 +20,15 @@ pub enum End {
     Receipt(Signed<Receipt>),
     Refused(Refusal),
     Cancelled,
-    /// The receiver has lost the ledger that would say whether it published the job.
-    InDoubt,
+    /// The receiver cannot say whether it published the job, for this reason.
+    InDoubt(String),
 }
 
 #[derive(Default)]
 pub struct Settled {
     /// Sources to send in a new job.
     pub again: Vec<Item>,
-    /// What an earlier run's job has dealt with, which this run's walk must pass over.
-    pub done_earlier: Vec<Source>,
+    pub done_earlier: Vec<DoneEarlier>,
 }
 
 impl Job {
@@ -40,12 +40,15 @@ impl Job {
     ) -> impl FnOnce() -> Result<Settled, Setback> + use<> {
         let (plan, problems, manifest, is_inherited) =
             (self.plan.clone(), self.problems.clone(), self.manifest.clone(), self.is_inherited);
+        let is_requested = self.is_requested.clone();
         move || {
             let mut settling = Settling {
                 route: &route,
                 plan: &plan,
                 problems,
                 is_inherited,
+                is_requested,
+                folders: FolderCache::default(),
                 removed: 0,
                 settled: Settled::default(),
             };
@@ -54,7 +57,7 @@ impl Job {
                     settling.with_receipt(Delivered::check(&route, manifest, receipt, &plan.sources)?)?
                 }
                 End::Refused(refusal) => settling.without_receipt(Some(refusal))?,
-                End::InDoubt => settling.in_doubt()?,
+                End::InDoubt(why) => settling.in_doubt(&why)?,
                 End::Cancelled => settling.without_receipt(None)?,
             }
             Ok(settling.settled)
@@ -67,6 +70,8 @@ struct Settling<'a> {
     plan: &'a Plan,
     problems: Vec<Option<Problem>>,
     is_inherited: bool,
+    is_requested: Vec<bool>,
+    folders: FolderCache,
     removed: usize,
     settled: Settled,
 }
@@ -74,7 +79,7 @@ struct Settling<'a> {
 impl Settling<'_> {
     fn with_receipt(&mut self, Delivered { proof, manifest, receipt, .. }: Delivered) -> Result<(), Setback> {
         let (route, job) = (self.route, self.plan.offer.job);
-        let source = |index: usize| Some(self.plan.sources[index].path.clone());
+        let source = |index: usize| Some(self.plan.sources[index].path().into());
         route.report(Event::Receipt(describe_receipt(&route.partner, &manifest, &receipt, source)));
         route.note(job, NoteKind::Published, receipt.summary());
         route.count(live::Outcome::of(&receipt));
@@ -101,7 +106,7 @@ impl Settling<'_> {
         // Last, so that after a crash the job is still sealed, and a rerun removes what is left.
         let record = |tables: &eoj_store::ledger::Tables| {
             tables.correct_listing(&self.plan.listing(route))?;
-            tables.add_proof(Role::Sender, &route.partner, route.key, job, &proof).and(tables.unseal(job))
+            tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &proof).and(tables.unseal(job))
         };
         Ok(route.shared.state.ledger.commit(record)?)
     }
@@ -122,18 +127,17 @@ impl Settling<'_> {
     }
 
     /// Sending it again could deliver it twice, so that is left to a person. It is reported once.
-    fn in_doubt(&mut self) -> Result<(), Setback> {
+    fn in_doubt(&mut self, why: &str) -> Result<(), Setback> {
         let (route, job) = (self.route, self.plan.offer.job);
-        let why = format!(
-            "{} has lost its ledger, so this may or may not have been delivered; look there, and send it again if it was not",
-            route.partner
-        );
+        let why =
+            format!("{why}, so this may or may not have been delivered; look there, and send it again if it was not");
         route.note(job, NoteKind::Interrupted, &why);
         for (index, source) in self.plan.sources.iter().enumerate() {
             match self.problems[index].take() {
                 None if self.plan.offer.entries[index].kind != EntryKind::Folder => {
-                    route.fail_in(Some(self.plan.offer.job), &source.path, &why);
-                    self.settled.done_earlier.extend(self.is_inherited.then(|| source.clone()));
+                    route.fail_in(Some(self.plan.offer.job), source.path(), &why);
+                    let now = source.stat().map(Version::from).ok().filter(|now| source.version.looks_like(*now));
+                    self.pass_over(index, now);
                 }
                 problem => self.left_out(index, problem),
             }
@@ -157,21 +161,44 @@ impl Settling<'_> {
         if *content == Content::Folder {
             return;
         }
-        if self.is_inherited {
-            self.settled.done_earlier.push(source.clone());
-        }
-        if route.remove_sources {
-            match source::dispose(source, Some(content), manifest.job, index, |path| std::fs::remove_file(path)) {
+        let place = (manifest.job, index);
+        // This send removes what it names, and what an earlier one had begun to.
+        let was_to_go = self.plan.offer.entries[index].source.is_some();
+        if route.remove_sources && (was_to_go || self.is_requested.get(index) == Some(&true)) {
+            match source::dispose(&mut self.folders, source, Some(content), place, SourceFolder::remove) {
                 Ok(_) => {
                     self.removed += 1;
-                    route.report(Event::Removed { source: source.path.clone() });
+                    route.report(Event::Removed { source: source.path().into() });
                 }
                 // The walk will find the new version.
-                Err(_) if self.is_inherited && source.stat().is_ok_and(|stat| source.version != stat.into()) => {}
-                Err(why) => {
-                    route.fail_in(Some(self.plan.offer.job), &source.path, format!("it was delivered, but {why}"))
-                }
+                Err(_) if self.is_inherited && self.version_with(source, content).is_none() => {}
+                Err(why) => route.fail_in(Some(manifest.job), source.path(), format!("it was delivered, but {why}")),
             }
+        } else if was_to_go
+            && let Ok(folder) = self.folders.folder_of(&source.at)
+            && let Err(why) = source::undo_dispose(&folder, source, place)
+        {
+            let why = format!("it was delivered, but cannot get its name back: {}", eoj_store::explain(&why));
+            route.fail_in(Some(manifest.job), source.path(), why);
+        }
+        if self.is_inherited {
+            let now = self.version_with(source, content);
+            self.pass_over(index, now);
+        }
+    }
+
+    fn version_with(&mut self, source: &Source, content: &Content) -> Option<Version> {
+        source.version_with(&*self.folders.folder_of(&source.at).ok()?, content).ok()?
+    }
+
+    /// Has this send's walk leave out an earlier job's source. `now` is its version, if it is still there.
+    fn pass_over(&mut self, index: usize, now: Option<Version>) {
+        let (offer, source) = (&self.plan.offer, &self.plan.sources[index]);
+        if self.is_inherited
+            && let Ok(target) = offer.folder.join(&offer.entries[index].path)
+        {
+            let version = now.unwrap_or(source.version);
+            self.settled.done_earlier.push(DoneEarlier { target, path: source.path().into(), version });
         }
     }
 
@@ -185,34 +212,36 @@ impl Settling<'_> {
                 if refusal.code == RefusalCode::CONFLICT && route.on_conflict == OnConflict::Skip =>
             {
                 route.tally.count(|summary| summary.skipped += 1);
-                route.report(Event::Skipped { source: source.path.clone() });
+                route.report(Event::Skipped { source: source.path().into() });
             }
             Some(Problem::Refused(refusal)) => {
-                route.fail_in(Some(self.plan.offer.job), &source.path, format!("on {}: {refusal}", route.partner))
+                route.fail_in(Some(self.plan.offer.job), source.path(), format!("on {}: {refusal}", route.partner))
             }
-            Some(Problem::Unreadable(why)) => route.fail_in(Some(self.plan.offer.job), &source.path, why),
+            Some(Problem::Unreadable(why)) => route.fail_in(Some(self.plan.offer.job), source.path(), why),
             _ if self.plan.spool.is_some() => {
-                route.fail_in(Some(self.plan.offer.job), &source.path, "the receiver cancelled it")
+                route.fail_in(Some(self.plan.offer.job), source.path(), "the receiver cancelled it")
             }
             Some(Problem::Changed) if changes >= MOST_CHANGES => {
                 route.fail_in(
                     Some(self.plan.offer.job),
-                    &source.path,
+                    source.path(),
                     "it kept changing while it was sent; send it when nothing is writing to it",
                 );
             }
             Some(Problem::Changed) | None => match self.look_again(index, changes) {
                 Ok(item) => self.settled.again.push(item),
-                Err(why) => route.fail_in(Some(self.plan.offer.job), &source.path, why),
+                Err(why) => route.fail_in(Some(self.plan.offer.job), source.path(), why),
             },
         }
     }
 
     fn look_again(&self, index: usize, changes: u8) -> Result<Item, String> {
         let (entry, old) = (&self.plan.offer.entries[index], &self.plan.sources[index]);
-        let stat = old.stat().map_err(|why| unreadable(&why))?;
-        let item =
-            Item::new(self.route, Source { version: stat.into(), changes, ..old.clone() }, entry.path.clone(), stat)?;
+        let folder = old.at.folder().map_err(|why| unreadable(&why))?;
+        let stat = old.stat_in(&folder).map_err(|why| unreadable(&why))?;
+        let source = Source { version: stat.into(), changes, ..old.clone() };
+        let mut item = Item::new(self.route, &folder, source, entry.path.clone(), stat)?;
+        item.entry.is_in_tree = entry.is_in_tree;
         if (item.entry.kind == EntryKind::Folder) != (entry.kind == EntryKind::Folder) {
             return Err(format!("it became {} while it was sent", stat.kind));
         }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_protocol::chunk::{ChunkSize, Layout};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
+use eoj_store::source::{Links, SourcePath};
 use eoj_store::system;
 use tokio::sync::watch;
 
@@ -31,11 +31,17 @@ impl Job {
             on_conflict: route.on_conflict,
             all_or_none: true,
             meta: route.meta.clone(),
-            entries: vec![Entry { path, kind: EntryKind::Stream, mode: 0o644, modified: system::now(), source: None }],
+            entries: vec![Entry {
+                path,
+                kind: EntryKind::Stream,
+                mode: 0o644,
+                modified: system::now(),
+                source: None,
+                is_in_tree: false,
+            }],
         };
         // Only for messages. A command may hold a password, so it goes by the stream's name.
-        let source =
-            Source { path: PathBuf::from(&stream.name), is_named: true, version: Version::default(), changes: 0 };
+        let source = Source::new(SourcePath::named(&stream.name), Links::Follow, Version::default());
         let mut job = Self::from_offer(offer, vec![source]).map_err(bad_name)?;
         // Batches are copies of what is in the spool, so the two come to twice this.
         let spool = Spool::new(stream, chunk_size, route.shared.config.memory / 8 * 3);

@@ -46,7 +46,9 @@ impl Setback {
     /// When one job fails, the others mostly just see the connection close.
     pub fn says_more_than(&self, other: &Self) -> bool {
         let weight = |setback: &Self| match setback {
-            Self::Fatal(_) | Self::SetAside | Self::Transport(transport::Error::Protocol(_)) => 2,
+            Self::Fatal(_)
+            | Self::SetAside
+            | Self::Transport(transport::Error::Protocol(_) | transport::Error::PeerTooOld(_)) => 2,
             Self::Refused(_) | Self::Transport(transport::Error::Closed { .. }) => 1,
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
@@ -77,6 +79,9 @@ impl Setback {
             }
             Self::Transport(transport::Error::Protocol(why)) => {
                 (ErrorKind::NotDelivered, format!("{partner} broke the protocol: {why}"))
+            }
+            Self::Transport(transport::Error::PeerTooOld(why)) => {
+                (ErrorKind::NotDelivered, format!("cannot ask this of {partner}: {why}"))
             }
             Self::Refused(refusal) if refusal.code == RefusalCode::NO_SPACE && !waits_for_room => {
                 (ErrorKind::Temporary, format!("on {partner}: {refusal}, and the same command goes on from here"))

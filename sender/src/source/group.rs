@@ -1,11 +1,16 @@
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::limits::MIB;
+use eoj_protocol::limits::{MAX_FILE, MIB};
+use eoj_protocol::types::RelativePath;
+use eoj_protocol::wire::{Entry, OnConflict};
+use eoj_store::names::before_suffix;
 
 use super::Item;
 use crate::route::Route;
 
 const MOST_BYTES: u64 = 1024 * MIB;
 const MOST_NAME_BYTES: usize = 256 << 10;
+/// Files past a job's limits that may join it, so that their set is not renamed in two parts.
+const MOST_EXTRA: usize = 32;
 
 /// The items of one job.
 pub struct Group {
@@ -17,6 +22,8 @@ pub struct Group {
 pub struct Grouper {
     wanted: Option<ChunkSize>,
     most_entries: usize,
+    keeps_sets: bool,
+    extra: usize,
     items: Vec<Item>,
     bytes: u64,
     name_bytes: usize,
@@ -27,6 +34,8 @@ impl Grouper {
         Self {
             wanted: route.shared.chunk_size,
             most_entries: route.shared.config.entries_in_job,
+            keeps_sets: route.on_conflict == OnConflict::Rename,
+            extra: 0,
             items: Vec::new(),
             bytes: 0,
             name_bytes: 0,
@@ -44,7 +53,9 @@ impl Grouper {
         let fits = self.items.len() < self.most_entries
             && (bytes == 0 || self.bytes + bytes <= MOST_BYTES)
             && self.name_bytes + name_bytes <= MOST_NAME_BYTES;
-        let full = if fits { None } else { self.finish() };
+        let is_extra = !fits && self.extra < MOST_EXTRA && self.continues_set(&item.entry);
+        self.extra += usize::from(is_extra);
+        let full = if fits || is_extra { None } else { self.finish() };
         self.items.push(item);
         self.bytes += bytes;
         self.name_bytes += name_bytes;
@@ -53,9 +64,19 @@ impl Grouper {
 
     pub fn finish(&mut self) -> Option<Group> {
         let largest = self.items.iter().map(|item| item.entry.size()).max()?;
-        (self.bytes, self.name_bytes) = (0, 0);
-        // No item is over the limit on size, and one that needs a larger chunk is the only one with data.
-        let chunk_size = ChunkSize::for_file(largest, self.wanted).unwrap_or(ChunkSize::MAX);
+        // No item is over the limit on size, and one that needs a larger chunk is the only one with data, but for a set.
+        let size = if self.extra > 0 { 2 * self.bytes } else { largest };
+        let chunk_size = ChunkSize::for_file(size, self.wanted).unwrap_or(ChunkSize::MAX);
+        (self.bytes, self.name_bytes, self.extra) = (0, 0, 0);
         Some(Group { items: std::mem::take(&mut self.items), chunk_size })
+    }
+
+    fn continues_set(&self, entry: &Entry) -> bool {
+        let Some(last) = self.items.last().map(|item| &item.entry) else { return false };
+        let set = |path: &RelativePath| (path.parent(), before_suffix(path.name()).to_vec());
+        self.keeps_sets
+            && [last, entry].iter().all(|entry| entry.is_in_tree && entry.has_data())
+            && set(&last.path) == set(&entry.path)
+            && self.bytes + entry.size() <= MAX_FILE / 2
     }
 }

@@ -6,24 +6,26 @@ mod roots;
 mod spool;
 mod walk;
 
+use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::signed::Content;
 use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, SourceId};
 use eoj_store::fs::{Kind, Stat};
 pub use eoj_store::source::Version;
-use eoj_store::source::{self, Links};
+use eoj_store::source::{Links, SourceFile, SourceFolder, SourcePath};
 pub use group::{Group, Grouper};
-pub use remove::{dispose, flush_folders};
-pub use roots::Roots;
-use serde::{Deserialize, Serialize};
+pub use remove::{dispose, flush_folders, undo_dispose};
+pub use roots::{Roots, means_contents};
 pub use spool::{Reach, Spool};
 pub use walk::walk;
 
 use crate::route::Route;
+
+const STATE_IS_NOT_SENT: &str = "eoj never sends a state folder or its files, since the private key is there";
 
 /// A source, and how it is offered.
 pub struct Item {
@@ -31,36 +33,42 @@ pub struct Item {
     pub source: Source,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Source {
-    #[serde(with = "eoj_store::path_bytes")]
-    pub path: PathBuf,
-    /// Named by the user, so followed if it is a link.
-    pub is_named: bool,
+    pub at: SourcePath,
+    /// Only a link that the user named is followed.
+    pub links: Links,
     pub version: Version,
     /// Times that it has changed while being sent.
-    #[serde(skip)]
     pub changes: u8,
 }
 
 impl Item {
-    /// `name` is its path under the route's folder. The error says why it cannot be sent.
-    pub fn new(route: &Route, source: Source, name: RelativePath, stat: Stat) -> Result<Self, String> {
+    /// `name` is its path under the route's folder, and `folder` the one that it is in. The error says why it cannot be sent.
+    pub fn new(
+        route: &Route,
+        folder: &SourceFolder,
+        source: Source,
+        name: RelativePath,
+        stat: Stat,
+    ) -> Result<Self, String> {
         let whole = route.folder.join(&name).map_err(|why| why.0)?;
         let kind = match stat.kind {
+            // A hard link or a mount can give it a name outside the state folder.
+            Kind::File if route.shared.state.owns(&stat) => return Err(STATE_IS_NOT_SENT.into()),
             Kind::File => {
                 ChunkSize::for_file(stat.size, None).map_err(|why| why.0)?;
                 EntryKind::File { size: stat.size, stored: stat.stored.min(stat.size) }
             }
             Kind::Folder => EntryKind::Folder,
             Kind::Link => {
-                let target = std::fs::read_link(&source.path).map_err(|why| unreadable(&why))?;
-                match LinkTarget::new(target.clone().into_os_string().into_vec()).map_err(|why| why.0)? {
+                let target = folder.read_link(source.at.name()).map_err(|why| unreadable(&why))?;
+                match LinkTarget::new(target.clone()).map_err(|why| why.0)? {
                     link if link.stays_within(&whole) => EntryKind::Link(link),
                     _ => {
                         return Err(format!(
                             "it is a link to {}, outside the folder at the receiver",
-                            Printable::path(&target)
+                            Printable(&target)
                         ));
                     }
                 }
@@ -69,34 +77,52 @@ impl Item {
         };
         let will_go = route.remove_sources && kind != EntryKind::Folder;
         let id = will_go.then_some(SourceId { inode: stat.inode, changed: stat.changed });
-        Ok(Self {
-            entry: Entry { path: name, kind, mode: stat.mode & 0o777, modified: stat.modified, source: id },
-            source,
-        })
+        let entry =
+            Entry { path: name, kind, mode: stat.mode & 0o777, modified: stat.modified, source: id, is_in_tree: false };
+        Ok(Self { entry, source })
     }
 }
 
 impl Source {
-    pub fn new(path: PathBuf, is_named: bool, stat: Stat) -> Self {
-        Self { path, is_named, version: stat.into(), changes: 0 }
+    pub fn new(at: SourcePath, links: Links, version: impl Into<Version>) -> Self {
+        Self { at, links, version: version.into(), changes: 0 }
     }
 
-    pub fn links(&self) -> Links {
-        if self.is_named { Links::Follow } else { Links::Keep }
+    pub fn path(&self) -> &Path {
+        self.at.path()
+    }
+
+    pub fn stat_in(&self, folder: &SourceFolder) -> io::Result<Stat> {
+        folder.stat(self.at.name(), self.links)
+    }
+
+    pub fn open_in(&self, folder: &SourceFolder) -> io::Result<SourceFile> {
+        folder.open_file(self.at.name(), self.links)
     }
 
     pub fn stat(&self) -> io::Result<Stat> {
-        source::stat(&self.path, self.links())
+        self.stat_in(&self.at.folder()?)
     }
 
-    pub fn is_unchanged(&self) -> bool {
-        self.stat().is_ok_and(|stat| self.version == stat.into())
+    /// Its version now, if it still has `content`. It is read only if its time of change alone has moved.
+    pub fn version_with(&self, folder: &SourceFolder, content: &Content) -> io::Result<Option<Version>> {
+        let now = Version::from(self.stat_in(folder)?);
+        if now == self.version {
+            return Ok(Some(now));
+        }
+        let is_same = self.version.looks_like(now)
+            && has_content(folder, self.at.name(), self.links, content)?
+            && self.version.looks_like(self.stat_in(folder)?);
+        Ok(is_same.then_some(now))
     }
+}
 
-    /// For the ledger, since a later run may start in another folder.
-    pub fn absolute(&self) -> Self {
-        Self { path: absolute(&self.path), changes: 0, ..self.clone() }
-    }
+fn has_content(folder: &SourceFolder, name: &OsStr, links: Links, content: &Content) -> io::Result<bool> {
+    Ok(match content {
+        Content::File { hash, .. } => folder.open_file(name, links)?.hash()? == *hash,
+        Content::Link(target) => folder.read_link(name)? == target.as_bytes(),
+        Content::Folder | Content::Withdrawn => false,
+    })
 }
 
 pub fn absolute(path: &Path) -> PathBuf {

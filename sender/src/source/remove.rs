@@ -1,78 +1,93 @@
 //! Removes or moves a source that has a receipt, and only the version that has it.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{JobId, Printable};
 use eoj_store::Context;
 use eoj_store::fs::{Stat, if_present};
-use eoj_store::source::{self, Links, SourceFile, rename_new};
+use eoj_store::source::{self, FolderCache, SourceFolder};
 
-use super::{Source, absolute};
+use super::{Source, absolute, has_content};
 
 /// Renames it aside first, so that what is checked is what is removed, whoever takes the name meanwhile.
 ///
 /// The name aside follows from the job, so a rerun finishes what a crash left. The error says why it stays,
 /// and `None` means that it had gone already. With no `content`, its size and time are all that is checked.
 pub fn dispose<T>(
+    folders: &mut FolderCache,
     source: &Source,
     content: Option<&Content>,
-    job: JobId,
-    index: usize,
-    act: impl FnOnce(&Path) -> io::Result<T>,
+    (job, index): (JobId, usize),
+    act: impl FnOnce(&SourceFolder, &OsStr) -> io::Result<T>,
 ) -> Result<Option<T>, String> {
-    let aside = source.path.with_file_name(format!(".eoj-aside-{job}-{index}"));
+    let (name, aside) = (source.at.name(), name_aside(job, index));
     let cannot = |error: io::Error| format!("it could not be removed: {}", eoj_store::explain(&error));
     let changed = || "it has changed since, so it was not removed".to_owned();
+    let Some(folder) = if_present(folders.folder_of(&source.at)).map_err(cannot)? else { return Ok(None) };
 
     let mut is_known = false;
-    if aside.symlink_metadata().is_err() {
-        let Some(before) = if_present(source.stat()).map_err(cannot)? else { return Ok(None) };
+    if !folder.has(&aside) {
+        let Some(before) = if_present(source.stat_in(&folder)).map_err(cannot)? else { return Ok(None) };
         if !source.version.looks_like(before) {
             return Err(changed());
         }
+        // Release 1 may have sealed a job of such files.
+        if source::is_state_file(&folder, name) {
+            return Err("it is part of a state folder, so it was not removed".into());
+        }
         is_known = before.changed == source.version.changed;
-        if_present(rename_new(&source.path, &aside)).map_err(cannot)?;
+        if_present(folder.rename_new(name, &folder, &aside)).map_err(cannot)?;
     }
     // The rename moves the time of change, as does removing another hard link. Then only the content can tell.
-    let has_sent_content = || content.filter(|_| !is_known).map_or(Ok(true), |content| has_content(&aside, content));
+    let has_sent_content = || match content {
+        Some(content) if !is_known => has_content(&folder, &aside, source.links, content),
+        _ => Ok(true),
+    };
     let is_same = |stat: Stat| Ok(source.version.looks_like(stat) && has_sent_content()?);
-    let why = match source::stat(&aside, source.links()).and_then(is_same) {
-        Ok(true) => match act(&aside) {
+    let why = match folder.stat(&aside, source.links).and_then(is_same) {
+        Ok(true) => match act(&folder, &aside) {
             Ok(done) => return Ok(Some(done)),
             Err(error) => cannot(error),
         },
         Ok(false) => changed(),
-        Err(error) if error.kind() == ErrorKind::NotFound && !aside.is_symlink() => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.has(&aside) => return Ok(None),
         Err(error) => cannot(error),
     };
-    Err(match rename_new(&aside, &source.path) {
+    Err(match folder.rename_new(&aside, &folder, name) {
         Ok(()) => why,
-        Err(_) => format!("{why}, and is kept as {}", Printable::path(&aside)),
+        Err(_) => format!("{why}, and is kept as {}", Printable::path(&source.path().with_file_name(aside))),
     })
+}
+
+/// Gives a source its name back, if a crash left it aside and it is no longer to be removed.
+pub fn undo_dispose(folder: &SourceFolder, source: &Source, (job, index): (JobId, usize)) -> io::Result<()> {
+    let aside = name_aside(job, index);
+    if folder.has(&aside) {
+        folder.move_to_free_name(&aside, folder, source.at.name())?;
+    }
+    Ok(())
+}
+
+fn name_aside(job: JobId, index: usize) -> OsString {
+    format!(".eoj-aside-{job}-{index}").into()
 }
 
 /// Makes the removal of these sources durable.
 pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_store::Error> {
     let folders: BTreeSet<_> =
-        sources.iter().filter_map(|source| Some(absolute(&source.path).parent()?.to_owned())).collect();
+        sources.iter().filter_map(|source| Some(absolute(source.path()).parent()?.to_owned())).collect();
     folders.iter().try_for_each(|folder| source::flush_folder(folder).doing("flush", || folder))
-}
-
-fn has_content(path: &Path, content: &Content) -> io::Result<bool> {
-    Ok(match content {
-        Content::File { hash, .. } => SourceFile::open(path, Links::Follow)?.hash()? == *hash,
-        Content::Link(target) => std::fs::read_link(path)?.as_os_str().as_bytes() == target.as_bytes(),
-        Content::Folder | Content::Withdrawn => false,
-    })
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::path::Path;
+
+    use eoj_store::source::{Links, SourcePath};
 
     use super::*;
 
@@ -83,16 +98,16 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let path = temp.path().join("a");
         fs::write(&path, "sent").unwrap();
-        let source = Source::new(path.clone(), false, source::stat(&path, source::Links::Keep).unwrap());
+        let source = Source::new(SourcePath::named(&path), Links::Keep, source::stat(&path, Links::Keep).unwrap());
         // Longer than a tick of the file system's clock.
         std::thread::sleep(std::time::Duration::from_millis(25));
         meanwhile(&path, &temp.path().join(format!(".eoj-aside-{JOB}-0")));
         let result = dispose(
+            &mut FolderCache::default(),
             &source,
             Some(&Content::File { size: 4, hash: eoj_protocol::types::Hash::of(b"sent") }),
-            JOB,
-            0,
-            |path| std::fs::remove_file(path),
+            (JOB, 0),
+            SourceFolder::remove,
         )
         .map(drop);
         let mut left: Vec<_> =

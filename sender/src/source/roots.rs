@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_store::fs::Kind;
-use eoj_store::source::{self, Links};
+use eoj_store::source::{self, Links, SourcePath};
 
-use super::walk::list;
-use super::{absolute, unreadable};
+use super::{STATE_IS_NOT_SENT, absolute, unreadable};
 use crate::Error;
 use crate::route::Route;
 
@@ -16,26 +15,26 @@ use crate::route::Route;
 pub struct Roots(pub(super) Vec<Root>);
 
 pub(super) struct Root {
-    pub path: PathBuf,
+    pub at: SourcePath,
+    pub links: Links,
     pub is_named: bool,
 }
 
 impl Roots {
     /// Reports each source that cannot be read. One in `removed` may be gone, since it has been delivered.
     pub fn new(route: &Route, sources: &[PathBuf], removed: &HashSet<PathBuf>) -> Result<Self, Error> {
-        let mut roots = Vec::new();
+        let (mut roots, mut parent) = (Vec::new(), None);
         for path in sources {
-            match source::stat(path, Links::Follow) {
-                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => match list(path) {
-                    Ok(names) => {
-                        roots.extend(names.into_iter().map(|name| Root { path: path.join(name), is_named: false }))
-                    }
-                    Err(why) => route.fail(path, unreadable(&why)),
-                },
-                Ok(_) => roots.push(Root { path: path.clone(), is_named: true }),
-                Err(_) if removed.contains(&absolute(path)) => {}
-                Err(_) if path.is_symlink() => route.fail(path, "it is a link that leads to nothing"),
-                Err(why) => route.fail(path, unreadable(&why)),
+            let found = match source::stat(path, Links::Follow) {
+                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => contents(path),
+                Ok(_) => named(path, &mut parent).map(|root| vec![root]),
+                Err(_) if removed.contains(&absolute(path)) => continue,
+                Err(_) if path.is_symlink() => Err("it is a link that leads to nothing".into()),
+                Err(why) => Err(unreadable(&why)),
+            };
+            match found {
+                Ok(found) => roots.extend(found),
+                Err(why) => route.fail(path, why),
             }
         }
         if sources.len() > 1 {
@@ -45,8 +44,34 @@ impl Roots {
     }
 }
 
+fn contents(path: &Path) -> Result<Vec<Root>, String> {
+    let top = SourcePath::pin(path).map_err(|why| unreadable(&why))?;
+    let folder = top.enter().map_err(|why| unreadable(&why))?;
+    if folder.is_state() {
+        return Err(STATE_IS_NOT_SENT.into());
+    }
+    let names = folder.list().map_err(|why| unreadable(&why))?;
+    Ok(names.iter().map(|name| Root { at: top.child(name), links: Links::Keep, is_named: false }).collect())
+}
+
+/// `parent` is the folder of the source before it, which a glob gives many times.
+fn named(path: &Path, parent: &mut Option<SourcePath>) -> Result<Root, String> {
+    if source::is_in_state_folder(path) {
+        return Err(STATE_IS_NOT_SENT.into());
+    }
+    let wanted = path.parent().unwrap_or(path);
+    let folder = match parent.take().filter(|parent| parent.path().as_os_str() == wanted.as_os_str()) {
+        Some(folder) => folder,
+        None => SourcePath::pin(wanted).map_err(|why| unreadable(&why))?,
+    };
+    let at = parent.insert(folder).child(path.file_name().unwrap_or_default());
+    // A link that takes its place later is not one that the user named.
+    let links = if path.is_symlink() { Links::Follow } else { Links::Keep };
+    Ok(Root { at, links, is_named: true })
+}
+
 /// `photos/`, `.` and `..` have no name of their own to arrive under.
-fn means_contents(path: &Path) -> bool {
+pub fn means_contents(path: &Path) -> bool {
     matches!(path.as_os_str().as_bytes().rsplit(|&b| b == b'/').next(), Some(b"" | b"." | b".."))
 }
 
@@ -54,18 +79,18 @@ fn without_repeats(route: &Route, roots: Vec<Root>) -> Result<Vec<Root>, Error> 
     let mut seen: HashMap<OsString, usize> = HashMap::new();
     let mut unique: Vec<Root> = Vec::new();
     for root in roots {
-        let name = root.path.file_name().unwrap_or_default();
+        let name = root.at.name();
         // A name that will not be sent clashes with nothing.
         let is_left_out = |name: RelativePath| {
-            let is_folder = root.path.is_dir();
+            let is_folder = root.at.path().is_dir();
             route.filter.excludes(&name, is_folder) || !(is_folder || route.filter.includes(&name, false))
         };
         match seen.get(name).map(|&first| &unique[first]) {
-            Some(first) if absolute(&first.path) == absolute(&root.path) => {}
+            Some(first) if absolute(first.at.path()) == absolute(root.at.path()) => {}
             Some(_) if RelativePath::new(name.as_bytes()).map_or(true, is_left_out) => unique.push(root),
             Some(first) => {
                 let (first, second, name) =
-                    (Printable::path(&first.path), Printable::path(&root.path), Printable(name.as_bytes()));
+                    (Printable::path(first.at.path()), Printable::path(root.at.path()), Printable(name.as_bytes()));
                 return Err(Error::config(format!(
                     "{first} and {second} would both arrive as {name}; send them to different folders"
                 )));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_protocol::types::Hash;
+use eoj_protocol::types::{Hash, PartnerId};
 use eoj_store::ledger::Role;
 use eoj_store::steps::outbox;
 use eoj_store::{Context, Workers, unblock};
@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{Rules, Watched, WatchedFolder, run, scan, steps};
 use crate::agent::Shared;
-use crate::route::find_partner;
+use crate::route::{find_partner, identity_of};
 use crate::{Config, Error, ErrorKind, Event};
 
 /// Routes that are being watched, from [`Sender::watch`](crate::Sender::watch). Dropping it stops them.
@@ -101,15 +101,19 @@ impl Routes {
     /// Makes all of the change, or none.
     fn set(&self, folders: &[WatchedFolder]) -> Result<(), Error> {
         let mut all = self.all.lock();
-        let wanted: Vec<_> =
-            Rules::of_all(folders, Some(&self.shared.state.folder))?.into_iter().map(Arc::new).collect();
-        let new = wanted.iter().filter(|rules| !all.contains_key(&rules.id)).map(|rules| self.open(rules.clone()));
+        let mut wanted = Vec::new();
+        for rules in Rules::of_all(folders, Some(&self.shared.state.folder))? {
+            let partner = identity_of(&self.shared, &rules.partner)?;
+            wanted.push((rules.id(&partner), partner.id, Arc::new(rules)));
+        }
+        let new = wanted.iter().filter(|(id, ..)| !all.contains_key(id));
+        let new = new.map(|(id, partner, rules)| self.open(*id, *partner, rules.clone()));
         for watched in new.collect::<Result<Vec<_>, _>>()? {
             all.insert(watched.id, watched.clone());
             self.start(watched);
         }
         for watched in all.values() {
-            let rules = wanted.iter().find(|rules| rules.id == watched.id);
+            let rules = wanted.iter().find(|(id, ..)| *id == watched.id).map(|(.., rules)| rules);
             rules
                 .filter(|rules| rules.settings != watched.rules().settings)
                 .inspect(|&rules| *watched.rules.write() = rules.clone());
@@ -120,8 +124,8 @@ impl Routes {
         Ok(())
     }
 
-    fn open(&self, rules: Arc<Rules>) -> Result<Arc<Watched>, Error> {
-        let (shared, id) = (self.shared.clone(), rules.id);
+    fn open(&self, id: Hash, partner_id: PartnerId, rules: Arc<Rules>) -> Result<Arc<Watched>, Error> {
+        let shared = self.shared.clone();
         // A route that has run before waits for what it lacks. For a new one, that is more likely a slip.
         if shared.state.ledger.read(|tables| tables.queue_of(id)).map_err(Error::storage)?.is_none() {
             find_partner(&shared, &rules.partner)?;
@@ -133,11 +137,7 @@ impl Routes {
         let busy =
             || Error::new(ErrorKind::Temporary, format!("another process is watching {}; stop it first", rules.name));
         let lock = shared.state.try_lock(id).map_err(Error::storage)?.ok_or_else(busy)?;
-        shared
-            .state
-            .ledger
-            .commit(|tables| tables.add_route(id, &rules.name, &rules.partner))
-            .map_err(Error::storage)?;
+        shared.state.ledger.commit(|tables| tables.add_route(id, &rules.name, partner_id)).map_err(Error::storage)?;
         Ok(Arc::new(Watched {
             workers: Workers::new(shared.config.threads).map_err(Error::no_threads)?,
             rules: rules.into(),
@@ -150,6 +150,7 @@ impl Routes {
             _lock: lock,
             shared,
             id,
+            partner_id,
         }))
     }
 

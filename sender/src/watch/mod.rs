@@ -5,6 +5,7 @@
 //! meets any surprise by starting again from there.
 
 mod agent;
+mod claimed;
 mod config;
 mod parcel;
 mod rules;
@@ -12,16 +13,18 @@ mod run;
 mod scan;
 mod steps;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use agent::{Reloader, Watcher};
+pub use claimed::unclaim;
 pub use config::{After, Order, WatchedFolder};
-use eoj_protocol::types::{Hash, JobId, Printable};
+use eoj_protocol::types::{Hash, JobId, PartnerId, Printable};
 use eoj_store::fs::{Disk, RealDisk};
 use eoj_store::ledger::{JobKey, Ledger, Listing, Note, NoteKind, Query, Role, Tables};
 use eoj_store::live::{Folder, Outcome};
+use eoj_store::source::SourcePath;
 use eoj_store::{Context, Lock, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -39,6 +42,7 @@ const MOVED_MARK: &str = ".eoj-moved";
 struct Watched {
     shared: Arc<Shared>,
     id: Hash,
+    partner_id: PartnerId,
     rules: RwLock<Arc<Rules>>,
     /// Its own, so that a share that hangs holds up no other route.
     workers: Workers,
@@ -56,6 +60,10 @@ struct Watched {
 impl Watched {
     fn rules(&self) -> Arc<Rules> {
         self.rules.read().clone()
+    }
+
+    fn source(&self, path: &Path) -> SourcePath {
+        self.rules().source(path)
     }
 
     fn ledger(&self) -> &Ledger {
@@ -101,7 +109,7 @@ impl Watched {
         for folder in self.rules().roots() {
             let (now, mark) = (RealDisk.mount_point(folder), folder.join(MOVED_MARK));
             let before: Option<&PathBuf> =
-                known.iter().find(|(known, _)| known == folder).map(|(_, mount_point)| mount_point);
+                known.iter().find(|known| known.folder == folder).map(|known| &known.mount_point);
             if let Some(before) = before.filter(|before| !now.starts_with(before) && !mark.exists()) {
                 let (before, mark) = (Printable::path(before), Printable::path(&mark));
                 let why = format!("nothing is mounted on {before}; mount it or, if it is gone for good, create {mark}");

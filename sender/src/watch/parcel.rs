@@ -3,20 +3,20 @@
 use std::path::PathBuf;
 
 use eoj_protocol::types::{Hash, Printable};
-use eoj_store::fs::if_present;
 use eoj_store::ledger::{NoteKind, Query, Queued, Tables, Taken};
 use eoj_store::live::Outcome;
-use eoj_store::source::{self, Links, Version};
+use eoj_store::source::{Version, if_reachable};
 use eoj_store::steps::notice::{NoticeFile, Status};
 use eoj_store::{Context, path_bytes};
 use serde::{Deserialize, Serialize};
 
-use super::Watched;
+use super::rules::Rules;
+use super::{Watched, claimed};
 use crate::{Error, Event};
 
 pub type Row = Queued<Parcel>;
 
-/// It is kept in the ledger, so a change here is a change of the ledger's format.
+/// It is kept in the ledger as a record.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Parcel {
     /// The files to send, in order, and last any signal.
@@ -80,8 +80,8 @@ pub enum Dropped {
 
 impl Dropped {
     /// `None` if the file is still the version that was queued.
-    pub fn unless_same(member: &Member) -> Result<Option<Self>, eoj_store::Error> {
-        let now = if_present(source::stat(&member.at, Links::Keep)).doing("examine", || &member.at)?;
+    pub fn unless_same(rules: &Rules, member: &Member) -> Result<Option<Self>, eoj_store::Error> {
+        let now = if_reachable(rules.source(&member.at).stat()).doing("examine", || &member.at)?;
         let fate = match now {
             Some(stat) if member.version.looks_like(stat) => return Ok(None),
             Some(_) => "overwritten",
@@ -159,21 +159,25 @@ impl Watched {
 
     /// Gives a claimed file its name back, with a suffix if that is in use. With `taken`, it is not queued again.
     pub(super) fn put_back(&self, member: &Member, taken: Option<Taken>) -> Result<(), Error> {
-        if member.at.symlink_metadata().is_err() {
+        let (from, to) = (self.source(&member.at), self.source(&member.path));
+        if from.stat().is_err() {
             return Ok(());
         }
-        let record =
-            |path| taken.map_or(Ok(()), |taken| self.commit(|tables| tables.set_taken(self.id, path, Some(taken))));
+        let record = |path: &std::path::Path| {
+            taken.map_or(Ok(()), |taken| self.commit(|tables| tables.set_taken(self.id, path, Some(taken))))
+        };
         // First as well, or a crash in between would have it sent again.
-        if member.path.symlink_metadata().is_err() {
+        if to.stat().is_err() {
             record(&member.path)?;
         }
-        let restore = || {
-            member.path.parent().map(std::fs::create_dir_all).transpose()?;
-            let path = source::move_to_free_name(&member.at, &member.path)?;
-            source::flush_folders_of([&*path, &*member.at]).map(|()| path)
+        let path = match claimed::put_back(&from, &to) {
+            // A link or a file has taken its folder's place.
+            Err(eoj_store::Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::NotADirectory => {
+                claimed::put_back(&from, &self.source(&member.at.with_file_name(to.name())))
+            }
+            restored => restored,
         };
-        let path = restore().doing("put back", || &member.at).map_err(Error::storage)?;
+        let path = path.map_err(Error::storage)?;
         record(&path)?;
         self.changes.forget(&path);
         Ok(())

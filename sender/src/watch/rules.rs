@@ -7,22 +7,25 @@ use std::time::Duration;
 use eoj_protocol::types::{Hash, Invalid, Metadata, PartnerName, Printable, RelativePath};
 use eoj_store::Filter;
 use eoj_store::fs::{Disk, RealDisk};
+use eoj_store::ledger::Identity;
 use eoj_store::names::{ending, strip_ending};
+use eoj_store::source::{SourceFolder, SourcePath};
 use eoj_store::text::xml::Selector;
 
 use super::{After, WatchedFolder};
 use crate::Error;
 
-const TEMPORARY_ENDINGS: [&str; 8] = [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~"];
+/// A program writes such a file, and renames it when it is done.
+const UNFINISHED_ENDINGS: [&str; 6] = [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload"];
+const EDITOR_ENDINGS: [&str; 2] = [".swp", "~"];
 const SYSTEM_NAMES: [&str; 2] = ["Thumbs.db", "desktop.ini"];
 
 pub struct Rules {
     /// Its paths are resolved, and its extensions have their dot.
     pub settings: WatchedFolder,
-    /// The same for every run and config that has this folder and destination.
-    pub id: Hash,
     pub name: String,
     pub partner: PartnerName,
+    destination: RelativePath,
     pub selectors: Vec<(String, Selector)>,
     filter: Filter,
     /// Folders of eoj's own that may lie in a watched one.
@@ -71,14 +74,11 @@ impl Rules {
         let destination = RelativePath::from_typed(settings.folder.as_os_str().as_bytes())?;
         let select = |(key, path): &(String, String)| Ok((key.clone(), path.parse()?));
         let rules = Self {
-            id: Hash::of_parts(
-                "eoj route",
-                [settings.path.as_os_str().as_bytes(), partner.as_str().as_bytes(), destination.as_bytes()],
-            ),
             name: format!("{} -> {partner}:{destination}", Printable::path(&settings.path)),
             selectors: settings.meta_xml.iter().map(select).collect::<Result<_, Invalid>>()?,
             filter: Filter::new(&settings.include, &settings.exclude)?,
             partner,
+            destination,
             own_folders,
             settings,
         };
@@ -96,6 +96,8 @@ impl Rules {
             "signals that lie in the watched folder need --signal-ext, to tell them from the rest"
         } else if self.roots().any(|root| self.own_folders.iter().any(|own| root.starts_with(own))) {
             "it lies in the state folder, or in the one that files are moved to"
+        } else if self.roots().any(|root| SourceFolder::open(root).is_ok_and(|root| root.is_state())) {
+            "it is a state folder, which eoj never sends"
         } else if settings.delete_after.is_some() && !matches!(settings.after, After::Move(_)) {
             "--delete-after removes only what eoj has moved, so it needs --after move"
         } else if settings.hook_timeout.is_zero() || settings.delete_after.is_some_and(|keep| keep.is_zero()) {
@@ -120,7 +122,7 @@ impl Rules {
         let covers = |outer: &Self, inner: &Self| {
             outer.enters(&inner.settings.path) && inner.settings.path.starts_with(&outer.settings.path)
         };
-        if self.id == other.id {
+        if (&a.path, &self.partner, &self.destination) == (&b.path, &other.partner, &other.destination) {
             Err(Error::config(format!("the route {} is there twice", self.name)))
         } else if (covers(self, other) || covers(other, self))
             && picks(self) == picks(other)
@@ -134,6 +136,12 @@ impl Rules {
         } else {
             Ok(())
         }
+    }
+
+    /// The same for every run and config that has this folder and destination.
+    pub fn id(&self, partner: &Identity) -> Hash {
+        let path = self.settings.path.as_os_str().as_bytes();
+        Hash::of_parts("eoj route", [path, partner.route_seed(), self.destination.as_bytes()])
     }
 
     pub fn has_signals(&self) -> bool {
@@ -156,6 +164,14 @@ impl Rules {
             .max_by_key(|(root, _)| root.as_os_str().len())
     }
 
+    /// The way to a path that follows no link below its root.
+    pub fn source(&self, path: &Path) -> SourcePath {
+        match self.locate(path) {
+            Some((root, rest)) if !rest.as_os_str().is_empty() => SourcePath::under(root, path),
+            _ => SourcePath::named(path),
+        }
+    }
+
     /// Whether a scan goes into this folder.
     pub fn enters(&self, folder: &Path) -> bool {
         let is_excluded = |rest: &Path| {
@@ -170,7 +186,7 @@ impl Rules {
         let ((root, rest), name) = (self.is_visible(file)?, file.file_name()?.as_bytes());
         let is_signal = self.settings.signal_extension.as_ref().map(|ending| strip_ending(name, ending).is_some());
         let is_temporary = name.starts_with(b"~$")
-            || TEMPORARY_ENDINGS.iter().any(|ending| strip_ending(name, ending).is_some())
+            || UNFINISHED_ENDINGS.iter().chain(&EDITOR_ENDINGS).any(|ending| strip_ending(name, ending).is_some())
             || SYSTEM_NAMES.iter().any(|system| name.eq_ignore_ascii_case(system.as_bytes()));
         if root == self.settings.signal_folder.as_ref().unwrap_or(&self.settings.path) && self.has_signals() {
             match is_signal {
@@ -189,4 +205,9 @@ impl Rules {
         let is_own = self.own_folders.iter().any(|own| path.starts_with(own));
         self.locate(path).filter(|(_, rest)| !is_own && !rest.iter().any(|name| name.as_bytes().starts_with(b".")))
     }
+}
+
+/// For the name of a file that is still being written, the rest of that name.
+pub fn strip_unfinished_ending(name: &[u8]) -> Option<&[u8]> {
+    UNFINISHED_ENDINGS.iter().find_map(|ending| strip_ending(name, ending))
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eoj_protocol::types::{JobId, Metadata};
-use eoj_store::ledger::{Ledger, Query, Role, Step, Tables, Task};
+use eoj_store::ledger::{Ledger, Query, Role, Scope, Step, Tables, Task};
 use eoj_store::steps::expiry::{Sweep, repeat};
 use eoj_store::steps::hook;
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
@@ -37,10 +37,14 @@ impl Watched {
         }
     }
 
+    pub(super) fn scope(&self) -> Scope {
+        Scope { owner: self.id, partner: self.partner_id, folder: Default::default() }
+    }
+
     /// Has the hook for this outcome run, if there is one.
     pub(super) fn announce(&self, tables: &Tables, notice: &Notice) -> Query<()> {
         let is_wanted = command(&self.rules().settings, notice.status).is_some();
-        if is_wanted { tables.add_task(self.id, &notice.receiver, notice.job, Step::Hook, notice) } else { Ok(()) }
+        if is_wanted { tables.add_task(self.id, self.partner_id, notice.job, Step::Hook, notice) } else { Ok(()) }
     }
 }
 
@@ -79,7 +83,7 @@ pub async fn expire(watched: Arc<Watched>) {
 
 fn sweep(watched: &Watched, keep: Duration) -> Result<(), eoj_store::Error> {
     let (ledger, partner) = (watched.ledger(), &watched.rules().partner);
-    Sweep { ledger, role: Role::Sender, partner, owner: watched.id, scope: &[], keep }.run(
+    Sweep { ledger, role: Role::Sender, partner, scope: &watched.scope(), keep }.run(
         || (!watched.stop.is_cancelled()).then_some(()),
         |placed, removed| match removed {
             Ok(()) => watched.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() }),

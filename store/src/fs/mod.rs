@@ -8,6 +8,9 @@
 //! the names in it. A rename needs both folders flushed. After a failed flush the bytes may still
 //! read back and yet never reach the disk, so they must be written again.
 
+mod capabilities;
+mod inheritance;
+mod lock;
 mod real;
 pub mod simulated;
 
@@ -16,9 +19,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
 use eoj_protocol::types::Timestamp;
+pub use inheritance::Inheritance;
+pub use lock::LockFile;
 pub use real::RealDisk;
-pub(crate) use real::stat_at;
+pub(crate) use real::{drain, stat_at, volume_of};
 
 pub trait Disk: Send + Sync {
     /// Opens a path that the operator gave, so it does follow links.
@@ -43,23 +49,46 @@ pub trait Folder: Any + Send + Sync {
     /// The umask applies to `mode`.
     fn create_folder(&self, name: &[u8], mode: u16) -> io::Result<()>;
     fn open_file(&self, name: &[u8], access: Access) -> io::Result<Arc<dyn File>>;
+    /// Creates a file here that has all it would inherit if it were created in `parent`, which is on the same volume.
+    fn create_as_in(&self, name: &[u8], parent: &dyn Folder) -> io::Result<Arc<dyn File>>;
+    fn inheritance(&self) -> io::Result<Inheritance>;
     fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()>;
     fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>>;
     /// Setting a mode follows a link, so do it only on `.` or in a folder that nobody else can write.
     fn set_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()>;
-    fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()>;
+    /// Fails with `Unsupported` if the volume has no rename that keeps what is there.
+    fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()>;
     /// Gives a file a second name, which must be free.
     fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()>;
     /// Removes a file or a link.
     fn remove(&self, name: &[u8]) -> io::Result<()>;
+    fn remove_folder(&self, name: &[u8]) -> io::Result<()>;
     fn flush(&self) -> io::Result<()>;
     /// Flushes every file and folder of the volume. It fails if any write-back has since this handle was opened.
     fn flush_volume(&self) -> io::Result<()>;
     /// Fails as making a name here would, for want of permission.
     fn check_writable(&self) -> io::Result<()>;
     fn volume(&self) -> io::Result<VolumeInfo>;
-    /// `false` if someone else has the lock. It lasts as long as this handle.
+    /// As [`File::try_lock`], but on a network volume it holds on this host only.
     fn try_lock(&self) -> io::Result<bool>;
+
+    /// To keep what is there, it takes the safest way that the volume has.
+    fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
+        match self.rename_atomically(name, to, new_name, existing) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported && existing == Existing::Keep => {}
+            renamed => return renamed,
+        }
+        // NFS lacks such a rename, but its hard links refuse a taken name too.
+        match self.hard_link(name, to, new_name) {
+            Ok(()) => return self.remove(name),
+            Err(error) if is_unsupported(&error) => {}
+            Err(error) => return Err(error),
+        }
+        match if_present(to.stat(new_name))? {
+            Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
+            None => self.rename_atomically(name, to, new_name, Existing::Replace),
+        }
+    }
 }
 
 pub trait File: Send + Sync {
@@ -73,7 +102,13 @@ pub trait File: Send + Sync {
     fn set_attributes(&self, attributes: Attributes) -> io::Result<()>;
     /// Asks the disk to start on a run now, so that a later flush has less to wait for. It promises nothing.
     fn start_flush(&self, offset: u64, length: usize);
+    /// Hands over what has been written, as closing the file would, and reports what that would.
+    fn drain(&self) -> io::Result<()>;
+    /// It drains the file too. A volume that is not [`VolumeInfo::is_posix`] may report an error only on the handle
+    /// that wrote, so there each such handle must be flushed before it is dropped.
     fn flush(&self) -> io::Result<()>;
+    /// `false` if someone else has the lock, on any host. It lasts as long as this handle, which must be for writing.
+    fn try_lock(&self) -> io::Result<bool>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,6 +141,8 @@ pub struct Stat {
     /// Bytes on disk.
     pub stored: u64,
     pub mode: u16,
+    pub owner: u32,
+    pub group: u32,
     pub modified: Timestamp,
     pub changed: Timestamp,
     /// When it was made, if the volume says.
@@ -150,6 +187,24 @@ pub struct VolumeInfo {
     pub free: Option<u64>,
     /// Whether [`Folder::flush_volume`] keeps its promise here. Elsewhere each file needs its own flush.
     pub flushes_whole: bool,
+    /// Whether it is of a kind that is known to have all [`Capabilities`].
+    pub is_posix: bool,
+    /// Whether other hosts may write to it, unseen by this one's locks and leases.
+    pub is_shared: bool,
+}
+
+/// Whether the error is one that volumes give for a call that they do not have, or do not allow.
+pub fn is_unsupported(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    matches!(error.kind(), Unsupported | PermissionDenied | InvalidInput)
+}
+
+/// For attributes that nobody asked for, and that a volume may refuse as it does for `cp`.
+pub fn if_supported(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if is_unsupported(&error) => Ok(()),
+        result => result,
+    }
 }
 
 /// Turns "no such file" into `None`.

@@ -3,19 +3,23 @@
 use std::any::Any;
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use eoj_protocol::types::Timestamp;
+use eoj_protocol::types::{Hash, Printable, Timestamp};
 use parking_lot::Mutex;
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, Mode, OFlags, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::{Access, Attributes, Disk, Existing, File, Folder, Kind, Stat, VolumeId, VolumeInfo, if_present};
+use super::inheritance::mode_of_acl;
+use super::{
+    Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, Stat, VolumeId, VolumeInfo, if_present,
+};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
 
 pub struct RealDisk;
 
@@ -51,6 +55,30 @@ impl Disk for RealDisk {
 
 struct RealFolder(OwnedFd);
 
+impl RealFolder {
+    fn of(folder: &dyn Folder) -> io::Result<&Self> {
+        Ok((folder as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?)
+    }
+
+    /// Creates a file with no name in `parent`, where nobody can see it, and gives it one here.
+    fn create_unnamed_in(&self, name: &[u8], parent: &Self) -> io::Result<Arc<dyn File>> {
+        let file = sys::openat(&parent.0, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, PRIVATE)?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        sys::linkat(sys::CWD, path, &self.0, name, AtFlags::SYMLINK_FOLLOW)?;
+        Ok(RealFile::shared(file))
+    }
+
+    /// Empty if it has none, or the volume has no such thing.
+    fn extended_attribute(&self, name: &str) -> Vec<u8> {
+        let mut value = vec![0; sys::fgetxattr(&self.0, name, &mut [0u8; 0][..]).unwrap_or(0)];
+        if !value.is_empty() {
+            let length = sys::fgetxattr(&self.0, name, &mut value[..]).unwrap_or(0);
+            value.truncate(length);
+        }
+        value
+    }
+}
+
 impl Folder for RealFolder {
     fn stat(&self, name: &[u8]) -> io::Result<Stat> {
         stat_at(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)
@@ -82,7 +110,45 @@ impl Folder for RealFolder {
         };
         // Without NONBLOCK, a pipe put in a file's place would hang the open.
         let flags = access | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        Ok(Arc::new(RealFile(sys::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?.into(), Mutex::new(()))))
+        Ok(RealFile::shared(sys::openat(&self.0, name, flags, PRIVATE)?))
+    }
+
+    fn create_as_in(&self, name: &[u8], parent: &dyn Folder) -> io::Result<Arc<dyn File>> {
+        match self.create_unnamed_in(name, Self::of(parent)?) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {}
+            created => return created,
+        }
+        // Network volumes have no unnamed files. This one is empty for the moment that it is there.
+        let temporary = format!(".eoj-new-{}", Printable(name));
+        let temporary = temporary.as_bytes();
+        if_present(parent.remove(temporary))?;
+        drop(parent.open_file(temporary, Access::Create)?);
+        parent.rename(temporary, self, name, Existing::Keep).inspect_err(|_| _ = parent.remove(temporary))?;
+        self.open_file(name, Access::Write)
+    }
+
+    fn inheritance(&self) -> io::Result<Inheritance> {
+        const SETGID: u16 = 0o2000;
+        const PROJECT: u32 = 0x2000_0000;
+        const CASEFOLD: u32 = 0x4000_0000;
+        /// Compression and its opposite, synchronous writes, no dump, no access times, encryption, journalled data,
+        /// no copy on write, and direct access.
+        const PASSED_ON: u32 = 0x4 | 0x400 | 0x8 | 0x40 | 0x80 | 0x800 | 0x4000 | 0x80_0000 | 0x200_0000;
+        const OTHERS: [&str; 4] = ["security.selinux", "system.nfs4_acl", "system.cifs_acl", "btrfs.compression"];
+
+        let stat = self.stat(b".")?;
+        let flags =
+            if self.volume()?.is_shared { 0 } else { sys::ioctl_getflags(&self.0).map_or(0, |flags| flags.bits()) };
+        let acl = self.extended_attribute("system.posix_acl_default");
+        let (others, passed_on) = (OTHERS.map(|name| self.extended_attribute(name)), (flags & PASSED_ON).to_le_bytes());
+        let parts = others.iter().map(Vec::as_slice).chain([&acl[..], &passed_on]);
+        Ok(Inheritance {
+            group: (stat.mode & SETGID != 0).then_some(stat.group),
+            mode_limit: mode_of_acl(&acl),
+            digest: Hash::of_parts("eoj inheritance", parts),
+            has_project: flags & PROJECT != 0,
+            folds_names: flags & CASEFOLD != 0,
+        })
     }
 
     fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
@@ -109,36 +175,41 @@ impl Folder for RealFolder {
         Ok(())
     }
 
-    fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
-        let to = &(to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?.0;
+    fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
+        let to = &Self::of(to)?.0;
         if existing == Existing::Replace {
             return Ok(sys::renameat(&self.0, name, to, new_name)?);
         }
         match sys::renameat_with(&self.0, name, to, new_name, RenameFlags::NOREPLACE) {
-            // NFS lacks the flag, but its hard links refuse a taken name too.
-            Err(Errno::INVAL) => {
-                sys::linkat(&self.0, name, to, new_name, AtFlags::empty())?;
-                self.remove(name)
-            }
+            Err(Errno::INVAL) => Err(Errno::OPNOTSUPP.into()),
             result => Ok(result?),
         }
     }
 
     fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()> {
-        let to = &(to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?.0;
-        Ok(sys::linkat(&self.0, name, to, new_name, AtFlags::empty())?)
+        Ok(sys::linkat(&self.0, name, &Self::of(to)?.0, new_name, AtFlags::empty())?)
     }
 
     fn remove(&self, name: &[u8]) -> io::Result<()> {
         Ok(sys::unlinkat(&self.0, name, AtFlags::empty())?)
     }
 
+    fn remove_folder(&self, name: &[u8]) -> io::Result<()> {
+        Ok(sys::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
+    }
+
     fn flush(&self) -> io::Result<()> {
-        Ok(sys::fsync(&self.0)?)
+        match sys::fsync(&self.0) {
+            // The driver has no such call for folders, and leaves their names to its server.
+            Err(Errno::INVAL | Errno::OPNOTSUPP | Errno::NOSYS) if !self.volume()?.is_posix => Ok(()),
+            flushed => Ok(flushed?),
+        }
     }
 
     fn flush_volume(&self) -> io::Result<()> {
-        Ok(sys::syncfs(&self.0)?)
+        sys::syncfs(&self.0)?;
+        // On a volume that has shut down or gone read-only, many kernels' syncfs does nothing and reports success.
+        self.flush()
     }
 
     fn check_writable(&self) -> io::Result<()> {
@@ -146,30 +217,22 @@ impl Folder for RealFolder {
     }
 
     fn volume(&self) -> io::Result<VolumeInfo> {
-        // ext4, XFS, Btrfs and tmpfs. On FUSE and network volumes, syncfs may never reach the server.
-        const LOCAL: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
-        // Before Linux 5.8, syncfs reported no write errors.
-        static REPORTS_ERRORS: LazyLock<bool> = LazyLock::new(|| {
-            let release = rustix::system::uname().release().to_string_lossy().into_owned();
-            release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0)).ge([5, 8])
-        });
-        let info = sys::fstatfs(&self.0)?;
-        Ok(VolumeInfo {
-            free: (info.f_blocks > 0).then(|| info.f_bavail.saturating_mul(info.f_frsize as u64)),
-            flushes_whole: *REPORTS_ERRORS && LOCAL.contains(&(info.f_type as u32)),
-        })
+        volume_of(&self.0)
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        match sys::flock(&self.0, sys::FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => Ok(false),
-            result => Ok(result.map(|()| true)?),
-        }
+        try_lock(&self.0)
     }
 }
 
 /// The kernel lets one thread write to a file at a time, and has the others spin. Behind the lock they sleep.
 struct RealFile(std::fs::File, Mutex<()>);
+
+impl RealFile {
+    fn shared(file: OwnedFd) -> Arc<dyn File> {
+        Arc::new(Self(file.into(), Mutex::new(())))
+    }
+}
 
 impl File for RealFile {
     fn stat(&self) -> io::Result<Stat> {
@@ -212,9 +275,66 @@ impl File for RealFile {
         _ = sys::fadvise(&self.0, offset, NonZeroU64::new(length as u64), sys::Advice::DontNeed);
     }
 
-    fn flush(&self) -> io::Result<()> {
-        self.0.sync_all()
+    fn drain(&self) -> io::Result<()> {
+        drain(&self.0)
     }
+
+    fn flush(&self) -> io::Result<()> {
+        self.0.sync_all()?;
+        self.drain()
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        try_lock(&self.0)
+    }
+}
+
+/// Closing any descriptor of a file does for its writes all that closing the last would, so this closes a copy.
+#[expect(unsafe_code, reason = "dropping a descriptor throws away the error of close")]
+pub(crate) fn drain(file: &std::fs::File) -> io::Result<()> {
+    let copy = file.try_clone()?.into_raw_fd();
+    // SAFETY: the copy is open, and nothing else knows of it.
+    if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn try_lock(file: impl AsFd) -> io::Result<bool> {
+    match sys::flock(file, sys::FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::WOULDBLOCK) => Ok(false),
+        result => Ok(result.map(|()| true)?),
+    }
+}
+
+pub(crate) fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
+    /// ext4, XFS, Btrfs and tmpfs.
+    const POSIX: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
+    /// NFS, SMB in its three forms, FUSE, Ceph, 9P, AFS, GFS2, OCFS2 and Lustre.
+    const SHARED: [u32; 11] = [
+        0x6969,
+        0x517B,
+        0xFF53_4D42,
+        0xFE53_4D42,
+        0x6573_5546,
+        0x00C3_6400,
+        0x0102_1997,
+        0x5346_414F,
+        0x0116_1970,
+        0x7461_636F,
+        0x0BD0_0BD0,
+    ];
+    // Before Linux 5.8, syncfs reported no write errors.
+    static REPORTS_ERRORS: LazyLock<bool> = LazyLock::new(|| {
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0)).ge([5, 8])
+    });
+    let info = sys::fstatfs(file)?;
+    let is_posix = POSIX.contains(&(info.f_type as u32));
+    Ok(VolumeInfo {
+        free: (info.f_blocks > 0).then(|| info.f_bavail.saturating_mul(info.f_frsize as u64)),
+        // On FUSE and network volumes, syncfs may never reach the server.
+        flushes_whole: *REPORTS_ERRORS && is_posix,
+        is_posix,
+        is_shared: SHARED.contains(&(info.f_type as u32)),
+    })
 }
 
 fn set_attributes(file: impl AsFd, attributes: Attributes) -> io::Result<()> {
@@ -251,6 +371,8 @@ pub(crate) fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: At
         size: stat.stx_size,
         stored: stat.stx_blocks.saturating_mul(512),
         mode: stat.stx_mode & 0o7777,
+        owner: stat.stx_uid,
+        group: stat.stx_gid,
         modified: Timestamp::new(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
         changed: Timestamp::new(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
         born: (stat.stx_mask & StatxFlags::BTIME.bits() != 0)

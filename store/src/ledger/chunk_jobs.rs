@@ -1,11 +1,11 @@
 //! Jobs of chunk files that `eoj assemble` has begun to finish.
 
 use eoj_protocol::types::{Hash, RelativePath};
-use eoj_protocol::wire::encode;
 use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::record::encode;
 use super::{Query, Tables, checked, record};
 
 impl Tables<'_> {

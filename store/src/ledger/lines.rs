@@ -29,11 +29,11 @@ pub struct InLine {
 
 impl Tables<'_> {
     pub fn lines(&self) -> Query<Vec<Line>> {
-        let sql = "SELECT route AS owner, 'sender' AS role, partner, NULL AS step, count(*), count(held), min(time)
-                   FROM queued JOIN routes ON route = routes.id GROUP BY route
+        let sql = "SELECT route AS owner, 'sender' AS role, partners.name AS partner, NULL AS step, count(*), count(held), min(time)
+                   FROM queued JOIN routes ON route = routes.id JOIN partners ON partners.id = partner_id GROUP BY route
                    UNION ALL
-                   SELECT owner, iif(owner IN (SELECT id FROM routes), 'sender', 'receiver'), partner, step, count(*), count(error), min(time)
-                   FROM outbox GROUP BY owner, partner, step";
+                   SELECT owner, iif(owner IN (SELECT id FROM routes), 'sender', 'receiver'), name, step, count(*), count(error), min(time)
+                   FROM outbox JOIN partners ON partners.id = partner_id GROUP BY owner, partner_id, step";
         self.all(sql, [], |row| {
             Ok(Line {
                 owner: Hash(row.get(0)?),
@@ -68,7 +68,7 @@ impl Tables<'_> {
             }
             Some(_) => {
                 "SELECT job, time, error AS fault, id AS place, FALSE AS is_passed FROM outbox
-                        WHERE owner = ?1 AND partner = ?2 AND step = ?3"
+                        WHERE owner = ?1 AND partner_id = (SELECT id FROM partners WHERE name = ?2) AND step = ?3"
             }
         };
         // Each form must have all four parameters.

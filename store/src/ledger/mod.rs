@@ -2,6 +2,7 @@
 //!
 //! Every change goes through [`Ledger::commit`], and is on disk when that returns. All calls block.
 
+mod backup;
 mod chunk_jobs;
 mod events;
 mod jobs;
@@ -9,28 +10,29 @@ mod lines;
 mod listings;
 mod outbox;
 mod partners;
+mod record;
 mod requests;
 mod riders;
 mod routes;
+mod upgrade;
 
 use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::types::{Invalid, LedgerId};
-use eoj_protocol::wire::decode;
 pub use events::{Note, NoteKind, Selection};
-pub use jobs::{Proof, Role};
+pub use jobs::{Peer, Proof, Role, StoredPlace, Volume};
 pub use lines::{InLine, Line};
 pub use listings::{JobKey, Label, Listing};
-pub use outbox::{Placed, Step, Task};
+pub use outbox::{Placed, Scope, Step, Task};
 use parking_lot::Mutex;
-pub use partners::{Partner, PartnerError};
+pub use partners::{Identity, Partner, PartnerError};
 pub use requests::Request;
 pub use routes::{Queued, Stage, Taken};
 use rusqlite::types::Type;
@@ -38,16 +40,20 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
 use self::riders::Riders;
+use crate::fs::if_present;
 use crate::{Context, Error};
 
-/// Each takes a ledger from one format to the next, and the format's number is how many have run.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+/// In the file's header. Each released format has an upgrade straight to this one.
+const FORMAT: u32 = 2;
 /// "eoj" and a zero, in the file's header.
 const APPLICATION_ID: u32 = 0x656f_6a00;
 
 pub struct Ledger {
     path: PathBuf,
     id: LedgerId,
+    staging_id: LedgerId,
+    /// The database and its log, each with the inode that it had when it was opened.
+    files: Vec<(PathBuf, u64)>,
     connection: Mutex<Connection>,
     riders: Mutex<Riders>,
     fault: Mutex<Option<Fault>>,
@@ -69,21 +75,43 @@ impl Ledger {
             std::fs::File::options().write(true).create_new(true).mode(0o600).open(path).doing("create", || path)?;
         }
         let failed = |source| Error::Ledger { path: path.into(), source };
-        let mut connection = Connection::open(path).map_err(failed)?;
-        connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
-        let format: usize = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
-        let Some(pending) = MIGRATIONS.get(format..) else {
-            let known = MIGRATIONS.len();
+        let (mut connection, format) = connect(path).map_err(failed)?;
+        if format > FORMAT {
             let why =
-                format!("a newer eoj wrote this ledger (format {format}; this one reads up to {known}); upgrade eoj");
+                format!("a newer eoj wrote this ledger (format {format}; this one reads up to {FORMAT}); upgrade eoj");
             return Err(Error::Unusable { path: path.into(), why });
+        }
+        if format == 1 {
+            drop(connection);
+            upgrade::from_v1(path)?;
+            (connection, _) = connect(path).map_err(failed)?;
+        }
+        if !use_log(&connection).map_err(failed)? {
+            let why = "SQLite cannot keep its log on that volume; give --state a folder on a local disk".into();
+            return Err(Error::Unusable { path: path.into(), why });
+        }
+        if format == 0 {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
+            create_tables(&transaction).and_then(|()| transaction.commit()).map_err(failed)?;
+        }
+        let setting = |name| {
+            let read = |row: &Row| checked(row.get::<_, String>(0)?.parse());
+            connection.query_row("SELECT value FROM settings WHERE name = ?", [name], read).map_err(failed)
         };
-        // The default of 16 is fewer than one job uses.
-        connection.set_prepared_statement_cache_capacity(64);
-        let id = prepare(&mut connection, pending).map_err(failed)?;
+        let (id, staging_id) = (setting("id")?, setting("staging")?);
+        // SQLite keeps the log beside the file that a link leads to.
+        let mut log = path.canonicalize().doing("examine", || path)?.into_os_string();
+        log.push("-wal");
+        let mut files = Vec::new();
+        for file in [path.to_owned(), log.into()] {
+            let inode = file.metadata().doing("examine", || &file)?.ino();
+            files.push((file, inode));
+        }
         Ok(Self {
             path: path.into(),
             id,
+            staging_id,
+            files,
             connection: connection.into(),
             riders: Mutex::default(),
             fault: Mutex::default(),
@@ -92,6 +120,11 @@ impl Ledger {
 
     pub fn id(&self) -> LedgerId {
         self.id
+    }
+
+    /// Names its staging folders. Unlike its id, this outlasts a backup.
+    pub fn staging_id(&self) -> LedgerId {
+        self.staging_id
     }
 
     pub fn path(&self) -> &Path {
@@ -108,6 +141,7 @@ impl Ledger {
         let inject = || fault.as_ref().map_or(Ok(()), |fault| fault()).doing("write the ledger", || &self.path);
         let mut connection = self.connection.lock();
         inject()?;
+        self.check_in_place()?;
         let riders = std::mem::take(&mut *self.riders.lock());
         let commit = || {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -117,7 +151,21 @@ impl Ledger {
         // The lines about a full disk are wanted most of all.
         let value =
             { commit }().inspect_err(|_| self.riders.lock().put_back(riders)).map_err(|source| self.failed(source))?;
+        self.check_in_place()?;
         inject().map(|()| value)
+    }
+
+    /// SQLite goes on writing to files that have been removed or replaced, and all of that is lost with the process.
+    pub fn check_in_place(&self) -> Result<(), Error> {
+        for (path, inode) in &self.files {
+            let now = if_present(path.metadata()).doing("examine", || path)?;
+            if now.is_none_or(|now| now.ino() != *inode) {
+                let why = "it was removed or replaced while eoj was using it, so nothing more can be recorded; \
+                           restore a backup with `eoj restore-state`, or pair again, and then restart";
+                return Err(Error::Unusable { path: path.clone(), why: why.into() });
+            }
+        }
+        Ok(())
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -129,19 +177,29 @@ impl Ledger {
     }
 }
 
-fn prepare(connection: &mut Connection, migrations: &[&str]) -> Query<LedgerId> {
+/// Gives the ledger's format too, which is 0 for a new one.
+fn connect(path: &Path) -> Query<(Connection, u32)> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(30))?;
+    // The default of 16 is fewer than one job uses.
+    connection.set_prepared_statement_cache_capacity(64);
+    let format = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok((connection, format))
+}
+
+/// `false` if the volume cannot have a write-ahead log, which SQLite takes for no error.
+fn use_log(connection: &Connection) -> Query<bool> {
     connection.pragma_update(None, "synchronous", "FULL")?;
-    connection.pragma_update(None, "journal_mode", "WAL")?;
-    if !migrations.is_empty() {
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        migrations.iter().try_for_each(|sql| transaction.execute_batch(sql))?;
-        transaction.execute("INSERT OR IGNORE INTO settings VALUES ('id', ?)", [LedgerId::generate().to_string()])?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
-        transaction.commit()?;
-    }
-    connection
-        .query_row("SELECT value FROM settings WHERE name = 'id'", [], |row| checked(row.get::<_, String>(0)?.parse()))
+    let mode: String = connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
+    Ok(mode == "wal")
+}
+
+fn create_tables(connection: &Connection) -> Query<()> {
+    connection.execute_batch(include_str!("schema.sql"))?;
+    connection.execute("INSERT OR IGNORE INTO settings VALUES ('id', ?)", [LedgerId::generate().to_string()])?;
+    connection.execute("INSERT OR IGNORE INTO settings SELECT 'staging', value FROM settings WHERE name = 'id'", [])?;
+    connection.pragma_update(None, "application_id", APPLICATION_ID)?;
+    connection.pragma_update(None, "user_version", FORMAT)
 }
 
 impl Tables<'_> {
@@ -177,7 +235,7 @@ impl Tables<'_> {
 }
 
 fn record<T: DeserializeOwned>(row: &Row, column: usize) -> Query<T> {
-    checked(decode(checked(row.get_ref(column)?.as_blob())?))
+    checked(record::decode(checked(row.get_ref(column)?.as_blob())?))
 }
 
 fn parsed<T: FromStr<Err = Invalid>>(row: &Row, column: &str) -> Query<T> {

@@ -4,13 +4,13 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use eoj_protocol::types::{Hash, JobId, PartnerName, Timestamp};
-use eoj_protocol::wire::encode;
+use eoj_protocol::types::{Hash, JobId, PartnerId, PartnerName, RelativePath, Timestamp};
 use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Query, Request, Tables, parsed, path, record};
+use super::record::encode;
+use super::{Query, Request, Tables, checked, parsed, path, record};
 use crate::steps::expiry::Mark;
 use crate::system;
 
@@ -50,6 +50,8 @@ impl fmt::Display for Step {
 /// A job at one of its steps.
 pub struct Task<T> {
     pub id: i64,
+    pub partner_id: PartnerId,
+    /// Its name now.
     pub partner: PartnerName,
     pub job: JobId,
     pub step: Step,
@@ -59,6 +61,16 @@ pub struct Task<T> {
     pub error: Option<String>,
     pub request: Option<Request>,
     pub record: T,
+}
+
+/// Whose setting decides how long a file is kept.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    /// The route or receiver.
+    pub owner: Hash,
+    pub partner: PartnerId,
+    /// As the sender named it. Empty for a route.
+    pub folder: RelativePath,
 }
 
 /// A file that eoj put in place.
@@ -74,31 +86,35 @@ impl Tables<'_> {
     pub fn add_task(
         &self,
         owner: Hash,
-        partner: &PartnerName,
+        partner: PartnerId,
         job: JobId,
         step: Step,
         record: &impl Serialize,
     ) -> Query<()> {
-        let values = params![owner.0, partner.as_str(), job.0, step.as_str(), encode(record)];
-        self.change("INSERT INTO outbox (owner, partner, job, step, record) VALUES (?, ?, ?, ?, ?)", values).map(drop)
+        let values = params![owner.0, partner.0, job.0, step.as_str(), encode(record)];
+        self.change("INSERT INTO outbox (owner, partner_id, job, step, record) VALUES (?, ?, ?, ?, ?)", values)
+            .map(drop)
     }
 
-    pub fn outbox_lanes(&self, owner: Hash) -> Query<Vec<(PartnerName, Step)>> {
-        let read = |row: &Row| Ok((parsed(row, "partner")?, Step::read(row, 1)?));
-        self.all("SELECT DISTINCT partner, step FROM outbox WHERE owner = ?", [owner.0], read)
+    pub fn outbox_lanes(&self, owner: Hash) -> Query<Vec<(PartnerId, Step)>> {
+        let read = |row: &Row| Ok((PartnerId(row.get(0)?), Step::read(row, 1)?));
+        self.all("SELECT DISTINCT partner_id, step FROM outbox WHERE owner = ?", [owner.0], read)
     }
 
     pub fn first_task<T: DeserializeOwned>(
         &self,
         owner: Hash,
-        partner: &PartnerName,
+        partner: PartnerId,
         step: Step,
     ) -> Query<Option<Task<T>>> {
-        let sql = "SELECT id, job, is_staged, request, record, error FROM outbox WHERE owner = ? AND partner = ? AND step = ? ORDER BY id LIMIT 1";
-        self.one(sql, params![owner.0, partner.as_str(), step.as_str()], |row| {
+        let sql = "SELECT outbox.id, job, is_staged, request, record, error, name
+                   FROM outbox JOIN partners ON partners.id = partner_id
+                   WHERE owner = ? AND partner_id = ? AND step = ? ORDER BY outbox.id LIMIT 1";
+        self.one(sql, params![owner.0, partner.0, step.as_str()], |row| {
             Ok(Task {
                 id: row.get(0)?,
-                partner: partner.clone(),
+                partner_id: partner,
+                partner: parsed(row, "name")?,
                 job: JobId(row.get(1)?),
                 step,
                 is_staged: row.get(2)?,
@@ -137,32 +153,44 @@ impl Tables<'_> {
         self.change(sql, params![next.as_str(), id]).map(drop)
     }
 
-    /// `scope` says whose setting decides how long it is kept. This replaces any record of that path.
-    pub fn add_placed(&self, owner: Hash, scope: &[u8], job: JobId, path: &Path, mark: Mark) -> Query<()> {
+    /// This replaces any record of that path.
+    pub fn add_placed(&self, scope: &Scope, job: JobId, path: &Path, mark: Mark) -> Query<()> {
+        let sql =
+            "REPLACE INTO placed (owner, partner_id, folder, job, time, path, record) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let (Scope { owner, partner, folder }, now) = (scope, system::now().seconds());
         let values =
-            params![owner.0, scope, job.0, system::now().seconds(), path.as_os_str().as_bytes(), encode(&mark)];
-        self.change("REPLACE INTO placed (owner, scope, job, time, path, mark) VALUES (?, ?, ?, ?, ?, ?)", values)
-            .map(drop)
+            params![owner.0, partner.0, folder.as_bytes(), job.0, now, path.as_os_str().as_bytes(), encode(&mark)];
+        self.change(sql, values).map(drop)
     }
 
-    /// For a file that was delivered again. It starts its time anew, if it is one that eoj put there.
-    pub fn renew_placed(&self, owner: Hash, scope: &[u8], job: JobId, path: &Path) -> Query<()> {
-        let mark =
-            self.one("SELECT mark FROM placed WHERE path = ?", [path.as_os_str().as_bytes()], |row| record(row, 0))?;
-        mark.map_or(Ok(()), |mark| self.add_placed(owner, scope, job, path, mark))
+    /// For a file that was delivered again, and has `now` as its mark. If eoj put it there, it starts its time anew.
+    pub fn renew_placed(&self, scope: &Scope, job: JobId, path: &Path, now: Option<Mark>) -> Query<()> {
+        let sql = "SELECT record FROM placed WHERE path = ?";
+        let Some(old) = self.one(sql, [path.as_os_str().as_bytes()], |row| record::<Mark>(row, 0))? else {
+            return Ok(());
+        };
+        // The delivery may have given it another time of modification.
+        self.add_placed(scope, job, path, now.filter(|now| now.is_of_same_file(old)).unwrap_or(old))
     }
 
-    pub fn placed_scopes(&self, owner: Hash) -> Query<Vec<Vec<u8>>> {
-        self.all("SELECT DISTINCT scope FROM placed WHERE owner = ?", [owner.0], |row| row.get(0))
+    /// Each with its partner's name.
+    pub fn placed_scopes(&self, owner: Hash) -> Query<Vec<(Scope, PartnerName)>> {
+        let sql =
+            "SELECT partner_id, folder, name FROM (SELECT DISTINCT partner_id, folder FROM placed WHERE owner = ?)
+                   JOIN partners ON id = partner_id";
+        self.all(sql, [owner.0], |row| {
+            let folder = checked(RelativePath::new(row.get::<_, Vec<u8>>(1)?))?;
+            Ok((Scope { owner, partner: PartnerId(row.get(0)?), folder }, parsed(row, "name")?))
+        })
     }
 
     /// A page of files from no later than `latest` whose jobs have no step left, newest first.
-    pub fn placed_before(&self, owner: Hash, scope: &[u8], latest: i64, below_id: i64) -> Query<Vec<Placed>> {
-        let sql =
-            "SELECT id, job, time, path, mark FROM placed WHERE owner = ?1 AND scope = ?2 AND time <= ?3 AND id < ?4
+    pub fn placed_before(&self, scope: &Scope, latest: i64, below_id: i64) -> Query<Vec<Placed>> {
+        let sql = "SELECT id, job, time, path, record FROM placed
+                   WHERE owner = ?1 AND partner_id = ?2 AND folder = ?3 AND time <= ?4 AND id < ?5
                    AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.job = placed.job AND outbox.owner = ?1)
                    ORDER BY id DESC LIMIT 1000";
-        self.all(sql, params![owner.0, scope, latest, below_id], |row| {
+        self.all(sql, params![scope.owner.0, scope.partner.0, scope.folder.as_bytes(), latest, below_id], |row| {
             let (job, time) = (JobId(row.get(1)?), Timestamp::new(row.get(2)?, 0));
             Ok(Placed { id: row.get(0)?, job, time, path: path(row, 3)?, mark: record(row, 4)? })
         })

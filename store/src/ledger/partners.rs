@@ -1,5 +1,5 @@
 use eoj_protocol::invite::InviteSecret;
-use eoj_protocol::types::{Address, PartnerName, PublicKey, Timestamp};
+use eoj_protocol::types::{Address, PartnerId, PartnerName, PublicKey, Timestamp};
 use rusqlite::{Row, params};
 
 use super::{Query, Tables, checked};
@@ -12,6 +12,27 @@ pub struct Partner {
     pub address: Option<Address>,
     /// Whether it may send to us.
     pub accepts: bool,
+}
+
+/// What stays the same when a partner's name or key changes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub id: PartnerId,
+    /// For a partner from release 1, its name and key then. Its routes and partials keep the names that those gave.
+    v1_name: Option<String>,
+    v1_key: Option<[u8; 32]>,
+}
+
+impl Identity {
+    /// Goes into the ids of its routes.
+    pub fn route_seed(&self) -> &[u8] {
+        self.v1_name.as_ref().map_or(&self.id.0, String::as_bytes)
+    }
+
+    /// Goes into the names of its partials.
+    pub fn partial_seed(&self) -> [&[u8]; 2] {
+        [self.route_seed(), self.v1_key.as_ref().map_or(&[], |key| key)]
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +49,7 @@ pub enum PartnerError {
     ExpiredInvite,
 }
 
-const SELECT: &str = "SELECT name, key, address, accepts FROM partners";
+const SELECT: &str = "SELECT name, key, address, accepts FROM partners WHERE is_trusted";
 
 impl Tables<'_> {
     pub fn partners(&self) -> Query<Vec<Partner>> {
@@ -36,15 +57,24 @@ impl Tables<'_> {
     }
 
     pub fn partner(&self, name: &PartnerName) -> Query<Option<Partner>> {
-        self.one(&format!("{SELECT} WHERE name = ?"), [name.as_str()], partner)
+        self.one(&format!("{SELECT} AND name = ?"), [name.as_str()], partner)
+    }
+
+    /// Also for one that is no longer trusted.
+    pub fn identity(&self, name: &PartnerName) -> Query<Option<Identity>> {
+        self.one("SELECT id, v1_name, v1_key FROM partners WHERE name = ?", [name.as_str()], |row| {
+            Ok(Identity { id: PartnerId(row.get(0)?), v1_name: row.get(1)?, v1_key: row.get(2)? })
+        })
     }
 
     /// The partner that may send to us with this key.
     pub fn accepted(&self, key: PublicKey) -> Query<Option<Partner>> {
-        self.one(&format!("{SELECT} WHERE key = ? AND accepts"), [key.0], partner)
+        self.one(&format!("{SELECT} AND key = ? AND accepts"), [key.0], partner)
     }
 
     /// Adds a partner, or sets its address and rights. A name never changes its key by accident.
+    ///
+    /// One that was removed gets its id back if it returns under its name or, failing that, with its key.
     pub fn trust(&self, new: &Partner) -> Query<Result<(), PartnerError>> {
         if self.partner(&new.name)?.is_some_and(|old| old.key != new.key) {
             return Ok(Err(PartnerError::NameTaken(new.name.clone())));
@@ -52,14 +82,19 @@ impl Tables<'_> {
         if let Some(other) = self.accepted(new.key)?.filter(|other| new.accepts && other.name != new.name) {
             return Ok(Err(PartnerError::KeyTaken(other.name)));
         }
-        let values = params![new.name.as_str(), new.key.0, new.address.as_ref().map(Address::to_string), new.accepts];
-        self.change("REPLACE INTO partners VALUES (?, ?, ?, ?)", values).map(|_| Ok(()))
+        let sql = "SELECT id FROM partners WHERE name = ?1 OR (key = ?2 AND NOT is_trusted) ORDER BY name != ?1";
+        let known = self.one(sql, params![new.name.as_str(), new.key.0], |row| row.get(0).map(PartnerId))?;
+        let (id, address) = (known.unwrap_or_else(PartnerId::generate), new.address.as_ref().map(Address::to_string));
+        let sql = "INSERT INTO partners (id, name, key, address, accepts, is_trusted) VALUES (?1, ?2, ?3, ?4, ?5, 1)
+                   ON CONFLICT DO UPDATE SET name = ?2, key = ?3, address = ?4, accepts = ?5, is_trusted = 1";
+        self.change(sql, params![id.0, new.name.as_str(), new.key.0, address, new.accepts]).map(|_| Ok(()))
     }
 
     /// Also withdraws invites made out to that name. Returns whether there was anything to remove.
     pub fn untrust(&self, name: &PartnerName) -> Query<bool> {
         let invites = self.change("DELETE FROM invites WHERE name = ? AND used_by IS NULL", [name.as_str()])?;
-        Ok(invites + self.change("DELETE FROM partners WHERE name = ?", [name.as_str()])? > 0)
+        let sql = "UPDATE partners SET is_trusted = 0, accepts = 0, address = NULL WHERE name = ? AND is_trusted";
+        Ok(invites + self.change(sql, [name.as_str()])? > 0)
     }
 
     /// With no `name`, the sender that joins gets its own host name.
@@ -147,6 +182,23 @@ mod tests {
             assert_eq!(tables.trust(&sender("oslo", 2))?, Err(PartnerError::NameTaken(oslo.name.clone())));
             assert_eq!(tables.trust(&sender("bergen", 1))?, Err(PartnerError::KeyTaken(oslo.name.clone())));
             assert_eq!(tables.partners()?, [oslo]);
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn a_partner_keeps_its_id_under_a_new_name_or_a_new_key() {
+        with_tables(|tables| {
+            let id_of = |partner: Partner| {
+                assert_eq!(tables.trust(&partner)?, Ok(()));
+                let id = tables.identity(&partner.name)?.unwrap().id;
+                assert!(tables.untrust(&partner.name)? && !tables.untrust(&partner.name)?);
+                Query::Ok(id)
+            };
+            let first = id_of(sender("oslo", 1))?;
+            assert_eq!([id_of(sender("oslo", 2))?, id_of(sender("bergen", 2))?], [first; 2]);
+            assert_ne!(id_of(sender("oslo", 3))?, first);
+            assert_eq!(tables.partners()?, []);
             Ok(())
         });
     }

@@ -1,14 +1,15 @@
 //! Watched folders: their queues, and the versions of files that they have taken.
 
+use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use eoj_protocol::types::{Hash, JobId, PartnerName, QueueId};
-use eoj_protocol::wire::{Place, encode};
+use eoj_protocol::types::{Hash, JobId, PartnerId, QueueId};
 use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::record::encode;
 use super::{Query, Request, Tables, path, record};
 use crate::source::Version;
 
@@ -46,9 +47,9 @@ const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queu
 
 impl Tables<'_> {
     /// `name` is for people. A route that is there already keeps its queue.
-    pub fn add_route(&self, route: Hash, name: &str, partner: &PartnerName) -> Query<()> {
-        let values = params![route.0, name, partner.as_str(), QueueId::generate().0];
-        self.change("INSERT OR IGNORE INTO routes (id, name, partner, queue, last) VALUES (?, ?, ?, ?, 0)", values)
+    pub fn add_route(&self, route: Hash, name: &str, partner: PartnerId) -> Query<()> {
+        let values = params![route.0, name, partner.0, QueueId::generate().0];
+        self.change("INSERT OR IGNORE INTO routes (id, name, partner_id, queue, last) VALUES (?, ?, ?, ?, 0)", values)
             .map(drop)
     }
 
@@ -56,9 +57,9 @@ impl Tables<'_> {
         self.one("SELECT queue FROM routes WHERE id = ?", [route.0], |row| row.get(0).map(QueueId))
     }
 
-    /// Gives the route a new queue, unless it has left that of `place` already.
-    pub fn leave_queue(&self, route: Hash, place: Place) -> Query<()> {
-        let values = params![QueueId::generate().0, route.0, place.queue.0];
+    /// Gives the route a new queue, unless it has left this one already.
+    pub fn leave_queue(&self, route: Hash, queue: QueueId) -> Query<()> {
+        let values = params![QueueId::generate().0, route.0, queue.0];
         self.change("UPDATE routes SET queue = ? WHERE id = ? AND queue = ?", values).map(drop)
     }
 
@@ -85,6 +86,20 @@ impl Tables<'_> {
     pub fn update_queued(&self, queued: &Queued<impl Serialize>) -> Query<()> {
         let values = params![queued.stage as u8, queued.held, encode(&queued.record), queued.job.0];
         self.change("UPDATE queued SET stage = ?, held = ?, record = ? WHERE job = ?", values).map(drop)
+    }
+
+    /// The job keeps its place.
+    pub fn give_new_id(&self, old: JobId, new: JobId) -> Query<()> {
+        self.change("UPDATE queued SET job = ? WHERE job = ?", [new.0, old.0]).map(drop)
+    }
+
+    pub fn is_queued(&self, job: JobId) -> Query<bool> {
+        Ok(self.one("SELECT 1 FROM queued WHERE job = ?", [job.0], |_| Ok(()))?.is_some())
+    }
+
+    /// The record of each job, of any route.
+    pub fn each_queued<T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Query<()> {
+        self.each("SELECT record FROM queued", [], |row| record(row, 0).map(&mut visit).map(ControlFlow::Continue))
     }
 
     pub fn clear_request(&self, job: JobId, seen: Request) -> Query<()> {

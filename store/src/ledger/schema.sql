@@ -1,25 +1,35 @@
-CREATE TABLE settings (
+-- Today's tables. An upgrade runs this too, after it has moved aside those that have changed.
+--
+-- A column `partner_id` is what a transfer goes by. A column `partner` is the name at the time, for people, and
+-- `peer` the key at the time. A column `record` is encoded as record.rs says.
+
+CREATE TABLE IF NOT EXISTS settings (
     name  TEXT PRIMARY KEY,
     value TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE partners (
-    name    TEXT PRIMARY KEY,
-    key     BLOB NOT NULL,
-    address TEXT,            -- set if we send to it
-    accepts INTEGER NOT NULL -- whether it may send to us
+-- A row outlasts `untrust`, so that a partner which comes back under its name or its key finds its work.
+CREATE TABLE IF NOT EXISTS partners (
+    id         BLOB PRIMARY KEY,
+    name       TEXT NOT NULL UNIQUE,
+    key        BLOB,                       -- unknown only for one that release 1 removed
+    address    TEXT,                       -- set if we send to it
+    accepts    INTEGER NOT NULL DEFAULT 0, -- whether it may send to us
+    is_trusted INTEGER NOT NULL DEFAULT 0,
+    v1_name    TEXT,                       -- release 1 named its routes and partials after these two
+    v1_key     BLOB
 ) STRICT, WITHOUT ROWID;
 
 -- A connection is known only by its key, which must lead to one folder.
-CREATE UNIQUE INDEX accepted_keys ON partners (key) WHERE accepts;
+CREATE UNIQUE INDEX IF NOT EXISTS accepted_keys ON partners (key) WHERE accepts;
 
 -- When each partner was last heard from.
-CREATE TABLE seen (
+CREATE TABLE IF NOT EXISTS seen (
     partner TEXT PRIMARY KEY,
     time    INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE invites (
+CREATE TABLE IF NOT EXISTS invites (
     digest  BLOB PRIMARY KEY,
     name    TEXT,
     expires INTEGER NOT NULL,
@@ -27,63 +37,71 @@ CREATE TABLE invites (
 ) STRICT, WITHOUT ROWID;
 
 -- Sender: jobs whose manifest may have gone out, and that have no receipt yet.
-CREATE TABLE sealed (
-    id     INTEGER PRIMARY KEY,
-    job    BLOB NOT NULL UNIQUE,
-    owner  BLOB NOT NULL, -- the send or route that takes it up again
-    record BLOB NOT NULL
+CREATE TABLE IF NOT EXISTS sealed (
+    id         INTEGER PRIMARY KEY,
+    job        BLOB NOT NULL UNIQUE,
+    owner      BLOB NOT NULL, -- the route or send, which holds the lock of this name while it runs
+    partner_id BLOB,          -- unknown only for one that release 1 removed
+    peer       BLOB NOT NULL,
+    record     BLOB NOT NULL
 ) STRICT;
-
-CREATE INDEX sealed_by_owner ON sealed (owner);
 
 -- Receiver: jobs whose files may have been renamed, and that have no receipt yet.
-CREATE TABLE intents (
-    id     INTEGER PRIMARY KEY,
-    root   BLOB NOT NULL, -- the folder that was being received into
-    sender BLOB NOT NULL,
-    job    BLOB NOT NULL,
-    record BLOB NOT NULL,
-    UNIQUE (sender, job)
+CREATE TABLE IF NOT EXISTS intents (
+    id         INTEGER PRIMARY KEY,
+    root       BLOB NOT NULL, -- the folder that was being received into
+    partner_id BLOB NOT NULL,
+    peer       BLOB NOT NULL,
+    job        BLOB NOT NULL,
+    record     BLOB NOT NULL,
+    UNIQUE (job, partner_id)
 ) STRICT;
 
-CREATE TABLE receipts (
+-- Receiver: folders that a job made on the way to its files, and whose own entry has yet to come.
+CREATE TABLE IF NOT EXISTS unfinished_folders (
+    path BLOB PRIMARY KEY
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS receipts (
     role     TEXT NOT NULL,
     peer     BLOB NOT NULL,
     job      BLOB NOT NULL,
     partner  TEXT NOT NULL,
     time     INTEGER NOT NULL,
     manifest BLOB NOT NULL,
-    receipt  BLOB NOT NULL,
+    receipt  BLOB NOT NULL, -- both as they were signed and sent
+    partner_id BLOB NOT NULL,
     UNIQUE (job, peer, role)
 ) STRICT;
 
 -- Receiver: how far each queue has come. Kept for good, whatever else is pruned.
-CREATE TABLE queues (
-    sender    BLOB NOT NULL,
-    queue     BLOB NOT NULL,
-    published INTEGER NOT NULL,
-    PRIMARY KEY (sender, queue)
+CREATE TABLE IF NOT EXISTS queues (
+    partner_id BLOB NOT NULL,
+    queue      BLOB NOT NULL,
+    published  INTEGER NOT NULL,
+    PRIMARY KEY (partner_id, queue)
 ) STRICT, WITHOUT ROWID;
 
 -- Folders that are watched or have a staging folder, and where their volume was mounted.
-CREATE TABLE volumes (
+CREATE TABLE IF NOT EXISTS volumes (
     owner BLOB NOT NULL, -- the route or receiver
     folder BLOB NOT NULL,
     mount_point BLOB NOT NULL,
+    has_v1_staging INTEGER NOT NULL DEFAULT 0, -- release 1 staged in .eoj-staging itself, and this ledger still does
     PRIMARY KEY (owner, folder)
 ) STRICT, WITHOUT ROWID;
 
 -- Sender: each watched folder and its destination.
-CREATE TABLE routes (
+CREATE TABLE IF NOT EXISTS routes (
     id BLOB PRIMARY KEY,
     name TEXT NOT NULL,
-    partner TEXT NOT NULL,
+    partner_id BLOB NOT NULL,
     queue BLOB NOT NULL,
     last INTEGER NOT NULL -- the number of its newest job
 ) STRICT, WITHOUT ROWID;
 
 -- Sender: the routes' jobs that have no receipt yet.
-CREATE TABLE queued (
+CREATE TABLE IF NOT EXISTS queued (
     route BLOB NOT NULL,
     number INTEGER NOT NULL,
     job BLOB NOT NULL UNIQUE,
@@ -94,11 +112,11 @@ CREATE TABLE queued (
     record BLOB NOT NULL,
     UNIQUE (route, number)
 ) STRICT;
-CREATE INDEX claiming ON queued (route, number) WHERE stage = 0;
-CREATE INDEX requested ON queued (route, number) WHERE request IS NOT NULL;
+CREATE INDEX IF NOT EXISTS claiming ON queued (route, number) WHERE stage = 0;
+CREATE INDEX IF NOT EXISTS requested ON queued (route, number) WHERE request IS NOT NULL;
 
 -- Sender: files in a watched folder that are not to be queued again.
-CREATE TABLE taken (
+CREATE TABLE IF NOT EXISTS taken (
     route BLOB NOT NULL,
     path BLOB NOT NULL,
     record BLOB NOT NULL,
@@ -106,10 +124,10 @@ CREATE TABLE taken (
 ) STRICT, WITHOUT ROWID;
 
 -- Jobs that have ended, at the step that is next for each.
-CREATE TABLE outbox (
+CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY,
     owner BLOB NOT NULL, -- the route or receiver
-    partner TEXT NOT NULL,
+    partner_id BLOB NOT NULL,
     job BLOB NOT NULL,
     step TEXT NOT NULL,
     time INTEGER NOT NULL DEFAULT (unixepoch()),
@@ -118,23 +136,24 @@ CREATE TABLE outbox (
     request TEXT,
     record BLOB NOT NULL
 ) STRICT;
-CREATE INDEX outbox_lanes ON outbox (owner, partner, step);
-CREATE INDEX outbox_jobs ON outbox (job);
+CREATE INDEX IF NOT EXISTS outbox_lanes ON outbox (owner, partner_id, step);
+CREATE INDEX IF NOT EXISTS outbox_jobs ON outbox (job);
 
 -- Files that eoj put in place, and is to remove in time.
-CREATE TABLE placed (
+CREATE TABLE IF NOT EXISTS placed (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     owner BLOB NOT NULL,
-    scope BLOB NOT NULL,
+    partner_id BLOB NOT NULL,
+    folder BLOB NOT NULL, -- as the sender named it; the policy for it says how long the file is kept
     job BLOB NOT NULL,
     time INTEGER NOT NULL,
     path BLOB NOT NULL UNIQUE,
-    mark BLOB NOT NULL
+    record BLOB NOT NULL
 ) STRICT;
-CREATE INDEX placed_by_time ON placed (owner, scope, time);
+CREATE INDEX IF NOT EXISTS placed_by_time ON placed (owner, partner_id, folder, time);
 
 -- Jobs of chunk files that are being published or put away.
-CREATE TABLE chunk_jobs (
+CREATE TABLE IF NOT EXISTS chunk_jobs (
     folder BLOB NOT NULL,
     list BLOB NOT NULL,
     record BLOB NOT NULL,
@@ -142,7 +161,7 @@ CREATE TABLE chunk_jobs (
 ) STRICT;
 
 -- The audit trail. Nothing that a transfer does depends on it, so it can be pruned.
-CREATE TABLE events (
+CREATE TABLE IF NOT EXISTS events (
     id      INTEGER PRIMARY KEY,
     time    INTEGER NOT NULL,
     role    TEXT NOT NULL,
@@ -151,10 +170,10 @@ CREATE TABLE events (
     kind    TEXT NOT NULL,
     detail  TEXT NOT NULL
 ) STRICT;
-CREATE INDEX events_by_job ON events (job);
+CREATE INDEX IF NOT EXISTS events_by_job ON events (job);
 
 -- The files of each job, for searches. One row a job costs a transfer far less than one a file.
-CREATE TABLE listings (
+CREATE TABLE IF NOT EXISTS listings (
     id      INTEGER PRIMARY KEY,
     job     BLOB NOT NULL,
     role    TEXT NOT NULL,

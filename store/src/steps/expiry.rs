@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use eoj_protocol::types::{Hash, PartnerName, Printable, Timestamp};
+use eoj_protocol::types::{PartnerName, Printable, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::fs::{Stat, if_present};
 use crate::lease::{self, Use};
-use crate::ledger::{Ledger, Note, NoteKind, Placed, Role};
-use crate::source::{self, Links};
+use crate::ledger::{Ledger, Note, NoteKind, Placed, Role, Scope};
+use crate::source::{Links, SourcePath};
 use crate::{Context, Error, system, unblock};
 
 /// A file whose folder is missing may be on a volume that is away. It is forgotten this long after it was due.
@@ -26,6 +26,13 @@ pub struct Mark {
     born: Option<Timestamp>,
     size: u64,
     modified: Timestamp,
+}
+
+impl Mark {
+    /// The same but for its time of modification.
+    pub fn is_of_same_file(self, other: Self) -> bool {
+        self == Self { modified: self.modified, ..other }
+    }
 }
 
 impl From<Stat> for Mark {
@@ -56,8 +63,7 @@ pub struct Sweep<'a> {
     pub ledger: &'a Ledger,
     pub role: Role,
     pub partner: &'a PartnerName,
-    pub owner: Hash,
-    pub scope: &'a [u8],
+    pub scope: &'a Scope,
     pub keep: Duration,
 }
 
@@ -73,7 +79,7 @@ impl Sweep<'_> {
         // Newest first, so that a done file goes before its data.
         let mut below = i64::MAX;
         loop {
-            let page = self.ledger.read(|tables| tables.placed_before(self.owner, self.scope, latest, below))?;
+            let page = self.ledger.read(|tables| tables.placed_before(self.scope, latest, below))?;
             let Some(last) = page.last() else { return Ok(()) };
             below = last.id;
             let mut settled = Vec::new();
@@ -111,11 +117,14 @@ enum Fate {
 }
 
 fn remove(path: &Path, mark: Mark) -> Result<Fate, Error> {
-    Ok(match if_present(source::stat(path, Links::Keep)).doing("examine", || path)? {
-        None if !path.parent().is_some_and(Path::exists) => Fate::Away,
-        Some(stat) if mark == stat.into() => match lease::open_at_all(path) {
+    // One handle for all three steps, so that they are of one folder.
+    let source = SourcePath::named(path);
+    let Some(folder) = if_present(source.folder()).doing("examine", || path)? else { return Ok(Fate::Away) };
+    let name = source.name();
+    Ok(match if_present(folder.stat(name, Links::Keep)).doing("examine", || path)? {
+        Some(stat) if mark == stat.into() => match lease::open_at_all(&folder, name) {
             Use::Open => Fate::InUse,
-            Use::Free | Use::Unknown => std::fs::remove_file(path).doing("remove", || path).map(|()| Fate::Removed)?,
+            Use::Free | Use::Unknown => folder.remove(name).doing("remove", || path).map(|()| Fate::Removed)?,
         },
         _ => Fate::NotOurs,
     })

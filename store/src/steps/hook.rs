@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 use super::notice::{Notice, NoticeFormat};
+use crate::console::{self, Stream};
 
 pub const FORWARD_PASSWORD: &str = "EOJ_FORWARD_PASSWORD";
 pub const HTTP_TOKEN: &str = "EOJ_HTTP_TOKEN";
@@ -38,7 +39,13 @@ fn start(command: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<C
     // A command that logs its `EOJ_` variables must not log these.
     shell.env_remove(FORWARD_PASSWORD).env_remove(HTTP_TOKEN);
     // Our standard output is for results.
-    shell.stdout(io::stderr()).spawn()
+    if !console::is_detached() {
+        return shell.stdout(io::stderr()).spawn();
+    }
+    // By way of our queue, or a log that nobody reads would stall the command.
+    let (mut output, input) = io::pipe()?;
+    std::thread::Builder::new().name("eoj-hook".into()).spawn(move || io::copy(&mut output, &mut Stream::Error))?;
+    shell.stdout(input.try_clone()?).stderr(input).spawn()
 }
 
 /// Ends the command and all that it started, unless it has ended by itself.

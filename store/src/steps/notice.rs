@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::text::xml::{can_hold, escape};
 
-/// It is kept in the ledger, so a change here is a change of the ledger's format.
+/// It is kept in the ledger as a record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Notice {
     pub job: JobId,

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{Hash, PartnerName};
+use eoj_protocol::types::{Hash, PartnerId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -64,7 +64,7 @@ pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: 
     while !stop.is_cancelled() {
         let wanted = read(&courier, move |tables| tables.outbox_lanes(owner)).await;
         for (partner, step) in wanted.unwrap_or_default() {
-            if running.insert((partner.clone(), step)) {
+            if running.insert((partner, step)) {
                 lanes.spawn(Lane { courier: courier.clone(), owner, partner, step }.run(stop.clone()));
             }
         }
@@ -84,16 +84,16 @@ pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: 
 struct Lane<C> {
     courier: Arc<C>,
     owner: Hash,
-    partner: PartnerName,
+    partner: PartnerId,
     step: Step,
 }
 
 impl<C: Courier> Lane<C> {
-    async fn run(self, stop: CancellationToken) -> (PartnerName, Step) {
+    async fn run(self, stop: CancellationToken) -> (PartnerId, Step) {
         let (mut pause, mut due) = (FIRST_PAUSE, Instant::now());
         while !stop.is_cancelled() {
-            let (owner, partner, step) = (self.owner, self.partner.clone(), self.step);
-            let task = match read(&self.courier, move |tables| tables.first_task(owner, &partner, step)).await {
+            let (owner, partner, step) = (self.owner, self.partner, self.step);
+            let task = match read(&self.courier, move |tables| tables.first_task(owner, partner, step)).await {
                 Ok(Some(task)) => Arc::new(task),
                 Ok(None) => break,
                 Err(error) => {
@@ -119,7 +119,7 @@ impl<C: Courier> Lane<C> {
                         let detail = format!("{step}: {why}");
                         self.courier.ledger().note(Note::new(
                             C::ROLE,
-                            &self.partner,
+                            &task.partner,
                             Some(job),
                             NoteKind::Failed,
                             detail,

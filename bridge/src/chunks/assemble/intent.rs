@@ -1,6 +1,6 @@
 //! The steps that change things. Each can be done again from any point, with the same result.
 //!
-//! The types here are kept in the ledger, so a change of one is a change of the ledger's format.
+//! The types here are kept in the ledger as a record.
 
 use std::path::Path;
 use std::sync::Arc;

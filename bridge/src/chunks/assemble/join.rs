@@ -21,7 +21,7 @@ use crate::Error;
 use crate::chunks::files::fill;
 use crate::stream::{hashed, pour};
 
-/// A file in the staging folder. It is kept in the ledger, so a change here is a change of the ledger's format.
+/// A file in the staging folder. It is part of a record in the ledger.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Joined {
     #[serde(with = "eoj_store::path_bytes")]

@@ -64,7 +64,7 @@ impl Files for OnFtp {
     fn write(&mut self, spot: &Spot, _: u16, source: Source) -> Result<(), Error> {
         let (temporary, path) = (path(&spot.temporary()?)?, path(spot)?);
         self.ftp.make_way_to(&path)?;
-        self.ftp.write(&temporary, source).inspect_err(|_| _ = self.ftp.remove(&temporary))?;
+        let temporary = self.ftp.write_temporary(&temporary, source)?;
         self.ftp.replace(&temporary, &path)
     }
 

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_protocol::types::Printable;
-use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, if_present};
+use eoj_store::Context;
+use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, LockFile, if_present, if_supported};
 use eoj_store::lease::{self, Use};
-use eoj_store::{Context, source};
+use eoj_store::source::SourceFolder;
 
 use super::{Files, Found, Spot, Writers};
 use crate::Error;
@@ -15,7 +16,7 @@ use crate::stream::{Sink, Source, pour};
 pub struct Local {
     disk: Arc<dyn Disk>,
     homes: [PathBuf; 2],
-    lock: Option<Arc<dyn Folder>>,
+    lock: Option<LockFile>,
 }
 
 impl Local {
@@ -55,7 +56,8 @@ impl Local {
                 old.remove(old_name)
             }
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-                source::move_to_free_name(&from.full_path(), &to.full_path()).map(drop)
+                let (from, to) = (from.source_path(), to.source_path());
+                from.folder()?.move_to_free_name(from.name(), &to.folder()?, to.name()).map(drop)
             }
             renamed => renamed,
         }
@@ -74,8 +76,10 @@ pub fn fill(folder: &dyn Folder, name: &[u8], shown: &Path, mode: u16, source: S
         size += piece.len() as u64;
         Ok(())
     });
-    let finish =
-        || file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }).and_then(|()| file.flush());
+    let finish = || {
+        if_supported(file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }))?;
+        file.flush()
+    };
     filled.and_then(|()| Ok(finish().doing("write", || shown)?)).inspect_err(|_| _ = folder.remove(name))
 }
 
@@ -95,8 +99,12 @@ impl Files for Local {
     fn try_lock(&mut self) -> Result<bool, Error> {
         let home = &self.homes[0];
         let folder = self.disk.create(home).and_then(|()| self.disk.open(home)).doing("write in", || home)?;
-        // Some network volumes cannot lock a folder.
-        Ok(self.lock.insert(folder).try_lock().unwrap_or(true))
+        match LockFile::try_take(folder, b".eoj-split.lock") {
+            Ok(lock) => self.lock = lock,
+            // Some network volumes have no locks, or no names that start with a dot.
+            Err(_) => return Ok(true),
+        }
+        Ok(self.lock.is_some())
     }
 
     fn names(&mut self) -> Result<Vec<Vec<u8>>, Error> {
@@ -114,7 +122,11 @@ impl Files for Local {
         if stat.kind != Kind::File {
             return Err(Error::refused(format!("{} is {}, where a file is needed", self.show(spot), stat.kind)));
         }
-        let writers = match lease::open_for_writing(&spot.full_path()) {
+        let path = spot.source_path();
+        if path.folder().as_ref().is_ok_and(SourceFolder::is_state) {
+            return Err(Error::refused(format!("{} is in a state folder, which eoj leaves alone", self.show(spot))));
+        }
+        let writers = match lease::open_for_writing(&path) {
             Use::Open => Writers::Some,
             Use::Free => Writers::NoneSince(stat.changed),
             Use::Unknown => Writers::Unknown,

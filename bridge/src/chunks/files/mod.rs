@@ -10,7 +10,7 @@ use std::sync::Arc;
 use eoj_protocol::types::{Hash, RelativePath, Timestamp};
 use eoj_store::Context;
 use eoj_store::fs::Disk;
-use eoj_store::source::Version;
+use eoj_store::source::{SourcePath, Version};
 use local::Local;
 pub use local::fill;
 
@@ -101,6 +101,10 @@ impl Location {
 impl Spot {
     pub fn full_path(&self) -> PathBuf {
         self.top.iter().chain(self.path.as_path()).collect()
+    }
+
+    fn source_path(&self) -> SourcePath {
+        SourcePath::under(&self.top, &self.full_path())
     }
 
     pub fn join(&self, rest: &RelativePath) -> Result<Self, Error> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{JobId, Metadata, Printable, RelativePath};
-use eoj_protocol::wire::{Offer, Place, SourceId};
+use eoj_protocol::wire::{Extensible, Offer, Place, SourceId};
 use eoj_store::ledger::Stage;
 use eoj_store::names::strip_ending;
-use eoj_store::source::{Links, SourceFile};
+use eoj_store::source::Links;
 use eoj_store::text::xml;
 use eoj_store::unblock;
 use tokio::sync::{Semaphore, mpsc};
@@ -129,7 +129,7 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
         .ok_or_else(|| Error::config("the ledger has lost the route"))?;
     let built = build(&rules, route, row, Place { queue, number: row.number });
     // A file that is missing or unreadable may only be on a volume that is away. The scanner says so.
-    let changed = row.record.work().find_map(|member| Some((member, Dropped::unless_same(member).ok()??)));
+    let changed = row.record.work().find_map(|member| Some((member, Dropped::unless_same(&rules, member).ok()??)));
     if (built.is_err() || changed.is_some()) && watched.check_present().is_err() {
         return Ok(Prepared::Later(Duration::from_secs(1)));
     }
@@ -138,7 +138,7 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
         // Nothing can replace a claimed file, so this is a writer that we could not see, or a person's repair.
         (Some((member, _)), _) if member.is_claimed() && member.at.exists() => {
             for member in row.record.members.iter_mut().filter(|member| member.is_claimed()) {
-                member.version = eoj_store::source::stat(&member.at, Links::Keep).map_or(member.version, Into::into);
+                member.version = rules.source(&member.at).stat().map_or(member.version, Into::into);
             }
             watched.commit(|tables| tables.update_queued(row)).map(|()| Prepared::Later(rules.settle()))
         }
@@ -151,10 +151,12 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
 /// The error says why it cannot be sent.
 fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, String> {
     let item = |member: &Member| {
-        let stat = eoj_store::source::stat(&member.at, Links::Keep).map_err(|why| unreadable(&why))?;
+        let at = rules.source(&member.at);
+        let folder = at.folder().map_err(|why| unreadable(&why))?;
+        let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
         let name = member.path.strip_prefix(&rules.settings.path).unwrap_or(&member.path);
         let name = RelativePath::new(name.as_os_str().as_bytes()).map_err(|why| why.0)?;
-        let mut item = Item::new(route, Source::new(member.at.clone(), false, stat), name, stat)?;
+        let mut item = Item::new(route, &folder, Source::new(at, Links::Keep, stat), name, stat)?;
         item.entry.source =
             (rules.settings.after != After::Keep).then_some(SourceId { inode: stat.inode, changed: stat.changed });
         Ok(item)
@@ -175,7 +177,7 @@ fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, S
         meta: metadata(rules, &row.record)?,
         entries,
     };
-    if eoj_protocol::wire::encode(&offer).len() > Offer::MAX_BYTES {
+    if offer.to_latest().len() > Offer::MAX_BYTES {
         return Err("its names are too many and too long for one job; list fewer in each signal".into());
     }
     Job::from_offer(offer, sources).map_err(|why| why.0)
@@ -186,7 +188,7 @@ fn metadata(rules: &Rules, parcel: &Parcel) -> Result<Metadata, String> {
     let is_source =
         |member: &&Member| member.is_signal || strip_ending(member.path.as_os_str().as_bytes(), ".xml").is_some();
     let read = |member: &Member| {
-        let bytes = SourceFile::open(&member.at, Links::Keep).and_then(|file| file.read_whole(LARGEST_XML_MIB));
+        let bytes = rules.source(&member.at).open().and_then(|file| file.read_whole(LARGEST_XML_MIB));
         bytes.map_err(|why| blame(member, unreadable(&why)))
     };
     let source = parcel.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());

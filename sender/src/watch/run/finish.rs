@@ -1,6 +1,7 @@
 //! Acts on jobs' ends. Receipts are taken in the queue's order, and those that wait together share a commit.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use eoj_protocol::types::{JobId, Printable};
 use eoj_protocol::wire::RefusalCode;
 use eoj_store::fs::{Disk, RealDisk};
 use eoj_store::ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
-use eoj_store::source::{self, Links};
+use eoj_store::source::{self, FolderCache, Links, SourceFolder, SourcePath};
 use eoj_store::steps::expiry::Mark;
 use eoj_store::steps::notice::{Notice, NoticeFile, Status};
 use eoj_store::{Context, describe_receipt, live, unblock};
@@ -65,16 +66,22 @@ pub async fn run(
 fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(), Error> {
     let partner = &watched.rules().partner;
     let reason = match ending {
-        Ending::InDoubt => {
+        Ending::InDoubt(why) => {
             // Later jobs have no need to wait for the answer.
             row.stage = Stage::Passed;
-            format!("it is in doubt: {partner} has lost its ledger, so look there for whether it was delivered")
+            format!("it is in doubt: {why}, so look there for whether it was delivered")
+        }
+        Ending::Forgotten => {
+            (row.stage, row.record.is_spent) = (Stage::Passed, true);
+            format!(
+                "{partner} has a receipt for it from after this ledger was backed up, so a retry would send it twice"
+            )
         }
         _ if row.record.is_called_off => return watched.drop_job(row, &Dropped::Cancelled),
         Ending::Skipped => return watched.drop_job(row, &Dropped::Skipped),
         // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
         Ending::Refused(refusal, Some(place)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
-            return watched.commit(|tables| tables.leave_queue(watched.id, place).and(tables.unseal(row.job)));
+            return watched.commit(|tables| tables.leave_queue(watched.id, place.queue).and(tables.unseal(row.job)));
         }
         Ending::Refused(refusal, _) => format!("on {partner}: {refusal}"),
         Ending::Unreadable(path, why) => {
@@ -146,7 +153,7 @@ impl Finished {
         if let Some(outcome) = receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
             let why =
                 if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };
-            (row.held, row.stage, row.record.is_spent) = (Some(format!("on {partner}: {why}")), Stage::Passed, true);
+            (row.held, row.record.is_spent) = (Some(format!("on {partner}: {why}")), true);
         }
         let events = vec![Event::Receipt(described)];
         let mut job = Self { row, delivered, records: Vec::new(), moved: Vec::new(), notices: Vec::new(), events };
@@ -159,7 +166,7 @@ impl Finished {
                 continue;
             }
             let hash = if let Some(Content::File { hash, .. }) = content { Some(hash) } else { None };
-            let as_queued = || Source { path: member.at.clone(), is_named: false, version: member.version, changes: 0 };
+            let as_queued = || Source::new(watched.source(&member.at), Links::Keep, member.version);
             let sent = sources.get(index).cloned().unwrap_or_else(as_queued);
             let taken = Taken { version: sent.version, hash };
             files.extend(hash.map(|_| NoticeFile { path: member.path.clone(), size: sent.version.size, hash }));
@@ -181,17 +188,19 @@ impl Finished {
     fn dispose(&mut self, watched: &Watched, after: &After, member: &Member, sent: &Source, index: usize) -> bool {
         let (job, source) = (self.row.job, member.path.clone());
         let content = self.delivered.manifest.entries.get(index).map(|entry| &entry.content);
+        let folders = &mut FolderCache::default();
         let done = match after {
             After::Keep => return false,
-            After::Delete => dispose(sent, content, job, index, |path| std::fs::remove_file(path))
+            After::Delete => dispose(folders, sent, content, (job, index), SourceFolder::remove)
                 .map(|removed| removed.map(|()| Event::Removed { source })),
             After::Move(folder) => {
                 let target = folder.join(place_in_archive(watched, member));
-                let archive = |path: &Path| {
+                let archive = |folder: &SourceFolder, name: &OsStr| {
+                    let to = SourcePath::named(&target);
                     target.parent().map(std::fs::create_dir_all).transpose()?;
-                    source::move_to_free_name(path, &target)
+                    folder.move_to_free_name(name, &to.folder()?, to.name()).map(|name| target.with_file_name(name))
                 };
-                let moved = dispose(sent, content, job, index, archive);
+                let moved = dispose(folders, sent, content, (job, index), archive);
                 let marked = |path: &PathBuf| Some((path.clone(), source::stat(path, Links::Keep).ok()?.into()));
                 self.moved.extend(moved.iter().flatten().filter_map(marked));
                 moved.map(|moved| moved.map(|path| Event::Moved { source, path }))
@@ -212,7 +221,7 @@ impl Finished {
 
     fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
         let job = self.row.job;
-        tables.add_proof(Role::Sender, &route.partner, route.key, job, &self.delivered.proof)?;
+        tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &self.delivered.proof)?;
         watched.note(tables, job, NoteKind::Published, self.delivered.receipt.summary())?;
         for event in &self.events {
             let (kind, detail) = match event {
@@ -229,7 +238,8 @@ impl Finished {
         }
         self.records.iter().try_for_each(|(member, taken)| member.replace_taken(tables, watched.id, *taken))?;
         if watched.rules().settings.delete_after.is_some() {
-            self.moved.iter().try_for_each(|(path, mark)| tables.add_placed(watched.id, &[], job, path, *mark))?;
+            let scope = watched.scope();
+            self.moved.iter().try_for_each(|(path, mark)| tables.add_placed(&scope, job, path, *mark))?;
         }
         self.notices.iter().try_for_each(|notice| watched.announce(tables, notice))?;
         if self.row.held.is_some() { watched.write_hold(tables, &self.row) } else { tables.dequeue(job) }

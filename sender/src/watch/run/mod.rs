@@ -85,13 +85,13 @@ fn route_of(watched: &Watched) -> Result<Arc<Route>, Error> {
     }))
 }
 
-/// Only a receipt lets the next job become the head. Any other end must be in the ledger first.
+/// Only a receipt for all of a job lets the next job become the head. Any other end must be in the ledger first.
 fn settler(route: Arc<Route>, news: mpsc::UnboundedSender<News>) -> Settler {
     Arc::new(move |job, end| {
         let settled = job.ending(&route, end).map_err(Setback::from).and_then(|ending| {
-            let has_receipt = matches!(ending, Ending::Receipt(_));
+            let is_delivered = matches!(&ending, Ending::Receipt(delivered) if delivered.is_whole());
             _ = news.send(News::Ended(job.id(), ending));
-            if has_receipt { Ok(Settled::default()) } else { Err(Setback::SetAside) }
+            if is_delivered { Ok(Settled::default()) } else { Err(Setback::SetAside) }
         });
         std::future::ready(settled).boxed()
     })

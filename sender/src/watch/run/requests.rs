@@ -35,7 +35,8 @@ fn retry(watched: &Watched, mut row: Row) -> Result<(), Error> {
             tables.enqueue(watched.id, job, Stage::InLine, &row.record)
         } else {
             tables.update_queued(&row)?;
-            tables.clear_request(row.job, Request::Retry)
+            tables.clear_request(row.job, Request::Retry)?;
+            tables.give_new_id(row.job, job)
         }
     })?;
     watched.report(Event::Queued { job: job.to_string(), sources: row.record.sources() });

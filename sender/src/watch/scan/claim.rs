@@ -3,20 +3,17 @@
 //! The job is committed first, and the names aside follow from it. So a crash at any point leaves work
 //! that the next start finishes, and never a hidden file that nothing knows of.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{JobId, Printable};
 use eoj_store::Context;
 use eoj_store::lease::{self, Use};
 use eoj_store::ledger::{NoteKind, Stage, Taken};
-use eoj_store::source::{flush_folders_of, rename_new};
+use eoj_store::source::{SourcePath, flush_folders_of, if_reachable};
 
 use crate::watch::parcel::{Dropped, Member, Parcel, Row};
 use crate::watch::rules::Rules;
-use crate::watch::{After, Watched};
+use crate::watch::{After, Watched, claimed};
 use crate::{Error, Event};
 
 pub fn enqueue(watched: &Watched, rules: &Rules, parcels: &[Parcel]) -> Result<(), Error> {
@@ -77,13 +74,14 @@ pub fn finish(watched: &Watched, rules: &Rules) -> Result<(), Error> {
 fn claim(watched: &Watched, rules: &Rules, row: &mut Row) -> Result<Option<Dropped>, eoj_store::Error> {
     let mut fault = None;
     for (index, member) in row.record.members.iter_mut().enumerate() {
-        let aside = name_aside(rules, row.job, index, &member.path);
-        if aside.symlink_metadata().is_ok() {
-            member.at = aside;
-        } else if fault.is_none() && Dropped::unless_same(member)?.is_none() {
-            match rename_new(&member.path, &aside) {
-                Ok(()) => member.at = aside,
-                Err(why) if why.kind() == std::io::ErrorKind::NotFound => {}
+        let (found, [aside, v1_aside]) = (rules.source(&member.path), paths_aside(rules, row.job, index, &member.path));
+        if let Some(earlier) = [&aside, &v1_aside].into_iter().find(|aside| aside.stat().is_ok()) {
+            member.at = earlier.path().into();
+        } else if fault.is_none() && Dropped::unless_same(rules, member)?.is_none() {
+            let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
+            match if_reachable(rename()) {
+                Ok(Some(())) => member.at = aside.path().into(),
+                Ok(None) => {}
                 Err(why) => {
                     let (path, why) = (Printable::path(&member.path), eoj_store::explain(&why));
                     watched.warn(format!("{path} cannot be renamed aside, and is sent from where it is: {why}"));
@@ -91,16 +89,15 @@ fn claim(watched: &Watched, rules: &Rules, row: &mut Row) -> Result<Option<Dropp
             }
         }
         // A writer may have opened it, or put another file in its place, just before the rename.
-        let is_open = lease::open_for_writing(&member.at) == Use::Open;
-        fault = fault.or(Dropped::unless_same(member)?).or(is_open.then_some(Dropped::NotReady));
+        let is_open = lease::open_for_writing(&rules.source(&member.at)) == Use::Open;
+        fault = fault.or(Dropped::unless_same(rules, member)?).or(is_open.then_some(Dropped::NotReady));
     }
     Ok(fault)
 }
 
-/// At the top, since a producer may remove its subfolders. It ends with the old name, for a person who must look at it.
-fn name_aside(rules: &Rules, job: JobId, index: usize, path: &Path) -> PathBuf {
-    let mut name =
-        [format!(".eoj-claimed.{job}.{index}.").as_bytes(), path.file_name().unwrap_or_default().as_bytes()].concat();
-    name.truncate(str::from_utf8(&name).map_or(MAX_NAME, |name| name.floor_char_boundary(MAX_NAME)));
-    rules.locate(path).map_or(&*rules.settings.path, |(root, _)| root).join(OsStr::from_bytes(&name))
+/// As for [`claimed::names`].
+fn paths_aside(rules: &Rules, job: JobId, index: usize, path: &Path) -> [SourcePath; 2] {
+    let own_name = path.file_name().unwrap_or_default().as_ref();
+    let (root, rest) = rules.locate(path).unwrap_or((&rules.settings.path, own_name));
+    claimed::names(job, index, rest).map(|name| SourcePath::under(root, &root.join(name)))
 }

@@ -7,21 +7,25 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use eoj_protocol::types::Printable;
-use eoj_store::fs::{Kind, Stat, if_present};
+use eoj_store::fs::{Kind, Stat};
 use eoj_store::ledger::Taken;
-use eoj_store::source::{self, Links, SourceFile, Version};
+use eoj_store::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
 use walkdir::WalkDir;
 
 use super::changes::News;
+use super::downloads::{Downloads, is_under_way};
 use super::sets::Set;
 use crate::Error;
-use crate::watch::Watched;
 use crate::watch::parcel::{Member, Parcel};
 use crate::watch::rules::{Role, Rules};
+use crate::watch::{Watched, claimed};
 
 pub struct Inventory<'a> {
     /// Files that have yet to be queued.
     pub fresh: HashMap<PathBuf, Fresh>,
+    /// Claimed files that are in no queue, as of the last scan.
+    pub orphans: Vec<PathBuf>,
+    downloads: Downloads,
     /// The version at each other path, and the last scan that saw it.
     known: HashMap<PathBuf, (Version, u64)>,
     scans: u64,
@@ -58,6 +62,8 @@ impl<'a> Inventory<'a> {
             .collect();
         Ok(Self {
             fresh: HashMap::new(),
+            orphans: Vec::new(),
+            downloads: Downloads::default(),
             known,
             scans: 0,
             scanned: Instant::now(),
@@ -93,7 +99,8 @@ impl<'a> Inventory<'a> {
     /// Returns whether it found a file that a second scan must confirm.
     pub fn scan(&mut self) -> Result<bool, Error> {
         (self.scans, self.scanned) = (self.scans + 1, Instant::now());
-        let (rules, mut unseen) = (self.rules.clone(), Vec::new());
+        let (rules, mut unseen, mut claimed) = (self.rules.clone(), Vec::new(), Vec::new());
+        self.downloads = Downloads::default();
         for root in rules.roots() {
             let mut walk = WalkDir::new(root).min_depth(1).into_iter();
             while let Some(entry) = walk.next() {
@@ -108,7 +115,10 @@ impl<'a> Inventory<'a> {
                             Some((_, Err(error))) => {
                                 unseen.push(self.cannot_see(entry.path(), Some(eoj_store::explain(&error))))
                             }
-                            None => {}
+                            None if entry.depth() == 1 && claimed::parse(entry.file_name()).is_some() => {
+                                claimed.push(entry.into_path());
+                            }
+                            None => self.downloads.see(entry.path()),
                         }
                     }
                     Ok(folder) if !rules.enters(folder.path()) || rules.roots().any(|root| root == folder.path()) => {
@@ -121,10 +131,15 @@ impl<'a> Inventory<'a> {
                         ));
                         walk.skip_current_dir();
                     }
+                    Ok(folder) if SourceFolder::open(folder.path()).is_ok_and(|folder| folder.is_state()) => {
+                        unseen.push(self.cannot_see(folder.path(), Some("it is a state folder".into())));
+                        walk.skip_current_dir();
+                    }
                     Ok(_) => {}
                 }
             }
         }
+        self.orphans = claimed::orphans(self.watched.ledger(), claimed)?;
         let scans = self.scans;
         self.fresh.retain(|_, fresh| fresh.scan == scans);
         // A file that a new pattern leaves out is still there, and must not be sent again when the pattern goes.
@@ -157,6 +172,12 @@ impl<'a> Inventory<'a> {
         Ok(before.is_some() && before == self.version_of(path))
     }
 
+    /// The unfinished file that an empty one is only holding a place for.
+    pub fn download_for(&self, path: &Path) -> Option<PathBuf> {
+        let empty = self.fresh.get(path).filter(|fresh| fresh.version.size == 0)?.version;
+        self.downloads.bound_for(path).find(|download| is_under_way(&self.rules.source(download), empty))
+    }
+
     /// Returns whether that is news.
     pub fn mark_opaque(&mut self, path: &Path) -> bool {
         self.fresh.get_mut(path).is_some_and(|fresh| !std::mem::replace(&mut fresh.is_opaque, true))
@@ -182,9 +203,16 @@ impl<'a> Inventory<'a> {
     }
 
     fn look_at(&mut self, path: &Path) -> Result<Option<Stat>, Error> {
-        let stat = source::stat(path, Links::Keep).ok();
+        let source = self.rules.source(path);
+        let folder = source.folder().ok();
+        let stat = folder.as_ref().and_then(|folder| folder.stat(source.name(), Links::Keep).ok());
+        if stat.is_some() {
+            self.downloads.see(path);
+        }
         let is_ours = |stat: &Stat| {
-            stat.kind != Kind::Folder && self.rules.locate(path).is_some_and(|(root, _)| is_on_same_volume(root, path))
+            stat.kind != Kind::Folder
+                && self.rules.locate(path).is_some_and(|(root, _)| is_on_same_volume(root, path))
+                && !folder.as_ref().is_some_and(SourceFolder::is_state)
         };
         match self.rules.role(path).zip(stat.filter(is_ours)) {
             Some((role, stat)) => self.see(path, role, stat, true)?,
@@ -239,8 +267,7 @@ impl<'a> Inventory<'a> {
         };
         // A job that is still queued sends whatever the file holds by then.
         let Some(hash) = hash else { return Ok(old.looks_like(now)) };
-        let has_hash =
-            || SourceFile::open(path, Links::Keep).and_then(SourceFile::hash).map_or(true, |found| found == hash);
+        let has_hash = || self.rules.source(path).open().and_then(SourceFile::hash).map_or(true, |found| found == hash);
         let is_same = (old.size, old.modified) == (now.size, now.modified) && (old == now || has_hash());
         self.unsaved.extend(is_same.then(|| (path.into(), old, Some(Taken { version: now, hash: Some(hash) }))));
         Ok(is_same)
@@ -255,7 +282,7 @@ impl<'a> Inventory<'a> {
 }
 
 fn is_missing(path: &Path) -> bool {
-    if_present(source::stat(path, Links::Keep)).is_ok_and(|stat| stat.is_none())
+    if_reachable(source::stat(path, Links::Keep)).is_ok_and(|stat| stat.is_none())
 }
 
 /// Claiming a file is a rename to the root, and only the root's volume is known to be mounted.

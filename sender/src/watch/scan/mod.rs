@@ -2,6 +2,7 @@
 
 mod changes;
 mod claim;
+mod downloads;
 mod inventory;
 mod sets;
 mod signals;
@@ -16,7 +17,6 @@ use std::time::{Duration, Instant};
 pub use changes::Changes;
 use eoj_protocol::types::Printable;
 use eoj_store::lease::{self, Use};
-use eoj_store::source::{Links, SourceFile};
 use eoj_store::system;
 
 use self::changes::Events;
@@ -26,6 +26,7 @@ use self::turn::{Line, Turn};
 use self::waits::Waits;
 use super::Watched;
 use super::rules::Rules;
+use crate::source::unreadable;
 use crate::{Error, Event};
 
 const BETWEEN_SCANS: Duration = Duration::from_secs(5);
@@ -173,17 +174,28 @@ impl<'a> Scanner<'a> {
         Ok(Rest { least, most })
     }
 
-    /// `false` if the set must settle for longer. If a file is open, that becomes what the set lacks.
+    /// `false` if the set must settle for longer. If a file is not ready for another reason, that becomes what the set lacks.
     fn last_look(&mut self, set: &mut Set) -> Result<bool, Error> {
         for path in set.paths().cloned().collect::<Vec<_>>() {
-            let writers = lease::open_for_writing(&path);
-            // After the lease, so that a writer cannot have come and gone unseen.
+            let source = self.rules.source(&path);
+            let writers = lease::open_for_writing(&source);
+            // A signal says that its files are done, even if one is empty.
+            let download = self.inventory.download_for(&path).filter(|_| set.signal.is_none());
+            // After those, so that a writer cannot have come and gone unseen.
             if !self.inventory.is_unchanged(&path)? {
                 return Ok(false);
             }
+            let shown = Printable::path(&path);
             if writers == Use::Open {
-                set.lacks = Some(format!("{} is open for writing", Printable::path(&path)));
-            } else if writers == Use::Unknown && SourceFile::open(&path, Links::Keep).is_ok() {
+                set.lacks = Some(format!("{shown} is open for writing"));
+            } else if let Some(download) = download {
+                set.lacks = Some(format!("{shown} is empty, and {} is on its way there", Printable::path(&download)));
+            } else if writers == Use::Unknown {
+                // Its producer may open it up only when it is done, and until then there is no telling.
+                if let Err(why) = source.open() {
+                    set.lacks = Some(format!("{shown}: {}", unreadable(&why)));
+                    continue;
+                }
                 self.warn_of_leases();
                 if self.inventory.mark_opaque(&path)
                     && turn::due(&self.rules, set, &self.inventory).is_none_or(|due| due > Instant::now())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use eoj_protocol::types::Printable;
 use eoj_store::names::{stem_and_extension, strip_ending};
-use eoj_store::source::{Links, SourceFile};
+use eoj_store::source::SourcePath;
 use eoj_store::text::{name_list, xml};
 
 use super::inventory::Inventory;
@@ -48,7 +48,7 @@ impl Pairing<'_> {
     /// What is in a signal counts if it names any file that is there. Otherwise it may be just a word or a time.
     fn set_for(&self, signal: &Path) -> Set {
         let set = |work, lacks| Set { work, signal: Some(signal.into()), lacks };
-        let listed = match self.inventory.fresh[signal].listed.get_or_init(|| read(signal)) {
+        let listed = match self.inventory.fresh[signal].listed.get_or_init(|| read(&self.rules.source(signal))) {
             Ok(listed) => listed,
             Err(why) => return set(Vec::new(), Some(why.clone())),
         };
@@ -116,10 +116,8 @@ impl Pairing<'_> {
     }
 }
 
-fn read(signal: &Path) -> Result<Vec<String>, String> {
-    let bytes = SourceFile::open(signal, Links::Keep)
-        .and_then(|file| file.read_whole(LARGEST_SIGNAL_MIB))
-        .map_err(|why| unreadable(&why))?;
+fn read(signal: &SourcePath) -> Result<Vec<String>, String> {
+    let bytes = signal.open().and_then(|file| file.read_whole(LARGEST_SIGNAL_MIB)).map_err(|why| unreadable(&why))?;
     let names = if xml::is_xml(&bytes) {
         "WorkFileName".parse().and_then(|element| xml::select(&bytes, &element))
     } else {

@@ -1,7 +1,7 @@
 //! Says what each file waits for, once, and reports it when the wait limit has passed.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use eoj_protocol::types::{JobId, Printable, Timestamp};
@@ -19,7 +19,11 @@ use crate::{Error, Event};
 const MOST_SHOWN: usize = 1000;
 
 #[derive(Default)]
-pub struct Waits(HashMap<PathBuf, Wait>);
+pub struct Waits {
+    files: HashMap<PathBuf, Wait>,
+    /// When each claimed file that is in no queue was first seen.
+    orphans: BTreeMap<PathBuf, Timestamp>,
+}
 
 struct Wait {
     reason: String,
@@ -36,13 +40,14 @@ impl Waits {
         sets: &[Set],
         inventory: &Inventory,
     ) -> Result<(), Error> {
-        self.0.retain(|path, _| inventory.fresh.contains_key(path));
+        self.update_orphans(watched, &inventory.orphans);
+        self.files.retain(|path, _| inventory.fresh.contains_key(path));
         let (mut notices, mut events) = (Vec::new(), Vec::new());
         for (set, reason) in sets.iter().filter_map(|set| Some((set, set.lacks.as_ref()?))) {
             let source = set.first();
             let new =
                 || Wait { reason: String::new(), since: Instant::now(), began: system::now(), is_reported: false };
-            let wait = self.0.entry(source.into()).or_insert_with(new);
+            let wait = self.files.entry(source.into()).or_insert_with(new);
             if wait.reason != *reason {
                 wait.reason.clone_from(reason);
                 watched.report(Event::Pending { source: source.into(), reason: reason.clone() });
@@ -76,16 +81,41 @@ impl Waits {
         Ok(())
     }
 
+    fn update_orphans(&mut self, watched: &Watched, orphans: &[PathBuf]) {
+        let known = std::mem::take(&mut self.orphans);
+        for path in orphans {
+            if !known.contains_key(path) {
+                watched.warn(format!("{}: {}", Printable::path(path), orphan_reason(path)));
+            }
+            self.orphans.insert(path.clone(), known.get(path).copied().unwrap_or_else(system::now));
+        }
+    }
+
     fn show(&self, watched: &Watched, sets: &[Set]) {
-        let waits =
-            || sets.iter().filter(|set| set.lacks.is_some()).filter_map(|set| Some((set, self.0.get(set.first())?)));
+        let waits = || {
+            sets.iter().filter(|set| set.lacks.is_some()).filter_map(|set| Some((set, self.files.get(set.first())?)))
+        };
         let files = || waits().flat_map(|(set, wait)| set.paths().map(move |path| (path, wait)));
         let pending = |(path, wait): (&PathBuf, &Wait)| Pending {
             path: path.clone(),
             since: wait.began,
             reason: wait.reason.clone(),
         };
-        let shown = (files().count() as u64, files().take(MOST_SHOWN).map(pending).collect());
+        let orphan = |(path, since): (&PathBuf, &Timestamp)| Pending {
+            path: path.clone(),
+            since: *since,
+            reason: orphan_reason(path),
+        };
+        let reasons = self.orphans.iter().map(orphan).chain(files().map(pending)).take(MOST_SHOWN).collect();
+        let shown = ((self.orphans.len() + files().count()) as u64, reasons);
         watched.show(|folder| (folder.pending, folder.reasons) = shown);
     }
+}
+
+fn orphan_reason(path: &Path) -> String {
+    format!(
+        "a watcher with another state folder claimed it, and may have delivered it; if that one is gone for good, \
+         `eoj unclaim {}` puts it back to be sent",
+        Printable::path(path.parent().unwrap_or(path))
+    )
 }

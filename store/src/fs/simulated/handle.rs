@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use eoj_protocol::types::Timestamp;
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 
-use super::model::{Change, Inode, ROOT};
-use super::{Fault, Machine, SimulatedDisk};
-use crate::fs::{Access, Attributes, Existing, File, Folder, Kind, Stat, VolumeId, VolumeInfo};
+use super::model::{Change, Inode, Name, ROOT};
+use super::{Fault, Machine, Quirks, SimulatedDisk};
+use crate::fs::{Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Stat, VolumeId, VolumeInfo};
 
 /// An open file or folder of the simulated disk.
 pub struct Handle {
@@ -21,6 +21,8 @@ pub struct Handle {
     path: PathBuf,
     boot: u32,
     volume_errors_seen: AtomicU32,
+    /// The offset and length of each write that a failed `close` would lose.
+    undrained: Mutex<Vec<(usize, usize)>>,
 }
 
 impl Handle {
@@ -29,7 +31,14 @@ impl Handle {
     }
 
     fn new(disk: &SimulatedDisk, machine: &Machine, inode: Inode, path: PathBuf) -> Self {
-        Self { disk: disk.clone(), inode, path, boot: machine.boot, volume_errors_seen: machine.volume_errors.into() }
+        Self {
+            disk: disk.clone(),
+            inode,
+            path,
+            boot: machine.boot,
+            volume_errors_seen: machine.volume_errors.into(),
+            undrained: Mutex::default(),
+        }
     }
 
     fn child(&self, machine: &Machine, inode: Inode, name: &[u8]) -> Arc<Self> {
@@ -55,16 +64,45 @@ impl Handle {
     }
 
     fn find(&self, machine: &Machine, name: &[u8]) -> io::Result<Inode> {
-        let found = machine.model.names.get(&(self.inode, name.into())).copied();
-        Ok(found.or((name == b".").then_some(self.inode)).ok_or(Errno::NOENT)?)
+        if name == b"." {
+            return Ok(self.inode);
+        }
+        Ok(machine.model.names.get(&self.stored_name(machine, name)?).copied().ok_or(Errno::NOENT)?)
+    }
+
+    /// The name under which the volume has `name`, or would keep it.
+    fn stored_name(&self, machine: &Machine, mut name: &[u8]) -> io::Result<Name> {
+        let Quirks { folding, forbidden, drops_last_dot, .. } = machine.quirks;
+        if name.iter().any(|byte| forbidden.contains(byte)) {
+            return Err(Errno::NOENT.into());
+        }
+        if drops_last_dot {
+            name = name.strip_suffix(b".").unwrap_or(name);
+        }
+        let mut inside =
+            machine.model.names.range((self.inode, vec![])..(self.inode + 1, vec![])).map(|(name, _)| name);
+        let alike =
+            (folding != Folding::NONE).then(|| inside.find(|(_, other)| folding.key(other) == folding.key(name)));
+        Ok(alike.flatten().cloned().unwrap_or((self.inode, name.into())))
+    }
+
+    fn change_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()> {
+        let mut machine = self.begin("set_attributes")?;
+        if machine.quirks.refuses_attributes && attributes != Attributes::default() {
+            return Err(Errno::PERM.into());
+        }
+        let inode = self.find(&machine, name)?;
+        machine.model.change(inode, Change::Attributes(attributes));
+        Ok(())
     }
 
     fn add(&self, machine: &mut Machine, name: &[u8], kind: Kind, mode: u16, bytes: &[u8]) -> io::Result<Inode> {
         if self.find(machine, name).is_ok() {
             return Err(Errno::EXIST.into());
         }
+        let name = self.stored_name(machine, name)?;
         let inode = machine.model.add_node(kind, mode, bytes);
-        machine.model.move_name(inode, None, Some((self.inode, name.into())));
+        machine.model.move_name(inode, None, Some(name));
         Ok(inode)
     }
 
@@ -87,6 +125,12 @@ impl Handle {
     }
 }
 
+impl Drop for Handle {
+    fn drop(&mut self) {
+        _ = self.drain();
+    }
+}
+
 fn stat(machine: &Machine, inode: Inode) -> Stat {
     static RECENTLY: LazyLock<Timestamp> = LazyLock::new(crate::system::now);
     let node = &machine.model.nodes[inode];
@@ -96,6 +140,8 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         size,
         stored: size,
         mode: node.live.attributes.mode.unwrap_or_default(),
+        owner: rustix::process::geteuid().as_raw(),
+        group: node.live.attributes.group.unwrap_or_default(),
         modified: node.live.attributes.modified.unwrap_or_default(),
         changed: *RECENTLY,
         born: None,
@@ -143,7 +189,19 @@ impl Folder for Handle {
     }
 
     fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
-        self.add(&mut *self.begin("create_link")?, name, Kind::Link, 0o777, target).map(drop)
+        let mut machine = self.begin("create_link")?;
+        if machine.quirks.lacks_links {
+            return Err(Errno::PERM.into());
+        }
+        self.add(&mut machine, name, Kind::Link, 0o777, target).map(drop)
+    }
+
+    fn create_as_in(&self, name: &[u8], _parent: &dyn Folder) -> io::Result<Arc<dyn File>> {
+        self.open_file(name, Access::Create)
+    }
+
+    fn inheritance(&self) -> io::Result<Inheritance> {
+        self.begin("inheritance").map(|_| Inheritance::default())
     }
 
     fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>> {
@@ -152,24 +210,25 @@ impl Folder for Handle {
     }
 
     fn set_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()> {
-        let mut machine = self.begin("set_attributes")?;
-        let inode = self.find(&machine, name)?;
-        machine.model.change(inode, Change::Attributes(attributes));
-        Ok(())
+        self.change_attributes(name, attributes)
     }
 
-    fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
+    fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
         let to = (to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?;
         let new_path = to.path.join(OsStr::from_bytes(new_name));
         let (mut machine, fault) = self.fate_at("rename", &new_path)?;
         fault.map_or(Ok(()), Fault::fail)?;
         let inode = self.find(&machine, name)?;
+        let (old, new) = (self.stored_name(&machine, name)?, to.stored_name(&machine, new_name)?);
         match to.find(&machine, new_name) {
             Ok(_) if existing == Existing::Keep => return Err(Errno::EXIST.into()),
+            _ if existing == Existing::Keep && machine.quirks.lacks_exclusive_rename => {
+                return Err(Errno::OPNOTSUPP.into());
+            }
             Ok(taken) if machine.model.nodes[taken].kind == Kind::Folder => return Err(Errno::ISDIR.into()),
             // POSIX: between two names of one file, a rename does nothing.
             Ok(taken) if taken == inode => {}
-            _ => machine.model.move_name(inode, Some((self.inode, name.into())), Some((to.inode, new_name.into()))),
+            _ => machine.model.move_name(inode, Some(old), Some(new)),
         }
         Ok(())
     }
@@ -181,15 +240,23 @@ impl Folder for Handle {
         if to.find(&machine, new_name).is_ok() {
             return Err(Errno::EXIST.into());
         }
-        machine.model.move_name(inode, None, Some((to.inode, new_name.into())));
+        if machine.quirks.lacks_links {
+            return Err(Errno::PERM.into());
+        }
+        let new = to.stored_name(&machine, new_name)?;
+        machine.model.move_name(inode, None, Some(new));
         Ok(())
     }
 
     fn remove(&self, name: &[u8]) -> io::Result<()> {
         let mut machine = self.begin("remove")?;
-        let inode = self.find(&machine, name)?;
-        machine.model.move_name(inode, Some((self.inode, name.into())), None);
+        let (inode, name) = (self.find(&machine, name)?, self.stored_name(&machine, name)?);
+        machine.model.move_name(inode, Some(name), None);
         Ok(())
+    }
+
+    fn remove_folder(&self, name: &[u8]) -> io::Result<()> {
+        self.remove(name)
     }
 
     fn flush(&self) -> io::Result<()> {
@@ -205,7 +272,8 @@ impl Folder for Handle {
     }
 
     fn volume(&self) -> io::Result<VolumeInfo> {
-        Ok(VolumeInfo { free: None, flushes_whole: self.begin("volume")?.flushes_whole })
+        let is_posix = self.begin("volume")?.quirks == Quirks::default();
+        Ok(VolumeInfo { free: None, flushes_whole: is_posix, is_posix, is_shared: false })
     }
 
     // One receiver at a time runs on a simulated disk.
@@ -237,6 +305,9 @@ impl File for Handle {
         };
         if stored > 0 {
             machine.model.change(self.inode, Change::Write(offset as usize, bytes[..stored].into()));
+            if machine.quirks.fails_at_close {
+                self.undrained.lock().push((offset as usize, stored));
+            }
         }
         fault.map_or(Ok(()), Fault::fail)
     }
@@ -256,13 +327,30 @@ impl File for Handle {
     }
 
     fn set_attributes(&self, attributes: Attributes) -> io::Result<()> {
-        self.begin("set_attributes")?.model.change(self.inode, Change::Attributes(attributes));
-        Ok(())
+        self.change_attributes(b".", attributes)
     }
 
     fn start_flush(&self, _offset: u64, _length: usize) {}
 
+    fn drain(&self) -> io::Result<()> {
+        let writes = std::mem::take(&mut *self.undrained.lock());
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let (mut machine, fault) = self.fate("close")?;
+        let Some(fault) = fault else { return Ok(()) };
+        for (offset, length) in writes {
+            machine.model.change(self.inode, Change::Write(offset, vec![0; length]));
+        }
+        fault.fail()
+    }
+
     fn flush(&self) -> io::Result<()> {
+        self.drain()?;
         self.flush_inodes("flush_file", false)
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        Folder::try_lock(self)
     }
 }

@@ -15,7 +15,7 @@ use model::{Inode, Model, ROOT};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::{Disk, Folder, Kind, if_present};
+use super::{Disk, Folder, Folding, Kind, if_present};
 
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<Machine>>);
@@ -25,9 +25,24 @@ struct Machine {
     /// Handles from before a power cut stay dead.
     boot: u32,
     plan: Option<Plan>,
-    flushes_whole: bool,
+    quirks: Quirks,
     /// A failed flush of the volume shows once on every handle that was open at the time.
     volume_errors: u32,
+}
+
+/// How a volume differs from ext4. One with any quirk cannot be flushed by one call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Quirks {
+    pub folding: Folding,
+    /// Bytes that no name may hold.
+    pub forbidden: &'static [u8],
+    pub drops_last_dot: bool,
+    pub refuses_attributes: bool,
+    pub lacks_exclusive_rename: bool,
+    /// Of both kinds.
+    pub lacks_links: bool,
+    /// A handle's writes are lost if the call `close` fails, and only that handle hears of it.
+    pub fails_at_close: bool,
 }
 
 /// Decides the fate of each call.
@@ -63,15 +78,8 @@ pub struct Found {
 }
 
 impl SimulatedDisk {
-    /// `flushes_whole` is whether it is the kind of volume that one call can flush.
-    pub fn new(flushes_whole: bool) -> Self {
-        Self(Arc::new(Mutex::new(Machine {
-            model: Model::new(),
-            boot: 0,
-            plan: None,
-            flushes_whole,
-            volume_errors: 0,
-        })))
+    pub fn new(quirks: Quirks) -> Self {
+        Self(Arc::new(Mutex::new(Machine { model: Model::new(), boot: 0, plan: None, quirks, volume_errors: 0 })))
     }
 
     pub fn set_plan(&self, plan: Option<Plan>) {

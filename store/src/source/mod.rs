@@ -1,26 +1,36 @@
-//! A sender's view of the files that it sends.
+//! A sender's view of the files that it sends. It reads, renames and removes them only through a [`SourceFolder`].
 
-use std::ffi::OsStr;
+mod folder;
+mod path;
+
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{Hash, Timestamp};
-use rustix::fs::{self as sys, AtFlags, CWD, Mode, OFlags, RenameFlags};
+use rustix::fs::{self as sys, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{Disk, RealDisk, Stat, if_present, stat_at};
-use crate::names::{free_number, with_suffix};
+pub use self::folder::SourceFolder;
+pub use self::path::{FolderCache, SourcePath, if_reachable};
+use crate::fs::{Stat, stat_at};
+use crate::state::{KEY, LEDGER};
 
 /// Whether a path that is a symbolic link means the link or its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Links {
     Follow,
     Keep,
+}
+
+impl Links {
+    fn flags(self) -> AtFlags {
+        if self == Self::Follow { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW }
+    }
 }
 
 /// Any change to a file changes this. Unlike the other times, `changed` cannot be set back.
@@ -46,18 +56,46 @@ impl Version {
 }
 
 pub fn stat(path: &Path, links: Links) -> io::Result<Stat> {
-    stat_at(CWD, path, if links == Links::Follow { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW })
+    stat_at(CWD, path, links.flags())
+}
+
+/// Repeats a call for as long as another program may reasonably keep the file.
+fn wait_while_busy<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        let error = match call() {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let patience = match error.kind() {
+            // A file server has a lease, and has now been asked for it. The kernel takes it away after 45 s.
+            io::ErrorKind::WouldBlock => Duration::from_secs(50),
+            // A program on another host has it open, and shares it with nobody.
+            io::ErrorKind::ResourceBusy | io::ErrorKind::ExecutableFileBusy => Duration::from_secs(10),
+            _ => return Err(error),
+        };
+        if began.elapsed() > patience {
+            return Err(error);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
 }
 
 /// Read with plain reads: a mapped file that shrinks would kill the process.
 pub struct SourceFile(File);
 
 impl SourceFile {
+    /// For a file that a person named.
     pub fn open(path: &Path, links: Links) -> io::Result<Self> {
+        Self::open_at(CWD, path, links)
+    }
+
+    fn open_at(folder: impl AsFd, path: &Path, links: Links) -> io::Result<Self> {
         // Without NONBLOCK, a pipe put in a file's place would hang the open.
         let mut flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         flags.set(OFlags::NOFOLLOW, links == Links::Keep);
-        Ok(Self(sys::open(path, flags, Mode::empty())?.into()))
+        wait_while_busy(|| Ok(Self(sys::openat(&folder, path, flags, Mode::empty())?.into())))
     }
 
     pub fn stat(&self) -> io::Result<Stat> {
@@ -66,7 +104,7 @@ impl SourceFile {
 
     /// Fails with `UnexpectedEof` if the file is too short.
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset)
+        wait_while_busy(|| self.0.read_exact_at(buffer, offset))
     }
 
     pub fn hash(self) -> io::Result<Hash> {
@@ -87,50 +125,6 @@ impl SourceFile {
     }
 }
 
-/// Fails with `AlreadyExists` if `to` is taken.
-pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
-    match sys::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // Network volumes lack the flag. Unlinking `from` after a hard link could hit a newer file of that name.
-        Err(Errno::INVAL) if stat(to, Links::Keep).is_ok() => Err(Errno::EXIST.into()),
-        Err(Errno::INVAL) => std::fs::rename(from, to),
-        result => Ok(result?),
-    }
-}
-
-/// Moves a file to `to` or, if that is taken, to the same name with a suffix, and says which. The names are not flushed.
-pub fn move_to_free_name(from: &Path, to: &Path) -> io::Result<PathBuf> {
-    let (folder, name) = to.parent().zip(to.file_name()).ok_or(Errno::INVAL)?;
-    let numbered = |number| folder.join(OsStr::from_bytes(&with_suffix(name.as_bytes(), number, MAX_NAME)));
-    let mut target = to.to_owned();
-    loop {
-        match rename_new(from, &target) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                let is_free = |number| if_present(stat(&numbered(number), Links::Keep)).map(|stat| stat.is_none());
-                target = numbered(free_number(is_free)?.ok_or(error)?);
-            }
-            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => return copy_across(from, folder, to),
-            moved => return moved.map(|()| target),
-        }
-    }
-}
-
-/// The original goes only once the copy is durable under its final name.
-fn copy_across(from: &Path, folder: &Path, to: &Path) -> io::Result<PathBuf> {
-    // The name follows from the original's, so that a try after a crash reuses what that left.
-    let copy = folder.join(format!(".eoj-copy-{}", Hash::of(from.as_os_str().as_bytes())));
-    let finish = || {
-        if_present(std::fs::remove_file(&copy))?;
-        std::fs::copy(from, &copy)?;
-        let file = File::open(&copy)?;
-        file.set_modified(from.metadata()?.modified()?)?;
-        file.sync_all()?;
-        move_to_free_name(&copy, to)
-    };
-    let target = finish().inspect_err(|_| _ = std::fs::remove_file(&copy))?;
-    RealDisk.flush_way_to(&target)?;
-    std::fs::remove_file(from).map(|()| target)
-}
-
 /// Makes it durable that these paths have come or gone.
 pub fn flush_folders_of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
     paths
@@ -148,4 +142,15 @@ pub fn flush_folder(path: &Path) -> io::Result<()> {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::INVAL | Errno::ROFS) => Ok(()),
         result => Ok(result?),
     }
+}
+
+/// For a path that a person named, wherever its links lead.
+pub fn is_in_state_folder(path: &Path) -> bool {
+    let is_inside = |path: &Path| SourcePath::named(path).folder().is_ok_and(|folder| folder.is_state());
+    is_inside(path) || path.canonicalize().is_ok_and(|resolved| is_inside(&resolved))
+}
+
+/// Whether this is the key or the ledger of a state folder.
+pub fn is_state_file(folder: &SourceFolder, name: &std::ffi::OsStr) -> bool {
+    (name == KEY || name.as_encoded_bytes().starts_with(LEDGER.as_bytes())) && folder.is_state()
 }

@@ -1,0 +1,174 @@
+//! Asks the destination what it would make of each entry, before any data crosses.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use eoj_protocol::types::{Printable, RelativePath};
+use eoj_protocol::wire::{Refusal, RefusalCode};
+use eoj_store::fs::{Capabilities, Folder, Folding, Inheritance, Stat, Support};
+use eoj_store::{Context, Error, system};
+
+use crate::error::Failure;
+use crate::policy::{Rule, Terms};
+use crate::shared::{Sender, Shared};
+use crate::spelling::Spellings;
+use crate::staging::Staging;
+use crate::tree::Tree;
+
+/// What the folder that an entry goes into, or would be made in, means for it.
+#[derive(Debug, Clone, Default)]
+pub struct Site {
+    pub folding: Folding,
+    /// Whether a file that is created there is unlike one that is created in the staging folder.
+    pub passes_on_more: bool,
+    /// The group that it passes on, if it is setgid.
+    pub group: Option<u32>,
+    /// From its default ACL.
+    pub mode_limit: Option<u16>,
+    /// Why nothing can be put there. A file that is there already needs no putting.
+    pub obstacle: Option<Box<Refusal>>,
+}
+
+pub struct Destination<'a> {
+    staging: &'a Staging,
+    capabilities: Capabilities,
+    staged: Inheritance,
+    state_folder: Option<Stat>,
+    last: Option<(RelativePath, Site)>,
+    good_names: HashSet<Vec<u8>>,
+}
+
+impl<'a> Destination<'a> {
+    /// Fails if no entry could be delivered.
+    pub fn new(shared: &Shared, sender: &Sender, terms: &Terms, staging: &'a Staging) -> Result<Self, Failure> {
+        let start = RelativePath::default();
+        let (nearest, path) = staging.tree.nearest(&start)?;
+        nearest.check_writable().doing("write in", || path)?;
+        let mut destination = Self {
+            capabilities: check_policy(shared, &terms.rule, staging)?,
+            staged: staging.folder.inheritance().doing("examine", || &staging.path)?,
+            state_folder: shared.state_folder,
+            last: None,
+            good_names: HashSet::new(),
+            staging,
+        };
+        destination.check_names(&terms.landing.rest, &staging.tree.full_path(&start))?;
+        if destination.site(&start)?.folding.case {
+            check_own_folder(shared, sender, terms)?;
+        }
+        Ok(destination)
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// Fails for good if the volume cannot hold one of the names in `path`.
+    pub fn check_names(&mut self, path: &RelativePath, shown: &Path) -> Result<(), Error> {
+        for name in path.names().filter(|name| !self.staging.info.is_posix && !is_portable(name)) {
+            if self.good_names.contains(name) {
+                continue;
+            }
+            if let Err(why) = self.staging.check_name(name)? {
+                return Err(Error::Unusable {
+                    path: shown.into(),
+                    why: format!("{why}; rename '{}'", Printable(name)),
+                });
+            }
+            self.good_names.insert(name.into());
+        }
+        Ok(())
+    }
+
+    pub fn site(&mut self, folder: &RelativePath) -> Result<Site, Error> {
+        if let Some((_, site)) = self.last.as_ref().filter(|(last, _)| last == folder) {
+            return Ok(site.clone());
+        }
+        let (nearest, path) = self.staging.isolate(|_| self.staging.tree.nearest(folder))?;
+        let inheritance = nearest.inheritance().doing("examine", || &path)?;
+        let obstacle = match self.check_folder(&*nearest, &path) {
+            Ok(()) => None,
+            Err(error) if error.is_lasting() => Some(Failure::from(error).0.into()),
+            Err(error) => return Err(error),
+        };
+        let site = Site {
+            folding: if inheritance.folds_names { Folding::ALL } else { self.capabilities.folding },
+            passes_on_more: !inheritance.is_same_as(&self.staged),
+            group: inheritance.group,
+            mode_limit: inheritance.mode_limit,
+            obstacle,
+        };
+        Ok(self.last.insert((folder.clone(), site)).1.clone())
+    }
+
+    fn check_folder(&self, folder: &dyn Folder, path: &Path) -> Result<(), Error> {
+        let stat = folder.stat(b".").doing("examine", || path)?;
+        let unusable = |why: &str| Err(Error::Unusable { path: path.into(), why: why.into() });
+        if stat.volume != self.staging.volume {
+            return unusable("it is a volume or subvolume of its own; send to that folder directly");
+        }
+        if self.state_folder.is_some_and(|state| (state.volume.device, state.inode) == (stat.volume.device, stat.inode))
+        {
+            return unusable("it is the receiver's state folder");
+        }
+        // One that came in a tree may have a read-only mode, which publishing lifts for a moment.
+        let can_be_opened_up =
+            stat.mode & 0o200 == 0 && system::is_own_user(stat.owner) && self.staging.tree.is_below_start(path);
+        if can_be_opened_up { Ok(()) } else { folder.check_writable().doing("write in", || path) }
+    }
+}
+
+/// Gives what the volume can do, unless that is less than the policy demands.
+pub fn check_policy(shared: &Shared, rule: &Rule, staging: &Staging) -> Result<Capabilities, Error> {
+    if let Some(group) = rule.group {
+        staging.check_group(group)?;
+    }
+    let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
+    if capabilities.modes == Support::Refused && rule.policy.file_mode.or(rule.policy.folder_mode).is_some() {
+        let why = "its volume refuses to set permissions; leave out --file-mode and --dir-mode, \
+                   or mount it with the uid of the user that runs eoj";
+        return Err(Error::Unusable { path: staging.home.clone(), why: why.into() });
+    }
+    Ok(capabilities)
+}
+
+/// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
+fn check_own_folder(shared: &Shared, sender: &Sender, terms: &Terms) -> Result<(), Failure> {
+    let (own, landing) = (sender.name.as_str(), &terms.landing);
+    let partners = shared.state.ledger.read(|tables| tables.partners())?;
+    let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
+    let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
+    let top = shared.root.disk.open(&landing.top).doing("open", || &landing.top)?;
+    let mut tree = Tree::new(top, &landing.top, []);
+    if tree.open(&landing.base)?.is_some() && Spellings::new(&tree).is_alias(&landing.base)? {
+        let why =
+            format!("its volume folds case, so '{own}' would share the folder of '{twin}'; give one another name");
+        return Err(Failure(Refusal::for_good(RefusalCode::POLICY, why)));
+    }
+    Ok(())
+}
+
+/// Whether any volume is sure to take this name, so that there is no need to try it.
+fn is_portable(name: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._- ".contains(byte);
+    let first = name.split(|byte| b". ".contains(byte)).next().unwrap_or_default().to_ascii_lowercase();
+    let is_device = matches!(first[..], [b'c', b'o', b'm', _] | [b'l', b'p', b't', _])
+        || matches!(&first[..], b"con" | b"prn" | b"aux" | b"nul");
+    let has_plain_ends = !name.starts_with(b" ") && !name.ends_with(b" ") && !name.ends_with(b".");
+    name.len() <= 100 && name.iter().all(is_plain) && has_plain_ends && !is_device
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_every_volume_takes_go_untried() {
+        for name in ["a.csv", "Scan 2030-01-02_b.tar.gz", ".hidden", "console.log"] {
+            assert!(is_portable(name.as_bytes()), "{name}");
+        }
+        for name in ["a:b", "a.", "a ", " a", "é", "NUL", "com1.txt", "a?", &"x".repeat(144)] {
+            assert!(!is_portable(name.as_bytes()), "{name}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+use eoj_protocol::types::RelativePath;
+use eoj_store::fs::{Kind, Stat};
+use parking_lot::Mutex;
+
+use super::destination::Site;
+use crate::staging::{Partial, PartialName};
+
+/// Where one entry of a job is going.
+pub struct Target {
+    /// Under the job's folder, as the policy names it.
+    pub named: RelativePath,
+    /// Set if an earlier copy of its set has a suffix, and may be the same.
+    renamed: Mutex<Option<RelativePath>>,
+    pub partial: Partial,
+    /// What has the final name now, if it is worth comparing with.
+    pub old: Mutex<Option<Stat>>,
+    pub site: Site,
+    /// The volume takes its name for that of an earlier entry.
+    pub is_duplicate: bool,
+}
+
+impl Target {
+    pub fn new(named: RelativePath, partial: PartialName) -> Self {
+        Self {
+            named,
+            renamed: Mutex::default(),
+            partial: Partial::new(partial),
+            old: Mutex::default(),
+            site: Site::default(),
+            is_duplicate: false,
+        }
+    }
+
+    /// Where it goes, unless that is taken when its turn comes.
+    pub fn path(&self) -> RelativePath {
+        self.renamed.lock().as_ref().unwrap_or(&self.named).clone()
+    }
+
+    pub fn redirect(&self, path: RelativePath) {
+        *self.renamed.lock() = Some(path);
+        *self.old.lock() = None;
+    }
+
+    pub fn old_size(&self) -> Option<u64> {
+        self.old.lock().filter(|old| old.kind == Kind::File).map(|old| old.size)
+    }
+
+    /// Whether `now` is what was compared with, with nothing written to it since.
+    pub fn is_still(&self, now: &Stat) -> bool {
+        let version = |stat: &Stat| (stat.kind, stat.inode, stat.size, stat.modified);
+        self.old.lock().as_ref().map(version) == Some(version(now))
+    }
+}

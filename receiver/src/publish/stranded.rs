@@ -1,0 +1,55 @@
+//! Intents that a receiver into another folder left, with this ledger. Each is settled when its job is offered again.
+
+use eoj_protocol::types::{JobId, PartnerId, Printable, RelativePath};
+use eoj_protocol::wire::{Refusal, RefusalCode};
+use eoj_store::Error;
+use eoj_store::ledger::Peer;
+
+use super::apply::{Attempt, is_untouched};
+use super::carry_out;
+use super::intent::Intent;
+use crate::error::Failure;
+use crate::shared::Shared;
+use crate::staging::Staging;
+
+/// Afterwards the job has its receipt, or can be received as a new one. The caller has the claim on its id.
+pub fn recover_stranded(shared: &Shared, from: Peer, job: JobId) -> Result<(), Failure> {
+    let ledger = &shared.state.ledger;
+    let for_now = |error: Error| Failure::from(error).for_now();
+    let Some((partner, mut intent)) = ledger.read(|tables| tables.intent_of::<Intent>(from, job)).map_err(for_now)?
+    else {
+        return Ok(());
+    };
+    let why = match shared.root.visit(ledger, &intent.landing) {
+        // That receiver still runs, and will see to it.
+        Err(error @ Error::InUse { .. }) => return Err(for_now(error)),
+        Err(error) => error.to_string(),
+        Ok(visit) if visit.staging.marker != intent.marker => "its staging folder is gone".into(),
+        Ok(visit) => match finish_or_take_back(shared, partner, &visit.staging, &mut intent) {
+            Ok(()) => return Ok(()),
+            Err(failure) => failure.0.to_string(),
+        },
+    };
+    ledger.commit(|tables| tables.remove_intent(partner, job)).map_err(for_now)?;
+    let folder = intent.landing.path_of(&RelativePath::default());
+    let why = format!("it was being published in {}, which the receiver has left ({why})", Printable::path(&folder));
+    Err(Failure(Refusal::for_good(RefusalCode::IN_DOUBT, why)))
+}
+
+/// A set stays together: in the old folder if any of it is there, and otherwise in the new one.
+fn finish_or_take_back(
+    shared: &Shared,
+    partner: PartnerId,
+    staging: &Staging,
+    intent: &mut Intent,
+) -> Result<(), Failure> {
+    if !is_untouched(staging, intent)? {
+        return carry_out(shared, partner, vec![(staging, intent)], Attempt::Again).map(drop);
+    }
+    shared.state.ledger.commit(|tables| tables.remove_intent(partner, intent.job))?;
+    for (partial, _) in intent.partials() {
+        // Nothing else would, but what stays does no harm.
+        _ = partial.remove(&*staging.folder);
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! One staging folder, and what can be learned there about its volume.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use eoj_protocol::types::{Printable, RelativePath, random_bytes};
+use eoj_store::fs::{self, Access, Attributes, Capabilities, File, Folder, VolumeId, VolumeInfo, if_present};
+use eoj_store::{Context, Error};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::tree::{Found, Tree, despite_read_only};
+
+const MARKER: &[u8] = b"volume";
+const SCRATCH: &[u8] = b"scratch";
+
+/// A job's own handles on the staging folder and on its destination, which share a volume.
+pub struct Staging {
+    pub folder: Arc<dyn Folder>,
+    pub path: PathBuf,
+    /// The folder that has `.eoj-staging` in it.
+    pub home: PathBuf,
+    pub marker: Marker,
+    pub volume: VolumeId,
+    pub info: VolumeInfo,
+    /// Starts at the job's destination.
+    pub tree: Tree,
+    /// Handles that were opened earlier have lower numbers.
+    pub opened: u64,
+    pub(super) probe: Arc<Probe>,
+}
+
+/// What this run has found a volume able to do. Its lock is also the right to use the scratch folder there.
+pub(super) type Probe = Mutex<Option<Capabilities>>;
+
+/// Tells this staging folder from another made at the same path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marker([u8; 16]);
+
+impl Marker {
+    /// Reads it, or makes one. Unless it is `flushed`, whoever made it may have died before flushing it.
+    pub(super) fn settle(staging: &dyn Folder, flushed: Option<Self>) -> io::Result<Self> {
+        let file = open_or_create(staging, MARKER)?;
+        let mut marker = Self([0; 16]);
+        file.read(0, &mut marker.0)?;
+        if marker.0 == [0; 16] {
+            marker.0 = random_bytes();
+        }
+        if flushed != Some(marker) {
+            file.write(0, &marker.0)?;
+            // Its name is flushed with the partials', before any intent refers to it.
+            file.flush()?;
+        }
+        Ok(marker)
+    }
+}
+
+impl Staging {
+    pub fn flush_names(&self) -> Result<(), Error> {
+        self.folder.flush().doing("flush", || &self.path)
+    }
+
+    pub fn flush_volume(&self) -> Result<(), Error> {
+        self.folder.flush_volume().doing("flush the volume of", || &self.path)
+    }
+
+    /// The first call for a volume finds them out, and gives `warn` what files lose there.
+    pub fn capabilities(&self, warn: impl FnOnce(String)) -> Result<Capabilities, Error> {
+        if self.info.is_posix {
+            return Ok(Capabilities::POSIX);
+        }
+        let mut known = self.probe.lock();
+        if let Some(capabilities) = *known {
+            return Ok(capabilities);
+        }
+        let capabilities = self.in_scratch(Capabilities::probe)?;
+        let losses = capabilities.losses();
+        if !losses.is_empty() {
+            warn(format!("on the volume of {}, {}", Printable::path(&self.home), losses.join("; ")));
+        }
+        Ok(*known.insert(capabilities))
+    }
+
+    pub fn check_group(&self, group: u32) -> Result<(), Error> {
+        let attributes = Attributes { group: Some(group), ..Attributes::default() };
+        self.folder.set_attributes(MARKER, attributes).doing("give that group to files in", || &self.home)
+    }
+
+    /// Why the volume cannot hold this name, if it cannot.
+    pub fn check_name(&self, name: &[u8]) -> Result<Result<(), String>, Error> {
+        let _scratch = self.probe.lock();
+        self.in_scratch(|scratch| fs::check_name(scratch, name))
+    }
+
+    /// Runs a step for one entry. An error that would pass for the volume's, and so hold up all of a partner's jobs,
+    /// becomes the entry's own if it keeps coming while the volume works. `step` is told if it has failed before.
+    pub fn isolate<T>(&self, mut step: impl FnMut(bool) -> Result<T, Error>) -> Result<T, Error> {
+        // A consumer may remove a folder each time that we have made it.
+        const TRIES: u32 = 8;
+        let mut tries = 0;
+        loop {
+            let error = match step(tries > 0) {
+                Err(error) if !error.is_lasting() && !error.is_no_space() => error,
+                result => return result,
+            };
+            let _scratch = self.probe.lock();
+            if self.in_scratch(fs::check_health).is_err() {
+                return Err(error);
+            }
+            tries += 1;
+            match error {
+                Error::Io { action, path, source } if tries == TRIES => {
+                    let why = eoj_store::explain(&source);
+                    let why = format!("cannot {action} it, though its volume takes other names: {why}");
+                    return Err(Error::Unusable { path, why });
+                }
+                Error::Io { .. } => {}
+                other => return Err(other),
+            }
+        }
+    }
+
+    /// [`Tree::find`], [isolated](Self::isolate).
+    pub fn find(&self, tree: &mut Tree, path: &RelativePath) -> Result<Option<Found>, Error> {
+        self.isolate(|has_failed| {
+            if has_failed {
+                tree.forget();
+            }
+            tree.find(path)
+        })
+    }
+
+    /// Creates a file here as if in the folder at `parent`, or in the one that this will be made in.
+    pub fn create_as_in(&self, name: &[u8], parent: &RelativePath) -> io::Result<Arc<dyn File>> {
+        if let Ok((parent, full)) = self.tree.nearest(parent) {
+            let create = || self.folder.create_as_in(name, &*parent);
+            match despite_read_only(&*parent, self.tree.is_below_start(&full), create) {
+                // If it can be published there at all, it will be as the staging folder makes it.
+                Err(error) if fs::is_unsupported(&error) || error.kind() == ErrorKind::CrossesDevices => {}
+                created => return created,
+            }
+        }
+        self.folder.open_file(name, Access::Create)
+    }
+
+    fn in_scratch<T>(&self, work: impl FnOnce(&dyn Folder) -> io::Result<T>) -> Result<T, Error> {
+        open_private(&*self.folder, SCRATCH).and_then(|scratch| work(&*scratch)).doing("write in", || &self.path)
+    }
+}
+
+/// Makes it if need be.
+pub(super) fn open_private(parent: &dyn Folder, name: &[u8]) -> io::Result<Arc<dyn Folder>> {
+    if let Some(folder) = if_present(parent.open_folder(name))? {
+        return Ok(folder);
+    }
+    match parent.create_folder(name, 0o700) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => parent.open_folder(name),
+    }
+}
+
+pub(super) fn open_or_create(folder: &dyn Folder, name: &[u8]) -> io::Result<Arc<dyn File>> {
+    match if_present(folder.open_file(name, Access::Write))? {
+        Some(file) => Ok(file),
+        None => folder.open_file(name, Access::Create),
+    }
+}

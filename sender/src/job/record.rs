@@ -1,0 +1,165 @@
+//! What the ledger keeps of a sealed job, as a record.
+
+use std::path::PathBuf;
+
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::signed::{Content, Manifest, Signed};
+use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
+use eoj_store::ledger::{Query, StoredPlace, Tables};
+use eoj_store::source::{Links, SourcePath, Version};
+use serde::{Deserialize, Serialize};
+
+use super::{Job, Plan, Problem};
+use crate::Error;
+use crate::route::Route;
+use crate::source::{Source, absolute};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sealed {
+    offer: StoredOffer,
+    sources: Vec<StoredSource>,
+    pub manifest: Signed<Manifest>,
+    /// The receiver's. If it has another by now, it cannot know whether it published this job.
+    ledger: LedgerId,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredOffer {
+    job: JobId,
+    place: Option<StoredPlace>,
+    is_head: bool,
+    folder: RelativePath,
+    chunk_size: ChunkSize,
+    on_conflict: StoredConflict,
+    all_or_none: bool,
+    meta: Metadata,
+    entries: Vec<StoredEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredConflict {
+    Fail,
+    Overwrite,
+    Rename,
+    Skip,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredEntry {
+    path: RelativePath,
+    kind: StoredKind,
+    mode: u16,
+    modified: Timestamp,
+    /// Its inode and time of change, if it was to be removed.
+    source: Option<(u64, Timestamp)>,
+    #[serde(default)]
+    is_in_tree: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredKind {
+    File { size: u64, stored: u64 },
+    Stream,
+    Folder,
+    Link(LinkTarget),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSource {
+    /// Absolute, since a later run may start in another folder.
+    #[serde(with = "eoj_store::path_bytes")]
+    path: PathBuf,
+    is_followed: bool,
+    version: Version,
+}
+
+pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
+    Ok(tables.sealed_job::<Sealed>(job)?.is_some())
+}
+
+impl Sealed {
+    pub fn new(plan: &Plan, manifest: Signed<Manifest>, ledger: LedgerId) -> Self {
+        let store = |source: &Source| StoredSource {
+            path: absolute(source.path()),
+            is_followed: source.links == Links::Follow,
+            version: source.version,
+        };
+        Self { offer: plan.offer.clone().into(), sources: plan.sources.iter().map(store).collect(), manifest, ledger }
+    }
+}
+
+impl Job {
+    /// `None` if it is not sealed. It is taken up where it was, or with `call_off` only asked about.
+    pub fn revive(route: &Route, job: JobId, call_off: bool) -> Result<Option<Self>, Error> {
+        let state = &route.shared.state;
+        let sealed = state.ledger.read(|tables| tables.sealed_job(job)).map_err(Error::storage)?;
+        let Some(Sealed { offer, sources, manifest, ledger }) = sealed else { return Ok(None) };
+        let damaged =
+            |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
+        let entries = manifest.verify(state.key.public()).map_err(damaged)?.entries;
+        if sources.len() != offer.entries.len() || entries.len() != sources.len() {
+            return Err(damaged(Invalid::new("its lists differ in length")));
+        }
+        let problems =
+            entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
+        // Wherever its path leads by now, only this very version is read or removed.
+        let restore = |StoredSource { path, is_followed, version }| {
+            Source::new(SourcePath::named(&path), if is_followed { Links::Follow } else { Links::Keep }, version)
+        };
+        let job = Self::from_offer(offer.into(), sources.into_iter().map(restore).collect()).map_err(damaged)?;
+        Ok(Some(Self { problems, manifest: Some(manifest), ledger: Some(ledger), is_inherited: call_off, ..job }))
+    }
+}
+
+impl From<Offer> for StoredOffer {
+    fn from(Offer { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }: Offer) -> Self {
+        let on_conflict = match on_conflict {
+            OnConflict::Fail => StoredConflict::Fail,
+            OnConflict::Overwrite => StoredConflict::Overwrite,
+            OnConflict::Rename => StoredConflict::Rename,
+            OnConflict::Skip => StoredConflict::Skip,
+        };
+        let (place, entries) = (place.map(Into::into), entries.into_iter().map(Into::into).collect());
+        Self { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
+    }
+}
+
+impl From<StoredOffer> for Offer {
+    fn from(stored: StoredOffer) -> Self {
+        let StoredOffer { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries } = stored;
+        let on_conflict = match on_conflict {
+            StoredConflict::Fail => OnConflict::Fail,
+            StoredConflict::Overwrite => OnConflict::Overwrite,
+            StoredConflict::Rename => OnConflict::Rename,
+            StoredConflict::Skip => OnConflict::Skip,
+        };
+        let (place, entries) = (place.map(Into::into), entries.into_iter().map(Into::into).collect());
+        Self { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
+    }
+}
+
+impl From<Entry> for StoredEntry {
+    fn from(Entry { path, kind, mode, modified, source, is_in_tree }: Entry) -> Self {
+        let kind = match kind {
+            EntryKind::File { size, stored } => StoredKind::File { size, stored },
+            EntryKind::Stream => StoredKind::Stream,
+            EntryKind::Folder => StoredKind::Folder,
+            EntryKind::Link(target) => StoredKind::Link(target),
+        };
+        Self { path, kind, mode, modified, source: source.map(|id| (id.inode, id.changed)), is_in_tree }
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry { path, kind, mode, modified, source, is_in_tree }: StoredEntry) -> Self {
+        let kind = match kind {
+            StoredKind::File { size, stored } => EntryKind::File { size, stored },
+            StoredKind::Stream => EntryKind::Stream,
+            StoredKind::Folder => EntryKind::Folder,
+            StoredKind::Link(target) => EntryKind::Link(target),
+        };
+        let source = source.map(|(inode, changed)| SourceId { inode, changed });
+        Self { path, kind, mode, modified, source, is_in_tree }
+    }
+}

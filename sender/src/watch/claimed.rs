@@ -1,0 +1,127 @@
+//! The names of claimed files, and the way back for those whose queue is lost.
+//!
+//! A claimed file lies at the top of its folder, since a producer may remove its subfolders. Its name is
+//! `.eoj-claimed.JOB.N.NAME` or, if it is from a subfolder and that fits, `.eoj-claimed.JOB.N+FOLDER%2FNAME`.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::limits::MAX_NAME;
+use eoj_protocol::types::{JobId, Printable, RelativePath};
+use eoj_store::fs::{Disk, RealDisk};
+use eoj_store::ledger::Ledger;
+use eoj_store::source::{self, SourceFolder, SourcePath};
+use eoj_store::{Context, State};
+
+use super::parcel::Parcel;
+use crate::Error;
+
+const PREFIX: &str = ".eoj-claimed.";
+
+/// `path` is under the watched folder. The second name is the only one that release 1 gave.
+pub fn names(job: JobId, index: usize, path: &Path) -> [OsString; 2] {
+    let start = format!("{PREFIX}{job}.{index}");
+    let mut plain = [start.as_bytes(), b".", path.file_name().unwrap_or_default().as_bytes()].concat();
+    plain.truncate(str::from_utf8(&plain).map_or(MAX_NAME, |name| name.floor_char_boundary(MAX_NAME)));
+    let mut full = format!("{start}+").into_bytes();
+    for &byte in path.as_os_str().as_bytes() {
+        match byte {
+            b'/' | b'%' => full.extend(percent_encoding::percent_encode_byte(byte).bytes()),
+            _ => full.push(byte),
+        }
+    }
+    let is_full_wanted = path.components().count() > 1 && full.len() <= MAX_NAME;
+    [if is_full_wanted { full } else { plain.clone() }, plain].map(OsString::from_vec)
+}
+
+/// Its job, and where under the folder it was found.
+pub fn parse(name: &OsStr) -> Option<(JobId, RelativePath)> {
+    let (job, rest) = name.as_bytes().strip_prefix(PREFIX.as_bytes())?.split_at_checked(36)?;
+    let rest = rest.strip_prefix(b".")?;
+    let path = match rest[rest.iter().position(|byte| !byte.is_ascii_digit())?..].split_first()? {
+        (b'.', name) => name.to_vec(),
+        (b'+', path) => percent_encoding::percent_decode(path).collect(),
+        _ => return None,
+    };
+    Some((str::from_utf8(job).ok()?.parse().ok()?, RelativePath::new(path).ok().filter(|path| !path.is_empty())?))
+}
+
+/// Those of `claimed` that are in no queue of this ledger.
+pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let unknown = ledger.read(|tables| {
+        let mut unknown = HashSet::new();
+        for path in claimed {
+            if let Some((job, _)) = parse(path.file_name().unwrap_or_default())
+                && !tables.is_queued(job)?
+            {
+                unknown.insert(path);
+            }
+        }
+        // A job can get a new id, and its files keep their names.
+        if unknown.iter().any(|path| path.exists()) {
+            tables.each_queued(|parcel: Parcel| {
+                parcel.members.iter().for_each(|member| _ = unknown.remove(&member.at))
+            })?;
+        }
+        Ok(unknown)
+    });
+    // A job leaves its queue only after its files have gone.
+    let mut orphans: Vec<_> = unknown.map_err(Error::storage)?.into_iter().filter(|path| path.exists()).collect();
+    orphans.sort();
+    Ok(orphans)
+}
+
+/// Gives each claimed file in `folder` that is in no queue its name back, with a suffix if that is in use, and tells
+/// `report` where it was and where it is. For eoj's own command. Not part of the stable interface.
+#[doc(hidden)]
+pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path)) -> Result<(), Error> {
+    let top = RealDisk.resolve(folder).doing("open", || folder).map_err(Error::storage)?;
+    // With another state than the watcher's, every file in its queue would pass for an orphan.
+    if !state.ledger.read(|tables| tables.watched_folders()).map_err(Error::storage)?.contains(&top) {
+        return Err(Error::config(format!(
+            "{} has never been watched with the state folder {}; give the --state of its watcher",
+            Printable::path(&top),
+            Printable::path(&state.folder)
+        )));
+    }
+    let folder = SourceFolder::open(&top).doing("open", || &top).map_err(Error::storage)?;
+    let names = folder.list().doing("list", || &top).map_err(Error::storage)?;
+    for orphan in orphans(&state.ledger, names.iter().map(|name| top.join(name)).collect())? {
+        let Some((_, path)) = parse(orphan.file_name().unwrap_or_default()) else { continue };
+        let (from, to) = (SourcePath::under(&top, &orphan), SourcePath::under(&top, &top.join(path.as_path())));
+        report(&orphan, &put_back(&from, &to).map_err(Error::storage)?);
+    }
+    Ok(())
+}
+
+/// Returns where it is now, which has a suffix if `to` is in use.
+pub fn put_back(from: &SourcePath, to: &SourcePath) -> Result<PathBuf, eoj_store::Error> {
+    let restore = || {
+        let name = from.folder()?.move_to_free_name(from.name(), &to.create_folder()?, to.name())?;
+        let path = to.path().with_file_name(name);
+        RealDisk.flush_way_to(&path)?;
+        source::flush_folders_of([from.path()]).map(|()| path)
+    };
+    restore().doing("put back", || from.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_leads_back_to_its_path_and_never_out_of_the_folder() {
+        let job = JobId([7; 16]);
+        let way_back = |name: &OsStr| parse(name).map(|(job, path)| (job, path.to_string()));
+        for path in ["a.csv", "+1.%2F", "sub/100%/a+b.csv"] {
+            assert_eq!(way_back(&names(job, 12, path.as_ref())[0]), Some((job, path.into())));
+        }
+        let deep = format!("{}/a.csv", "x".repeat(250));
+        assert_eq!(way_back(&names(job, 0, deep.as_ref())[0]), Some((job, "a.csv".into())));
+        for rest in ["0+..%2Fa", "0+%2Fetc", "0.", "0"] {
+            assert_eq!(way_back(format!("{PREFIX}{job}.{rest}").as_ref()), None, "{rest}");
+        }
+    }
+}
