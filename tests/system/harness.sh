@@ -73,3 +73,39 @@ P
 
 # has_partial MIB [FOLDER]
 has_partial() { [[ $(find "${2:-$inbox}/.eoj-staging" -size "+$1M" 2>/dev/null) ]]; }
+
+# same WANTED GOT
+same() { [[ $1 == "$2" ]] || fail "wanted:"$'\n'"$1"$'\nand got:\n'"$2"; }
+
+# put FOLDER PATH=TEXT...
+put() {
+  local file
+  for file in "${@:2}"; do
+    mkdir -p "$(dirname "$1/${file%%=*}")"
+    echo "${file#*=}" >"$1/${file%%=*}"
+  done
+}
+
+# holds FOLDER [PATH=TEXT...]: these files, spelled just so, and no others. Hidden ones count, outside the staging folder.
+holds() {
+  local path
+  same "$(printf '%s\n' "${@:2}" | sort)" "$(
+    find "$1" -name .eoj-staging -prune -o ! -type d -printf '%P\n' | while read -r path; do
+      echo "$path=$(<"$1/$path")"
+    done | sort
+  )"
+}
+
+# Runs the receiver or the sender as a user in no group but its own. Call these after `pair`.
+nobody=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+receive_as_nobody() { hand_over "$hq"; on_hq=("${nobody[@]}"); }
+send_as_nobody() { hand_over oslo; on_oslo=("${nobody[@]}"); }
+
+hand_over() {
+  chmod 755 "$work"
+  chown -R 65534:65534 "$1"
+  # The build may lie in a private folder.
+  touch eoj
+  mount --bind "$eoj" eoj
+  eoj=$work/eoj
+}
