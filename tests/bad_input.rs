@@ -121,3 +121,16 @@ async fn a_job_that_cannot_fit_is_refused_for_now_before_data_is_sent() {
     job.say(Message::Offer(job.offer.clone())).await;
     job.refused(RefusalCode::NO_SPACE, "make room").await;
 }
+
+#[test]
+fn a_folder_that_reads_as_something_else_is_made_with_a_warning() {
+    let world = World::new();
+    world.make("a", 10);
+    world.run("oslo", &["split", "a", "hq:chunks"]).failure(0, &["a folder named 'hq:chunks' on this host"]);
+    world.run("oslo", &["assemble", "hq:chunks", "hq:in", "--once"]).failure(0, &["a folder named 'hq:in'"]);
+    assert!(!world.run("oslo", &["split", "a", "./hq:other"]).success().stderr.contains("named"));
+    world.run("oslo", &["send", "a", "hq:~/in"]).failure(0, &["a folder named '~' on hq"]);
+    assert!(world.target("~/in/a").exists());
+    let mut watch = Process::start(world.command("oslo", &["--json", "watch", "hq:in", "hq:~ann"]));
+    assert!(text(&watch.wait_for("warning"), "message").contains("a folder named '~ann' on hq"));
+}

@@ -44,7 +44,13 @@ impl Attempt {
         loop {
             if let Message::EndOfJob(EndOfJob { manifest, .. }) = self.receiver.receive().await.unwrap() {
                 let (job, outcomes) = (manifest.verify(self.connection.peer()).unwrap().job, vec![Outcome::Published]);
-                return Receipt { job, manifest: manifest.digest(), published: Timestamp::default(), outcomes };
+                return Receipt {
+                    job,
+                    manifest: manifest.digest(),
+                    published: Timestamp::default(),
+                    outcomes,
+                    copies: [].into(),
+                };
             }
         }
     }
@@ -102,7 +108,7 @@ async fn only_a_true_receipt_removes_the_source() {
     }
     assert_gives_up(1, "before it had the manifest", async |attempt| {
         let (job, manifest, published) = (JobId([1; 16]), Hash::default(), Timestamp::default());
-        let receipt = Receipt { job, manifest, published, outcomes: vec![Outcome::Unchanged] };
+        let receipt = Receipt { job, manifest, published, outcomes: vec![Outcome::Unchanged], copies: [].into() };
         attempt.say(Message::Receipt(Signed::new(&receipt, &attempt.key))).await;
     })
     .await;

@@ -1,5 +1,7 @@
 //! Names that are taken at the receiver.
 
+use std::os::unix::fs::MetadataExt;
+
 use crate::harness::*;
 
 #[test]
@@ -100,4 +102,91 @@ fn of_two_sends_to_one_name_the_one_with_a_receipt_stays() {
     codes.sort();
     assert_eq!(codes, [Some(0), Some(1)]);
     world.assert_delivered("a", &winner);
+}
+
+fn send_renaming(world: &World, sources: &[&str]) -> Ended {
+    world.send(&[sources, &["hq:", "--on-conflict=rename"]].concat()).success()
+}
+
+#[test]
+fn in_a_tree_only_what_clashes_is_renamed_and_only_once() {
+    let world = World::new();
+    write(world.source("tree/a"), "first");
+    send_renaming(&world, &["tree"]);
+    write(world.source("tree/a"), "second");
+    write(world.source("tree/new.h"), "new");
+    send_renaming(&world, &["tree"]);
+    for _ in 0..2 {
+        let again = send_renaming(&world, &["tree"]);
+        assert_eq!((again.summary("unchanged"), again.summary("bytes_sent")), (2, 0));
+    }
+    assert_eq!(names_in(world.target("tree")), ["a", "a-2", "new.h"]);
+    // Of the same size as the copy that is there.
+    write(world.source("tree/a"), "third!");
+    send_renaming(&world, &["tree"]);
+    write(world.source("tree/a"), "second");
+    send_renaming(&world, &["tree"]);
+    let contents: Vec<_> =
+        names_in(world.target("tree")).iter().map(|name| read(world.target("tree").join(name))).collect();
+    assert_eq!(contents, ["first", "second", "third!", "new"]);
+}
+
+#[test]
+fn in_a_tree_the_files_of_one_stem_and_folder_share_a_suffix() {
+    let world = World::new();
+    for name in ["scan.pdf", "scan.xml", "scanner.pdf", "sub/scan.xml"] {
+        write(world.source("tree").join(name), name);
+    }
+    write(world.target("tree/scan.pdf"), "old");
+    write(world.target("tree/scan-2.xml"), "old");
+    std::os::unix::fs::symlink("new", world.source("tree/link")).unwrap();
+    std::os::unix::fs::symlink("old", world.target("tree/link")).unwrap();
+    for _ in 0..2 {
+        send_renaming(&world, &["tree"]);
+        let wanted = ["link", "link-2", "scan-2.xml", "scan-3.pdf", "scan-3.xml", "scan.pdf", "scanner.pdf", "sub"];
+        assert_eq!(names_in(world.target("tree")), wanted);
+        assert_eq!(names_in(world.target("tree/sub")), ["scan.xml"]);
+    }
+}
+
+#[test]
+fn a_name_that_a_tree_brings_is_not_taken_for_a_copy() {
+    let world = World::new();
+    write(world.target("tree/a"), "old");
+    write(world.source("tree/a"), "same");
+    write(world.source("tree/a-2"), "same");
+    for _ in 0..2 {
+        send_renaming(&world, &["tree"]);
+        assert_eq!(names_in(world.target("tree")), ["a", "a-2", "a-3"]);
+    }
+}
+
+#[test]
+fn named_files_share_one_suffix_whatever_their_stems_and_beside_a_tree() {
+    let world = World::new();
+    write(world.target("a"), "old");
+    for name in ["a", "new.h", "tree/b"] {
+        write(world.source(name), name);
+    }
+    send_renaming(&world, &["a", "new.h", "tree"]);
+    assert_eq!(names_in(world.target("")), ["a", "a-2", "new-2.h", "tree"]);
+    assert_eq!(names_in(world.target("tree")), ["b"]);
+}
+
+#[test]
+fn no_overwrite_leaves_a_folder_that_is_there_as_it_is() {
+    let world = World::with_receiver(&["--no-overwrite"]);
+    let mode = |name: &str| world.target(name).metadata().unwrap().mode() & 0o777;
+    write(world.target("tree/old"), "");
+    set_mode(world.target("tree"), 0o700);
+    // More than one job holds, so the later jobs find the new folder there.
+    (0..1100).for_each(|number| write(world.source(format!("tree/new/{number}")), ""));
+    set_mode(world.source("tree"), 0o755);
+    set_mode(world.source("tree/new"), 0o710);
+    world.send(&["tree", "hq:"]).success();
+    assert_eq!([mode("tree"), mode("tree/new")], [0o700, 0o710]);
+    assert_same_tree(&world.source("tree/new"), &world.target("tree/new"));
+    set_mode(world.source("tree/new"), 0o755);
+    world.send(&["tree", "hq:"]).success();
+    assert_eq!(mode("tree/new"), 0o710);
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
@@ -138,4 +139,36 @@ fn delete_after_removes_only_eojs_own_files_once_they_are_idle_and_done_with() {
     drop(reader);
     write(world.source("go"), "");
     wait_until("the rest have gone", || names_in(world.target("")) == ["edited", "foreign", "replaced", "same"]);
+}
+
+#[test]
+fn a_file_that_comes_again_with_only_a_new_time_still_expires() {
+    let mut world = World::with_receiver(&["--delete-after=1h"]);
+    world.make("a", 10);
+    world.send(&["a", "hq:"]).success();
+    File::open(world.source("a")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert_eq!(world.send(&["a", "hq:"]).success().summary("unchanged"), 1);
+    world.start_receiver(&["--delete-after=1s"]);
+    assert!(text(&world.receiver().wait_for("expired"), "path").ends_with("oslo/a"));
+}
+
+#[test]
+fn an_s3_endpoint_whose_name_starts_with_the_buckets_is_the_one_that_is_asked() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    let mut world = World::paired();
+    write(world.source("secret"), "id\nsecret\n");
+    let endpoint = format!("--forward-endpoint=http://{address}");
+    world.start_receiver(&["--forward=s3://127/out", &endpoint, "--forward-password-file=secret"]);
+    world.make("a", 1);
+    world.send(&["a", "hq:"]).success();
+    server.set_nonblocking(true).unwrap();
+    let mut connection = None;
+    wait_until("the server is asked", || {
+        connection = server.accept().ok();
+        connection.is_some()
+    });
+    let lines = BufReader::new(connection.unwrap().0).lines().map(Result::unwrap);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    assert!(head[0].contains(" /127/out/oslo/a ") && head.contains(&format!("host: {address}")), "{head:?}");
 }

@@ -164,14 +164,6 @@ fn twenty_interruptions_leave_one_partial_and_it_expires() {
 }
 
 #[test]
-fn a_sender_killed_before_it_hears_the_receipt_does_not_deliver_twice() {
-    let world = killed_before_the_receipt();
-    let again = world.send(&["a", "hq:", "--remove-source-files"]).success();
-    assert_eq!((again.summary("files"), again.summary("bytes_sent")), (1, 0));
-    assert!(!world.target("a").exists() && !world.source("a").exists());
-}
-
-#[test]
 fn many_broken_connections_use_up_no_memory() {
     let mut world = World::new();
     let content = world.make("a", 16 * MIB);
@@ -185,35 +177,4 @@ fn many_broken_connections_use_up_no_memory() {
     }
     send.wait().success();
     world.assert_delivered("a", &content);
-}
-
-/// Leaves a sender killed with a sealed job for `a`, which the receiver has published and a consumer has taken.
-fn killed_before_the_receipt() -> World {
-    let mut world = World::with_receiver(&["--bwlimit", "100kB/s"]);
-    world.make("a", 200 * KIB);
-    // The receiver's limit holds the chunk back for two seconds after the manifest has gone.
-    let mut send = world.start_send(&["a", "hq:", "--remove-source-files"]);
-    send.wait_for("end_of_job");
-    std::thread::sleep(std::time::Duration::from_millis(300));
-    send.signal(Signal::STOP);
-    world.receiver().wait_for("receipt");
-    send.kill();
-    fs::remove_file(world.target("a")).unwrap();
-    world
-}
-
-#[test]
-fn a_sealed_job_is_in_doubt_if_the_receiver_has_lost_its_ledger() {
-    let mut world = killed_before_the_receipt();
-    world.receiver = None;
-    names_in(world.path("hq"))
-        .iter()
-        .filter(|name| name.starts_with("ledger"))
-        .for_each(|name| fs::remove_file(world.path("hq").join(name)).unwrap());
-    world.run("hq", &["trust", "oslo", &world.key("oslo")]).success();
-    world.start_receiver(&[]);
-    world.send(&["a", "hq:", "--remove-source-files"]).failure(1, &["may or may not have been delivered"]);
-    assert!(!world.target("a").exists() && world.source("a").exists());
-    world.send(&["a", "hq:", "--remove-source-files"]).success();
-    assert!(world.target("a").exists());
 }

@@ -87,3 +87,36 @@ fn a_source_stays_if_the_receiver_dies_before_its_receipt() {
     send.wait().failure(75, &["lost the connection to hq", "gave up"]);
     assert!(fs::read(world.source("a")).unwrap() == content);
 }
+
+#[test]
+fn a_source_whose_links_or_permissions_keep_changing_is_sent_once() {
+    let world = World::new();
+    let content = world.make("a", 8 * MIB);
+    let mut send = world.start_send(&["a", "hq:", "--bwlimit", "8MB/s", "--remove-source-files"]);
+    let snapshot = world.source("snapshot");
+    wait_until("the send has ended", || {
+        _ = fs::hard_link(world.source("a"), &snapshot).and_then(|()| fs::remove_file(&snapshot));
+        !send.is_running()
+    });
+    assert_eq!(send.wait().success().summary("bytes_sent"), 8 * MIB);
+    world.assert_delivered("a", &content);
+    assert!(!world.source("a").exists());
+}
+
+#[test]
+fn a_folder_that_is_swapped_for_a_link_is_neither_read_nor_emptied() {
+    let world = World::new();
+    world.make("tree/a", 24 * MIB);
+    write(world.source("tree/sub/b"), "public");
+    write(world.source("private/b"), "secret");
+    let mut send = world.start_send(&["tree", "hq:", "--bwlimit=20MB/s", "--streams=1", "--remove-source-files"]);
+    world.wait_for_partial_of(MIB);
+    send.signal(Signal::STOP);
+    fs::rename(world.source("tree/sub"), world.source("aside")).unwrap();
+    std::os::unix::fs::symlink("../private", world.source("tree/sub")).unwrap();
+    send.signal(Signal::CONT);
+    send.wait();
+    assert!(world.target("tree/a").exists());
+    assert_ne!(read(world.target("tree/sub/b")), "secret");
+    assert_eq!(read(world.source("private/b")), "secret");
+}

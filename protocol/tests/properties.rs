@@ -44,7 +44,14 @@ fn offer() -> impl Strategy<Value = Offer> {
     let entry = (path(), kind, any::<(u16, i64, u32, Option<u64>)>()).prop_map(
         |(path, kind, (mode, seconds, nanos, inode))| {
             let modified = Timestamp::new(seconds, nanos);
-            Entry { path, kind, mode, modified, source: inode.map(|inode| SourceId { inode, changed: modified }), is_in_tree: false }
+            Entry {
+                path,
+                kind,
+                mode,
+                modified,
+                source: inode.map(|inode| SourceId { inode, changed: modified }),
+                is_in_tree: false,
+            }
         },
     );
     (any::<([u8; 16], Option<u32>, bool, String)>(), path(), chunk_size(24), vec(entry, 0..8)).prop_map(

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use eoj_protocol::types::{PartnerId, PartnerName, PublicKey, RelativePath};
 use eoj_protocol::wire::StrainCause;
+use eoj_protocol::wire::Version;
 use eoj_store::fs::Stat;
 use eoj_store::ledger::{Identity, Peer};
 use eoj_store::source::{self, Links};
@@ -71,6 +72,8 @@ pub struct Sender {
     pub name: PartnerName,
     pub key: PublicKey,
     pub identity: Identity,
+    /// Of its connection.
+    pub version: Version,
     pub inbox: Arc<Inbox>,
 }
 

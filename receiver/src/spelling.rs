@@ -12,20 +12,25 @@ use crate::tree::Tree;
 /// It keeps the listings of the folders on the way to the last path, since a job's entries come folder by folder.
 pub struct Spellings {
     tree: Tree,
+    /// From the tree's start to the job's folder.
+    way_in: Vec<Vec<u8>>,
     /// A folder, and a hash of each name in it.
     listings: Vec<(RelativePath, HashSet<u64>)>,
     hasher: RandomState,
 }
 
 impl Spellings {
-    pub fn new(tree: &Tree) -> Self {
-        Self { tree: tree.clone(), listings: Vec::new(), hasher: RandomState::new() }
+    /// `chosen` is the end of the way to the tree's start that a sender named, and so may have spelled otherwise.
+    pub fn new(tree: &Tree, chosen: &RelativePath) -> Self {
+        let (tree, way_in) = tree.raised(chosen.names().count());
+        Self { tree, way_in: way_in.into(), listings: Vec::new(), hasher: RandomState::new() }
     }
 
     /// For a path at which something was found: whether that, or a folder on the way, has another spelling.
     pub fn is_alias(&mut self, path: &RelativePath) -> Result<bool, Error> {
         let mut folder = RelativePath::default();
-        for (depth, name) in path.names().enumerate() {
+        let way_in = self.way_in.clone();
+        for (depth, name) in way_in.iter().map(Vec::as_slice).chain(path.names()).enumerate() {
             if self.listings.get(depth).is_none_or(|(listed, _)| *listed != folder) {
                 let names = self.list(&folder)?;
                 self.listings.truncate(depth);

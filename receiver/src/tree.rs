@@ -8,6 +8,8 @@ use eoj_store::fs::{Attributes, Folder, Kind, Stat, if_present};
 use eoj_store::{Context, Error, system};
 use parking_lot::Mutex;
 
+const SETGID: u16 = 0o2000;
+
 /// Opens folders under one folder, a name at a time and never through a link.
 ///
 /// It remembers the last one, or that it was missing, since a job's entries come folder by folder.
@@ -34,6 +36,12 @@ impl Tree {
             last: None,
             modes: HashMap::new(),
         }
+    }
+
+    /// The same tree with a start that is up to `most` folders higher, and the names from there to this one's.
+    pub fn raised(&self, most: usize) -> (Self, &[Vec<u8>]) {
+        let (above, between) = self.base.split_at(self.base.len().saturating_sub(most));
+        (Self::new(self.top.clone(), &self.top_path, above.iter().map(Vec::as_slice)), between)
     }
 
     /// For messages only.
@@ -151,7 +159,13 @@ fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn 
 }
 
 fn make_folder(parent: &dyn Folder, name: &[u8], mode: u16, attributes: Attributes) -> io::Result<Arc<dyn Folder>> {
-    match parent.create_folder(name, mode) {
+    let create = || parent.create_folder(name, mode);
+    // To undo the umask afterwards would cost the setgid bit.
+    let must_be_exact = attributes.mode.is_some() && {
+        let parent = parent.stat(b".")?;
+        parent.mode & SETGID != 0 && !system::keeps_setgid(parent.group)
+    };
+    match if must_be_exact { system::without_umask(create) } else { create() } {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => parent.open_folder(name),
         created => {
             let folder = created.and_then(|()| parent.open_folder(name))?;
@@ -163,7 +177,6 @@ fn make_folder(parent: &dyn Folder, name: &[u8], mode: u16, attributes: Attribut
 /// Keeps a setgid bit, which is the operator's. Changing the mode clears that unless we are in the folder's group, so
 /// a mode that nobody `demanded` is then set only if it takes some right away.
 pub fn set_folder_attributes(folder: &dyn Folder, mut attributes: Attributes, demanded: bool) -> io::Result<()> {
-    const SETGID: u16 = 0o2000;
     if let Some(mode) = attributes.mode {
         let now = folder.stat(b".")?;
         let mode = mode | (now.mode & SETGID);

@@ -9,7 +9,7 @@ use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::transport::{Throttle, Tuning};
 use eoj_protocol::wire::EntryKind;
 use eoj_store::ledger::Role;
-use eoj_store::{Buffers, State, Workers, unblock};
+use eoj_store::{Buffers, Lock, State, Workers, unblock};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 
@@ -155,14 +155,9 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
     if let Some(stream) = request.stream {
         return queue.finish(vec![Job::of_stream(route, stream)?]).await.map(drop);
     }
-    let starting = route.clone();
-    let lock = unblock(move || starting.shared.state.try_lock(starting.identity)).await.map_err(Error::storage)?;
-    let _lock =
-        lock.ok_or_else(|| Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end"))?;
-
     // An earlier run's jobs may have been published. Ask first, or their files would go twice.
     let sources = Arc::new(request.sources);
-    let Earlier { jobs, locks } = find_earlier(route, &sources).await?;
+    let (_lock, Earlier { jobs, locks }) = find_earlier(route, &sources).await?;
     let done = queue.finish(jobs).await?;
     drop(locks);
 
@@ -185,13 +180,19 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
     tokio::try_join!(walker, queue.drain(feed)).map(drop)
 }
 
-async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result<Earlier, Error> {
+/// With this send's own lock. It does not hold that while it waits, since the other send may need it.
+async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result<(Lock, Earlier), Error> {
     const TELL_AFTER: u32 = 20;
     let mut looks = 0;
     loop {
-        let (finding, sources) = (route.clone(), sources.clone());
-        if let Some(earlier) = unblock(move || Earlier::find(&finding, &sources)).await? {
-            return Ok(earlier);
+        let (looking, sources) = (route.clone(), sources.clone());
+        let look = move || match looking.shared.state.try_lock(looking.identity).map_err(Error::storage)? {
+            Some(lock) => Ok(Earlier::find(&looking, &sources)?.map(|earlier| (lock, earlier))),
+            None if looks > 0 => Ok(None),
+            None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
+        };
+        if let Some(found) = unblock(look).await? {
+            return Ok(found);
         }
         looks += 1;
         if looks == TELL_AFTER {

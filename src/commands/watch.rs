@@ -1,6 +1,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use clap::{ArgMatches, Args};
 use eoj_sender::Sender;
 use eoj_store::State;
@@ -60,20 +63,39 @@ impl Watch {
         let (config, folders, http) = load()?;
         let state = State::open(&config.state)?;
         let _server = Server::start(&http, &state, Role::Sender, output).await?;
+        let lost_ledger = lost_ledger(State::open(&config.state)?);
         let view = WatchView::new(output.clone(), &config.state);
         let watcher = Sender::with_state(state, config, move |event| view.show(event))?.watch(folders).await?;
 
-        let (reloader, mut signal) = (watcher.reloader(), Signal::Terminate);
+        let (reloader, mut cause) = (watcher.reloader(), Ok(Signal::Terminate));
         let reload = async || {
             let (config, folders, new_http) = load()?;
             reloader.reload(config, folders).await?;
             Ok(new_http != http)
         };
-        watcher.run(async { signal = signals.reload_until_stopped(output, reload).await }).await;
-        if signal == Signal::Interrupt {
+        let stop = async {
+            cause = tokio::select! {
+                signal = signals.reload_until_stopped(output, reload) => Ok(signal),
+                error = lost_ledger => Err(error),
+            }
+        };
+        watcher.run(stop).await;
+        if cause? == Signal::Interrupt {
             Err(Failure::new(Exit::Interrupted, "interrupted; what is queued stays queued"))
         } else {
             Ok(())
+        }
+    }
+}
+
+/// Nothing can be recorded from then on, so a person must be told.
+async fn lost_ledger(state: State) -> eoj_store::Error {
+    let state = Arc::new(state);
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let state = state.clone();
+        if let Err(error) = eoj_store::unblock(move || state.ledger.check_in_place()).await {
+            return error;
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use eoj_protocol::signed::{self, Content, Manifest, Outcome};
+use eoj_protocol::signed::{self, Content, Manifest};
 use eoj_protocol::types::PartnerName;
 
 /// What a receiver has signed for. All of it would survive a power cut there.
@@ -73,7 +73,7 @@ pub fn describe_receipt(
                 Content::Withdrawn => return None,
             };
             let path = manifest.folder.as_path().join(outcome.final_path(&entry.path).ok()?.as_path());
-            Some(Delivery { path, source: source(index), kind, unchanged: *outcome == Outcome::Unchanged })
+            Some(Delivery { path, source: source(index), kind, unchanged: receipt.is_unchanged(index) })
         });
     Receipt {
         job: manifest.job.to_string(),

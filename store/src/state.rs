@@ -87,6 +87,9 @@ impl State {
         if Self::is_in(folder) {
             return Err(Error::Unusable { path: to, why: "a backup cannot be kept in a state folder".into() });
         }
+        if if_present(Ledger::is_backup(&to)).doing("read", || &to)? == Some(false) {
+            return Err(Error::Unusable { path: to, why: "it exists, and is not an earlier backup".into() });
+        }
         let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).doing("write", || &to)?;
         self.ledger.back_up(&self.key.secret_word(), copy.path())?;
         persist(copy, &to).and_then(|()| flush_folder(folder)).doing("write", || &to)

@@ -89,6 +89,19 @@ pub fn keeps_setgid(group: u32) -> bool {
     geteuid().is_root() || groups.any(|own| own.as_raw() == group)
 }
 
+/// Runs `work` on a thread whose umask is its own, and 0. Where a sandbox forbids that, the usual one applies.
+#[expect(unsafe_code, reason = "some of what a thread can stop sharing would break Rust's rules")]
+pub fn without_umask<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let unmasked = || {
+        // SAFETY: this flag covers the umask, the root and the working folder, and not the table of descriptors.
+        if unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::FS) }.is_ok() {
+            rustix::process::umask(rustix::fs::Mode::empty());
+        }
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(unmasked).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// The columns of the terminal on standard error.
 pub fn terminal_width() -> Option<u16> {
     rustix::termios::tcgetwinsize(std::io::stderr()).ok().map(|size| size.ws_col).filter(|&columns| columns > 0)

@@ -167,7 +167,8 @@ impl PeerJob {
     }
 
     pub async fn send_batch(&mut self, stream_length: Option<u64>, (slice, bytes): (Slice, Vec<u8>)) {
-        let header = BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header(Version::LATEST).unwrap();
+        let header =
+            BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header(Version::LATEST).unwrap();
         self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
         self.batches += 1;
     }

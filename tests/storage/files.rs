@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eoj_sender::{Event, OnConflict, Request, Sender};
 use eoj_store::State;
-use eoj_store::fs::simulated::Fault;
+use eoj_store::fs::simulated::{Fault, Quirks};
 use eoj_store::fs::{Access, Disk, Kind};
 
 use super::rig::{Call, Rig, Verdict, ensure, for_each};
@@ -28,9 +28,11 @@ enum Load {
     Again,
     /// Three jobs, of which the second is renamed.
     Queue,
+    /// Many files onto a volume whose renames cannot refuse a taken name, and that loses writes at close.
+    Share,
 }
 
-const LOADS: [Load; 4] = [Load::Few, Load::Many, Load::Again, Load::Queue];
+const LOADS: [Load; 5] = [Load::Few, Load::Many, Load::Again, Load::Queue, Load::Share];
 
 struct Trial {
     rig: Rig,
@@ -52,12 +54,18 @@ impl Trial {
     fn new(load: Load) -> Self {
         let files: Vec<(String, usize)> = match load {
             Load::Few => vec![("a".into(), 10), ("empty".into(), 0), ("sub/large".into(), 300_000)],
-            Load::Many => (0..9).map(|n| (n.to_string(), 5)).collect(),
+            Load::Many | Load::Share => (0..9).map(|n| (n.to_string(), 5)).collect(),
             Load::Wide => (10..28).map(|n| (format!("{n}/a"), 5)).collect(),
             Load::Again => vec![("old".into(), 150_000), ("same".into(), 10)],
             Load::Queue => ["a", "b", "old", "old.x", "y", "z"].map(|name| (name.into(), 5)).into(),
         };
-        let mut trial = Self { rig: Rig::new(), load, wanted: Vec::new(), old: BTreeMap::new(), taken: Vec::new() };
+        let is_share = load == Load::Share;
+        let rig = Rig::with_quirks(Quirks {
+            lacks_exclusive_rename: is_share,
+            fails_at_close: is_share,
+            ..Quirks::default()
+        });
+        let mut trial = Self { rig, load, wanted: Vec::new(), old: BTreeMap::new(), taken: Vec::new() };
         for (name, size) in files {
             let (bytes, mut target) = (trial.rig.world.make(&name, size), Path::new(TARGET).join(&name));
             match &*name {

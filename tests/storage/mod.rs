@@ -3,6 +3,8 @@
 mod checkpoints;
 mod chunk_files;
 mod files;
+mod intents;
 mod rig;
 mod samples;
 mod steps;
+mod volumes;

@@ -2,15 +2,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_receiver::{Policy, Receiver};
+use eoj_receiver::{Event, Policy, Receiver};
 use eoj_store::State;
-use eoj_store::fs::simulated::{Fault, SimulatedDisk};
+use eoj_store::fs::Kind;
+use eoj_store::fs::simulated::{Fault, Found, Quirks, SimulatedDisk};
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::harness::{PATIENCE, World};
+use crate::harness::{Ended, PATIENCE, World};
 
 /// A broken promise, in words.
 pub type Verdict = Result<(), String>;
@@ -25,6 +26,9 @@ pub struct Rig {
     pub disk: SimulatedDisk,
     pub calls: Arc<Mutex<Vec<Call>>>,
     pub policy: Policy,
+    /// Where it receives.
+    pub folder: PathBuf,
+    pub warnings: Arc<Mutex<Vec<String>>>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -42,7 +46,7 @@ impl Call {
 
     /// Whether a full disk can make it fail.
     pub fn needs_space(&self) -> bool {
-        self.is_flush() || ["write", "rename", "commit", "create_folder", "create_link"].contains(&self.what)
+        self.is_flush() || ["write", "rename", "commit", "create_folder", "create_link", "close"].contains(&self.what)
     }
 }
 
@@ -51,12 +55,18 @@ impl Rig {
         Self::around(World::in_memory())
     }
 
+    pub fn with_quirks(quirks: Quirks) -> Self {
+        Self { disk: SimulatedDisk::new(quirks), ..Self::new() }
+    }
+
     pub fn around(world: World) -> Self {
         Self {
             world,
             disk: SimulatedDisk::new(Default::default()),
             calls: Arc::default(),
             policy: Policy::default(),
+            folder: "/in".into(),
+            warnings: Arc::default(),
             running: None,
         }
     }
@@ -102,10 +112,31 @@ impl Rig {
         let state = State::open(&self.world.path("hq")).unwrap();
         let disk = self.disk.clone();
         state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
-        let mut config = eoj_receiver::Config::new(&state.folder, "/in");
+        let mut config = eoj_receiver::Config::new(&state.folder, &self.folder);
         (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
         config.policy = self.policy.clone();
-        Receiver::bind_on(Arc::new(self.disk.clone()), state, config, |_| {}).await
+        let warnings = self.warnings.clone();
+        let report = move |event| {
+            if let Event::Warning { message, .. } = event {
+                warnings.lock().push(message);
+            }
+        };
+        Receiver::bind_on(Arc::new(self.disk.clone()), state, config, report).await
+    }
+
+    /// Runs the real `eoj send`.
+    pub async fn send(&self, arguments: &[&str]) -> Ended {
+        let mut send = self.world.start_send(arguments);
+        tokio::task::spawn_blocking(move || send.wait()).await.unwrap()
+    }
+
+    /// The files and links under `folder`, each as `PATH=CONTENT`.
+    pub fn files_in(&self, folder: &str) -> Vec<String> {
+        let describe = |(path, found): (PathBuf, Found)| {
+            let path = path.strip_prefix(folder).ok().filter(|_| found.kind != Kind::Folder)?;
+            Some(format!("{}={}", path.display(), String::from_utf8_lossy(&found.bytes)))
+        };
+        self.disk.snapshot().into_iter().filter_map(describe).collect()
     }
 
     /// Returns once its port is free again.

@@ -10,13 +10,13 @@ use eoj_protocol::types::JobId;
 use eoj_protocol::wire::{EntryKind, Message, RefusalCode};
 use eoj_store::State;
 use eoj_store::fs::simulated::Fault;
-use eoj_store::fs::{Access, Disk};
+use eoj_store::fs::{Access, Disk, Kind};
 
 use super::rig::Rig;
 use crate::harness::*;
 
 const STAGING: &str = "/in/.eoj-staging";
-/// A sealed job belongs to its command line, so the source has the same path on every host.
+/// A sealed job holds its source's full path, which must be the same on every host.
 const SOURCE: &str = "/tmp/eoj-sample/sealed";
 
 fn samples() -> PathBuf {
@@ -37,9 +37,8 @@ async fn job(world: &World, id: u8) -> PeerJob {
     job
 }
 
-async fn send_sealed(world: &World) -> Ended {
-    let mut send = world.start_send(&[SOURCE, "hq:", "--retry-for=0s"]);
-    tokio::task::spawn_blocking(move || send.wait()).await.unwrap()
+async fn send_sealed(rig: &Rig) -> Ended {
+    rig.send(&[SOURCE, "hq:", "--retry-for=0s"]).await
 }
 
 fn copy_files(from: &Path, to: &Path, names: &[&str]) {
@@ -63,7 +62,7 @@ async fn make_a_sample() {
     stream.checkpoint().await.unwrap();
     write(SOURCE, "sealed");
     rig.plan(|_, call| (call.what == "rename").then_some(Fault::Halt));
-    send_sealed(&rig.world).await.failure(75, &[]);
+    send_sealed(&rig).await.failure(75, &[]);
     rig.stop().await;
     let receipt = rig.world.run("hq", &["receipt", &done.offer.job.to_string()]).success().stdout;
     // The last handle to close moves SQLite's log into the ledger.
@@ -74,8 +73,10 @@ async fn make_a_sample() {
     let sample = samples().join((names_in(samples()).len() + 1).to_string());
     copy_files(&rig.world.path(""), &sample, &STATE_FILES);
     write(sample.join("receipt.json"), receipt);
-    for (path, found) in rig.disk.snapshot().iter().filter(|(path, _)| path.parent() == Some(STAGING.as_ref())) {
-        write(sample.join("staging").join(path.file_name().unwrap()), &found.bytes);
+    for (path, found) in rig.disk.snapshot().iter().filter(|(_, found)| found.kind == Kind::File) {
+        if let Ok(path) = path.strip_prefix(STAGING) {
+            write(sample.join("staging").join(path), &found.bytes);
+        }
     }
 }
 
@@ -84,14 +85,22 @@ fn load(sample: &Path, change: impl Fn(&str, &mut Vec<u8>)) -> Rig {
     let rig = Rig::around(World::strangers());
     copy_files(sample, &rig.world.path(""), &STATE_FILES);
     rig.world.send_to(rig.world.address);
-    rig.disk.create(STAGING.as_ref()).unwrap();
-    for name in names_in(sample.join("staging")) {
-        let mut bytes = fs::read(sample.join("staging").join(&name)).unwrap();
+    load_folder(&rig, &sample.join("staging"), STAGING.as_ref(), &change);
+    rig
+}
+
+fn load_folder(rig: &Rig, from: &Path, to: &Path, change: &dyn Fn(&str, &mut Vec<u8>)) {
+    rig.disk.create(to).unwrap();
+    for name in names_in(from) {
+        if from.join(&name).is_dir() {
+            load_folder(rig, &from.join(&name), &to.join(&name), change);
+            continue;
+        }
+        let mut bytes = fs::read(from.join(&name)).unwrap();
         change(&name, &mut bytes);
-        let file = rig.disk.open(STAGING.as_ref()).unwrap().open_file(name.as_bytes(), Access::Create).unwrap();
+        let file = rig.disk.open(to).unwrap().open_file(name.as_bytes(), Access::Create).unwrap();
         file.write(0, &bytes).unwrap();
     }
-    rig
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -103,7 +112,7 @@ async fn every_sample_opens_with_its_partners_receipt_intent_sealed_job_and_part
         let receipt = samples().join(sample).join("receipt.json");
         rig.world.run("oslo", &["verify", receipt.to_str().unwrap(), "done", "--signed-by=hq"]).success();
         rig.start().await.unwrap();
-        let sent = send_sealed(&rig.world).await.success();
+        let sent = send_sealed(&rig).await.success();
         assert_eq!((sent.summary("files"), sent.summary("bytes_sent")), (1, 0));
 
         let mut done = job(&rig.world, 1).await;

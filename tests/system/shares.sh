@@ -252,7 +252,8 @@ deliver_with_a_loss() {
     send tree hq:$folder
     diff -r --no-dereference tree "$inbox/oslo/$folder/tree"
   done
-  warned_once "$1"
+  # Neither driver has a rename that refuses a taken name.
+  warned_once "$1; a file that another program creates at the very moment of a delivery under its name can be replaced"
 }
 
 test_a_share_refuses_times() {

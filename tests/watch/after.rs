@@ -67,3 +67,34 @@ fn on_receipt_runs_in_order_and_outlasts_a_restart() {
     wait_until("each hook has run", || read(world.source("receipts")) == "a\nb; touch c\nd\n");
     assert!(!world.source("c").exists());
 }
+
+#[test]
+fn files_that_a_lost_state_claimed_are_reported_and_can_be_put_back() {
+    let mut world = World::paired();
+    let mut watch = world.watch(&["--after=delete"]);
+    world.put("sub/50%.csv", "first");
+    world.put("taken", "first");
+    wait_until("both are claimed", || {
+        names_in(world.source("out")).iter().filter(|name| name.starts_with('.')).count() == 2
+    });
+    assert!(world.run("oslo", &["unclaim", "out"]).success().stderr.contains("no claimed file"));
+    watch.stop();
+    fs::remove_dir_all(world.path("oslo")).unwrap();
+    world.run("hq", &["untrust", "oslo"]).success();
+    world.add_sender("oslo");
+    world.start_receiver(&[]);
+
+    let mut watch = world.watch(&["--after=delete"]);
+    assert!(text(&watch.wait_for("warning"), "message").contains("eoj unclaim"));
+    wait_until("status shows both", || world.run("oslo", &["status"]).stdout.matches("eoj unclaim").count() == 2);
+    watch.stop();
+    world.put("taken", "second");
+    assert_eq!(world.run("oslo", &["--json", "unclaim", "out"]).success().events("unclaimed").len(), 2);
+    assert_eq!(
+        ["sub/50%.csv", "taken", "taken-2"].map(|name| read(world.source("out").join(name))),
+        ["first", "second", "first"]
+    );
+    let _watch = world.watch(&["--after=delete"]);
+    world.arrivals(3);
+    world.assert_delivered("sub/50%.csv", b"first");
+}

@@ -129,3 +129,32 @@ fn a_folder_that_goes_away_pauses_the_route_and_nothing_is_sent_twice() {
     assert_eq!(world.arrivals(1), ["a"]);
     world.assert_nothing_else_comes();
 }
+
+#[test]
+fn an_empty_file_waits_for_the_download_that_will_take_its_place() {
+    let mut world = World::new();
+    for (name, unfinished) in [("a.pdf", "a.pdf.part"), ("b.tar.gz", "b.Xy12abCd.tar.gz.part"), ("c", "c.crdownload")] {
+        world.put(unfinished, "half");
+        world.put(name, "");
+        let mut watch = world.watch(&["--after=delete"]);
+        assert!(text(&watch.wait_for("pending"), "reason").contains(unfinished));
+        world.assert_nothing_else_comes();
+        write(world.source("out").join(unfinished), "whole");
+        fs::rename(world.source("out").join(unfinished), world.source("out").join(name)).unwrap();
+        assert_eq!(world.arrivals(1), [name]);
+        world.assert_delivered(name, b"whole");
+        wait_until("all has gone", || names_in(world.source("out")).is_empty());
+        watch.stop();
+    }
+}
+
+#[test]
+fn an_empty_file_is_sent_once_its_download_is_given_up() {
+    let mut world = World::new();
+    world.put("a.part", "half");
+    world.put("a", "");
+    let mut watch = world.watch(&[]);
+    watch.wait_for("pending");
+    fs::remove_file(world.source("out/a.part")).unwrap();
+    assert_eq!(world.arrivals(1), ["a"]);
+}

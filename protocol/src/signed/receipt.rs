@@ -1,10 +1,12 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Content, Manifest, Signed, Statement};
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, PublicKey, RelativePath, Timestamp};
-use crate::wire::{Extensible, Refusal, at_most};
+use crate::wire::{Extensible, Extension, Refusal, Tag, at_most, pack_flags, unpack_flags};
 
 /// The receiver's word that it has published a manifest, and that the result would survive a power cut.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +18,9 @@ pub struct Receipt {
     /// One for each entry of the manifest.
     #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
     pub outcomes: Vec<Outcome>,
+    /// The entries that were there already under their other name.
+    #[serde(skip)]
+    pub copies: BTreeSet<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +36,38 @@ pub enum Outcome {
     Withdrawn,
 }
 
-impl Extensible for Receipt {}
+/// A flag for each entry: whether it is one of [`Receipt::copies`].
+const COPIES: Tag = Tag(2);
+
+impl Extensible for Receipt {
+    fn extensions(&self) -> Vec<Extension> {
+        if self.copies.is_empty() {
+            return Vec::new();
+        }
+        let bits = pack_flags((0..self.outcomes.len()).map(|index| self.copies.contains(&index)));
+        vec![Extension { tag: COPIES, feature: "renaming within a tree", value: bits }]
+    }
+
+    fn read_extension(&mut self, tag: Tag, bits: &[u8]) -> Result<bool, Invalid> {
+        if tag != COPIES {
+            return Ok(false);
+        }
+        let flags = unpack_flags(bits, self.outcomes.len())?.enumerate();
+        self.copies = flags.filter_map(|(index, flag)| flag.then_some(index)).collect();
+        Ok(true)
+    }
+}
 
 impl Statement for Receipt {
     const LABEL: &'static str = "receipt";
 }
 
 impl Receipt {
+    /// Whether the entry's content was there already.
+    pub fn is_unchanged(&self, entry: usize) -> bool {
+        self.outcomes.get(entry) == Some(&Outcome::Unchanged) || self.copies.contains(&entry)
+    }
+
     /// For the audit trail.
     pub fn summary(&self) -> String {
         let delivered = self.outcomes.iter().filter(|outcome| outcome.is_delivered()).count();

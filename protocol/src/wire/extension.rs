@@ -85,6 +85,22 @@ pub trait Extensible: Serialize + DeserializeOwned {
     }
 }
 
+/// The value of an extension that holds a flag for each item of a list, from the lowest bit of the first byte.
+pub fn pack_flags(flags: impl ExactSizeIterator<Item = bool>) -> Vec<u8> {
+    let mut bits = vec![0; flags.len().div_ceil(8)];
+    for (index, flag) in flags.enumerate() {
+        bits[index / 8] |= u8::from(flag) << (index % 8);
+    }
+    bits
+}
+
+pub fn unpack_flags(bits: &[u8], count: usize) -> Result<impl Iterator<Item = bool>, Invalid> {
+    if bits.len() != count.div_ceil(8) {
+        return Err(Invalid::new("an extension does not have a bit for each entry"));
+    }
+    Ok((0..count).map(|index| bits[index / 8] & (1 << (index % 8)) != 0))
+}
+
 /// The body of a message that has no fields.
 impl Extensible for () {}
 

@@ -17,6 +17,7 @@ pub mod word;
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
 pub use codec::{at_most, decode, encode};
 pub use extension::{Extensible, Extension, PeerTooOld, Tag};
+pub(crate) use extension::{pack_flags, unpack_flags};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use super::extension::{pack_flags, unpack_flags};
 use super::{Extensible, Extension, Tag, at_most};
 use crate::chunk::{ChunkSize, Layout};
 use crate::limits::MAX_JOB_ENTRIES;
@@ -123,7 +124,7 @@ impl Offer {
     }
 }
 
-/// A bit for each entry, from the lowest of the first byte: [`Entry::is_in_tree`].
+/// A flag for each entry: [`Entry::is_in_tree`].
 const IN_TREE: Tag = Tag(2);
 
 impl Extensible for Offer {
@@ -131,10 +132,7 @@ impl Extensible for Offer {
         if !self.entries.iter().any(|entry| entry.is_in_tree) {
             return Vec::new();
         }
-        let mut bits = vec![0; self.entries.len().div_ceil(8)];
-        for (index, entry) in self.entries.iter().enumerate() {
-            bits[index / 8] |= u8::from(entry.is_in_tree) << (index % 8);
-        }
+        let bits = pack_flags(self.entries.iter().map(|entry| entry.is_in_tree));
         vec![Extension { tag: IN_TREE, feature: "renaming within a tree", value: bits }]
     }
 
@@ -142,11 +140,8 @@ impl Extensible for Offer {
         if tag != IN_TREE {
             return Ok(false);
         }
-        if bits.len() != self.entries.len().div_ceil(8) {
-            return Err(Invalid::new("an extension does not have a bit for each entry"));
-        }
-        for (index, entry) in self.entries.iter_mut().enumerate() {
-            entry.is_in_tree = bits[index / 8] & (1 << (index % 8)) != 0;
+        for (flag, entry) in unpack_flags(bits, self.entries.len())?.zip(&mut self.entries) {
+            entry.is_in_tree = flag;
         }
         Ok(true)
     }

@@ -71,7 +71,13 @@ fn receipt() -> Receipt {
     let (renamed, refused) =
         (Outcome::Renamed(b"a-2".to_vec().into()), Outcome::Refused(Refusal::for_good(RefusalCode::CONFLICT, "no")));
     let outcomes = vec![Outcome::Published, renamed, Outcome::Unchanged, Outcome::Skipped, refused, Outcome::Withdrawn];
-    Receipt { job: JobId([0xaa; 16]), manifest: Hash([0xdd; 32]), published: Timestamp::new(100, 0), outcomes }
+    Receipt {
+        job: JobId([0xaa; 16]),
+        manifest: Hash([0xdd; 32]),
+        published: Timestamp::new(100, 0),
+        outcomes,
+        copies: [].into(),
+    }
 }
 
 const MANIFEST: &str =
@@ -133,7 +139,12 @@ fn every_message() -> Vec<(Message, u8, String)> {
 fn every_message_has_its_bytes() {
     for (message, kind, body) in every_message() {
         let frame = [&[kind][..], &(bytes(&body).len() as u32).to_le_bytes(), &bytes(&body)].concat();
-        assert_eq!(HEXLOWER.encode(&message.to_bytes(Version::LATEST).unwrap()), HEXLOWER.encode(&frame), "{}", message.name());
+        assert_eq!(
+            HEXLOWER.encode(&message.to_bytes(Version::LATEST).unwrap()),
+            HEXLOWER.encode(&frame),
+            "{}",
+            message.name()
+        );
         assert_eq!(message.to_bytes(Version::V1).unwrap(), frame, "{}", message.name());
         assert_eq!(parse(&frame), Ok(Some(message)));
     }
@@ -181,7 +192,8 @@ fn a_statement_with_an_extension_cannot_pass_for_one_of_version_1() {
         const LABEL: &'static str = Receipt::LABEL;
     }
     let as_read = |tag| decode::<Signed<Receipt>>(&encode(&Signed::new(&Later(receipt(), tag), &key()))).unwrap();
-    assert_eq!(as_read(2).verify(key().public()), Ok(receipt()));
+    assert_eq!(as_read(4).verify(key().public()), Ok(receipt()));
+    assert_eq!(as_read(2).verify(key().public()), Ok(Receipt { copies: [0].into(), ..receipt() }));
     // Under version 1's label, its tail would mean nothing.
     assert!(as_read(3).verify(key().public()).unwrap_err().0.contains("needs extension 3"));
 }

@@ -136,7 +136,7 @@ fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving:
 fn consult_ledger(shared: &Shared, sender: &Sender, offer: &Offer) -> Result<Option<Signed<Receipt>>, Failure> {
     // A half-published job pins its partials, and may be this very job.
     sender.inbox.publisher.recover(shared)?;
-    crate::publish::recover_stranded(shared, sender.peer(), offer.job)?;
+    crate::publish::recover_stranded(shared, sender, offer.job)?;
     let standing = shared.state.ledger.read(|tables| {
         let is_trusted = tables.accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
         let published = offer.place.map(|place| tables.published_in(sender.identity.id, place.queue)).transpose()?;

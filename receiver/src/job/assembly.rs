@@ -22,6 +22,7 @@ use super::target::Target;
 use crate::error::Failure;
 use crate::policy::{Reservation, Terms};
 use crate::shared::{Sender, Shared};
+use crate::spelling::Spellings;
 use crate::staging::{Claim, Record, Staging};
 
 /// Whoever works on a job holds one of these. The job's claim and memory go with the last, so a
@@ -284,6 +285,10 @@ impl Assembly {
             sets[place].push(index);
         }
         sets
+    }
+
+    pub fn spellings(&self) -> Spellings {
+        Spellings::new(&self.staging.tree, &self.terms.landing.rest)
     }
 
     pub fn is_in_tree(&self, entry: usize) -> bool {

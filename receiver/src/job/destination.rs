@@ -46,7 +46,7 @@ impl<'a> Destination<'a> {
         nearest.check_writable().doing("write in", || path)?;
         let mut destination = Self {
             capabilities: check_policy(shared, &terms.rule, staging)?,
-            staged: staging.folder.inheritance().doing("examine", || &staging.path)?,
+            staged: staging.inheritance()?,
             state_folder: shared.state_folder,
             last: None,
             good_names: HashSet::new(),
@@ -140,7 +140,7 @@ fn check_own_folder(shared: &Shared, sender: &Sender, terms: &Terms) -> Result<(
     let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
     let top = shared.root.disk.open(&landing.top).doing("open", || &landing.top)?;
     let mut tree = Tree::new(top, &landing.top, []);
-    if tree.open(&landing.base)?.is_some() && Spellings::new(&tree).is_alias(&landing.base)? {
+    if tree.open(&landing.base)?.is_some() && Spellings::new(&tree, &RelativePath::default()).is_alias(&landing.base)? {
         let why =
             format!("its volume folds case, so '{own}' would share the folder of '{twin}'; give one another name");
         return Err(Failure(Refusal::for_good(RefusalCode::POLICY, why)));

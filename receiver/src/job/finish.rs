@@ -55,7 +55,13 @@ impl Assembly {
                 EntryKind::Folder => {}
                 EntryKind::Link(link) => {
                     let name = partial.name.file();
-                    let make = || staging.create_link(&name, link.as_bytes());
+                    let make = || {
+                        if target.site.passes_on_more {
+                            self.staging.create_link_as_in(&name, link.as_bytes(), &target.named.parent())
+                        } else {
+                            staging.create_link(&name, link.as_bytes())
+                        }
+                    };
                     partial.name.remove(staging).and_then(|()| make()).doing("make the link", path)?;
                     self.finish_link(index).doing("finish", path)?;
                 }
@@ -72,10 +78,8 @@ impl Assembly {
     fn finish_link(&self, entry: usize) -> std::io::Result<()> {
         let (target, Attributes { modified, group, .. }) = (&self.targets[entry], self.attributes(entry));
         let set = |attributes| self.staging.folder.set_attributes(&target.partial.name.file(), attributes);
-        match (group, target.site.group) {
-            (Some(_), _) => set(Attributes { group, ..Attributes::default() })?,
-            (None, group @ Some(_)) => if_supported(set(Attributes { group, ..Attributes::default() }))?,
-            (None, None) => {}
+        if group.is_some() {
+            set(Attributes { group, ..Attributes::default() })?;
         }
         // Some volumes keep no time for a link.
         if_supported(set(Attributes { modified, ..Attributes::default() }))

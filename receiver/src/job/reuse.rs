@@ -17,7 +17,6 @@ use super::chunks::State;
 use super::copies::{CopiedFile, Copies};
 use crate::error::Failure;
 use crate::publish::{Occupant, conflict};
-use crate::spelling::Spellings;
 use crate::tree::Tree;
 
 /// The old files of a job, opened one at a time.
@@ -67,7 +66,7 @@ impl Assembly {
     /// With the manifest in hand, settles each entry whose old file is the same, or is in the way.
     pub fn compare_with_old(&self) -> Result<(), Failure> {
         let mut old_files = OldFiles::new(self);
-        let mut spellings = Spellings::new(&self.staging.tree);
+        let mut spellings = self.spellings();
         let to_publish_whole = self.sets_to_rename(&mut old_files)?;
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
             if target.old_size().is_none() || self.progress.lock().verdicts[index].is_some() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{Printable, RelativePath};
+use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId};
 use eoj_store::fs::{Folding, Kind, Stat};
 use eoj_store::{Context, Error};
@@ -56,7 +56,7 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
         }
     }
 
-    let (mut tree, mut spellings) = (assembly.staging.tree.clone(), Spellings::new(&assembly.staging.tree));
+    let (mut tree, mut spellings) = (assembly.staging.tree.clone(), assembly.spellings());
     let mut needed = 0u64;
     for index in 0..assembly.targets.len() {
         let prospect = match assembly.progress.get_mut().verdicts[index].take() {
@@ -102,17 +102,15 @@ fn prepare(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<As
     let mut destination = Destination::new(&shared, &sender, &terms, &staging)?;
 
     let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
-    let (mut verdicts, mut folded_paths) = (Vec::new(), HashSet::new());
+    let mut verdicts = Vec::new();
     for (entry, target) in offer.entries.iter().zip(&mut targets) {
         let checked = match terms.check(&offer, entry, &target.named) {
             Ok(()) => unless_lasting(examine(&mut destination, &staging, entry, target))?,
             refused => refused,
         };
-        if checked.is_ok() && entry.kind != EntryKind::Folder && target.site.folding != Folding::NONE {
-            target.is_duplicate = !folded_paths.insert(target.site.folding.key(target.named.as_bytes()));
-        }
         verdicts.push(checked.err().map(Outcome::Refused));
     }
+    mark_duplicates(&offer, &verdicts, &mut targets);
 
     let has_many_files = offer.entries.iter().filter(|entry| entry.has_data()).count() > OpenFiles::CAPACITY;
     let progress = Progress {
@@ -159,6 +157,27 @@ fn examine(destination: &mut Destination, staging: &Staging, entry: &Entry, targ
     }
     target.site = destination.site(&target.named.parent())?;
     Ok(())
+}
+
+/// Of the entries that the volume takes for one, a folder keeps the name, and otherwise the first does.
+fn mark_duplicates(offer: &Offer, verdicts: &[Option<Outcome>], targets: &mut [Target]) {
+    let is_at_risk = |index: &usize| verdicts[*index].is_none() && targets[*index].site.folding != Folding::NONE;
+    let at_risk: Vec<_> = (0..targets.len()).filter(is_at_risk).collect();
+    let is_folder = |index: usize| offer.entries[index].kind == EntryKind::Folder;
+    let key = |target: &Target, path: &RelativePath| {
+        Hash::of_parts("eoj folded", [&target.site.folding.key(path.as_bytes())[..]])
+    };
+    let mut taken = HashSet::new();
+    for &index in &at_risk {
+        let target = &targets[index];
+        let mut folder = if is_folder(index) { target.named.clone() } else { target.named.parent() };
+        while !folder.is_empty() && taken.insert(key(target, &folder)) {
+            folder = folder.parent();
+        }
+    }
+    for index in at_risk.into_iter().filter(|&index| !is_folder(index)) {
+        targets[index].is_duplicate = !taken.insert(key(&targets[index], &targets[index].named));
+    }
 }
 
 /// An error that will not pass refuses one entry. Any other stops the attempt.

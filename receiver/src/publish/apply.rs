@@ -37,7 +37,8 @@ pub fn apply(
 ) -> Result<(), Failure> {
     let rule = shared.rulebook().rule(&intent.partner, &intent.folder);
     let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
-    let mut mover = Mover { rule: &rule, staging, capabilities, tree: staging.tree.clone() };
+    let mut mover =
+        Mover { rule: &rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.landing.rest.clone() };
     for step in &intent.steps {
         if let Action::MakeFolder { mode, .. } = step.action {
             mover.tree.expect_folder(&step.path, mode);
@@ -96,6 +97,8 @@ struct Mover<'a> {
     staging: &'a Staging,
     capabilities: Capabilities,
     tree: Tree,
+    /// The part of the job's folder that its sender named.
+    chosen: RelativePath,
 }
 
 impl Mover<'_> {
@@ -151,7 +154,7 @@ impl Mover<'_> {
         let Some((folder, _)) = self.tree.find(path)? else { return Ok(false) };
         let folds = self.capabilities.folding != Folding::NONE
             || folder.inheritance().doing("examine", || self.tree.full_path(path))?.folds_names;
-        Ok(folds && Spellings::new(&self.tree).is_alias(path)?)
+        Ok(folds && Spellings::new(&self.tree, &self.chosen).is_alias(path)?)
     }
 
     fn rename(

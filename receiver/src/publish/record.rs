@@ -27,8 +27,10 @@ pub fn record<'a>(
 ) -> Result<Vec<Signed<Receipt>>, Failure> {
     let sign = |&intent: &&'a Intent| {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
+        let is_copy = |step: &Step| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
+        let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index])).collect();
         let receipt =
-            Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes };
+            Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes, copies };
         let proof = Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, &shared.state.key) };
         let manifest = intent.manifest.verify(intent.manifest.unchecked()?.sender)?;
         Ok(Published { intent, manifest, receipt, proof })

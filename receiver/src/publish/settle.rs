@@ -86,7 +86,7 @@ pub struct Settled {
 pub fn settle(verified: &Verified, manifest: Signed<Manifest>, taken: &mut Taken) -> Result<Settled, Failure> {
     let assembly = verified.assembly();
     let (offer, tree) = (&assembly.offer, &assembly.staging.tree);
-    let mut names = Names { assembly, tree: tree.clone(), spellings: Spellings::new(tree), taken };
+    let mut names = Names { assembly, tree: tree.clone(), spellings: assembly.spellings(), taken };
     let verdicts = assembly.progress.lock().verdicts.clone();
     let (mut steps, mut clashing) = (Vec::with_capacity(verdicts.len()), HashSet::new());
     for (index, verdict) in verdicts.into_iter().enumerate() {

@@ -1,22 +1,22 @@
 //! Intents that a receiver into another folder left, with this ledger. Each is settled when its job is offered again.
 
 use eoj_protocol::types::{JobId, PartnerId, Printable, RelativePath};
-use eoj_protocol::wire::{Refusal, RefusalCode};
+use eoj_protocol::wire::{Refusal, RefusalCode, Version};
 use eoj_store::Error;
-use eoj_store::ledger::Peer;
 
 use super::apply::{Attempt, is_untouched};
 use super::carry_out;
 use super::intent::Intent;
 use crate::error::Failure;
-use crate::shared::Shared;
+use crate::shared::{Sender, Shared};
 use crate::staging::Staging;
 
-/// Afterwards the job has its receipt, or can be received as a new one. The caller has the claim on its id.
-pub fn recover_stranded(shared: &Shared, from: Peer, job: JobId) -> Result<(), Failure> {
+/// Unless it is in doubt, the job then has its receipt or can be received afresh. The caller has the claim on its id.
+pub fn recover_stranded(shared: &Shared, from: &Sender, job: JobId) -> Result<(), Failure> {
     let ledger = &shared.state.ledger;
     let for_now = |error: Error| Failure::from(error).for_now();
-    let Some((partner, mut intent)) = ledger.read(|tables| tables.intent_of::<Intent>(from, job)).map_err(for_now)?
+    let Some((partner, mut intent)) =
+        ledger.read(|tables| tables.intent_of::<Intent>(from.peer(), job)).map_err(for_now)?
     else {
         return Ok(());
     };
@@ -30,9 +30,13 @@ pub fn recover_stranded(shared: &Shared, from: Peer, job: JobId) -> Result<(), F
             Err(failure) => failure.0.to_string(),
         },
     };
-    ledger.commit(|tables| tables.remove_intent(partner, job)).map_err(for_now)?;
+    // The intent stays, since its sender may not hear this. But release 1 retries under the same id, and must get by.
+    if from.version == Version::V1 {
+        ledger.commit(|tables| tables.remove_intent(partner, job)).map_err(for_now)?;
+    }
     let folder = intent.landing.path_of(&RelativePath::default());
     let why = format!("it was being published in {}, which the receiver has left ({why})", Printable::path(&folder));
+    shared.warn(format!("job {job} from {} is in doubt: {why}", intent.partner));
     Err(Failure(Refusal::for_good(RefusalCode::IN_DOUBT, why)))
 }
 

@@ -61,7 +61,8 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
                         your_name,
                         socket_buffer,
                     });
-                    let sender = Sender { name: partner.name, key, inbox: shared.inbox(identity.id), identity };
+                    let (inbox, version) = (shared.inbox(identity.id), connection.version());
+                    let sender = Sender { name: partner.name, key, identity, version, inbox };
                     return Some(Greeted { connection, sender, welcome: Unsent(send, welcome) });
                 }
                 Ok(Standing::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_protocol::types::{Printable, RelativePath, random_bytes};
-use eoj_store::fs::{self, Access, Attributes, Capabilities, File, Folder, VolumeId, VolumeInfo, if_present};
+use eoj_store::fs::{
+    self, Access, Attributes, Capabilities, File, Folder, Inheritance, VolumeId, VolumeInfo, if_present,
+};
 use eoj_store::{Context, Error};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -131,17 +133,33 @@ impl Staging {
         })
     }
 
+    /// What it passes on. That is no quota project if that can be helped, so that it can hold the files of any.
+    pub fn inheritance(&self) -> Result<Inheritance, Error> {
+        let examine = || self.folder.inheritance().doing("examine", || &self.path);
+        match examine()? {
+            inheritance if inheritance.has_project && self.folder.stop_passing_on_project().is_ok() => examine(),
+            inheritance => Ok(inheritance),
+        }
+    }
+
     /// Creates a file here as if in the folder at `parent`, or in the one that this will be made in.
     pub fn create_as_in(&self, name: &[u8], parent: &RelativePath) -> io::Result<Arc<dyn File>> {
-        if let Ok((parent, full)) = self.tree.nearest(parent) {
-            let create = || self.folder.create_as_in(name, &*parent);
-            match despite_read_only(&*parent, self.tree.is_below_start(&full), create) {
-                // If it can be published there at all, it will be as the staging folder makes it.
-                Err(error) if fs::is_unsupported(&error) || error.kind() == ErrorKind::CrossesDevices => {}
-                created => return created,
-            }
+        let created = self.as_in(parent, |parent| self.folder.create_as_in(name, parent));
+        created.unwrap_or_else(|| self.folder.open_file(name, Access::Create))
+    }
+
+    pub fn create_link_as_in(&self, name: &[u8], target: &[u8], parent: &RelativePath) -> io::Result<()> {
+        let created = self.as_in(parent, |parent| self.folder.create_link_as_in(name, target, parent));
+        created.unwrap_or_else(|| self.folder.create_link(name, target))
+    }
+
+    /// `None` if nothing can be made there. If it can be published there at all, it is as this folder makes it.
+    fn as_in<T>(&self, parent: &RelativePath, create: impl Fn(&dyn Folder) -> io::Result<T>) -> Option<io::Result<T>> {
+        let (parent, full) = self.tree.nearest(parent).ok()?;
+        match despite_read_only(&*parent, self.tree.is_below_start(&full), || create(&*parent)) {
+            Err(error) if fs::is_unsupported(&error) || error.kind() == ErrorKind::CrossesDevices => None,
+            created => Some(created),
         }
-        self.folder.open_file(name, Access::Create)
     }
 
     fn in_scratch<T>(&self, work: impl FnOnce(&dyn Folder) -> io::Result<T>) -> Result<T, Error> {

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -76,9 +76,9 @@ impl Root {
     }
 
     /// This ledger's staging folders that exist now, with their paths.
-    pub fn stagings(&self, ledger: &Ledger) -> Result<Vec<(PathBuf, Arc<dyn Folder>)>, Error> {
+    pub fn stagings(&self, ledger: &Ledger) -> Result<BTreeMap<PathBuf, Arc<dyn Folder>>, Error> {
         let volumes = self.volumes.lock().clone();
-        let mut stagings = Vec::new();
+        let mut stagings = BTreeMap::new();
         for home in volumes.mount_points.keys().filter(|home| volumes.locks.keys().any(|top| home.starts_with(top))) {
             let path = home.join(STAGING_FOLDER).join(own_folder(ledger, home)?.unwrap_or_default());
             stagings.extend(self.disk.open(&path).ok().map(|folder| (path, folder)));

@@ -2,20 +2,22 @@
 //!
 //! A job is known by its files and where they go, never by a command line, which a glob alone can change.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_protocol::types::RelativePath;
+use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
 use eoj_store::Lock;
-use eoj_store::source::{self, Links, SourcePath, Version};
+use eoj_store::fs::if_present;
+use eoj_store::source::{FolderCache, SourceFolder, SourcePath};
 
-use super::Job;
+use super::record::{FolderId, History};
+use super::{Job, Plan};
 use crate::Error;
 use crate::route::Route;
-use crate::source::{Source, absolute, means_contents};
+use crate::source::{Source, absolute, means_contents, name_aside};
 
 pub struct Earlier {
     /// Oldest first. Only their receipts are wanted.
@@ -24,12 +26,19 @@ pub struct Earlier {
     pub locks: Vec<Lock>,
 }
 
-/// A source that an earlier job has dealt with, and that this send's walk must pass over.
-pub struct DoneEarlier {
-    /// Under the partner's folder.
-    pub target: RelativePath,
-    pub path: PathBuf,
-    pub version: Version,
+/// What an entry of an earlier job is to this send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stake {
+    /// This send has it too.
+    Requested,
+    /// The earlier send had begun to remove it.
+    Aside,
+    /// That version is gone from its folder, so no send can have it again.
+    Gone,
+    /// A later send may have it, so its job stays sealed.
+    Foreign,
+    /// It is a folder, was not in the manifest, or has been dealt with.
+    None,
 }
 
 impl Earlier {
@@ -39,41 +48,30 @@ impl Earlier {
         let sealed = state.ledger.read(|tables| tables.sealed_by_sends(route.peer())).map_err(Error::storage)?;
         let (requested, mut jobs, mut locks) = (Requested::new(route, sources), Vec::new(), HashMap::new());
         for (id, owner) in sealed {
-            let Some(mut job) = Job::revive(route, id, true)? else { continue };
             let is_own = owner == route.identity;
-            job.is_requested = vec![is_own; job.problems.len()];
+            let Some(mut job) = requested.revive(id, is_own)? else { continue };
             if !is_own {
-                requested.mark(&mut job);
-                let overlaps = job.is_requested.contains(&true);
-                if !overlaps && !job.is_left_to_tidy(route) {
+                let overlaps = job.stakes.contains(&Stake::Requested);
+                let is_left_to_tidy = route.remove_sources
+                    && job.plan.offer.folder == route.folder
+                    && !job.stakes.contains(&Stake::Foreign);
+                if !overlaps && !is_left_to_tidy {
                     continue;
                 }
-                if !locks.contains_key(&owner) {
+                if let hash_map::Entry::Vacant(place) = locks.entry(owner) {
                     match state.try_lock(owner).map_err(Error::storage)? {
-                        Some(lock) => _ = locks.insert(owner, lock),
+                        Some(lock) => _ = place.insert(lock),
                         None if overlaps => return Ok(None),
                         None => continue,
                     }
                 }
                 // Its owner may have ended it just before letting go of the lock.
-                if !state.ledger.read(|tables| super::is_sealed(tables, id)).map_err(Error::storage)? {
-                    continue;
-                }
+                let Some(now) = requested.revive(id, is_own)? else { continue };
+                job = now;
             }
             jobs.push(job);
         }
         Ok(Some(Self { jobs, locks: locks.into_values().collect() }))
-    }
-}
-
-impl Job {
-    /// Whether its sources were being removed and none is left under its name, so that no rerun can name one.
-    fn is_left_to_tidy(&self, route: &Route) -> bool {
-        let (offer, sources) = (&self.plan.offer, &self.plan.sources);
-        let mut files = offer.entries.iter().zip(sources).filter(|(entry, _)| entry.kind != EntryKind::Folder);
-        route.remove_sources
-            && offer.folder == route.folder
-            && files.all(|(entry, source)| entry.source.is_some() && source.stat().is_err())
     }
 }
 
@@ -97,44 +95,65 @@ impl<'a> Requested<'a> {
         requested
     }
 
-    /// Notes which of a job's entries this send has too, and gives them this send's spelling.
-    fn mark(&self, job: &mut Job) {
-        if job.plan.offer.meta != self.route.meta {
-            return;
+    /// The job with its stakes. The sources that this send has too get this send's spelling.
+    fn revive(&self, id: JobId, is_own: bool) -> Result<Option<Job>, Error> {
+        let Some((mut job, history)) = Job::revive_with_history(self.route, id)? else { return Ok(None) };
+        let (Plan { offer, sources, .. }, mut folders) = (Arc::make_mut(&mut job.plan), FolderCache::default());
+        for (index, (entry, source)) in offer.entries.iter().zip(sources).enumerate() {
+            let stake = if entry.kind == EntryKind::Folder || job.problems[index].is_some() || history[index].is_settled
+            {
+                Stake::None
+            } else if is_own {
+                Stake::Requested
+            } else if let Some(path) = self.find(offer, entry, source) {
+                source.at = path;
+                Stake::Requested
+            } else {
+                stake_of_other(&mut folders, source, history[index], &name_aside(id, index))
+            };
+            job.stakes.push(stake);
         }
-        let plan = Arc::make_mut(&mut job.plan);
-        for (index, (entry, source)) in plan.offer.entries.iter().zip(&mut plan.sources).enumerate() {
-            if let Some(path) = self.find(&plan.offer, entry, source) {
-                source.at = SourcePath::named(&absolute(&path));
-                job.is_requested[index] = true;
-            }
-        }
+        Ok(Some(Job { is_inherited: true, ..job }))
     }
 
-    /// The path at which this send would find that source for that target.
-    fn find(&self, offer: &Offer, entry: &Entry, source: &Source) -> Option<PathBuf> {
+    /// The way by which this send's walk would come to that source, for that target.
+    fn find(&self, offer: &Offer, entry: &Entry, source: &Source) -> Option<SourcePath> {
         let target = offer.folder.as_path().join(entry.path.as_path());
         let name = target.strip_prefix(self.route.folder.as_path()).ok()?;
         let is_wanted = RelativePath::new(name.as_os_str().as_encoded_bytes())
             .is_ok_and(|name| !name.is_empty() && self.route.filter.allows_file(&name));
-        if entry.kind == EntryKind::Folder || !is_wanted {
+        if offer.meta != self.route.meta || !is_wanted {
             return None;
         }
+        let depth = name.iter().count();
+        let way = |folder: &Path, depth| SourcePath::with_depth(&absolute(&folder.join(name)), depth);
+        // A link is followed only where a person named it.
         let named = self.by_name.get(name.iter().next()?).into_iter().flatten().filter_map(|path| path.parent());
-        let mut paths = named.chain(self.contents.iter().copied()).map(|folder| folder.join(name));
-        paths.find(|path| is_same_file(path, source) || is_same_place(path, source))
+        let mut ways =
+            named.map(|folder| way(folder, depth - 1)).chain(self.contents.iter().map(|folder| way(folder, depth)));
+        ways.find(|way| leads_to(way, source))
     }
 }
 
-fn is_same_file(path: &Path, source: &Source) -> bool {
-    source::stat(path, source.links).is_ok_and(|stat| source.version.looks_like(stat))
+/// Its place counts too, since it may have been removed or have changed.
+fn leads_to(way: &SourcePath, source: &Source) -> bool {
+    let Ok(folder) = way.folder() else { return false };
+    let place = |folder: &SourceFolder| folder.own_stat().ok().map(|stat| (stat.volume.device, stat.inode));
+    let is_same_place = || {
+        way.name() == source.at.name()
+            && source.at.folder().is_ok_and(|own| place(&own).is_some() && place(&own) == place(&folder))
+    };
+    folder.stat(way.name(), source.links).is_ok_and(|stat| source.version.looks_like(stat)) || is_same_place()
 }
 
-/// For a source that has been removed or has changed.
-fn is_same_place(path: &Path, source: &Source) -> bool {
-    let folder = |path: &Path| {
-        let stat = source::stat(absolute(path).parent()?, Links::Follow).ok()?;
-        Some((stat.volume.device, stat.inode))
-    };
-    path.file_name() == source.path().file_name() && folder(path).is_some_and(|id| Some(id) == folder(source.path()))
+/// Only the very folder that it was in can show that a source is gone.
+fn stake_of_other(folders: &mut FolderCache, source: &Source, history: History, aside: &OsStr) -> Stake {
+    let Ok(folder) = folders.folder_of(&source.at) else { return Stake::Foreign };
+    if folder.has(aside) {
+        return Stake::Aside;
+    }
+    let is_gone =
+        if_present(source.stat_in(&folder)).is_ok_and(|now| now.is_none_or(|now| !source.version.looks_like(now)));
+    let is_same_folder = || history.folder.is_some() && history.folder == FolderId::of(&folder);
+    if is_gone && is_same_folder() { Stake::Gone } else { Stake::Foreign }
 }

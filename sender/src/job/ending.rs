@@ -7,7 +7,7 @@ use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{OnConflict, Place, Refusal, RefusalCode};
 use eoj_store::ledger::Proof;
 
-use super::{End, Job, Problem};
+use super::{Doubt, End, Job, Problem};
 use crate::route::Route;
 use crate::source::Source;
 
@@ -19,8 +19,7 @@ pub enum Ending {
     Unreadable(PathBuf, String),
     /// It was called off, on request or because a source has changed.
     Changed,
-    /// With the reason.
-    InDoubt(String),
+    InDoubt(Doubt),
     /// The receiver has a receipt for it, and our ledger is from before it was sealed.
     Forgotten,
 }
@@ -58,7 +57,7 @@ impl Job {
             }
             End::Refused(refusal) => Ending::Refused(refusal, offer.place),
             End::Cancelled => self.problems.iter().zip(sources).find_map(unreadable).unwrap_or(Ending::Changed),
-            End::InDoubt(why) => Ending::InDoubt(why),
+            End::InDoubt(doubt) => Ending::InDoubt(doubt),
         })
     }
 }

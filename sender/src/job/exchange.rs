@@ -15,7 +15,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sle
 
 use super::requests::Requests;
 use super::settle::End;
-use super::{Job, Problem};
+use super::{Doubt, Job, Problem};
 use crate::Event;
 use crate::session::{Session, Setback};
 
@@ -51,7 +51,7 @@ pub async fn attempt(
     match end {
         End::Refused(refusal) if refusal.retry => Err(Setback::Refused(refusal)),
         End::Refused(refusal) if refusal.code == RefusalCode::IN_DOUBT => {
-            Ok(End::InDoubt(format!("on {}, {refusal}", session.route.partner)))
+            Ok(End::InDoubt(Doubt { why: format!("on {}, {refusal}", session.route.partner), is_spent: true }))
         }
         end => Ok(end),
     }
@@ -82,7 +82,8 @@ impl Exchange<'_> {
             && ledger != self.session.welcomed().await?
         {
             let partner = &self.session.route.partner;
-            return Ok(End::InDoubt(format!("{partner} has lost its ledger, or gone back to a backup of it")));
+            let why = format!("{partner} has lost its ledger, or gone back to a backup of it");
+            return Ok(End::InDoubt(Doubt { why, is_spent: false }));
         }
         sleep(self.job.plan.settling_time()).await;
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
@@ -220,7 +221,7 @@ impl Exchange<'_> {
         }
         let end = self.last_word().await?;
         // A change that the file's times did not show must still count, or the job would go round for ever.
-        if self.job.problems.iter().all(Option::is_none) {
+        if !self.job.is_inherited && self.job.problems.iter().all(Option::is_none) {
             self.job.problems.fill(Some(Problem::Changed));
         }
         Ok(end)

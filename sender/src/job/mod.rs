@@ -10,6 +10,7 @@ mod pump;
 mod read;
 mod record;
 mod requests;
+mod rerun;
 mod schedule;
 mod seal;
 mod settle;
@@ -18,7 +19,7 @@ mod stream;
 use std::sync::Arc;
 
 pub use compress::{Compressor, Pressure};
-pub use earlier::{DoneEarlier, Earlier};
+pub use earlier::Earlier;
 pub use ending::{Delivered, Ending};
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
@@ -27,8 +28,10 @@ use eoj_protocol::wire::{Offer, Place, Refusal};
 use eoj_store::live::Card;
 pub use exchange::{Head, attempt};
 pub use record::is_sealed;
-pub use settle::{End, Settled};
+pub use rerun::DoneEarlier;
+pub use settle::{Doubt, End, Settled};
 
+use self::earlier::Stake;
 use crate::route::Route;
 use crate::source::{Group, Source, Spool};
 
@@ -48,8 +51,8 @@ pub struct Job {
     ledger: Option<LedgerId>,
     /// It was sealed before, and only its receipt is wanted, if it has one.
     is_inherited: bool,
-    /// For such a job of an earlier send, whether this send has each entry too.
-    is_requested: Vec<bool>,
+    /// For such a job of an earlier send, what each entry is to this one.
+    stakes: Vec<Stake>,
     /// The most chunks that the receiver has claimed so far.
     most_held: u32,
     /// From when it is in a queue.
@@ -100,7 +103,7 @@ impl Job {
             manifest: None,
             ledger: None,
             is_inherited: false,
-            is_requested: Vec::new(),
+            stakes: Vec::new(),
             most_held: 0,
             card: None,
             plan: Arc::new(Plan { offer, sources, layout, spool: None }),

@@ -1,13 +1,14 @@
 //! What the ledger keeps of a sealed job, as a record.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
 use eoj_store::ledger::{Query, StoredPlace, Tables};
-use eoj_store::source::{Links, SourcePath, Version};
+use eoj_store::source::{FolderCache, Links, SourceFolder, SourcePath, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Plan, Problem};
@@ -72,6 +73,44 @@ struct StoredSource {
     path: PathBuf,
     is_followed: bool,
     version: Version,
+    /// How many of its last names were walked, and so are not to be followed.
+    #[serde(default)]
+    depth: usize,
+    #[serde(default)]
+    folder: Option<FolderId>,
+    /// A rerun has dealt with it, though not with all of its job.
+    #[serde(default)]
+    is_settled: bool,
+}
+
+/// Tells a folder from another at its path, such as the one that is there while its volume is not mounted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct FolderId {
+    inode: u64,
+    born: Option<Timestamp>,
+}
+
+impl FolderId {
+    pub fn of(folder: &SourceFolder) -> Option<Self> {
+        folder.own_stat().ok().map(|stat| Self { inode: stat.inode, born: stat.born })
+    }
+}
+
+/// What is known of a source of a revived job, beyond what any job knows.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct History {
+    pub folder: Option<FolderId>,
+    pub is_settled: bool,
+}
+
+/// Ends a sealed job, unless some of its sources are `left` for a later send to settle.
+pub(super) fn unseal_but(tables: &Tables, job: JobId, left: &[bool]) -> Query<()> {
+    let sealed = if left.contains(&true) { tables.sealed_job::<Sealed>(job)? } else { None };
+    let Some(mut sealed) = sealed else { return tables.unseal(job) };
+    for (source, is_left) in sealed.sources.iter_mut().zip(left) {
+        source.is_settled = !is_left;
+    }
+    tables.amend_sealed(job, &sealed)
 }
 
 pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
@@ -79,11 +118,21 @@ pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
 }
 
 impl Sealed {
+    /// It looks at the sources' folders, and so blocks.
     pub fn new(plan: &Plan, manifest: Signed<Manifest>, ledger: LedgerId) -> Self {
+        let (mut folders, mut last) = (FolderCache::default(), None);
+        let mut folder_id = |source: &Source| {
+            let folder = folders.folder_of(&source.at).ok()?;
+            let known = last.take().filter(|(known, _)| Arc::ptr_eq(known, &folder));
+            last.insert(known.unwrap_or_else(|| (folder.clone(), FolderId::of(&folder)))).1
+        };
         let store = |source: &Source| StoredSource {
             path: absolute(source.path()),
             is_followed: source.links == Links::Follow,
             version: source.version,
+            depth: source.at.depth(),
+            folder: folder_id(source),
+            is_settled: false,
         };
         Self { offer: plan.offer.clone().into(), sources: plan.sources.iter().map(store).collect(), manifest, ledger }
     }
@@ -92,6 +141,10 @@ impl Sealed {
 impl Job {
     /// `None` if it is not sealed. It is taken up where it was, or with `call_off` only asked about.
     pub fn revive(route: &Route, job: JobId, call_off: bool) -> Result<Option<Self>, Error> {
+        Ok(Self::revive_with_history(route, job)?.map(|(job, _)| Self { is_inherited: call_off, ..job }))
+    }
+
+    pub(super) fn revive_with_history(route: &Route, job: JobId) -> Result<Option<(Self, Vec<History>)>, Error> {
         let state = &route.shared.state;
         let sealed = state.ledger.read(|tables| tables.sealed_job(job)).map_err(Error::storage)?;
         let Some(Sealed { offer, sources, manifest, ledger }) = sealed else { return Ok(None) };
@@ -104,11 +157,17 @@ impl Job {
         let problems =
             entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
         // Wherever its path leads by now, only this very version is read or removed.
-        let restore = |StoredSource { path, is_followed, version }| {
-            Source::new(SourcePath::named(&path), if is_followed { Links::Follow } else { Links::Keep }, version)
+        let history =
+            sources.iter().map(|&StoredSource { folder, is_settled, .. }| History { folder, is_settled }).collect();
+        let restore = |StoredSource { path, is_followed, version, depth, .. }| {
+            Source::new(
+                SourcePath::with_depth(&path, depth),
+                if is_followed { Links::Follow } else { Links::Keep },
+                version,
+            )
         };
         let job = Self::from_offer(offer.into(), sources.into_iter().map(restore).collect()).map_err(damaged)?;
-        Ok(Some(Self { problems, manifest: Some(manifest), ledger: Some(ledger), is_inherited: call_off, ..job }))
+        Ok(Some((Self { problems, manifest: Some(manifest), ledger: Some(ledger), ..job }, history)))
     }
 }
 

@@ -54,8 +54,9 @@ impl Job {
             (self.manifest, self.ledger) = (Some(manifest), Some(ledger));
             return Ok(self.manifest.clone());
         }
-        let (job, sealed, route) = (self.id(), Sealed::new(&self.plan, manifest, ledger), route.clone());
+        let (job, plan, route) = (self.id(), self.plan.clone(), route.clone());
         let commit = move || {
+            let sealed = Sealed::new(&plan, manifest, ledger);
             let ledger = &route.shared.state.ledger;
             ledger.commit(|tables| tables.seal(route.identity, route.peer(), job, &sealed)).map(|()| sealed.manifest)
         };

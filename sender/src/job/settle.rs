@@ -1,11 +1,13 @@
 //! Acts on a job's end: checks the receipt, removes sources, and reports each entry.
 
-use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
+use eoj_protocol::signed::{Content, Outcome, Receipt, Signed};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
-use eoj_store::ledger::{NoteKind, Role};
-use eoj_store::source::{FolderCache, SourceFolder, Version};
+use eoj_store::ledger::{NoteKind, Role, Tables};
+use eoj_store::source::{FolderCache, SourceFolder};
 use eoj_store::{describe_receipt, live};
 
+use super::record::unseal_but;
+use super::rerun::Rerun;
 use super::{Delivered, DoneEarlier, Job, Plan, Problem};
 use crate::Event;
 use crate::route::Route;
@@ -20,8 +22,14 @@ pub enum End {
     Receipt(Signed<Receipt>),
     Refused(Refusal),
     Cancelled,
-    /// The receiver cannot say whether it published the job, for this reason.
-    InDoubt(String),
+    InDoubt(Doubt),
+}
+
+/// The receiver cannot say whether it published a job.
+pub struct Doubt {
+    pub why: String,
+    /// It will say so for as long as the job has this id.
+    pub is_spent: bool,
 }
 
 #[derive(Default)]
@@ -38,87 +46,144 @@ impl Job {
         route: std::sync::Arc<Route>,
         end: End,
     ) -> impl FnOnce() -> Result<Settled, Setback> + use<> {
-        let (plan, problems, manifest, is_inherited) =
-            (self.plan.clone(), self.problems.clone(), self.manifest.clone(), self.is_inherited);
-        let is_requested = self.is_requested.clone();
+        let (plan, problems, manifest) = (self.plan.clone(), self.problems.clone(), self.manifest.clone());
+        let stakes = self.is_inherited.then(|| self.stakes.clone());
         move || {
-            let mut settling = Settling {
-                route: &route,
-                plan: &plan,
-                problems,
-                is_inherited,
-                is_requested,
-                folders: FolderCache::default(),
-                removed: 0,
-                settled: Settled::default(),
-            };
+            let rerun = stakes.as_ref().map(|stakes| Rerun::new(&route, &plan, stakes));
+            let mut settling = Settling { route: &route, plan: &plan, problems, again: Vec::new() };
+            let mut done_earlier = Vec::new();
             match end {
                 End::Receipt(receipt) => {
-                    settling.with_receipt(Delivered::check(&route, manifest, receipt, &plan.sources)?)?
+                    let delivered = Delivered::check(&route, manifest, receipt, &plan.sources)?;
+                    match rerun {
+                        Some(rerun) => done_earlier = rerun.with_receipt(delivered)?,
+                        None => settling.with_receipt(delivered)?,
+                    }
                 }
+                End::InDoubt(Doubt { why, .. }) => {
+                    let why = format!(
+                        "{why}, so this may or may not have been delivered; look there, and send it again if it was not"
+                    );
+                    match rerun {
+                        Some(rerun) => done_earlier = rerun.in_doubt(&why)?,
+                        None => settling.in_doubt(&why)?,
+                    }
+                }
+                End::Refused(refusal) if rerun.is_some() => plan.record_no_receipt(&route, Some(&refusal))?,
+                End::Cancelled if rerun.is_some() => plan.record_no_receipt(&route, None)?,
                 End::Refused(refusal) => settling.without_receipt(Some(refusal))?,
-                End::InDoubt(why) => settling.in_doubt(&why)?,
                 End::Cancelled => settling.without_receipt(None)?,
             }
-            Ok(settling.settled)
+            Ok(Settled { again: settling.again, done_earlier })
         }
     }
 }
 
-struct Settling<'a> {
-    route: &'a Route,
-    plan: &'a Plan,
-    problems: Vec<Option<Problem>>,
-    is_inherited: bool,
-    is_requested: Vec<bool>,
-    folders: FolderCache,
-    removed: usize,
-    settled: Settled,
-}
+impl Plan {
+    /// The report has only the entries that `is_ours` picks.
+    pub(super) fn report_receipt(&self, route: &Route, delivered: &Delivered, is_ours: impl Fn(usize) -> bool) {
+        let Delivered { manifest, receipt, .. } = delivered;
+        let source = |index: usize| is_ours(index).then(|| self.sources[index].path().into());
+        let mut described = describe_receipt(&route.partner, manifest, receipt, source);
+        described.deliveries.retain(|delivery| delivery.source.is_some());
+        route.report(Event::Receipt(described));
+        route.note(self.offer.job, NoteKind::Published, receipt.summary());
+        route.count(live::Outcome::of(receipt));
+    }
 
-impl Settling<'_> {
-    fn with_receipt(&mut self, Delivered { proof, manifest, receipt, .. }: Delivered) -> Result<(), Setback> {
-        let (route, job) = (self.route, self.plan.offer.job);
-        let source = |index: usize| Some(self.plan.sources[index].path().into());
-        route.report(Event::Receipt(describe_receipt(&route.partner, &manifest, &receipt, source)));
-        route.note(job, NoteKind::Published, receipt.summary());
-        route.count(live::Outcome::of(&receipt));
-        for (index, outcome) in receipt.outcomes.into_iter().enumerate() {
-            match (outcome, self.problems[index].take()) {
-                (outcome, _) if outcome.is_delivered() => self.delivered(index, &manifest, &outcome),
-                (Outcome::Skipped, _) => self.left_out(
-                    index,
-                    Some(Problem::Refused(Refusal::for_good(RefusalCode::CONFLICT, "the name is taken"))),
-                ),
-                (Outcome::Refused(refusal), _) => self.left_out(index, Some(Problem::Refused(refusal))),
-                (_, Some(problem)) => self.left_out(index, Some(problem)),
-                (_, None) => self.left_out(
-                    index,
-                    Some(Problem::Refused(Refusal::for_good(RefusalCode::INVALID, "the receipt leaves it out"))),
-                ),
+    pub(super) fn count_delivered(&self, route: &Route, delivered: &Delivered, index: usize) {
+        route.tally.count(|summary| match delivered.manifest.entries[index].content {
+            Content::File { size, .. } => {
+                summary.files += 1;
+                summary.unchanged += u64::from(delivered.receipt.is_unchanged(index));
+                summary.bytes += size;
+                summary.chunks += self.layout.chunks_of(index).len() as u64;
             }
-        }
+            Content::Link(_) => summary.links += 1,
+            _ => summary.folders += 1,
+        });
+    }
+
+    /// It comes last, so that after a crash the job is still sealed, and a rerun removes what is left.
+    pub(super) fn record_receipt(
+        &self,
+        route: &Route,
+        delivered: &Delivered,
+        removed: usize,
+        left: &[bool],
+    ) -> Result<(), Setback> {
+        let job = self.offer.job;
         if route.remove_sources {
             // A source that came back after a power cut, with its job forgotten, would be sent again.
-            source::flush_folders(&self.plan.sources)?;
-            route.note(job, NoteKind::Removed, format!("{} of its sources", self.removed));
+            source::flush_folders(&self.sources)?;
+            route.note(job, NoteKind::Removed, format!("{removed} of its sources"));
         }
-        // Last, so that after a crash the job is still sealed, and a rerun removes what is left.
-        let record = |tables: &eoj_store::ledger::Tables| {
-            tables.correct_listing(&self.plan.listing(route))?;
-            tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &proof).and(tables.unseal(job))
+        let record = |tables: &Tables| {
+            tables.correct_listing(&self.listing(route))?;
+            tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &delivered.proof)?;
+            unseal_but(tables, job, left)
         };
         Ok(route.shared.state.ledger.commit(record)?)
     }
 
-    fn without_receipt(&mut self, refusal: Option<Refusal>) -> Result<(), Setback> {
-        let job = self.plan.offer.job;
-        self.route.count(if refusal.is_some() { live::Outcome::Refused } else { live::Outcome::Cancelled });
-        match &refusal {
-            Some(refusal) => self.route.note(job, NoteKind::Refused, refusal),
-            None => self.route.note(job, NoteKind::Cancelled, "a source changed"),
+    fn record_no_receipt(&self, route: &Route, refusal: Option<&Refusal>) -> Result<(), Setback> {
+        let job = self.offer.job;
+        route.count(if refusal.is_some() { live::Outcome::Refused } else { live::Outcome::Cancelled });
+        match refusal {
+            Some(refusal) => route.note(job, NoteKind::Refused, refusal),
+            None => route.note(job, NoteKind::Cancelled, "a source changed"),
         }
-        self.route.shared.state.ledger.commit(|tables| tables.unseal(job))?;
+        Ok(route.shared.state.ledger.commit(|tables| tables.unseal(job))?)
+    }
+}
+
+/// For a job of this send.
+struct Settling<'a> {
+    route: &'a Route,
+    plan: &'a Plan,
+    problems: Vec<Option<Problem>>,
+    again: Vec<Item>,
+}
+
+impl Settling<'_> {
+    fn with_receipt(&mut self, delivered: Delivered) -> Result<(), Setback> {
+        let (mut folders, mut removed) = (FolderCache::default(), 0);
+        self.plan.report_receipt(self.route, &delivered, |_| true);
+        for (index, outcome) in delivered.receipt.outcomes.iter().enumerate() {
+            let refused = |code, why| Problem::Refused(Refusal::for_good(code, why));
+            let problem = match (outcome, self.problems[index].take()) {
+                (outcome, _) if outcome.is_delivered() => {
+                    self.plan.count_delivered(self.route, &delivered, index);
+                    removed +=
+                        usize::from(self.remove(&mut folders, index, &delivered.manifest.entries[index].content));
+                    continue;
+                }
+                (Outcome::Skipped, _) => refused(RefusalCode::CONFLICT, "the name is taken"),
+                (Outcome::Refused(refusal), _) => Problem::Refused(refusal.clone()),
+                (_, Some(problem)) => problem,
+                (_, None) => refused(RefusalCode::INVALID, "the receipt leaves it out"),
+            };
+            self.left_out(index, Some(problem));
+        }
+        self.plan.record_receipt(self.route, &delivered, removed, &[])
+    }
+
+    /// Returns whether it was to be removed, and has been.
+    fn remove(&self, folders: &mut FolderCache, index: usize, content: &Content) -> bool {
+        let (route, job, source) = (self.route, self.plan.offer.job, &self.plan.sources[index]);
+        if !route.remove_sources || *content == Content::Folder {
+            return false;
+        }
+        let removed = source::dispose(folders, source, Some(content), (job, index), SourceFolder::remove);
+        match &removed {
+            Ok(_) => route.report(Event::Removed { source: source.path().into() }),
+            Err(why) => route.fail_in(Some(job), source.path(), format!("it was delivered, but {why}")),
+        }
+        removed.is_ok()
+    }
+
+    fn without_receipt(&mut self, refusal: Option<Refusal>) -> Result<(), Setback> {
+        self.plan.record_no_receipt(self.route, refusal.as_ref())?;
         for index in 0..self.problems.len() {
             let problem = self.problems[index].take().or(refusal.clone().map(Problem::Refused));
             self.left_out(index, problem);
@@ -126,18 +191,14 @@ impl Settling<'_> {
         Ok(())
     }
 
-    /// Sending it again could deliver it twice, so that is left to a person. It is reported once.
+    /// Sending it again could deliver it twice, so that is left to a person.
     fn in_doubt(&mut self, why: &str) -> Result<(), Setback> {
         let (route, job) = (self.route, self.plan.offer.job);
-        let why =
-            format!("{why}, so this may or may not have been delivered; look there, and send it again if it was not");
-        route.note(job, NoteKind::Interrupted, &why);
+        route.note(job, NoteKind::Interrupted, why);
         for (index, source) in self.plan.sources.iter().enumerate() {
             match self.problems[index].take() {
                 None if self.plan.offer.entries[index].kind != EntryKind::Folder => {
-                    route.fail_in(Some(self.plan.offer.job), source.path(), &why);
-                    let now = source.stat().map(Version::from).ok().filter(|now| source.version.looks_like(*now));
-                    self.pass_over(index, now);
+                    route.fail_in(Some(job), source.path(), why)
                 }
                 problem => self.left_out(index, problem),
             }
@@ -145,69 +206,11 @@ impl Settling<'_> {
         Ok(route.shared.state.ledger.commit(|tables| tables.unseal(job))?)
     }
 
-    fn delivered(&mut self, index: usize, manifest: &Manifest, outcome: &Outcome) {
-        let (route, source, content) = (self.route, &self.plan.sources[index], &manifest.entries[index].content);
-        route.tally.count(|summary| match content {
-            Content::File { size, .. } => {
-                summary.files += 1;
-                summary.unchanged += u64::from(*outcome == Outcome::Unchanged);
-                summary.bytes += size;
-                summary.chunks += self.plan.layout.chunks_of(index).len() as u64;
-            }
-            Content::Link(_) => summary.links += 1,
-            // The walk offers every folder again.
-            _ => summary.folders += u64::from(!self.is_inherited),
-        });
-        if *content == Content::Folder {
-            return;
-        }
-        let place = (manifest.job, index);
-        // This send removes what it names, and what an earlier one had begun to.
-        let was_to_go = self.plan.offer.entries[index].source.is_some();
-        if route.remove_sources && (was_to_go || self.is_requested.get(index) == Some(&true)) {
-            match source::dispose(&mut self.folders, source, Some(content), place, SourceFolder::remove) {
-                Ok(_) => {
-                    self.removed += 1;
-                    route.report(Event::Removed { source: source.path().into() });
-                }
-                // The walk will find the new version.
-                Err(_) if self.is_inherited && self.version_with(source, content).is_none() => {}
-                Err(why) => route.fail_in(Some(manifest.job), source.path(), format!("it was delivered, but {why}")),
-            }
-        } else if was_to_go
-            && let Ok(folder) = self.folders.folder_of(&source.at)
-            && let Err(why) = source::undo_dispose(&folder, source, place)
-        {
-            let why = format!("it was delivered, but cannot get its name back: {}", eoj_store::explain(&why));
-            route.fail_in(Some(manifest.job), source.path(), why);
-        }
-        if self.is_inherited {
-            let now = self.version_with(source, content);
-            self.pass_over(index, now);
-        }
-    }
-
-    fn version_with(&mut self, source: &Source, content: &Content) -> Option<Version> {
-        source.version_with(&*self.folders.folder_of(&source.at).ok()?, content).ok()?
-    }
-
-    /// Has this send's walk leave out an earlier job's source. `now` is its version, if it is still there.
-    fn pass_over(&mut self, index: usize, now: Option<Version>) {
-        let (offer, source) = (&self.plan.offer, &self.plan.sources[index]);
-        if self.is_inherited
-            && let Ok(target) = offer.folder.join(&offer.entries[index].path)
-        {
-            let version = now.unwrap_or(source.version);
-            self.settled.done_earlier.push(DoneEarlier { target, path: source.path().into(), version });
-        }
-    }
-
     /// With no `problem`, the entry's only fault was to be in a job that was cancelled.
     fn left_out(&mut self, index: usize, problem: Option<Problem>) {
         let (route, source) = (self.route, &self.plan.sources[index]);
         let changes = source.changes + u8::from(problem.is_some());
         match problem {
-            _ if self.is_inherited => {}
             Some(Problem::Refused(refusal))
                 if refusal.code == RefusalCode::CONFLICT && route.on_conflict == OnConflict::Skip =>
             {
@@ -229,7 +232,7 @@ impl Settling<'_> {
                 );
             }
             Some(Problem::Changed) | None => match self.look_again(index, changes) {
-                Ok(item) => self.settled.again.push(item),
+                Ok(item) => self.again.push(item),
                 Err(why) => route.fail_in(Some(self.plan.offer.job), source.path(), why),
             },
         }

@@ -18,7 +18,7 @@ use eoj_store::fs::{Kind, Stat};
 pub use eoj_store::source::Version;
 use eoj_store::source::{Links, SourceFile, SourceFolder, SourcePath};
 pub use group::{Group, Grouper};
-pub use remove::{dispose, flush_folders, undo_dispose};
+pub use remove::{dispose, flush_folders, name_aside, undo_dispose};
 pub use roots::{Roots, means_contents};
 pub use spool::{Reach, Spool};
 pub use walk::walk;

@@ -71,7 +71,7 @@ pub fn undo_dispose(folder: &SourceFolder, source: &Source, (job, index): (JobId
     Ok(())
 }
 
-fn name_aside(job: JobId, index: usize) -> OsString {
+pub fn name_aside(job: JobId, index: usize) -> OsString {
     format!(".eoj-aside-{job}-{index}").into()
 }
 

@@ -8,6 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::{Access, Attributes, Existing, Folder, if_present, if_supported, is_unsupported};
 
+const BAD_NAME: &str = "its volume does not allow that name";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities {
     pub modes: Support,
@@ -45,13 +47,19 @@ impl Folding {
         for run in name.utf8_chunks() {
             let mut text = if self.unicode { run.valid().nfd().collect() } else { run.valid().to_owned() };
             if self.case {
-                text = text.chars().flat_map(char::to_lowercase).collect();
+                text = text.chars().map(to_capital).flat_map(char::to_lowercase).collect();
             }
             key.extend(text.as_bytes());
             key.extend(run.invalid());
         }
         key
     }
+}
+
+/// Volumes compare capitals, a letter at a time, and `σ` and `ς` have the same one.
+fn to_capital(letter: char) -> char {
+    let mut capitals = letter.to_uppercase();
+    if capitals.len() == 1 { capitals.next().unwrap_or(letter) } else { letter }
 }
 
 impl Capabilities {
@@ -114,7 +122,7 @@ impl Capabilities {
             (self.folding.unicode, "names that differ only in Unicode form are one name"),
             (!self.has_hard_links, "a file that a consumer takes before it is forwarded cannot be forwarded"),
             (
-                !self.has_hard_links && !self.has_exclusive_rename,
+                !self.has_exclusive_rename,
                 "a file that another program creates at the very moment of a delivery under its name can be replaced",
             ),
         ];
@@ -131,7 +139,7 @@ pub fn check_name(scratch: &dyn Folder, name: &[u8]) -> io::Result<Result<(), St
         Err(error) if is_about_name(&error) => {
             // Unless it takes no name at all just now.
             check_health(scratch)?;
-            return Ok(Err("its volume does not allow that name".into()));
+            return Ok(Err(BAD_NAME.into()));
         }
         Err(error) => return Err(error),
     }
@@ -157,6 +165,14 @@ pub fn check_health(scratch: &dyn Folder) -> io::Result<()> {
     scratch.open_file(b"file", Access::Create)?;
     scratch.rename(b"file", scratch, b"renamed", Existing::Keep)?;
     clear(scratch)
+}
+
+/// Gives the true reason for a failed rename of a file that is still there, into a folder that takes other names.
+pub fn blame_name(error: io::Error) -> io::Error {
+    if is_about_name(&error) && error.kind() != ErrorKind::PermissionDenied {
+        return io::Error::new(ErrorKind::InvalidFilename, BAD_NAME);
+    }
+    error
 }
 
 fn is_about_name(error: &io::Error) -> bool {
@@ -210,6 +226,7 @@ mod tests {
         let (case, unicode) = (Folding { case: true, unicode: false }, Folding { case: false, unicode: true });
         let joins = |folding: Folding, a: &str, b: &str| folding.key(a.as_bytes()) == folding.key(b.as_bytes());
         assert!(joins(case, "Ås/A", "ås/a") && !joins(case, "\u{e9}", "e\u{301}"));
+        assert!(joins(case, "σ", "ς") && !joins(case, "ß", "ss"));
         assert!(joins(unicode, "\u{e9}", "e\u{301}") && !joins(unicode, "A", "a"));
         assert!(joins(Folding::ALL, "\u{c9}", "e\u{301}") && !joins(Folding::NONE, "A", "a"));
     }

@@ -19,7 +19,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
+pub use capabilities::{Capabilities, Folding, Support, blame_name, check_health, check_name};
 use eoj_protocol::types::Timestamp;
 pub use inheritance::Inheritance;
 pub use lock::LockFile;
@@ -51,7 +51,10 @@ pub trait Folder: Any + Send + Sync {
     fn open_file(&self, name: &[u8], access: Access) -> io::Result<Arc<dyn File>>;
     /// Creates a file here that has all it would inherit if it were created in `parent`, which is on the same volume.
     fn create_as_in(&self, name: &[u8], parent: &dyn Folder) -> io::Result<Arc<dyn File>>;
+    fn create_link_as_in(&self, name: &[u8], target: &[u8], parent: &dyn Folder) -> io::Result<()>;
     fn inheritance(&self) -> io::Result<Inheritance>;
+    /// A folder that passes on a quota project takes in no file of another.
+    fn stop_passing_on_project(&self) -> io::Result<()>;
     fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()>;
     fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>>;
     /// Setting a mode follows a link, so do it only on `.` or in a folder that nobody else can write.
@@ -72,18 +75,24 @@ pub trait Folder: Any + Send + Sync {
     /// As [`File::try_lock`], but on a network volume it holds on this host only.
     fn try_lock(&self) -> io::Result<bool>;
 
-    /// To keep what is there, it takes the safest way that the volume has.
+    /// For a name at which something was found: whether that has another spelling, on a volume that folds names.
+    fn is_alias(&self, name: &[u8]) -> io::Result<bool> {
+        if self.volume()?.is_posix && !self.inheritance()?.folds_names {
+            return Ok(false);
+        }
+        let mut is_listed = false;
+        self.list(&mut |listed| is_listed |= listed == name)?;
+        Ok(!is_listed)
+    }
+
+    /// Where a rename cannot refuse a taken name, as on NFS, it looks just before.
     fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
         match self.rename_atomically(name, to, new_name, existing) {
             Err(error) if error.kind() == io::ErrorKind::Unsupported && existing == Existing::Keep => {}
             renamed => return renamed,
         }
-        // NFS lacks such a rename, but its hard links refuse a taken name too.
-        match self.hard_link(name, to, new_name) {
-            Ok(()) => return self.remove(name),
-            Err(error) if is_unsupported(&error) => {}
-            Err(error) => return Err(error),
-        }
+        // A hard link would refuse a taken name too. But after a crash between it and the unlink, nothing could tell
+        // whether a consumer has had the file.
         match if_present(to.stat(new_name))? {
             Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
             None => self.rename_atomically(name, to, new_name, Existing::Replace),

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use eoj_protocol::types::{Hash, Printable, Timestamp};
 use parking_lot::Mutex;
-use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, Mode, OFlags, RenameFlags, StatxFlags};
+use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, IFlags, Mode, OFlags, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::inheritance::mode_of_acl;
@@ -68,13 +68,25 @@ impl RealFolder {
         Ok(RealFile::shared(file))
     }
 
+    /// For what cannot be made without a name. It has a hidden one in `parent` for a moment.
+    fn create_by_way_of(
+        &self,
+        name: &[u8],
+        parent: &dyn Folder,
+        create: impl FnOnce(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let temporary = format!(".eoj-new-{}", Printable(name));
+        let temporary = temporary.as_bytes();
+        if_present(parent.remove(temporary))?;
+        create(temporary)?;
+        parent.rename(temporary, self, name, Existing::Keep).inspect_err(|_| _ = parent.remove(temporary))
+    }
+
     /// Empty if it has none, or the volume has no such thing.
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
-        let mut value = vec![0; sys::fgetxattr(&self.0, name, &mut [0u8; 0][..]).unwrap_or(0)];
-        if !value.is_empty() {
-            let length = sys::fgetxattr(&self.0, name, &mut value[..]).unwrap_or(0);
-            value.truncate(length);
-        }
+        const LARGEST: usize = 1 << 16;
+        let mut value = Vec::with_capacity(LARGEST);
+        _ = sys::fgetxattr(&self.0, name, rustix::buffer::spare_capacity(&mut value));
         value
     }
 }
@@ -118,18 +130,21 @@ impl Folder for RealFolder {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {}
             created => return created,
         }
-        // Network volumes have no unnamed files. This one is empty for the moment that it is there.
-        let temporary = format!(".eoj-new-{}", Printable(name));
-        let temporary = temporary.as_bytes();
-        if_present(parent.remove(temporary))?;
-        drop(parent.open_file(temporary, Access::Create)?);
-        parent.rename(temporary, self, name, Existing::Keep).inspect_err(|_| _ = parent.remove(temporary))?;
+        // Network volumes have no unnamed files.
+        self.create_by_way_of(name, parent, |temporary| parent.open_file(temporary, Access::Create).map(drop))?;
         self.open_file(name, Access::Write)
+    }
+
+    fn create_link_as_in(&self, name: &[u8], target: &[u8], parent: &dyn Folder) -> io::Result<()> {
+        self.create_by_way_of(name, parent, |temporary| parent.create_link(temporary, target))
+    }
+
+    fn stop_passing_on_project(&self) -> io::Result<()> {
+        Ok(sys::ioctl_setflags(&self.0, sys::ioctl_getflags(&self.0)? - IFlags::PROJECT_INHERIT)?)
     }
 
     fn inheritance(&self) -> io::Result<Inheritance> {
         const SETGID: u16 = 0o2000;
-        const PROJECT: u32 = 0x2000_0000;
         const CASEFOLD: u32 = 0x4000_0000;
         /// Compression and its opposite, synchronous writes, no dump, no access times, encryption, journalled data,
         /// no copy on write, and direct access.
@@ -146,7 +161,7 @@ impl Folder for RealFolder {
             group: (stat.mode & SETGID != 0).then_some(stat.group),
             mode_limit: mode_of_acl(&acl),
             digest: Hash::of_parts("eoj inheritance", parts),
-            has_project: flags & PROJECT != 0,
+            has_project: flags & IFlags::PROJECT_INHERIT.bits() != 0,
             folds_names: flags & CASEFOLD != 0,
         })
     }
@@ -181,7 +196,11 @@ impl Folder for RealFolder {
             return Ok(sys::renameat(&self.0, name, to, new_name)?);
         }
         match sys::renameat_with(&self.0, name, to, new_name, RenameFlags::NOREPLACE) {
-            Err(Errno::INVAL) => Err(Errno::OPNOTSUPP.into()),
+            Err(Errno::INVAL) => {
+                // The caller will look for the name, and a share must not answer that from its cache.
+                _ = stat_at(to, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC);
+                Err(Errno::OPNOTSUPP.into())
+            }
             result => Ok(result?),
         }
     }
@@ -352,7 +371,8 @@ fn set_attributes(file: impl AsFd, attributes: Attributes) -> io::Result<()> {
 
 fn times(modified: Timestamp) -> sys::Timestamps {
     sys::Timestamps {
-        last_access: sys::Timespec { tv_sec: 0, tv_nsec: sys::UTIME_OMIT },
+        // FUSE drivers such as exFAT's silently set neither time unless they are given both.
+        last_access: sys::Timespec { tv_sec: 0, tv_nsec: sys::UTIME_NOW },
         last_modification: sys::Timespec { tv_sec: modified.seconds(), tv_nsec: modified.nanos().into() },
     }
 }

@@ -1,6 +1,9 @@
 //! A ledger and its host's key as one file, and back.
 
+use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use eoj_protocol::types::LedgerId;
@@ -19,6 +22,18 @@ impl Ledger {
             tables.change("DELETE FROM intents", [])?;
             renew_id(tables)
         })
+    }
+
+    /// Whether a backup may take this file's place. An empty one counts, as `mktemp` makes it.
+    pub(crate) fn is_backup(path: &Path) -> io::Result<bool> {
+        // Where SQLite's header has it.
+        const AT: u64 = 68;
+        let (metadata, mut id) = (path.metadata()?, [0; 4]);
+        if !metadata.is_file() || metadata.len() < AT + 4 {
+            return Ok(metadata.is_file() && metadata.len() == 0);
+        }
+        File::open(path)?.read_exact_at(&mut id, AT)?;
+        Ok(u32::from_be_bytes(id) == APPLICATION_ID)
     }
 
     /// Makes a copy of a backup into a ledger, and returns the key that was in it. `None` if it is no backup.

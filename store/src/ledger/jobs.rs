@@ -105,6 +105,10 @@ impl Tables<'_> {
         self.one("SELECT record FROM sealed WHERE job = ?", [job.0], |row| record(row, 0))
     }
 
+    pub fn amend_sealed(&self, job: JobId, record: &impl Serialize) -> Query<()> {
+        self.change("UPDATE sealed SET record = ? WHERE job = ?", params![encode(record), job.0]).map(drop)
+    }
+
     pub fn unseal(&self, job: JobId) -> Query<()> {
         self.change("DELETE FROM sealed WHERE job = ?", [job.0]).map(drop)
     }

@@ -267,6 +267,22 @@ mod tests {
     }
 
     #[test]
+    fn an_upgraded_ledger_has_the_tables_of_a_new_one() {
+        let temp = tempfile::tempdir().unwrap();
+        let (old, new) = (temp.path().join("old"), temp.path().join("new"));
+        std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/samples/1/hq/ledger.db"), &old).unwrap();
+        let describe = |path: &Path| {
+            let sql = "SELECT name, coalesce(sql, '') FROM sqlite_schema ORDER BY name";
+            let rows = Ledger::open(path).unwrap().read(|tables| tables.all(sql, [], |row| row.try_into()));
+            let words = |sql: &str| sql.replace("IF NOT EXISTS", "").split_whitespace().collect::<String>();
+            rows.unwrap().into_iter().map(|(name, sql): (String, String)| (name, words(&sql))).collect::<Vec<_>>()
+        };
+        let (upgraded, fresh) = (describe(&old), describe(&new));
+        assert_eq!(upgraded.len(), fresh.len());
+        upgraded.iter().zip(&fresh).for_each(|(upgraded, fresh)| assert_eq!(upgraded, fresh));
+    }
+
+    #[test]
     fn a_newer_format_is_refused_and_left_alone() {
         let temp = tempfile::tempdir().unwrap();
         let path = temp.path().join("ledger.db");

@@ -1,5 +1,5 @@
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, FileTimes};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,7 +11,7 @@ use rustix::fs::{self as sys, AtFlags, CWD, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::{Links, SourceFile, wait_while_busy};
-use crate::fs::{Kind, Stat, drain, if_present, if_supported, stat_at};
+use crate::fs::{Kind, Stat, blame_name, drain, if_present, if_supported, stat_at};
 use crate::names::{free_number, with_suffix};
 use crate::state::{KEY, LEDGER};
 
@@ -119,6 +119,7 @@ impl SourceFolder {
                     target = numbered(free_number(is_free)?.ok_or(error)?);
                 }
                 Err(error) if error.kind() == ErrorKind::CrossesDevices => return self.copy_across(name, to, wanted),
+                Err(error) if self.has(name) => return Err(blame_name(error)),
                 moved => return moved.map(|()| target),
             }
         }
@@ -138,7 +139,9 @@ impl SourceFolder {
             io::copy(&mut original, &mut file)?;
             drain(&file)?;
             if_supported(file.set_permissions(metadata.permissions()))?;
-            if_supported(file.set_modified(metadata.modified()?))?;
+            if_supported(
+                file.set_times(FileTimes::new().set_accessed(metadata.accessed()?).set_modified(metadata.modified()?)),
+            )?;
             file.sync_all()?;
             drop(file);
             to.move_to_free_name(&copy, to, wanted)

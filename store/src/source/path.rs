@@ -41,6 +41,16 @@ impl SourcePath {
         Self { top: Arc::new(Top { path: top.into(), pinned: None }), path: path.into() }
     }
 
+    /// No link is followed among the last `depth` names of `path`.
+    pub fn with_depth(path: &Path, depth: usize) -> Self {
+        Self::under(path.ancestors().take(depth.max(1) + 1).last().unwrap_or(path), path)
+    }
+
+    /// How many of its names lie below the folder that was named.
+    pub fn depth(&self) -> usize {
+        self.path.strip_prefix(&self.top.path).map_or(1, |below| below.iter().count())
+    }
+
     /// The folder that is at `path` now. Its [children](Self::child) cannot be reached once another has its place.
     pub fn pin(path: &Path) -> io::Result<Self> {
         let stat = SourceFolder::open(path)?.own_stat()?;

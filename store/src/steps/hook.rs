@@ -1,13 +1,15 @@
 //! Runs an operator's command. What a partner chose reaches it only as input and in variables.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 use super::notice::{Notice, NoticeFormat};
@@ -20,9 +22,17 @@ const MOST_FILES_IN_VARIABLES: usize = 100;
 
 /// The error says how it failed.
 pub async fn run(command: &OsStr, limit: Duration, notice: &Notice, format: NoticeFormat) -> Result<(), String> {
-    let mut running =
-        Running(start(command, notice, format).map_err(|why| format!("cannot start the command: {why}"))?);
-    match tokio::time::timeout(limit, running.0.wait()).await {
+    let (child, output) = start(command, notice, format).map_err(|why| format!("cannot start the command: {why}"))?;
+    let mut running = Running(child);
+    let ended = tokio::select! {
+        ended = tokio::time::timeout(limit, running.0.wait()) => ended,
+        never = relay(output.as_ref()) => match never {},
+    };
+    drop(running);
+    if let Some(output) = output {
+        _ = relay_the_rest(output);
+    }
+    match ended {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(format!("the command failed ({status})")),
         Ok(Err(why)) => Err(format!("cannot learn how the command ended: {why}")),
@@ -30,7 +40,8 @@ pub async fn run(command: &OsStr, limit: Duration, notice: &Notice, format: Noti
     }
 }
 
-fn start(command: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<Child> {
+/// With its output, if that must be relayed.
+fn start(command: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<(Child, Option<pipe::Receiver>)> {
     // Unlike a pipe, this is whole even if we die, and never blocks on a command that does not read it.
     let input = File::from(memfd_create("notice", MemfdFlags::CLOEXEC)?);
     input.write_all_at(notice.write(format).as_bytes(), 0)?;
@@ -40,12 +51,40 @@ fn start(command: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<C
     shell.env_remove(FORWARD_PASSWORD).env_remove(HTTP_TOKEN);
     // Our standard output is for results.
     if !console::is_detached() {
-        return shell.stdout(io::stderr()).spawn();
+        return Ok((shell.stdout(io::stderr()).spawn()?, None));
     }
     // By way of our queue, or a log that nobody reads would stall the command.
-    let (mut output, input) = io::pipe()?;
-    std::thread::Builder::new().name("eoj-hook".into()).spawn(move || io::copy(&mut output, &mut Stream::Error))?;
-    shell.stdout(input.try_clone()?).stderr(input).spawn()
+    let (output, input) = io::pipe()?;
+    let output = pipe::Receiver::from_owned_fd(output.into())?;
+    Ok((shell.stdout(input.try_clone()?).stderr(input).spawn()?, Some(output)))
+}
+
+async fn relay(output: Option<&pipe::Receiver>) -> Infallible {
+    let mut buffer = vec![0; 1 << 16];
+    while let Some(output) = output
+        && output.readable().await.is_ok()
+    {
+        match output.try_read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => _ = Stream::Error.write(&buffer[..length]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => break,
+        }
+        tokio::task::yield_now().await;
+    }
+    std::future::pending().await
+}
+
+/// What the command has left running may outlive us, and would die at its next write if the pipe ended with us.
+fn relay_the_rest(output: pipe::Receiver) -> io::Result<()> {
+    const LARGEST_PIPE: u64 = 1 << 20;
+    let mut output = File::from(output.into_nonblocking_fd()?).take(LARGEST_PIPE + 1);
+    if io::copy(&mut output, &mut Stream::Error).is_ok_and(|length| length <= LARGEST_PIPE) {
+        return Ok(());
+    }
+    let output = output.into_inner();
+    rustix::io::ioctl_fionbio(&output, false)?;
+    Command::new("cat").stdin(output).stdout(io::stderr()).process_group(0).spawn().map(drop)
 }
 
 /// Ends the command and all that it started, unless it has ended by itself.

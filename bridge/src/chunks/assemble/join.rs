@@ -1,7 +1,7 @@
 //! Joins a job's chunks out of sight, and gives the file its name.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use eoj_protocol::limits::{MAX_NAME, STAGING_FOLDER};
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_store::Context;
-use eoj_store::fs::{Access, Disk, Existing, Folder, Kind, Stat, if_present};
+use eoj_store::fs::{Access, Disk, Existing, Folder, Kind, Stat, check_name, if_present};
 use eoj_store::names::{free_number, with_suffix};
 use eoj_store::source::Version;
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,9 @@ impl Job<'_> {
     ) -> Result<Result<Next, Lack>, Error> {
         let (into, name) = (self.disk.resolve(into).doing("write in", || into)?, RelativePath::new(self.stem())?);
         let (staging, path) = (self.staging(&into)?, into.join(name.as_path()));
+        if let Err(why) = staging.check_name(name.as_bytes()).doing("write in", || &staging.path)? {
+            return Err(Error::refused(format!("cannot write {}: {why}", Printable::path(&path))));
+        }
         let occupant = || if_present(staging.into.stat(name.as_bytes())).doing("examine", || &path);
         let clash_with =
             |old: Stat| Some(Clash(whole.chunks.iter().map(|chunk| chunk.file.clone()).collect(), old.into()));
@@ -98,6 +101,15 @@ impl Job<'_> {
             match occupant()? {
                 None => {}
                 Some(old) if holds(&*staging.into, &joined, old, &path)? => joined.unchanged = true,
+                Some(_)
+                    if on_conflict == Conflict::Overwrite
+                        && staging.into.is_alias(name.as_bytes()).doing("examine", || &path)? =>
+                {
+                    return Err(Error::refused(format!(
+                        "{} is taken by a name that differs only in case or Unicode form; use --on-conflict rename",
+                        Printable::path(&path)
+                    )));
+                }
                 Some(old) if on_conflict == Conflict::Overwrite && matches!(old.kind, Kind::File | Kind::Link) => {
                     joined.replace = true
                 }
@@ -165,6 +177,19 @@ impl Job<'_> {
 }
 
 impl Staging {
+    /// Why the volume cannot hold this name, if it cannot.
+    fn check_name(&self, name: &[u8]) -> io::Result<Result<(), String>> {
+        if self.folder.volume()?.is_posix {
+            return Ok(Ok(()));
+        }
+        let scratch = format!("{}.scratch", self.file).into_bytes();
+        if if_present(self.folder.stat(&scratch))?.is_none() {
+            self.folder.create_folder(&scratch, 0o700)?;
+        }
+        let checked = check_name(&*self.folder.open_folder(&scratch)?, name)?;
+        self.folder.remove_folder(&scratch).map(|()| checked)
+    }
+
     fn flush(&self, disk: &dyn Disk) -> Result<(), Error> {
         Ok(self.folder.flush().and_then(|()| disk.flush_way_to(&self.path)).doing("flush", || &self.path)?)
     }

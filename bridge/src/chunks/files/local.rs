@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eoj_protocol::types::Printable;
 use eoj_store::Context;
-use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, LockFile, if_present, if_supported};
+use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, LockFile, blame_name, if_present, if_supported};
 use eoj_store::lease::{self, Use};
 use eoj_store::source::SourceFolder;
 
@@ -59,6 +59,7 @@ impl Local {
                 let (from, to) = (from.source_path(), to.source_path());
                 from.folder()?.move_to_free_name(from.name(), &to.folder()?, to.name()).map(drop)
             }
+            Err(error) if old.stat(old_name).is_ok() => Err(blame_name(error)),
             renamed => renamed,
         }
     }
@@ -144,9 +145,9 @@ impl Files for Local {
         let (temporary, full) = (spot.temporary()?, spot.full_path());
         let folder = self.make_way_to(spot).doing("write", || &full)?;
         fill(&*folder, temporary.path.name(), &full, mode, source)?;
-        Ok(folder
-            .rename(temporary.path.name(), &*folder, spot.path.name(), Existing::Replace)
-            .doing("write", || &full)?)
+        let renamed = folder.rename(temporary.path.name(), &*folder, spot.path.name(), Existing::Replace);
+        let tidy = |error| if folder.remove(temporary.path.name()).is_ok() { blame_name(error) } else { error };
+        Ok(renamed.map_err(tidy).doing("write", || &full)?)
     }
 
     fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error> {

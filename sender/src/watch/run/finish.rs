@@ -17,7 +17,7 @@ use eoj_store::{Context, describe_receipt, live, unblock};
 use tokio::sync::mpsc;
 
 use super::News;
-use crate::job::{Delivered, Ending};
+use crate::job::{Delivered, Doubt, Ending};
 use crate::route::Route;
 use crate::source::{Source, dispose};
 use crate::watch::parcel::{Dropped, Member, Row};
@@ -66,9 +66,9 @@ pub async fn run(
 fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(), Error> {
     let partner = &watched.rules().partner;
     let reason = match ending {
-        Ending::InDoubt(why) => {
+        Ending::InDoubt(Doubt { why, is_spent }) => {
             // Later jobs have no need to wait for the answer.
-            row.stage = Stage::Passed;
+            (row.stage, row.record.is_spent) = (Stage::Passed, is_spent);
             format!("it is in doubt: {why}, so look there for whether it was delivered")
         }
         Ending::Forgotten => {

@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use eoj_store::lease::{self, Use};
-use eoj_store::names::stem_and_extension;
 use eoj_store::source::{SourcePath, Version};
+use eoj_store::system;
 
 use crate::watch::rules::strip_unfinished_ending;
 
 /// A download and its empty file are made together. One that was last touched this long before is a leftover.
 const LEFTOVER_AGE: Duration = Duration::from_secs(60);
+/// One that has been still for this long is given up on.
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The names of the unfinished files that have been seen, by folder. Some may have gone since.
 #[derive(Default)]
@@ -40,7 +42,8 @@ impl Downloads {
 /// One that is closed may only be paused.
 pub fn is_under_way(download: &SourcePath, empty: Version) -> bool {
     let Ok(stat) = download.stat() else { return false };
-    let is_leftover = empty.changed.since(stat.changed) > LEFTOVER_AGE;
+    let is_leftover =
+        empty.changed.since(stat.changed) > LEFTOVER_AGE || system::now().since(stat.changed) > LONGEST_PAUSE;
     match lease::open_for_writing(download) {
         Use::Open => true,
         Use::Unknown => !is_leftover,
@@ -51,11 +54,10 @@ pub fn is_under_way(download: &SourcePath, empty: Version) -> bool {
 /// `a.pdf.part`, and Firefox's `a.Xy12abCd.pdf.part`, are for `a.pdf`.
 fn is_bound_for(unfinished: &[u8], name: &[u8]) -> bool {
     let Some(rest) = strip_unfinished_ending(unfinished) else { return false };
-    let Some(dot) = name.iter().position(|&byte| byte == b'.') else {
-        return rest == name || stem_and_extension(rest).0 == name;
-    };
-    let has_same_ends = rest.starts_with(&name[..=dot]) && stem_and_extension(rest).1 == stem_and_extension(name).1;
-    rest == name || (has_same_ends && rest.len() > name.len())
+    const RANDOM_LETTERS: usize = 8;
+    let (stem, extension) = name.split_at(name.iter().position(|&byte| byte == b'.').unwrap_or(name.len()));
+    let between = rest.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension));
+    matches!(between, Some([])) || matches!(between, Some([b'.', letters @ ..]) if letters.len() == RANDOM_LETTERS)
 }
 
 #[cfg(test)]
@@ -68,5 +70,6 @@ mod tests {
         assert!(is_for("a.pdf.part", "a.pdf") && is_for("a.pdf.CRDOWNLOAD", "a.pdf") && is_for("a.tmp", "a"));
         assert!(is_for("a.Xy12abCd.pdf.part", "a.pdf") && is_for("a.Xy12abCd.tar.gz.part", "a.tar.gz"));
         assert!(!is_for("a.xml.part", "a.pdf") && !is_for("ab.pdf.part", "a.pdf") && !is_for("a.pdf.bak", "a.pdf"));
+        assert!(!is_for("a.old.csv.tmp", "a.csv") && !is_for("a.csv.tmp", "a") && is_for("a.Xy12abCd.part", "a"));
     }
 }

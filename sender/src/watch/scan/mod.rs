@@ -193,7 +193,8 @@ impl<'a> Scanner<'a> {
             } else if writers == Use::Unknown {
                 // Its producer may open it up only when it is done, and until then there is no telling.
                 if let Err(why) = source.open() {
-                    set.lacks = Some(format!("{shown}: {}", unreadable(&why)));
+                    let which = if path == set.first() { String::new() } else { format!("{shown}: ") };
+                    set.lacks = Some(which + &unreadable(&why));
                     continue;
                 }
                 self.warn_of_leases();

@@ -200,6 +200,14 @@ impl Folder for Handle {
         self.open_file(name, Access::Create)
     }
 
+    fn create_link_as_in(&self, name: &[u8], target: &[u8], _parent: &dyn Folder) -> io::Result<()> {
+        self.create_link(name, target)
+    }
+
+    fn stop_passing_on_project(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn inheritance(&self) -> io::Result<Inheritance> {
         self.begin("inheritance").map(|_| Inheritance::default())
     }
