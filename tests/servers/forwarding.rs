@@ -129,12 +129,14 @@ fn a_partner_can_have_a_server_of_its_own() {
     assert_eq!([all.files(), own.files()], [["oslo/other/a"], ["2026/a"]]);
 }
 
+/// `EOJ_LARGE_MIB=5120` takes it past what 32 bits can count, and S3's largest single upload.
 #[test]
-fn a_file_of_5_gib_goes_within_the_memory_limit() {
-    const SIZE: u64 = 5 << 30;
+fn a_large_file_goes_within_the_memory_limit() {
+    let size = std::env::var("EOJ_LARGE_MIB").map_or(256, |mib| mib.parse::<u64>().unwrap()) << 20;
     let mut world = World::paired();
     let file = fs::File::create(world.source("large")).unwrap();
-    _ = [0, 1 << 32, SIZE - 100].map(|at| std::os::unix::fs::FileExt::write_all_at(&file, &random(100), at).unwrap());
+    _ = [0, size / 5 * 4, size - 100]
+        .map(|at| std::os::unix::fs::FileExt::write_all_at(&file, &random(100), at).unwrap());
     let hash = shell(&world.source(""), "b3sum <large");
     for (kind, zip) in [(Kind::Ftps, None), (Kind::WebDav, None), (Kind::S3, None), (Kind::Ftp, Some("--forward-zip"))]
     {

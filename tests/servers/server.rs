@@ -79,8 +79,10 @@ impl Server {
             Kind::Ftp | Kind::Ftps | Kind::ImplicitFtps => format!("exec vsftpd {config}"),
             Kind::WebDav | Kind::WebDavTls => format!("exec apache2 -D FOREGROUND -f {config}"),
             // Its parts find each other through sockets in /tmp, so each server needs a /tmp of its own.
+            // That could hide the program, which is why it is opened first.
             Kind::S3 => format!(
-                "mount -t tmpfs none /tmp && exec weed server -ip={ip} -ip.bind={ip} -master.telemetry=false \
+                "exec 9<\"$(command -v weed)\" && mount -t tmpfs none /tmp && \
+                 exec /proc/self/fd/9 server -ip={ip} -ip.bind={ip} -master.telemetry=false \
                  -master.peers=none -master.dir={home}/run -dir={home}/data -volume.max=100 -volume.minFreeSpace=0 \
                  -s3 -s3.config={config} -s3.port.iceberg=0"
             ),
