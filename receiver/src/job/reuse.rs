@@ -67,7 +67,7 @@ impl Assembly {
     pub fn compare_with_old(&self) -> Result<(), Failure> {
         let mut old_files = OldFiles::new(self);
         let mut spellings = self.spellings();
-        let to_publish_whole = self.sets_to_rename(&mut old_files)?;
+        let to_publish_whole = self.match_sets_with_copies(&mut old_files)?;
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
             if target.old_size().is_none() || self.progress.lock().verdicts[index].is_some() {
                 continue;
@@ -93,9 +93,9 @@ impl Assembly {
         self.reserve_quota(true)
     }
 
-    /// A set that is renamed must stay whole, so a file of it that is the same is published again with the rest.
-    /// Returns the entries of such sets.
-    fn sets_to_rename(&self, old_files: &mut OldFiles) -> Result<HashSet<usize>, Error> {
+    /// Settles each set that is there under another suffix, and returns the entries of those that need a new one. A set
+    /// must stay whole, so even a file of it that is the same is published again with the rest.
+    fn match_sets_with_copies(&self, old_files: &mut OldFiles) -> Result<HashSet<usize>, Error> {
         let mut renamed = HashSet::new();
         if self.offer.on_conflict != OnConflict::Rename {
             return Ok(renamed);

@@ -51,8 +51,11 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
     if assembly.offer.on_conflict == OnConflict::Rename {
         let mut copies = Copies::new(&assembly);
         for set in assembly.sets().into_iter().filter(|set| assembly.is_in_tree(set[0])) {
-            // What cannot be looked at is refused below.
-            unless_lasting(copies.aim(&set))?.ok();
+            match copies.aim(&set) {
+                // Such an entry is refused below.
+                Err(error) if error.is_lasting() => {}
+                aimed => aimed?,
+            }
         }
     }
 

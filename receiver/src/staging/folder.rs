@@ -86,7 +86,16 @@ impl Staging {
 
     pub fn check_group(&self, group: u32) -> Result<(), Error> {
         let attributes = Attributes { group: Some(group), ..Attributes::default() };
-        self.folder.set_attributes(MARKER, attributes).doing("give that group to files in", || &self.home)
+        match self.folder.set_attributes(MARKER, attributes) {
+            Err(error) if fs::is_unsupported(&error) && !self.info.is_posix => Err(Error::Unusable {
+                path: self.home.clone(),
+                why:
+                    "files cannot be given that group there; its volume may keep no groups, or the user that runs eoj \
+                      may not be in it"
+                        .into(),
+            }),
+            set => set.doing("give that group to files in", || &self.home),
+        }
     }
 
     /// Why the volume cannot hold this name, if it cannot.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -200,7 +201,12 @@ impl Finished {
                     target.parent().map(std::fs::create_dir_all).transpose()?;
                     folder.move_to_free_name(name, &to.folder()?, to.name()).map(|name| target.with_file_name(name))
                 };
-                let moved = dispose(folders, sent, content, (job, index), archive);
+                let name_target = |why: io::Error| {
+                    io::Error::new(why.kind(), format!("moving it to {} failed: {why}", Printable::path(&target)))
+                };
+                let moved = dispose(folders, sent, content, (job, index), |folder, name| {
+                    archive(folder, name).map_err(name_target)
+                });
                 let marked = |path: &PathBuf| Some((path.clone(), source::stat(path, Links::Keep).ok()?.into()));
                 self.moved.extend(moved.iter().flatten().filter_map(marked));
                 moved.map(|moved| moved.map(|path| Event::Moved { source, path }))
