@@ -71,7 +71,8 @@ fn a_watcher_passes_over_the_state_folder_of_another_agent() {
 #[test]
 fn a_receiver_whose_ledger_is_taken_away_signs_nothing_more() {
     let losses: [fn(&World); 4] = [
-        |world| fs::remove_dir_all(world.path("hq")).unwrap(),
+        // The receiver may be writing its board there meanwhile.
+        |world| wait_until("the folder has gone", || fs::remove_dir_all(world.path("hq")).is_ok()),
         |world| fs::remove_file(world.path("hq/ledger.db")).unwrap(),
         |world| fs::remove_file(world.path("hq/ledger.db-wal")).unwrap(),
         |world| {
