@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_protocol::types::RelativePath;
-use eoj_store::fs::{Attributes, Folder, Kind, Stat, if_present};
+use eoj_store::fs::{Attributes, Folder, Kind, SETGID, Stat, if_present};
 use eoj_store::{Context, Error, system};
 use parking_lot::Mutex;
-
-const SETGID: u16 = 0o2000;
 
 /// Opens folders under one folder, a name at a time and never through a link.
 ///

@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
-
 use std::sync::Arc;
 use std::time::Duration;
 

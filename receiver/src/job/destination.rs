@@ -29,6 +29,13 @@ pub struct Site {
     pub obstacle: Option<Box<Refusal>>,
 }
 
+impl Site {
+    /// For a path there at which something was found: whether that has another spelling.
+    pub fn is_alias(&self, spellings: &mut Spellings, path: &RelativePath) -> Result<bool, Error> {
+        Ok(self.folding != Folding::NONE && spellings.is_alias(path)?)
+    }
+}
+
 pub struct Destination<'a> {
     staging: &'a Staging,
     capabilities: Capabilities,

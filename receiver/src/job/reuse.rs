@@ -9,7 +9,7 @@ use eoj_protocol::chunk::{Chunk, Piece};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::OnConflict;
-use eoj_store::fs::{Access, File, Folding, Kind};
+use eoj_store::fs::{Access, File, Kind};
 use eoj_store::{Context, Error};
 
 use super::assembly::Assembly;
@@ -81,7 +81,7 @@ impl Assembly {
             }
             let (path, mut outcome) = (target.path(), None);
             if old_files.tree.find(&path)?.is_some() {
-                let is_alias = target.site.folding != Folding::NONE && spellings.is_alias(&path)?;
+                let is_alias = target.site.is_alias(&mut spellings, &path)?;
                 let old = Occupant { kind: Kind::File, is_alias };
                 outcome = conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, old, &self.path_of(index));
             }

@@ -208,7 +208,7 @@ impl Assembly {
             let why = format!("{} is the source itself, which would then be removed", Printable::path(&full()));
             return Ok(Prospect::Settled(Outcome::Refused(Refusal::for_good(RefusalCode::SAME_FILE, why))));
         }
-        let mut is_alias = || Ok::<_, Error>(target.site.folding != Folding::NONE && spellings.is_alias(&path)?);
+        let mut is_alias = || target.site.is_alias(spellings, &path);
         // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
         let may_be_same = !may_overwrite(&self.terms.rule, self.offer.on_conflict) || !is_alias()?;
         match (&entry.kind, old.kind) {

@@ -37,7 +37,7 @@ pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> 
     });
     let files: Vec<_> = named.collect::<Result<_, Failure>>()?;
     if !task.is_staged {
-        let staged = staging.folder.inheritance().doing("examine", || &staging.path)?;
+        let staged = staging.inheritance()?;
         let write = |(name, full, done): &(String, PathBuf, RelativePath)| {
             let (name, (parent, _)) = (name.as_bytes(), staging.tree.nearest(&done.parent())?);
             let create = || {

@@ -7,7 +7,7 @@ use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{EntryKind, Offer, OnConflict, Refusal, RefusalCode};
 use eoj_store::Context;
-use eoj_store::fs::{Folding, Kind};
+use eoj_store::fs::Kind;
 
 use super::intent::{Action, Intent, Step};
 use crate::error::Failure;
@@ -213,8 +213,8 @@ impl Names<'_> {
             return Ok(Some(Occupant { kind: Kind::File, is_alias: *earlier != self.tree.full_path(path) }));
         }
         let Some((_, stat)) = self.assembly.staging.find(&mut self.tree, path)? else { return Ok(None) };
-        let folds = self.assembly.targets[index].site.folding != Folding::NONE;
-        let is_alias = folds && stat.kind != Kind::Folder && self.spellings.is_alias(path)?;
+        let site = &self.assembly.targets[index].site;
+        let is_alias = stat.kind != Kind::Folder && site.is_alias(&mut self.spellings, path)?;
         Ok(Some(Occupant { kind: stat.kind, is_alias }))
     }
 

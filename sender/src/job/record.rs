@@ -1,14 +1,14 @@
 //! What the ledger keeps of a sealed job, as a record.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
 use eoj_store::ledger::{Query, StoredPlace, Tables};
-use eoj_store::source::{FolderCache, Links, SourceFolder, SourcePath, Version};
+use eoj_store::source::{Links, SourceFolder, SourcePath, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Plan, Problem};
@@ -120,18 +120,16 @@ pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
 impl Sealed {
     /// It looks at the sources' folders, and so blocks.
     pub fn new(plan: &Plan, manifest: Signed<Manifest>, ledger: LedgerId) -> Self {
-        let (mut folders, mut last) = (FolderCache::default(), None);
-        let mut folder_id = |source: &Source| {
-            let folder = folders.folder_of(&source.at).ok()?;
-            let known = last.take().filter(|(known, _)| Arc::ptr_eq(known, &folder));
-            last.insert(known.unwrap_or_else(|| (folder.clone(), FolderId::of(&folder)))).1
-        };
+        let mut folders = HashMap::new();
+        for source in &plan.sources {
+            folders.entry(source.path().parent()).or_insert_with(|| FolderId::of(&source.at.folder().ok()?));
+        }
         let store = |source: &Source| StoredSource {
             path: absolute(source.path()),
             is_followed: source.links == Links::Follow,
             version: source.version,
             depth: source.at.depth(),
-            folder: folder_id(source),
+            folder: folders[&source.path().parent()],
             is_settled: false,
         };
         Self { offer: plan.offer.clone().into(), sources: plan.sources.iter().map(store).collect(), manifest, ledger }

@@ -1,5 +1,8 @@
 use eoj_protocol::types::Hash;
 
+/// The bit of a folder's mode by which it passes on its group.
+pub const SETGID: u16 = 0o2000;
+
 /// What a folder passes on to the files that are created in it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Inheritance {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use capabilities::{Capabilities, Folding, Support, blame_name, check_health, check_name};
 use eoj_protocol::types::Timestamp;
-pub use inheritance::Inheritance;
+pub use inheritance::{Inheritance, SETGID};
 pub use lock::LockFile;
 pub use real::RealDisk;
 pub(crate) use real::{drain, stat_at, volume_of};

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::inheritance::mode_of_acl;
 use super::{
-    Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, Stat, VolumeId, VolumeInfo, if_present,
+    Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, SETGID, Stat, VolumeId, VolumeInfo, if_present,
 };
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -144,7 +144,6 @@ impl Folder for RealFolder {
     }
 
     fn inheritance(&self) -> io::Result<Inheritance> {
-        const SETGID: u16 = 0o2000;
         const CASEFOLD: u32 = 0x4000_0000;
         /// Compression and its opposite, synchronous writes, no dump, no access times, encryption, journalled data,
         /// no copy on write, and direct access.
