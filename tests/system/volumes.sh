@@ -28,8 +28,14 @@ on_own_volume() {
 shut_down_volume() { on_own_volume xfs_io -x -c shutdown; }
 freeze_volume() { on_own_volume fsfreeze --freeze; }
 
+# Whether every thread of a process has stopped.
+is_stopped() { ! grep -qs '^State:\s*[RSD]' /proc/"$1"/task/*/status; }
+
 # Loses all that the volume has not written, with the receiver, and mounts it again.
 cut_power() {
+  # A host without power says nothing. Left running, the receiver would tell the sender of the dead volume.
+  kill -STOP "$receiver"
+  wait_until is_stopped "$receiver"
   shut_down_volume
   kill_receiver
   umount "$work/volume"
