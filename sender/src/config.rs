@@ -189,6 +189,8 @@ pub enum Congestion {
     Eoj,
     /// TCP's usual one, which takes every loss for congestion.
     Cubic,
+    /// eoj's own, but it yields to all other traffic, and fills the link only while that is idle.
+    Background,
 }
 
 impl Congestion {
@@ -196,6 +198,7 @@ impl Congestion {
         match self {
             Self::Eoj => transport::Congestion::Eoj,
             Self::Cubic => transport::Congestion::Cubic,
+            Self::Background => transport::Congestion::Background,
         }
     }
 }

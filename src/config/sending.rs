@@ -32,7 +32,7 @@ pub struct Speed {
     /// Memory to stay within [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     memory: Option<u64>,
-    /// The congestion controller. cubic behaves as TCP does, and is slow under loss
+    /// The congestion controller. background yields to all other traffic. cubic behaves as TCP does, and is slow under loss
     #[arg(long, value_name = "NAME", value_enum, default_value_t)]
     congestion: Congestion,
 }
@@ -51,6 +51,7 @@ enum Congestion {
     #[default]
     Eoj,
     Cubic,
+    Background,
 }
 
 #[derive(Debug, Clone, Copy, Default, ValueEnum)]
@@ -78,6 +79,7 @@ impl Speed {
         config.congestion = match self.congestion {
             Congestion::Eoj => eoj_sender::Congestion::Eoj,
             Congestion::Cubic => eoj_sender::Congestion::Cubic,
+            Congestion::Background => eoj_sender::Congestion::Background,
         };
         config
     }

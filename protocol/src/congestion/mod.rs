@@ -1,21 +1,31 @@
-//! eoj's congestion controller: how many bytes may be in flight.
+//! eoj's congestion controller: how many bytes may be in flight. `docs/congestion.md` describes it.
 //!
-//! Loss alone says little on the links that eoj is for, so the controller steers by *delay*. It
-//! keeps a small standing queue at the bottleneck: enough that the link never idles, and too
-//! little to overflow it. Three cases need more than that:
+//! ```text
+//! window = max(floor, min(bandwidth x (base round trip + queue target) + bonus, ceiling, concession))
+//! ```
 //!
-//! - A queue too shallow to show delay shows loss instead. `loss` tells that loss from the
-//!   link's own, and the window then stays under a ceiling that lifts slowly.
-//! - TCP fills any queue, and would starve a flow that yields to delay. When yielding does not
-//!   shrink the queue, the window follows `cubic` until the queue is ours again.
-//! - Paths change. Now and then the window dips for one round trip, to see the path with no queue.
+//! `path` measures the bandwidth and the round trip, and `target` says how long a queue to keep.
+//! `ceiling` stays under a window that has overflowed, which `loss` tells from the link's own loss.
+//! `floor` keeps a share beside other traffic, and `concession` leaves it one.
+//! `controller` joins them, and has the mode.
 //!
-//! Nothing here reads a clock, so it runs unchanged in the simulation under `tests/`.
+//! Nothing here reads a clock, so it runs unchanged in `transport::simulation`.
 
+mod ceiling;
+mod concession;
 mod controller;
 mod cubic;
+mod floor;
 mod loss;
+mod pacer;
+mod parameters;
 mod path;
 mod sample;
+mod startup;
+mod target;
+mod units;
 
-pub use controller::Controller;
+pub use controller::{Controller, Priority};
+pub use parameters::{ACK_DELAY, LOSS_DELAY};
+pub use sample::Ack;
+pub use units::{Bandwidth, Bytes};

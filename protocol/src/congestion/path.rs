@@ -1,87 +1,118 @@
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::time::Duration;
 
-/// Timers and schedulers are no more exact than this, so a shorter delay is no evidence of a queue.
-pub const JITTER: f64 = 0.002;
-/// A busy host leaves either end off the processor for this long, and the queue must last that out.
-const TIME_SLICE: f64 = 0.006;
-/// The queue to keep, as a share of the round trip.
-const QUEUE_SHARE: f64 = 1.0 / 6.0;
-/// How long the least round trip is believed, in seconds.
-const MEMORY: f64 = 30.0;
+use super::Bandwidth;
+use super::parameters::{ACK_DELAY, BANDWIDTH_ROUNDS, JITTER_GAIN, JITTER_ROUNDS, MIN_QUEUE, TIMER_NOISE};
+use super::sample::Sample;
 
-/// What round trips have shown of the path. Times are in seconds.
-#[derive(Debug, Clone, Copy)]
+/// What has been measured of the path. In the lists, the newest round is first.
+#[derive(Debug, Clone, Default)]
 pub struct Path {
-    /// The least round trip before the last dip, and since.
-    recent: [f64; 2],
-    /// The least in the last period of [`MEMORY`], and in this one.
-    lasting: [f64; 2],
-    period_began: Instant,
-    /// The delay at which the queue overflowed.
-    depth: Option<f64>,
+    rates: VecDeque<Bandwidth>,
+    delays: VecDeque<Delay>,
+    jitter: Duration,
+    ack_wait: Duration,
+    smoothed_rtt: Option<Duration>,
+    min_rtt: Option<Duration>,
+    /// The least mean of a round. Unlike `min_rtt`, it has the delays that come and go within one.
+    min_mean_rtt: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Delay {
+    mean_rtt: Duration,
+    max_step: Duration,
 }
 
 impl Path {
-    pub fn new(now: Instant) -> Self {
-        Self { recent: [f64::INFINITY; 2], lasting: [f64::INFINITY; 2], period_began: now, depth: None }
+    pub fn bandwidth(&self) -> Bandwidth {
+        self.rates.iter().copied().max().unwrap_or_default()
     }
 
-    pub fn add(&mut self, now: Instant, rtt: f64) {
-        if now.saturating_duration_since(self.period_began).as_secs_f64() > MEMORY {
-            // The path may have a deeper queue by now.
-            self.depth = self.depth.map(|depth| depth.max(JITTER) * 1.25);
-            (self.lasting, self.period_began) = ([self.lasting[1], f64::INFINITY], now);
+    /// The least round trip of any packet.
+    pub fn min_rtt(&self) -> Duration {
+        self.min_rtt.unwrap_or_default()
+    }
+
+    pub fn jitter(&self) -> Duration {
+        self.jitter
+    }
+
+    pub fn knows_its_jitter(&self) -> bool {
+        self.delays.len() >= JITTER_ROUNDS / 2
+    }
+
+    /// Over the last few rounds, with whatever queue there is.
+    pub fn smoothed_rtt(&self) -> Duration {
+        self.smoothed_rtt.unwrap_or(self.min_rtt())
+    }
+
+    /// The most that a round trip usually takes with no queue.
+    pub fn base_rtt(&self) -> Duration {
+        // On a slow link even the first round may have had a queue, and no other delay within a round is this long.
+        let most = self.min_rtt() + MIN_QUEUE + ACK_DELAY;
+        self.min_mean_rtt.map_or(self.min_rtt(), |mean| mean.min(most)) + self.ack_wait + self.jitter
+    }
+
+    /// How long packets with this round trip have waited in a queue.
+    pub fn queue(&self, rtt: Duration) -> Duration {
+        rtt.saturating_sub(self.base_rtt())
+    }
+
+    pub fn add_rate(&mut self, rate: Bandwidth) {
+        self.rates.push_front(rate);
+        self.rates.truncate(BANDWIDTH_ROUNDS);
+    }
+
+    /// For a rate that the link has carried, but that may be less than it could.
+    pub fn raise_bandwidth(&mut self, least: Bandwidth) {
+        if least > self.bandwidth() {
+            self.add_rate(least);
         }
-        self.recent[1] = self.recent[1].min(rtt);
-        self.lasting[1] = self.lasting[1].min(rtt);
     }
 
-    /// The round trip without our own queue. It includes any that others keep.
-    pub fn base_rtt(&self) -> f64 {
-        self.recent[0].min(self.recent[1])
+    pub fn lower_bandwidth(&mut self, most: Bandwidth) {
+        for rate in &mut self.rates {
+            *rate = most.min(*rate);
+        }
     }
 
-    /// The round trip with no queue at all, unless the route has changed.
-    pub fn empty_rtt(&self) -> f64 {
-        self.lasting[0].min(self.lasting[1]).min(self.base_rtt())
+    pub fn add_rtt(&mut self, rtt: Duration) {
+        self.min_rtt = Some(self.min_rtt.map_or(rtt, |least| least.min(rtt)));
     }
 
-    /// The delay that our queue may add.
-    pub fn allowance(&self) -> f64 {
-        let wanted = self.wanted();
-        self.depth.map_or(wanted, |depth| (depth / 2.0).clamp(JITTER * 0.75, wanted))
+    pub fn add_round_trips(&mut self, round: &Sample) {
+        let rtt = round.mean_rtt();
+        self.ack_wait =
+            if self.smoothed_rtt.is_some() { (3 * self.ack_wait + round.ack_wait()) / 4 } else { round.ack_wait() };
+        self.smoothed_rtt = Some(self.smoothed_rtt.map_or(rtt, |smoothed| (3 * smoothed + rtt) / 4));
+        let path_rtt = rtt - round.ack_wait();
+        self.min_mean_rtt = Some(self.min_mean_rtt.map_or(path_rtt, |least| least.min(path_rtt)));
     }
 
-    /// The delay that we may add beyond the allowance, and still not overflow the queue.
-    pub fn spare_depth(&self) -> f64 {
-        self.depth.map_or(f64::INFINITY, |depth| depth.max(JITTER) / 5.0)
+    /// Forgets all round trips before this round's, for a route that has become longer.
+    pub fn rebase(&mut self, round: &Sample) {
+        self.min_rtt = Some(round.last.rtt());
+        self.min_mean_rtt = Some(round.mean_rtt() - round.ack_wait());
     }
 
-    fn wanted(&self) -> f64 {
-        (self.empty_rtt() * QUEUE_SHARE).max(TIME_SLICE)
+    /// Jitter moves the round trip from round to round, and does so in steps. A queue that grows or
+    /// drains does only the first, and a burst only the second, so the lesser of the two counts.
+    pub fn add_to_jitter(&mut self, round: &Sample) {
+        self.delays.push_front(Delay { mean_rtt: round.mean_rtt(), max_step: round.max_rtt_step });
+        self.delays.truncate(JITTER_ROUNDS);
+        // Neighbouring rounds share some of their delay.
+        let pairs = self.delays.iter().zip(self.delays.iter().skip(2));
+        let change = quantile(pairs.map(|(newer, older)| newer.mean_rtt.abs_diff(older.mean_rtt)), 2.0 / 3.0);
+        // Many rounds have no step, even on a radio.
+        let step = quantile(self.delays.iter().map(|delay| delay.max_step), 5.0 / 6.0);
+        self.jitter =
+            change.min(step).min(2 * step.saturating_sub(ACK_DELAY)).mul_f64(JITTER_GAIN).saturating_sub(TIMER_NOISE);
     }
+}
 
-    pub fn is_empty_at(&self, rtt: f64) -> bool {
-        rtt - self.empty_rtt() < (self.allowance() / 4.0).max(JITTER / 2.0)
-    }
-
-    /// Whether the queue is too short for the usual allowance.
-    pub fn is_shallow(&self) -> bool {
-        self.depth.is_some_and(|depth| depth < 2.0 * self.wanted())
-    }
-
-    /// A burst can overflow a queue that is not standing, so a low reading is believed outright only from a flood.
-    pub fn overflowed_at(&mut self, rtt: f64, is_flood: bool) {
-        self.depth = Some((rtt - self.empty_rtt()).max(if is_flood { 0.0 } else { self.allowance() * 1.5 }));
-    }
-
-    /// Starts a new period for the base round trip.
-    pub fn dip(&mut self) {
-        self.recent = [self.recent[1], f64::INFINITY];
-    }
-
-    /// Takes the round trip since the last dip for the base, however much less it was before.
-    pub fn rebase(&mut self) {
-        self.recent[0] = f64::INFINITY;
-    }
+fn quantile(values: impl Iterator<Item = Duration>, share: f64) -> Duration {
+    let mut values = Vec::from_iter(values);
+    values.sort();
+    values.get((values.len().saturating_sub(1) as f64 * share) as usize).copied().unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use quinn::{ClientConfig, Endpoint, EndpointConfig, TokioRuntime};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::alarm::Alarm;
 use super::socket::{self, Socket};
 use super::{Connection, Error, Tuning, settings, tls};
 use crate::types::{Address, KeyPair, PublicKey};
@@ -93,7 +94,8 @@ async fn connect(
 ) -> Result<Option<Connection>, DialError> {
     let failed = |why: &dyn std::fmt::Display| DialError::Failed { address, why: why.to_string() };
     let any = if address.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
-    let endpoint = Socket::for_sender(any, tuning.throttle.clone())
+    let alarm = Arc::new(Alarm::default());
+    let endpoint = Socket::for_sender(any, tuning.throttle.clone(), alarm.clone())
         .and_then(|socket| {
             Endpoint::new_with_abstract_socket(EndpointConfig::default(), None, socket, Arc::new(TokioRuntime))
         })
@@ -102,7 +104,7 @@ async fn connect(
     let wrong = tls::WrongKey::default();
     let newest = tuning.newest_version.unwrap_or(Version::LATEST);
     let mut config = ClientConfig::new(tls::client(key, peer, newest, wrong.clone()));
-    config.transport_config(settings::sender(tuning, socket::largest_packet_to(address)));
+    config.transport_config(Arc::new(settings::sender(tuning, socket::largest_packet_to(address), alarm)));
     match endpoint.connect_with(config, address, "eoj").map_err(|why| failed(&why))?.await {
         Ok(connection) => Connection::new(connection, peer).map(Some).map_err(|why| failed(&why)),
         Err(quinn::ConnectionError::TimedOut) => Ok(None),

@@ -20,7 +20,7 @@ impl Listener {
     pub fn bind(address: SocketAddr, key: &KeyPair) -> io::Result<Self> {
         let mut config = ServerConfig::with_crypto(tls::server(key));
         config
-            .transport_config(settings::receiver())
+            .transport_config(Arc::new(settings::receiver()))
             .max_incoming(1024)
             .incoming_buffer_size(16 << 10)
             .incoming_buffer_size_total(4 << 20);

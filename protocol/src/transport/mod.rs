@@ -1,5 +1,6 @@
 //! QUIC connections between hosts that have proved their keys. No quinn type leaves this module.
 
+mod alarm;
 mod cipher;
 mod congestion;
 mod connection;
@@ -8,6 +9,8 @@ mod error;
 mod gather;
 mod listen;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod socket;
 mod streams;
 mod throttle;

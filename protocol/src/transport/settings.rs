@@ -8,7 +8,10 @@ use quinn::congestion::CubicConfig;
 use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::HashedConnectionIdGenerator;
 
-use super::{Throttle, congestion};
+use super::Throttle;
+use super::alarm::Alarm;
+use super::congestion::Factory;
+use crate::congestion::{ACK_DELAY, LOSS_DELAY, Priority};
 use crate::limits::MAX_BATCH;
 use crate::types::KeyPair;
 use crate::wire::Version;
@@ -39,23 +42,27 @@ pub struct Tuning {
 pub enum Congestion {
     #[default]
     Eoj,
+    Background,
     Cubic,
 }
 
 /// `largest_packet` is the most that the first hop takes. The search for the path's own limit starts below it.
-pub(super) fn sender(tuning: &Tuning, largest_packet: u16) -> Arc<TransportConfig> {
+pub(super) fn sender(tuning: &Tuning, largest_packet: u16, alarm: Arc<Alarm>) -> TransportConfig {
     let mut config = common();
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(largest_packet.min(LARGEST_PACKET));
     config.mtu_discovery_config(Some(discovery));
-    match tuning.congestion {
-        Congestion::Eoj => {
-            config.congestion_controller_factory(Arc::new(congestion::Factory { connections: tuning.connections }))
-        }
-        Congestion::Cubic => config.congestion_controller_factory(Arc::new(CubicConfig::default())),
-    };
+    let factory = |priority| Arc::new(Factory { priority, connections: tuning.connections, alarm });
+    config.congestion_controller_factory(match tuning.congestion {
+        Congestion::Eoj => factory(Priority::Normal),
+        Congestion::Background => factory(Priority::Background),
+        Congestion::Cubic => Arc::new(CubicConfig::default()),
+    });
     let mut acks = AckFrequencyConfig::default();
-    acks.ack_eliciting_threshold(VarInt::from_u32(31)).max_ack_delay(Some(Duration::from_millis(1)));
+    acks.ack_eliciting_threshold(VarInt::from_u32(31))
+        .max_ack_delay(Some(ACK_DELAY))
+        // A gap is no reason to hurry, since only time shows a loss.
+        .reordering_threshold(VarInt::from_u32(0));
     config
         .ack_frequency_config(Some(acks))
         .keep_alive_interval(Some(KEEP_ALIVE))
@@ -64,19 +71,23 @@ pub(super) fn sender(tuning: &Tuning, largest_packet: u16) -> Arc<TransportConfi
         .send_window(u64::MAX)
         // Finish each batch before the next, or a retransmission waits behind new data.
         .send_fairness(false);
-    Arc::new(config)
+    config
 }
 
-pub(super) fn receiver() -> Arc<TransportConfig> {
+pub(super) fn receiver() -> TransportConfig {
     let mut config = common();
     config
         // Receipts cross the same lossy path as the data.
-        .congestion_controller_factory(Arc::new(congestion::Factory { connections: 1 }))
+        .congestion_controller_factory(Arc::new(Factory {
+            priority: Priority::Normal,
+            connections: 1,
+            alarm: Arc::default(),
+        }))
         .max_concurrent_bidi_streams(VarInt::from_u32(2))
         .receive_window(STRANGER_WINDOW.into())
         // Answers that a sender never acknowledges stay in memory after their job has ended.
         .send_window(256 << 10);
-    Arc::new(config)
+    config
 }
 
 fn common() -> TransportConfig {
@@ -85,6 +96,9 @@ fn common() -> TransportConfig {
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         // Decides how soon a lost first packet is sent again. The default makes that a whole second.
         .initial_rtt(Duration::from_millis(100))
+        // Reordering, counted in packets, grows with the rate, and quinn never takes back a false loss.
+        .packet_threshold(u32::MAX)
+        .time_threshold(LOSS_DELAY)
         .stream_receive_window(STREAM_WINDOW.into())
         .max_concurrent_uni_streams(VarInt::from_u32(0))
         .datagram_receive_buffer_size(None);

@@ -1,4 +1,4 @@
-//! The UDP socket under quinn: its buffers, and the rate limit.
+//! The UDP socket under quinn: its buffers, the rate limit, and the congestion controller's alarm.
 
 use std::io::{self, IoSliceMut};
 use std::net::SocketAddr;
@@ -13,6 +13,7 @@ use socket2::{Domain, Protocol, Type};
 use tokio::time::Sleep;
 
 use super::Throttle;
+use super::alarm::Alarm;
 use super::gather::{Gatherer, send_in_parts};
 
 /// The kernel grants no more than `net.core.rmem_max` and `wmem_max`, without saying so.
@@ -22,6 +23,7 @@ const BUFFER: usize = 8 << 20;
 pub struct Socket {
     inner: Arc<dyn AsyncUdpSocket>,
     throttle: Arc<Throttle>,
+    alarm: Arc<Alarm>,
     gatherer: Option<Gatherer>,
     receive_buffer: usize,
 }
@@ -31,9 +33,9 @@ impl Socket {
         Self::bind(address).map(Arc::new)
     }
 
-    pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>) -> io::Result<Arc<Self>> {
+    pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>, alarm: Arc<Alarm>) -> io::Result<Arc<Self>> {
         let socket = Self::bind(address)?;
-        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(socket.inner.clone())), throttle, ..socket }))
+        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(socket.inner.clone())), throttle, alarm, ..socket }))
     }
 
     fn bind(address: SocketAddr) -> io::Result<Self> {
@@ -49,6 +51,7 @@ impl Socket {
         Ok(Self {
             inner: TokioRuntime.wrap_udp_socket(socket.into())?,
             throttle: Arc::default(),
+            alarm: Arc::default(),
             gatherer: None,
             receive_buffer,
         })
@@ -76,7 +79,13 @@ fn header_bytes(address: SocketAddr) -> usize {
 
 impl AsyncUdpSocket for Socket {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        Box::pin(Poller { inner: self.inner.clone().create_io_poller(), throttle: self.throttle.clone(), sleep: None })
+        Box::pin(Poller {
+            inner: self.inner.clone().create_io_poller(),
+            throttle: self.throttle.clone(),
+            throttled: None,
+            alarm: self.alarm.clone(),
+            wake_up: None,
+        })
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
@@ -123,18 +132,26 @@ impl AsyncUdpSocket for Socket {
 struct Poller {
     inner: Pin<Box<dyn UdpPoller>>,
     throttle: Arc<Throttle>,
-    sleep: Option<Pin<Box<Sleep>>>,
+    throttled: Option<Pin<Box<Sleep>>>,
+    alarm: Arc<Alarm>,
+    wake_up: Option<Pin<Box<Sleep>>>,
 }
 
 impl UdpPoller for Poller {
     fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.sleep.is_none() {
-            let until = self.throttle.blocked_until();
-            self.sleep = until.map(|until| Box::pin(tokio::time::sleep_until(until)));
+        if let Some(at) = self.alarm.take() {
+            // It is never awaited. Polling it once is what has the connection's task woken.
+            if self.wake_up.insert(Box::pin(tokio::time::sleep_until(at.into()))).as_mut().poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
         }
-        if let Some(sleep) = &mut self.sleep {
+        if self.throttled.is_none() {
+            let until = self.throttle.blocked_until();
+            self.throttled = until.map(|until| Box::pin(tokio::time::sleep_until(until)));
+        }
+        if let Some(sleep) = &mut self.throttled {
             ready!(sleep.as_mut().poll(cx));
-            self.sleep = None;
+            self.throttled = None;
         }
         self.inner.as_mut().poll_writable(cx)
     }

@@ -1,0 +1,181 @@
+use std::time::Duration;
+
+use super::cubic::Cubic;
+use super::parameters::{
+    BANDWIDTH_ROUNDS, FAIR_SHARE, FALLEN_SHARE, LASTING_ROUNDS, LOSS_MARGIN, MAX_FLOOR_SHARE, MAX_HOLD, MEMORY,
+    OVERLOAD, PROBE_SHARE, RESERVED_SHARE, TRIAL_ROUNDS,
+};
+use super::sample::Sample;
+use super::{Bandwidth, Bytes};
+
+/// How far the window yields to other traffic: TCP fills any queue, and would starve a flow that always gave way.
+///
+/// It is what CUBIC would have, and under lasting pressure no less than a reserved share of the link.
+#[derive(Debug, Clone)]
+pub struct Floor {
+    segment: Bytes,
+    cubic: Cubic,
+    rounds_since_cut: u32,
+    rtt: Duration,
+    smoothed_rate: Bandwidth,
+    /// The best smoothed rate in the last half of [`MEMORY`], and in this half.
+    peaks: [Bandwidth; 2],
+    peak_age: Duration,
+    /// The rounds with loss or too long a queue, since there were last [`LASTING_ROUNDS`] without.
+    pressed_rounds: u32,
+    calm_rounds: u32,
+    others: Others,
+    /// Smoothed, over the rounds that were sent on the floor.
+    loss: f64,
+}
+
+/// Whether there is other traffic. A link that has become slower presses us just as that does.
+#[derive(Debug, Clone, Copy)]
+enum Others {
+    Unknown,
+    /// The floor is lifted. If the rate holds without it, the pressure was our own.
+    OnTrial {
+        rounds: u32,
+        rate_before: Bandwidth,
+    },
+    Present {
+        age: Duration,
+    },
+}
+
+/// What other traffic may have done in a round.
+#[derive(Debug, Clone, Copy)]
+pub struct Pressure {
+    pub is_lossy: bool,
+    pub is_queued: bool,
+}
+
+impl Floor {
+    /// `segment` is one flow's step of growth.
+    pub fn new(segment: Bytes) -> Self {
+        Self {
+            segment,
+            cubic: Cubic::at(Bytes::ZERO, segment),
+            rounds_since_cut: u32::MAX,
+            rtt: Duration::ZERO,
+            smoothed_rate: Bandwidth::default(),
+            peaks: Default::default(),
+            peak_age: Duration::ZERO,
+            pressed_rounds: 0,
+            calm_rounds: 0,
+            others: Others::Unknown,
+            loss: 0.0,
+        }
+    }
+
+    /// Startup has ended at `rate`, which is all that a newcomer beside other traffic has to start from.
+    pub fn start(&mut self, rate: Bandwidth, rtt: Duration) {
+        self.smoothed_rate = rate;
+        self.cubic = Cubic::at(rate * rtt, self.segment);
+    }
+
+    /// We started beside other traffic, so the best rate was only our share. One other flow is the best guess.
+    pub fn on_late_start(&mut self) {
+        self.peaks[1] = self.peak() * (1.0 / FAIR_SHARE);
+    }
+
+    pub fn window(&self) -> Bytes {
+        if let Others::OnTrial { .. } = self.others {
+            return Bytes::ZERO;
+        }
+        self.cubic.window().min(self.share(MAX_FLOOR_SHARE)).max(self.reserved())
+    }
+
+    /// The window that takes a share of the best rate, however long the queue is.
+    pub fn share(&self, share: f64) -> Bytes {
+        self.peak() * self.rtt * share
+    }
+
+    /// Whether the rate is clearly below the best that the link has given.
+    pub fn has_yielded(&self) -> bool {
+        self.smoothed_rate < self.peak() * FALLEN_SHARE
+    }
+
+    /// `window` is the one that `round` was sent with.
+    pub fn end_round(&mut self, round: &Sample, window: Bytes, bandwidth: Bandwidth, pressure: Pressure) {
+        let (is_on_floor, is_on_reserve) = (window <= self.window(), window <= self.reserved());
+        self.rtt = round.mean_rtt();
+        self.follow_peak(round, is_on_reserve);
+        self.follow_pressure(pressure);
+        self.follow_cubic(round, is_on_floor, pressure);
+        self.follow_others(round, is_on_floor, bandwidth, pressure);
+    }
+
+    fn peak(&self) -> Bandwidth {
+        self.peaks[0].max(self.peaks[1])
+    }
+
+    fn reserved(&self) -> Bytes {
+        if self.pressed_rounds > LASTING_ROUNDS { self.share(RESERVED_SHARE) } else { Bytes::ZERO }
+    }
+
+    fn follow_peak(&mut self, round: &Sample, is_on_reserve: bool) {
+        // A share of a peak that was itself only a share would dwindle to nothing.
+        if !is_on_reserve {
+            self.peak_age += round.duration();
+        }
+        if self.peak_age > MEMORY / 2 {
+            self.peaks = [self.peaks[1], Bandwidth::default()];
+            self.peak_age = Duration::ZERO;
+        }
+        let weight = 1.0 / BANDWIDTH_ROUNDS as f64;
+        self.smoothed_rate = self.smoothed_rate * (1.0 - weight) + round.delivery_rate() * weight;
+        self.peaks[1] = self.peaks[1].max(self.smoothed_rate);
+    }
+
+    fn follow_pressure(&mut self, pressure: Pressure) {
+        if pressure.is_lossy || pressure.is_queued {
+            self.pressed_rounds = self.pressed_rounds.saturating_add(1);
+            self.calm_rounds = 0;
+        } else if self.calm_rounds < LASTING_ROUNDS {
+            self.calm_rounds += 1;
+        } else {
+            self.pressed_rounds = 0;
+        }
+    }
+
+    fn follow_cubic(&mut self, round: &Sample, is_on_floor: bool, pressure: Pressure) {
+        self.rounds_since_cut = self.rounds_since_cut.saturating_add(1);
+        // A newcomer's slow start loses packets for several rounds, and is one event.
+        if pressure.is_lossy && self.rounds_since_cut > BANDWIDTH_ROUNDS as u32 {
+            self.cubic.on_congestion();
+            self.rounds_since_cut = 0;
+        } else if !pressure.is_queued && !self.has_yielded() {
+            self.cubic = Cubic::at(self.share(FAIR_SHARE), self.segment);
+        } else if self.cubic.window() < self.share(if is_on_floor { MAX_FLOOR_SHARE } else { FAIR_SHARE }) {
+            self.cubic.advance(round.duration(), round.mean_rtt());
+        }
+    }
+
+    fn follow_others(&mut self, round: &Sample, is_on_floor: bool, bandwidth: Bandwidth, pressure: Pressure) {
+        let latest = if pressure.is_lossy && is_on_floor { round.loss_rate() } else { 0.0 };
+        self.loss += (latest - self.loss) / f64::from(LASTING_ROUNDS);
+        // By then the bandwidth is that of the pressed link.
+        let is_suspect = is_on_floor && self.loss > 2.0 * LOSS_MARGIN && self.pressed_rounds > BANDWIDTH_ROUNDS as u32;
+        let rate = bandwidth.max(self.smoothed_rate);
+        let next = match self.others {
+            // A newcomer's start causes as much, but it does not outlast a trial.
+            Others::Present { age } if age > MAX_HOLD / 8 && self.loss > 2.0 * OVERLOAD => None,
+            Others::Unknown if is_suspect => Some(Others::OnTrial { rounds: 0, rate_before: bandwidth }),
+            Others::Unknown => Some(Others::Unknown),
+            Others::OnTrial { rate_before, .. } if rate < rate_before * PROBE_SHARE => {
+                Some(Others::Present { age: Duration::ZERO })
+            }
+            Others::OnTrial { rounds, rate_before } => {
+                (rounds < TRIAL_ROUNDS).then_some(Others::OnTrial { rounds: rounds + 1, rate_before })
+            }
+            Others::Present { age } if age < MAX_HOLD / 2 => Some(Others::Present { age: age + round.duration() }),
+            Others::Present { .. } => Some(Others::Unknown),
+        };
+        match next {
+            Some(others) => self.others = others,
+            // The link is slower, so the best rate no longer holds.
+            None => *self = Self::new(self.segment),
+        }
+    }
+}
