@@ -23,6 +23,8 @@ mod path;
 mod sample;
 mod startup;
 mod target;
+#[cfg(test)]
+mod tests;
 mod units;
 
 pub use controller::{Controller, Priority};
