@@ -48,7 +48,8 @@ impl Receiver {
         let (root, staging) = root.map_err(Failure::into_error)?;
         let listener = listen(config.listen, &state)?;
 
-        let shared = Arc::new(Shared::new(config, state, root, rulebook, workers, Box::new(report)));
+        let receive_buffer = Arc::downgrade(listener.receive_buffer());
+        let shared = Arc::new(Shared::new(config, state, root, rulebook, workers, receive_buffer, Box::new(report)));
         let (starting, address) = (shared.clone(), listener.address());
         unblock(move || {
             match job::check_policy(&starting, starting.rulebook().general(), &staging) {

@@ -14,6 +14,9 @@ pub enum Event {
     /// A host with this public key was turned away.
     #[non_exhaustive]
     TurnedAway { key: String, address: SocketAddr, reason: String },
+    /// A partner has begun a speed test, whose data is not stored.
+    #[non_exhaustive]
+    SpeedTest { partner: String },
     /// A job was accepted. `name` is its first entry's path, and `held` the bytes that may be here already.
     #[non_exhaustive]
     Accepted { partner: String, job: String, name: PathBuf, entries: usize, bytes: u64, held: u64 },

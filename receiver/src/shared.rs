@@ -1,14 +1,15 @@
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
+use eoj_protocol::transport::ReceiveBuffer;
 use eoj_protocol::types::{PartnerId, PartnerName, PublicKey, RelativePath};
 use eoj_protocol::wire::StrainCause;
 use eoj_protocol::wire::Version;
 use eoj_store::fs::Stat;
 use eoj_store::ledger::{Identity, Peer};
 use eoj_store::source::{self, Links};
-use eoj_store::{Buffers, State, Workers};
+use eoj_store::{Buffers, NetworkLoad, State, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
@@ -42,6 +43,9 @@ pub struct Shared {
     pub buffers: Buffers,
     /// Batches that have arrived and are not yet written.
     pub unwritten: AtomicUsize,
+    load: Mutex<NetworkLoad>,
+    /// Weak, so that the port is free as soon as the receiver has stopped.
+    receive_buffer: Weak<ReceiveBuffer>,
     pub slots: Slots,
     pub jobs: Budget,
     pub lobby: Budget,
@@ -90,6 +94,7 @@ impl Shared {
         root: Root,
         rulebook: Rulebook,
         workers: Workers,
+        receive_buffer: Weak<ReceiveBuffer>,
         report: Box<dyn Fn(Event) + Send + Sync>,
     ) -> Self {
         Self {
@@ -105,6 +110,7 @@ impl Shared {
             forwards: Forwards::new(config.memory / 4),
             buffers: Buffers::default(),
             unwritten: 0.into(),
+            load: NetworkLoad::new(&tokio::runtime::Handle::current()).into(),
             claims: Arc::default(),
             tickets: Tickets::default(),
             tasks: TaskTracker::new(),
@@ -113,6 +119,7 @@ impl Shared {
             state,
             root,
             workers,
+            receive_buffer,
             report,
         }
     }
@@ -134,12 +141,15 @@ impl Shared {
     }
 
     pub fn strain(&self, partner: &PartnerName, folder: &RelativePath) -> StrainCause {
+        let has_small_buffer = self.receive_buffer.upgrade().is_some_and(|buffer| buffer.is_too_small());
         match self.rulebook().throttles(partner, folder) {
             throttles if throttles.iter().any(|throttle| throttle.blocked_until().is_some()) => {
                 StrainCause::BANDWIDTH_LIMIT
             }
             // Hashing is several times faster than the network, so a queue for the workers is one for the disk.
             _ if self.unwritten.load(Relaxed) > 4 * self.workers.count() => StrainCause::DISK,
+            _ if self.load.lock().is_saturated(self.slots.connections()) => StrainCause::CPU,
+            _ if has_small_buffer => StrainCause::SOCKET_BUFFER,
             _ => StrainCause::NONE,
         }
     }

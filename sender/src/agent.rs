@@ -18,6 +18,7 @@ use crate::job::{Earlier, Job};
 use crate::queue::{Queue, Work};
 use crate::route::Route;
 use crate::source::{Grouper, Item, Roots, walk};
+use crate::speed_test::{self, SpeedTest};
 use crate::{Config, Error, ErrorKind, Event, Request, Summary, WatchedFolder};
 
 /// The sender agent. Transfers that run at once share its memory, threads and rate limit.
@@ -95,7 +96,7 @@ impl Sender {
         let began = Instant::now();
         let (route, request) = self.route(request).await?;
         let mut queue = Queue::new(route.clone());
-        let mut watcher = Watcher::new();
+        let mut watcher = Watcher::new(self.0.config.bandwidth_limit);
         let result = tokio::select! {
             result = deliver(&route, request, &mut queue) => result,
             () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
@@ -140,6 +141,14 @@ impl Sender {
             conclude(result, Summary { elapsed: began.elapsed(), ..route.tally.summary() })
         })
         .await
+    }
+
+    /// For `eoj speedtest`: sends data that is never stored, for `time` or for as long as the link needs.
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub async fn speed_test(&self, partner: &str, time: Option<Duration>) -> Result<SpeedTest, Error> {
+        let (route, _) = self.route(Request::new(Vec::<PathBuf>::new(), partner)).await?;
+        speed_test::run(&route, time).await.map_err(|setback| setback.into_error(&route))
     }
 
     async fn route(&self, request: Request) -> Result<(Arc<Route>, Request), Error> {
@@ -204,8 +213,8 @@ async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result
 
 async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::Infallible {
     loop {
-        sleep(Duration::from_millis(200)).await;
-        watcher.look(&route.gauges, route.shared.config.bandwidth_limit.map(|limit| limit.get()));
+        sleep(Watcher::INTERVAL).await;
+        watcher.look(&route.gauges);
         route.report(Event::Progress { bytes: route.tally.bytes_done() });
     }
 }

@@ -1,13 +1,14 @@
 //! Works out what held a send back, by looking several times a second at what it is waiting for.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use eoj_protocol::transport::Connection;
+use eoj_protocol::transport::{Connection, Usage};
 use eoj_protocol::wire::StrainCause;
-use eoj_store::system;
+use eoj_store::NetworkLoad;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -19,7 +20,7 @@ pub enum Bottleneck {
     Link,
     /// Reading the files, or waiting for a stream's writer.
     Source,
-    /// This host's processors.
+    /// The processors of this host, or of the receiver.
     Cpu,
     /// [`Config::bandwidth_limit`](crate::Config::bandwidth_limit).
     BandwidthLimit,
@@ -83,6 +84,12 @@ impl Gauges {
     pub fn set_connections(&self, connections: Vec<Connection>) {
         let _dropped_outside_the_lock = std::mem::replace(&mut *self.connections.lock(), connections);
     }
+
+    /// Of all the connections together.
+    pub fn usage(&self) -> Usage {
+        let connections = self.connections.lock().clone();
+        connections.iter().map(Connection::usage).sum()
+    }
 }
 
 /// One look at a send. Rates and shares are since the last.
@@ -91,8 +98,10 @@ struct Look {
     /// The share of the bytes that were sent with more waiting behind them.
     backlog: f64,
     rate: f64,
-    has_loss: bool,
-    cores_for_each_connection: f64,
+    /// Whether most of them had waited in a queue on the way.
+    is_queued: bool,
+    network_threads: f64,
+    is_saturated: bool,
     rate_limit: Option<f64>,
     socket_buffer: f64,
     strain: u16,
@@ -108,13 +117,13 @@ impl Look {
             _ if self.rate_limit.is_some_and(|limit| self.rate > 0.8 * limit) => Bottleneck::BandwidthLimit,
             StrainCause::BANDWIDTH_LIMIT if waits(Wait::Credit) => Bottleneck::ReceiverBandwidthLimit,
             StrainCause::DISK if waits(Wait::Credit) && self.backlog < 0.5 => Bottleneck::ReceiverDisk,
-            _ if self.has_loss
-                && self.socket_buffer > 0.0
-                && self.socket_buffer < self.rate * SCHEDULING_DELAY / 2.0 =>
-            {
+            _ if self.is_saturated => Bottleneck::Cpu,
+            // Packets cost about as much at both ends, so a receiver that ours do not keep busy is busy with others'.
+            StrainCause::CPU if self.network_threads > 0.05 => Bottleneck::Cpu,
+            // The socket is every sender's, so its drops may be another's doing.
+            StrainCause::SOCKET_BUFFER if !self.is_queued && self.socket_buffer < self.rate * SCHEDULING_DELAY => {
                 Bottleneck::ReceiverSocketBuffer
             }
-            _ if self.cores_for_each_connection > 0.7 => Bottleneck::Cpu,
             _ if self.backlog >= 0.5 => Bottleneck::Link,
             _ if waits(Wait::Credit) => Bottleneck::ReceiverMemory,
             _ if waits(Wait::Streams) => Bottleneck::Streams,
@@ -129,44 +138,50 @@ impl Look {
 }
 
 pub struct Watcher {
+    rate_limit: Option<NonZeroU64>,
+    load: NetworkLoad,
+    looked: Instant,
+    usage: Usage,
     votes: HashMap<Bottleneck, u32>,
-    last: (Instant, Duration, [u64; 3]),
 }
 
 impl Watcher {
+    pub const INTERVAL: Duration = Duration::from_millis(200);
     /// A shorter send is mostly its start and its end.
     const FEWEST_LOOKS: u32 = 15;
 
-    pub fn new() -> Self {
-        Self { votes: HashMap::new(), last: (Instant::now(), system::cpu_time(), [0; 3]) }
+    pub fn new(rate_limit: Option<NonZeroU64>) -> Self {
+        Self {
+            rate_limit,
+            load: NetworkLoad::new(&tokio::runtime::Handle::current()),
+            looked: Instant::now(),
+            usage: Usage::default(),
+            votes: HashMap::new(),
+        }
     }
 
-    pub fn look(&mut self, gauges: &Gauges, rate_limit: Option<u64>) {
-        let connections = gauges.connections.lock().clone();
-        let add = |sum: [u64; 3], usage: eoj_protocol::transport::Usage| {
-            [sum[0] + usage.acked, sum[1] + usage.acked_with_backlog, sum[2] + usage.lost]
-        };
-        let now = (Instant::now(), system::cpu_time(), connections.iter().map(Connection::usage).fold([0; 3], add));
-        let last = std::mem::replace(&mut self.last, now);
-        if connections.is_empty() {
+    pub fn look(&mut self, gauges: &Gauges) {
+        let (now, total, connections) = (Instant::now(), gauges.usage(), gauges.connections.lock().len());
+        let (usage, elapsed) = (total.since(self.usage), now - self.looked);
+        self.usage = total;
+        self.looked = now;
+        if connections == 0 {
             return;
         }
-        let [acked, with_backlog, lost] = std::array::from_fn(|i| now.2[i].saturating_sub(last.2[i]) as f64);
-        let seconds = (now.0 - last.0).as_secs_f64().max(1e-3);
         // Pings and answers alone are no traffic.
-        let acked = if acked < 2000.0 { 0.0 } else { acked };
+        let acked = if usage.acked < 2000 { 0.0 } else { usage.acked as f64 };
         let look = Look {
-            backlog: with_backlog.min(acked) / acked.max(1.0),
-            rate: acked / seconds,
-            has_loss: lost > 0.0,
-            cores_for_each_connection: now.1.saturating_sub(last.1).as_secs_f64()
-                / seconds
-                / connections.len().min(system::cores()) as f64,
-            rate_limit: rate_limit.map(|limit| limit as f64),
+            backlog: (usage.acked_with_backlog as f64).min(acked) / acked.max(1.0),
+            rate: acked / elapsed.as_secs_f64().max(1e-3),
+            is_queued: usage.acked_from_queue > usage.acked / 2,
+            network_threads: self.load.threads(),
+            is_saturated: self.load.is_saturated(connections),
+            rate_limit: self.rate_limit.map(|limit| limit.get() as f64),
             socket_buffer: gauges.socket_buffer.load(Relaxed) as f64,
             strain: gauges.strain.load(Relaxed),
             waiting: std::array::from_fn(|i| gauges.waiting[i].load(Relaxed) > 0),
         };
+        tracing::debug!(verdict = ?look.verdict(), ?look);
         *self.votes.entry(look.verdict()).or_default() += 1;
     }
 
@@ -183,17 +198,23 @@ mod tests {
 
     #[test]
     fn each_limit_is_told_from_the_others() {
-        let flowing = Look { rate: 100e6, cores_for_each_connection: 0.3, socket_buffer: 4e6, ..Look::default() };
+        let flowing = Look { rate: 100e6, network_threads: 0.3, socket_buffer: 4e6, ..Look::default() };
         let full = Look { backlog: 1.0, ..flowing };
+        let dropping = Look { strain: StrainCause::SOCKET_BUFFER.0, socket_buffer: 212e3, ..full };
         let waiting = |wait: Wait, strain: StrainCause| Look {
             waiting: std::array::from_fn(|i| i == wait as usize),
             strain: strain.0,
             ..flowing
         };
         for (look, verdict) in [
-            (Look { has_loss: true, ..full }, Link),
-            (Look { has_loss: true, socket_buffer: 212e3, ..full }, ReceiverSocketBuffer),
-            (Look { cores_for_each_connection: 1.1, ..full }, Cpu),
+            (full, Link),
+            (dropping, ReceiverSocketBuffer),
+            (Look { is_queued: true, ..dropping }, Link),
+            (Look { rate: 1e6, ..dropping }, Link),
+            (Look { strain: StrainCause::NONE.0, ..dropping }, Link),
+            (Look { strain: StrainCause::CPU.0, ..full }, Cpu),
+            (Look { strain: StrainCause::CPU.0, network_threads: 0.01, ..full }, Link),
+            (Look { is_saturated: true, ..full }, Cpu),
             (Look { rate_limit: Some(105e6), ..full }, BandwidthLimit),
             (Look { rate_limit: Some(500e6), ..full }, Link),
             (waiting(Wait::Reading, StrainCause::NONE), Source),

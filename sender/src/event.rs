@@ -18,7 +18,7 @@ pub enum Event {
     /// The receiver will take the job once it has the memory, and no other job has the same names.
     #[non_exhaustive]
     Waiting { job: String },
-    /// A few times a second: the bytes of this send that have crossed, or had no need to.
+    /// A few times a second: the bytes of this send that the receiver has acknowledged, or had already.
     #[non_exhaustive]
     Progress { bytes: u64 },
     /// For `eoj demo`. Not part of the stable interface.

@@ -30,6 +30,7 @@ mod queue;
 mod route;
 mod session;
 mod source;
+mod speed_test;
 mod tally;
 mod watch;
 
@@ -40,6 +41,8 @@ pub use eoj_store::steps::notice::NoticeFormat;
 pub use eoj_store::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
+#[doc(hidden)]
+pub use speed_test::SpeedTest;
 #[doc(hidden)]
 pub use watch::unclaim;
 pub use watch::{After, Order, Reloader, WatchedFolder, Watcher};

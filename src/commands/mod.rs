@@ -14,6 +14,7 @@ mod receive;
 mod requests;
 mod send;
 mod signals;
+mod speed_test;
 mod split;
 mod status;
 mod unclaim;
@@ -52,6 +53,8 @@ enum Command {
     Receive(receive::Receive),
     Send(send::Send),
     Watch(watch::Watch),
+    #[command(name = "speedtest")]
+    SpeedTest(speed_test::SpeedTest),
     Invite(invite::Invite),
     Join(join::Join),
     /// Print this host's public key
@@ -113,6 +116,7 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::RestoreState(restore) => restore.run(&common, output),
         Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
+        Command::SpeedTest(test) => test.run(&common, output).await,
         Command::Split(split) => split.run(output).await,
         Command::Assemble(assemble) => assemble.run(&common, output).await,
         Command::Invite(invite) => invite.run(&common.open_state()?, output),

@@ -6,6 +6,7 @@ mod proof;
 mod receiver;
 pub mod records;
 mod sender;
+mod speed_test;
 mod status;
 mod summary;
 mod terminal;

@@ -42,6 +42,10 @@ impl ReceiverView {
                 || format!("turned away {address}, with the key {key}: {reason}"),
                 || json!({"event": "turned_away", "key": key, "address": address.to_string(), "reason": reason}),
             ),
+            Event::SpeedTest { partner, .. } => output.step(
+                || format!("{partner} is testing the speed of the link"),
+                || json!({"event": "speed_test", "partner": partner}),
+            ),
             Event::Accepted { partner, job, name, entries, bytes, held, .. } => {
                 let label = format!("{partner}: {}", Printable::path(&name));
                 output.event(|| json!({"event": "accepted", "partner": partner, "job": job, "entries": entries, "bytes": bytes, "held": held}));

@@ -35,7 +35,7 @@ fn text(summary: &Summary) -> String {
 }
 
 /// Its name in JSON, and in words with what would help.
-fn describe(bottleneck: Bottleneck) -> (&'static str, &'static str) {
+pub(super) fn describe(bottleneck: Bottleneck) -> (&'static str, &'static str) {
     match bottleneck {
         Bottleneck::Link => ("link", "the link"),
         Bottleneck::Source => ("source", "reading the source; on network storage, more --threads may help"),

@@ -5,15 +5,22 @@ folder they are lost then, and only that call reports it. The faults:
 
   no-fsync    fsync does nothing, so that only close reports
   no-times    setting a file's times is refused
+  slow        reading and writing take a second for every 5 MB
 """
 
 import errno
 import os
 import sys
+import time
 
 from fusepy import FUSE, FuseOSError, Operations
 
 folder, mount, *faults = sys.argv[1:]
+
+
+def take_time_for(length):
+    if "slow" in faults:
+        time.sleep(length / 5e6)
 
 
 class Share(Operations):
@@ -67,10 +74,12 @@ class Share(Operations):
         return self.open(path, os.O_CREAT, mode)
 
     def read(self, path, length, offset, descriptor):
+        take_time_for(length)
         self.flush(path, descriptor)
         return os.pread(descriptor, length, offset)
 
     def write(self, path, data, offset, descriptor):
+        take_time_for(len(data))
         self.held[descriptor].append((data, offset))
         return len(data)
 

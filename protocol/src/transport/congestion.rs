@@ -15,26 +15,6 @@ pub struct Factory {
     pub alarm: Arc<Alarm>,
 }
 
-/// A connection's bytes so far, on its present path.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
-    pub acked: u64,
-    /// Those that were acknowledged while more waited to be sent.
-    pub acked_with_backlog: u64,
-    pub lost: u64,
-}
-
-pub fn usage(connection: &quinn::Connection) -> Usage {
-    // quinn's own controller does not say whether it had a backlog, and mostly it does.
-    let stats = || connection.stats();
-    let guess = |_| Usage {
-        acked: stats().udp_tx.bytes,
-        acked_with_backlog: stats().udp_tx.bytes,
-        lost: stats().path.lost_bytes,
-    };
-    connection.congestion_state().into_any().downcast::<Adapter>().map_or_else(guess, |adapter| adapter.usage)
-}
-
 impl quinn::congestion::ControllerFactory for Factory {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn quinn::congestion::Controller> {
         let controller = Controller::new(now, Bytes(mtu.into()), self.priority, self.connections);
@@ -43,7 +23,6 @@ impl quinn::congestion::ControllerFactory for Factory {
             controller,
             alarm: self.alarm.clone(),
             acked: None,
-            usage: Usage::default(),
         })
     }
 }
@@ -53,7 +32,6 @@ struct Adapter {
     controller: Controller,
     alarm: Arc<Alarm>,
     initial_window: u64,
-    usage: Usage,
     acked: Option<Acked>,
 }
 
@@ -92,8 +70,6 @@ impl quinn::congestion::Controller for Adapter {
 
     fn on_end_acks(&mut self, now: Instant, in_flight: u64, app_limited: bool, _largest: Option<u64>) {
         let Some(acked) = self.acked.take() else { return };
-        self.usage.acked += acked.bytes;
-        self.usage.acked_with_backlog += if app_limited { 0 } else { acked.bytes };
         self.controller.on_ack(Ack {
             now,
             sent: acked.newest,
@@ -107,7 +83,6 @@ impl quinn::congestion::Controller for Adapter {
 
     // Persistent congestion is an outage, which the controller sees for itself as a silence.
     fn on_congestion_event(&mut self, _now: Instant, sent: Instant, _is_persistent: bool, lost_bytes: u64) {
-        self.usage.lost += lost_bytes;
         if lost_bytes == 0 {
             self.controller.on_ecn_mark();
         } else {

@@ -3,10 +3,13 @@ use std::time::Duration;
 
 use quinn::VarInt;
 
-use super::{BatchReceiver, BatchSender, ControlReceiver, ControlSender, Error, streams, tls};
+use super::{BatchReceiver, BatchSender, ControlReceiver, ControlSender, Error, Usage, socket, streams, tls};
 use crate::limits::MAX_OPEN_JOBS;
 use crate::types::{Invalid, PublicKey};
 use crate::wire::{CloseCode, Version};
+
+/// What QUIC adds to a full packet of a batch: 11 bytes of header, 16 of tag, and about 7 for the frame.
+const PACKET_OVERHEAD: f64 = 34.0;
 
 /// A connection to a host that has proved its key. Clones share it.
 #[derive(Debug, Clone)]
@@ -24,6 +27,10 @@ pub struct Traffic {
     pub packets_received: u64,
     /// The share of packets that were lost.
     pub loss: f64,
+    /// The largest packet that the path is known to take, with the headers of IP and UDP.
+    pub mtu: u16,
+    /// The share of such a packet's QUIC bytes that are data.
+    pub data_share: f64,
 }
 
 impl Connection {
@@ -51,11 +58,13 @@ impl Connection {
             window: stats.path.cwnd,
             packets_received: stats.udp_rx.datagrams,
             loss: stats.path.lost_packets as f64 / stats.path.sent_packets.max(1) as f64,
+            mtu: stats.path.current_mtu.saturating_add(socket::header_bytes(self.address()) as u16),
+            data_share: 1.0 - PACKET_OVERHEAD / f64::from(stats.path.current_mtu),
         }
     }
 
-    pub fn usage(&self) -> super::Usage {
-        super::congestion::usage(&self.inner)
+    pub fn usage(&self) -> Usage {
+        Usage::of(&self.inner)
     }
 
     pub async fn open_control(&self) -> Result<(ControlSender, ControlReceiver), Error> {

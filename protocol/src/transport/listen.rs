@@ -6,14 +6,14 @@ use std::time::Duration;
 use quinn::{Endpoint, ServerConfig, TokioRuntime, VarInt};
 
 use super::socket::Socket;
-use super::{Connection, Error, settings, tls};
+use super::{Connection, Error, ReceiveBuffer, settings, tls};
 use crate::types::{Invalid, KeyPair};
 use crate::wire::CloseCode;
 
 pub struct Listener {
     endpoint: Endpoint,
     address: SocketAddr,
-    receive_buffer: usize,
+    receive_buffer: Arc<ReceiveBuffer>,
 }
 
 impl Listener {
@@ -24,20 +24,18 @@ impl Listener {
             .max_incoming(1024)
             .incoming_buffer_size(16 << 10)
             .incoming_buffer_size_total(4 << 20);
-        let socket = Socket::for_receiver(address)?;
-        let receive_buffer = socket.receive_buffer();
+        let (socket, receive_buffer) = Socket::for_receiver(address)?;
         let endpoint =
             Endpoint::new_with_abstract_socket(settings::endpoint(key), Some(config), socket, Arc::new(TokioRuntime))?;
-        Ok(Self { address: endpoint.local_addr()?, endpoint, receive_buffer })
+        Ok(Self { address: endpoint.local_addr()?, endpoint, receive_buffer: receive_buffer.into() })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The bytes of socket buffer that the kernel granted.
-    pub fn receive_buffer(&self) -> usize {
-        self.receive_buffer
+    pub fn receive_buffer(&self) -> &Arc<ReceiveBuffer> {
+        &self.receive_buffer
     }
 
     /// `None` once the socket has failed or been closed.

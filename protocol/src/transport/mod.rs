@@ -8,6 +8,8 @@ mod dial;
 mod error;
 mod gather;
 mod listen;
+mod meter;
+mod receive_buffer;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -16,11 +18,12 @@ mod streams;
 mod throttle;
 mod tls;
 
-pub use congestion::Usage;
 pub use connection::{Connection, Traffic};
 pub use dial::{DialError, dial};
 pub use error::Error;
 pub use listen::{Handshake, Listener};
+pub use meter::Usage;
+pub use receive_buffer::ReceiveBuffer;
 pub use settings::{Congestion, Tuning};
 pub use streams::{BatchReceiver, BatchSender, ControlReceiver, ControlSender};
 pub use throttle::Throttle;

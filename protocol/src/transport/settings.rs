@@ -11,6 +11,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use super::Throttle;
 use super::alarm::Alarm;
 use super::congestion::Factory;
+use super::meter::Metered;
 use crate::congestion::{ACK_DELAY, LOSS_DELAY, Priority};
 use crate::limits::MAX_BATCH;
 use crate::types::KeyPair;
@@ -53,11 +54,11 @@ pub(super) fn sender(tuning: &Tuning, largest_packet: u16, alarm: Arc<Alarm>) ->
     discovery.upper_bound(largest_packet.min(LARGEST_PACKET));
     config.mtu_discovery_config(Some(discovery));
     let factory = |priority| Arc::new(Factory { priority, connections: tuning.connections, alarm });
-    config.congestion_controller_factory(match tuning.congestion {
+    config.congestion_controller_factory(Arc::new(Metered(match tuning.congestion {
         Congestion::Eoj => factory(Priority::Normal),
         Congestion::Background => factory(Priority::Background),
         Congestion::Cubic => Arc::new(CubicConfig::default()),
-    });
+    })));
     let mut acks = AckFrequencyConfig::default();
     acks.ack_eliciting_threshold(VarInt::from_u32(31))
         .max_ack_delay(Some(ACK_DELAY))

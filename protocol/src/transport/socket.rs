@@ -15,9 +15,10 @@ use tokio::time::Sleep;
 use super::Throttle;
 use super::alarm::Alarm;
 use super::gather::{Gatherer, send_in_parts};
+use super::receive_buffer::{self, ReceiveBuffer};
 
-/// The kernel grants no more than `net.core.rmem_max` and `wmem_max`, without saying so.
-const BUFFER: usize = 8 << 20;
+/// The kernel grants no more than `net.core.wmem_max`.
+const SEND_BUFFER: usize = 8 << 20;
 
 #[derive(Debug)]
 pub struct Socket {
@@ -25,41 +26,31 @@ pub struct Socket {
     throttle: Arc<Throttle>,
     alarm: Arc<Alarm>,
     gatherer: Option<Gatherer>,
-    receive_buffer: usize,
 }
 
 impl Socket {
-    pub fn for_receiver(address: SocketAddr) -> io::Result<Arc<Self>> {
-        Self::bind(address).map(Arc::new)
+    pub fn for_receiver(address: SocketAddr) -> io::Result<(Arc<Self>, ReceiveBuffer)> {
+        let socket = bind(address)?;
+        let buffer = ReceiveBuffer::of(&socket)?;
+        let inner = TokioRuntime.wrap_udp_socket(socket.into())?;
+        Ok((Arc::new(Self { inner, throttle: Arc::default(), alarm: Arc::default(), gatherer: None }), buffer))
     }
 
     pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>, alarm: Arc<Alarm>) -> io::Result<Arc<Self>> {
-        let socket = Self::bind(address)?;
-        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(socket.inner.clone())), throttle, alarm, ..socket }))
+        let inner = TokioRuntime.wrap_udp_socket(bind(address)?.into())?;
+        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(inner.clone())), inner, throttle, alarm }))
     }
+}
 
-    fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.set_recv_buffer_size(BUFFER)?;
-        socket.set_send_buffer_size(BUFFER)?;
-        socket.bind(&address.into())?;
-        // Linux reports twice the size, the rest being for its own bookkeeping.
-        let receive_buffer = socket.recv_buffer_size()? / 2;
-        Ok(Self {
-            inner: TokioRuntime.wrap_udp_socket(socket.into())?,
-            throttle: Arc::default(),
-            alarm: Arc::default(),
-            gatherer: None,
-            receive_buffer,
-        })
+fn bind(address: SocketAddr) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
     }
-
-    pub fn receive_buffer(&self) -> usize {
-        self.receive_buffer
-    }
+    socket.set_recv_buffer_size(receive_buffer::WANTED)?;
+    socket.set_send_buffer_size(SEND_BUFFER)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
 }
 
 /// The largest UDP payload that the route to `address` takes. Connecting a UDP socket sends nothing.
@@ -73,7 +64,7 @@ pub fn largest_packet_to(address: SocketAddr) -> u16 {
 }
 
 /// Of IP and UDP.
-fn header_bytes(address: SocketAddr) -> usize {
+pub fn header_bytes(address: SocketAddr) -> usize {
     if address.ip().to_canonical().is_ipv4() { 28 } else { 48 }
 }
 

@@ -1,7 +1,8 @@
 use bytes::Bytes;
 
 use super::{
-    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, Strain, Waiting, Welcome,
+    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, SpeedTest, Strain, Waiting,
+    Welcome,
 };
 use super::{Extensible, PeerTooOld, Version};
 use crate::signed::{Receipt, Signed};
@@ -75,6 +76,7 @@ messages! {
     /// Every earlier job of the queue is settled, so this one need not wait for them.
     0x14, SMALL => Head;
     0x15, SMALL => Cancel(cancel: Cancel);
+    0x16, SMALL => SpeedTest(test: SpeedTest);
 
     0x20, LIST => Accept(accept: Accept);
     0x21, SMALL => Refuse(refusal: Refusal);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, at_most};
+use super::{Extensible, PeerTooOld, Refusal, Version, at_most};
 use crate::chunk::ChunkSet;
 use crate::limits::{MAX_HASHES_IN_PAGE, MAX_JOB_ENTRIES};
 use crate::signed::{Manifest, Signed};
@@ -11,6 +11,11 @@ use crate::types::Hash;
 /// Stands for a job in its batches. A receiver never gives one out twice while it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ticket(pub u64);
+
+impl Ticket {
+    /// Never given out, so its batches are dropped.
+    pub const DISCARD: Self = Self(0);
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accept {
@@ -99,6 +104,16 @@ impl WaitReason {
     pub const DURABLE: Self = Self(4);
 }
 
+/// Begins a stream in place of an offer, and may be repeated. Each is answered at once with a [`Strain`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpeedTest;
+
+impl Extensible for SpeedTest {
+    fn to_version(&self, version: Version) -> Result<Vec<u8>, PeerTooOld> {
+        if version == Version::V1 { Err(PeerTooOld { feature: "a speed test" }) } else { Ok(self.to_latest()) }
+    }
+}
+
 /// What the receiver is short of, sent when that changes. It is advice for the sender's summary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Strain {
@@ -113,4 +128,6 @@ impl StrainCause {
     pub const NONE: Self = Self(0);
     pub const DISK: Self = Self(1);
     pub const BANDWIDTH_LIMIT: Self = Self(2);
+    pub const CPU: Self = Self(3);
+    pub const SOCKET_BUFFER: Self = Self(4);
 }

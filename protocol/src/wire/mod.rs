@@ -21,8 +21,8 @@ pub(crate) use extension::{pack_flags, unpack_flags};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
-    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason, Sent, Strain, StrainCause, Ticket,
-    WaitReason, Waiting,
+    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason, Sent, SpeedTest, Strain, StrainCause,
+    Ticket, WaitReason, Waiting,
 };
 pub use offer::{Entry, EntryKind, Offer, OnConflict, Place, SourceId};
 pub use refusal::{Refusal, RefusalCode};

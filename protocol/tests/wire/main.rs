@@ -120,6 +120,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         (Message::Sent(Sent { batches: 250 }), 0x13, "fa".into()),
         (Message::Head, 0x14, String::new()),
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
+        (Message::SpeedTest(SpeedTest), 0x16, String::new()),
         (
             Message::Accept(Accept { ticket: Ticket(251), held: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,
@@ -145,7 +146,13 @@ fn every_message_has_its_bytes() {
             "{}",
             message.name()
         );
-        assert_eq!(message.to_bytes(Version::V1).unwrap(), frame, "{}", message.name());
+        let is_in_version_1 = !matches!(message, Message::SpeedTest(_));
+        assert_eq!(
+            message.to_bytes(Version::V1).ok(),
+            is_in_version_1.then(|| frame.clone().into()),
+            "{}",
+            message.name()
+        );
         assert_eq!(parse(&frame), Ok(Some(message)));
     }
 }

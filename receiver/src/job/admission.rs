@@ -37,6 +37,11 @@ pub async fn admit(peer: &Arc<Peer>, (send, receive): (ControlSender, ControlRec
     match admission {
         Ok(Admission::New(admitted)) => _ = peer.shared.tasks.spawn(super::run::run(line, *admitted)),
         Ok(Admission::Published(receipt)) => line.end(Message::Receipt(receipt)).await,
+        // In this task, so that a connection has only one at a time.
+        Ok(Admission::SpeedTest) => {
+            let stop = super::speed_test::answer(&mut line).await;
+            line.stop(stop).await;
+        }
         Err(stop) => line.stop(stop).await,
     }
 }
@@ -44,10 +49,16 @@ pub async fn admit(peer: &Arc<Peer>, (send, receive): (ControlSender, ControlRec
 enum Admission {
     New(Box<Admitted>),
     Published(Signed<Receipt>),
+    SpeedTest,
 }
 
 async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
-    let (offer, bytes, _seat_in_lobby) = read_offer(peer, line).await?;
+    let (first, bytes, _seat_in_lobby) = read_first(peer, line).await?;
+    let offer = match first {
+        Message::Offer(offer) => offer,
+        Message::SpeedTest(_) => return Ok(Admission::SpeedTest),
+        other => return Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
+    };
     line.job = Some(offer.job);
     let layout = offer.layout()?;
     line.begin(&offer);
@@ -88,7 +99,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
     .await?)
 }
 
-async fn read_offer(peer: &Peer, line: &mut Line) -> Result<(Offer, usize, Grant), Stop> {
+async fn read_first(peer: &Peer, line: &mut Line) -> Result<(Message, usize, Grant), Stop> {
     const PATIENCE: Duration = Duration::from_secs(10);
     const SLOWEST_BYTES_PER_SECOND: usize = 1024;
     /// An entry in memory, against the fewest bytes that it can take on the wire.
@@ -103,10 +114,7 @@ async fn read_offer(peer: &Peer, line: &mut Line) -> Result<(Offer, usize, Grant
     let bytes = timeout(PATIENCE, line.receiver.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
     let grant = peer.sender.inbox.lobby.take(bytes as u64 * GROWTH).await;
     let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
-    match timeout(patience, line.receiver.receive_at_most(bytes)).await.map_err(late)?? {
-        Message::Offer(offer) => Ok((offer, bytes, grant)),
-        other => Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
-    }
+    Ok((timeout(patience, line.receiver.receive_at_most(bytes)).await.map_err(late)??, bytes, grant))
 }
 
 /// The manifest or a page of hashes, with room for fields that a later version adds.

@@ -18,6 +18,7 @@ mod open_files;
 mod recheck;
 mod reuse;
 mod run;
+mod speed_test;
 mod survey;
 mod target;
 mod tickets;

@@ -37,7 +37,7 @@ pub async fn accept(shared: &Arc<Shared>, listener: &Listener) {
             handshake.put_off();
             continue;
         };
-        let (serving, socket_buffer) = (shared.clone(), listener.receive_buffer() as u64);
+        let (serving, socket_buffer) = (shared.clone(), listener.receive_buffer().size() as u64);
         shared.tasks.spawn(async move {
             let greeted = greeting::greet(&serving, handshake, socket_buffer).await;
             drop(stranger);

@@ -51,7 +51,11 @@ impl Slots {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.connections.load(Relaxed) == 0
+        self.connections() == 0
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(Relaxed) as usize
     }
 
     pub fn share(&self) -> Share {

@@ -24,11 +24,11 @@ impl Job {
     pub(super) fn show_progress(&self, pump: &Pump, is_head: bool) {
         let waits_for = match is_head {
             _ if pump.awaits_turn() => Some("an earlier job is being sent"),
-            true if pump.is_idle() => Some("all of it has been sent, and the receipt has not come yet"),
-            false if pump.is_idle() => Some("all of it has been sent, and an earlier job must be published first"),
+            true if pump.is_drained() => Some("all of it has been sent, and the receipt has not come yet"),
+            false if pump.is_drained() => Some("all of it has been sent, and an earlier job must be published first"),
             _ => None,
         };
-        let (bytes, chunks) = pump.done(self);
+        let (bytes, chunks) = pump.at_receiver(self);
         self.card
             .iter()
             .for_each(|card| card.advance(Progress::new(bytes, &chunks, self.hashes.len() as u32), waits_for));

@@ -53,6 +53,11 @@ pub async fn attempt(
         End::Refused(refusal) if refusal.code == RefusalCode::IN_DOUBT => {
             Ok(End::InDoubt(Doubt { why: format!("on {}, {refusal}", session.route.partner), is_spent: true }))
         }
+        End::Receipt(_) => {
+            // It can overtake the last acknowledgements.
+            job.count_progress(&session.route, job.bytes());
+            Ok(end)
+        }
         end => Ok(end),
     }
 }

@@ -6,6 +6,7 @@ mod compress;
 mod earlier;
 mod ending;
 mod exchange;
+mod progress;
 mod pump;
 mod read;
 mod record;
@@ -55,6 +56,8 @@ pub struct Job {
     stakes: Vec<Stake>,
     /// The most chunks that the receiver has claimed so far.
     most_held: u32,
+    /// What it has added to its route's progress.
+    bytes_counted: u64,
     /// From when it is in a queue.
     card: Option<Card>,
 }
@@ -105,6 +108,7 @@ impl Job {
             is_inherited: false,
             stakes: Vec::new(),
             most_held: 0,
+            bytes_counted: 0,
             card: None,
             plan: Arc::new(Plan { offer, sources, layout, spool: None }),
         })
@@ -117,6 +121,12 @@ impl Job {
             self.most_held = held;
             route.tally.note_gain();
         }
+    }
+
+    /// `bytes` of it are done. A new attempt may start with less, and counts from where the last one ended.
+    fn count_progress(&mut self, route: &Route, bytes: u64) {
+        route.tally.add_done(bytes.saturating_sub(self.bytes_counted));
+        self.bytes_counted = self.bytes_counted.max(bytes);
     }
 
     pub fn id(&self) -> JobId {

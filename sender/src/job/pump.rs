@@ -1,16 +1,18 @@
 //! Keeps a job's chunks moving: from the disk, through the workers, into QUIC.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::transport::{self, Connection};
 use eoj_protocol::wire::{BatchIndex, Ticket};
 use eoj_store::Buffer;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::sync::MutexGuard;
+use tokio::sync::{MutexGuard, mpsc};
 
+use super::progress::Progress;
 use super::read::{Read, Reader};
 use super::schedule::{Merger, Part, Schedule};
 use super::stream::Feed;
@@ -36,8 +38,10 @@ pub struct Pump<'a> {
     sending: FuturesUnordered<BoxFuture<'a, Result<Read, transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
     batches: u64,
-    /// Of the files: what was held, and what QUIC has taken.
-    bytes_done: u64,
+    progress: Progress,
+    /// The batches that QUIC has let go of. It holds those that a lost connection leaves until the attempt is over.
+    acknowledged: mpsc::UnboundedReceiver<Vec<Part>>,
+    acknowledge: mpsc::UnboundedSender<Vec<Part>>,
 }
 
 /// A job's place in the line for [`Session::first_pass`].
@@ -52,6 +56,7 @@ pub enum Step<'a> {
     Fed(Reach),
     Entered(&'a Connection, Pass),
     Sent(Read),
+    Acknowledged(Vec<Part>),
     Hashed(Read),
 }
 
@@ -59,7 +64,15 @@ pub enum Step<'a> {
 struct Payload {
     buffer: Buffer,
     length: usize,
+    parts: Vec<Part>,
+    acknowledge: mpsc::UnboundedSender<Vec<Part>>,
     _pass: Pass,
+}
+
+impl Drop for Payload {
+    fn drop(&mut self) {
+        _ = self.acknowledge.send(std::mem::take(&mut self.parts));
+    }
 }
 
 impl AsRef<[u8]> for Payload {
@@ -81,6 +94,9 @@ impl<'a> Pump<'a> {
             to_send.remove(job.plan.layout.chunks_of(entry));
             to_hash.remove(job.plan.layout.chunks_of(entry));
         }
+        let layout = &job.plan.layout;
+        let progress = Progress::new(bytes_in(layout, held.ranges()), bytes_in(layout, to_hash.waiting()));
+        let (acknowledge, acknowledged) = mpsc::unbounded_channel();
         let mut pump = Self {
             turn: if to_send.is_empty() { Turn::Over } else { Turn::Waiting(session.first_pass.lock().boxed()) },
             reader: Arc::new(Reader::new(session.route.clone(), job.plan.clone())),
@@ -91,11 +107,9 @@ impl<'a> Pump<'a> {
             sending: FuturesUnordered::new(),
             hashing: FuturesUnordered::new(),
             batches: 0,
-            bytes_done: held
-                .iter()
-                .filter_map(|number| job.plan.layout.chunk(number))
-                .map(|chunk| chunk.piece.size() as u64)
-                .sum(),
+            progress,
+            acknowledged,
+            acknowledge,
             session,
             ticket,
             to_send,
@@ -114,18 +128,25 @@ impl<'a> Pump<'a> {
         matches!(self.turn, Turn::Waiting(_))
     }
 
-    /// The bytes and the chunks that the receiver has, or that are on their way.
-    pub fn done(&self, job: &Job) -> (u64, ChunkSet) {
+    /// The bytes and the chunks that the receiver has.
+    pub fn at_receiver(&self, job: &Job) -> (u64, ChunkSet) {
         let mut chunks = ChunkSet::from(0..job.hashes.len() as u32);
         self.to_send.waiting().for_each(|range| chunks.remove_range(range));
-        (self.bytes_done, chunks)
+        self.progress.chunks_in_flight().for_each(|number| chunks.remove_range(number..number + 1));
+        (self.progress.at_receiver(), chunks)
+    }
+
+    /// Whether the receiver has acknowledged all that there is to send.
+    pub fn is_drained(&self) -> bool {
+        self.is_idle() && self.progress.chunks_in_flight().next().is_none()
     }
 
     pub fn is_idle(&self) -> bool {
         self.to_send.is_empty() && self.sending.is_empty() && self.hashing.is_empty() && self.feed.is_none()
     }
 
-    pub fn resend(&mut self, chunks: &ChunkSet) {
+    pub fn resend(&mut self, layout: &Layout, chunks: &ChunkSet) {
+        self.progress.on_missing(bytes_in(layout, chunks.ranges()));
         for range in chunks.ranges() {
             self.to_send.add(range.clone());
             self.asked.insert_range(range);
@@ -154,6 +175,7 @@ impl<'a> Pump<'a> {
         tokio::select! {
             biased;
             Some(read) = self.sending.next() => read.map(Step::Sent),
+            Some(parts) = self.acknowledged.recv() => Ok(Step::Acknowledged(parts)),
             Some((connection, pass)) = OptionFuture::from(self.entering.as_mut()) => {
                 self.entering = None;
                 Ok(Step::Entered(connection, pass))
@@ -187,28 +209,31 @@ impl<'a> Pump<'a> {
             }
             Step::Sent(read) => {
                 self.batches += 1;
-                self.bytes_done += read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum::<u64>();
                 let route = &self.session.route;
                 route.tally.count(|summary| summary.bytes_sent += read.length as u64);
                 route.shared.state.board.count(&route.partner, |totals| totals.bytes += read.length as u64);
                 self.take_hashes(job, read)
             }
+            Step::Acknowledged(parts) => {
+                self.progress.on_acknowledged(&parts);
+                Vec::new()
+            }
             Step::Hashed(read) => {
-                self.session.route.tally.add_done(read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum());
+                self.progress.on_hashed(read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum());
                 self.take_hashes(job, read)
             }
         };
         self.start_hashing(job);
         job.release();
+        job.count_progress(&self.session.route, self.progress.done());
         problems.retain(|(entry, _)| job.problems[*entry].is_none());
         problems
     }
 
     fn start_sending(&mut self, job: &mut Job, connection: &'a Connection, mut pass: Pass) {
         let parts = self.to_send.next_batch(&job.plan.layout);
-        let size = |part: &Part| part.piece.size() as u64;
-        pass.set_bytes(parts.iter().map(size).sum());
-        pass.progress = parts.iter().filter(|part| !job.hashed.contains(part.chunk.number)).map(size).sum();
+        pass.set_bytes(parts.iter().map(|part| part.piece.size() as u64).sum());
+        self.progress.on_sent(&parts);
         for number in parts.iter().filter(|part| part.index == 0).map(|part| part.chunk.number) {
             if job.sent.contains(number) || self.asked.contains(number) {
                 let route = &self.session.route;
@@ -218,14 +243,14 @@ impl<'a> Pump<'a> {
             job.sent.insert(number);
         }
         let stream_length = job.stream_length();
-        let (gauges, ticket, reading) =
-            (&self.session.route.gauges, self.ticket, self.read(parts, Some(pass.pressure)));
+        let (gauges, ticket, acknowledge) = (&self.session.route.gauges, self.ticket, self.acknowledge.clone());
+        let reading = self.read(parts.clone(), Some(pass.pressure));
         let send = async move {
             let (read, buffer) = reading.await;
             let index =
                 BatchIndex { ticket, stream_length, slices: read.slices.iter().map(|(_, slice)| *slice).collect() };
             pass.set_bytes(read.length as u64);
-            let data = Bytes::from_owner(Payload { buffer, length: read.length, _pass: pass });
+            let data = Bytes::from_owner(Payload { buffer, length: read.length, parts, acknowledge, _pass: pass });
             let _waiting = gauges.wait(Wait::Credit);
             connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
             Ok(read)
@@ -264,4 +289,8 @@ impl<'a> Pump<'a> {
         }
         read.problems
     }
+}
+
+fn bytes_in(layout: &Layout, numbers: impl Iterator<Item = Range<u32>>) -> u64 {
+    numbers.flat_map(|range| layout.chunks(range)).map(|chunk| chunk.piece.size() as u64).sum()
 }

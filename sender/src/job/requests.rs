@@ -58,7 +58,7 @@ impl Requests {
         let (id, Missing { have, total, .. }) = (job.plan.offer.job, missing);
         route.note(id, NoteKind::Missing, format!("the receiver has {have} of {total} chunks"));
         route.report(Event::Missing { job: id.to_string(), have, total, resending: wanted.len(), corrupt });
-        pump.resend(&wanted);
+        pump.resend(&job.plan.layout, &wanted);
         Ok(())
     }
 }

@@ -35,8 +35,6 @@ struct Outstanding {
 pub struct Pass {
     gate: Arc<Gate>,
     bytes: u64,
-    /// Counted as progress at that moment.
-    pub progress: u64,
     pub pressure: Pressure,
     _memory: Option<OwnedSemaphorePermit>,
 }
@@ -64,7 +62,7 @@ impl Gate {
                 (has_stream, (has_stream && has_room).then_some(pressure))
             };
             if let Some(pressure) = pressure {
-                let mut pass = Pass { gate: self.clone(), bytes: 0, progress: 0, pressure, _memory: None };
+                let mut pass = Pass { gate: self.clone(), bytes: 0, pressure, _memory: None };
                 let _waiting = gauges.wait(Wait::Memory);
                 pass._memory = shared.batches.clone().acquire_owned().await.ok();
                 return pass;
@@ -96,7 +94,6 @@ impl Drop for Pass {
             out.lap = (0, Instant::now());
         }
         drop(out);
-        self.gate.route.tally.add_done(self.progress);
         self.gate.returned.notify_waiters();
     }
 }

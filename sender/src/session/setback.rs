@@ -55,6 +55,11 @@ impl Setback {
         weight(self) > weight(other)
     }
 
+    /// For work that is not tried again.
+    pub fn into_error(self, route: &Route) -> Error {
+        self.judge(route, false).map_or_else(|error| error, |reason| Error::new(ErrorKind::Temporary, reason))
+    }
+
     /// `Ok` with the reason if another try may help.
     fn judge(self, route: &Route, waits_for_room: bool) -> Result<String, Error> {
         let (partner, state) = (&route.partner, Printable::path(&route.shared.state.folder));

@@ -1,0 +1,76 @@
+//! The kernel's queue of packets that have come to a socket, and have not been read yet.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// The kernel grants no more than `net.core.rmem_max`, without saying so.
+pub(super) const WANTED: usize = 8 << 20;
+/// A sender that has overflowed it keeps below that rate for up to this long, and loses nothing meanwhile.
+const OVERFLOW_LASTS: Duration = Duration::from_secs(15);
+
+/// It keeps its socket open.
+#[derive(Debug)]
+pub struct ReceiveBuffer {
+    socket: socket2::Socket,
+    size: usize,
+    /// The count of drops, and when it was seen to rise.
+    last_drop: Mutex<Option<(u32, Instant)>>,
+}
+
+impl ReceiveBuffer {
+    pub(super) fn of(socket: &socket2::Socket) -> io::Result<Self> {
+        // Linux reports twice the size, the rest being for its own bookkeeping.
+        Ok(Self { size: socket.recv_buffer_size()? / 2, socket: socket.try_clone()?, last_drop: Mutex::default() })
+    }
+
+    /// The bytes that the kernel granted.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.
+    pub fn is_too_small(&self) -> bool {
+        let (drops, mut last_drop) = (self.drops(), self.last_drop.lock());
+        if drops != last_drop.map_or(0, |(count, _)| count) {
+            *last_drop = Some((drops, Instant::now()));
+        }
+        self.size < WANTED && last_drop.is_some_and(|(_, seen)| seen.elapsed() < OVERFLOW_LASTS)
+    }
+
+    /// None, if the kernel does not tell.
+    #[expect(unsafe_code, reason = "no safe wrapper has SO_MEMINFO")]
+    fn drops(&self) -> u32 {
+        const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+        let mut counters = [0u32; DROPS + 1];
+        let mut length = size_of_val(&counters) as libc::socklen_t;
+        let (socket, value) = (self.socket.as_raw_fd(), counters.as_mut_ptr().cast());
+        // SAFETY: the socket is open, and the kernel writes at most `length` bytes of plain integers.
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, value, &mut length) };
+        counters[DROPS]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+
+    #[test]
+    fn it_is_too_small_only_once_it_has_dropped_a_packet() {
+        let (sender, receiver) = (UdpSocket::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        sender.connect(receiver.local_addr().unwrap()).unwrap();
+        let receiver = socket2::Socket::from(receiver);
+        receiver.set_recv_buffer_size(16 << 10).unwrap();
+        let buffer = ReceiveBuffer::of(&receiver).unwrap();
+        sender.send(&[0; 1000]).unwrap();
+        assert_eq!((buffer.size(), buffer.is_too_small()), (16 << 10, false));
+        for _ in 0..100 {
+            sender.send(&[0; 1000]).unwrap();
+        }
+        assert_eq!([buffer.is_too_small(), buffer.is_too_small()], [true; 2]);
+    }
+}
