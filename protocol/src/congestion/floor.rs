@@ -1,3 +1,4 @@
+use std::cmp;
 use std::time::Duration;
 
 use super::cubic::Cubic;
@@ -17,9 +18,9 @@ pub struct Floor {
     cubic: Cubic,
     rounds_since_cut: u32,
     rtt: Duration,
-    smoothed_rate: Bandwidth,
-    /// The best smoothed rate in the last half of [`MEMORY`], and in this half.
-    peaks: [Bandwidth; 2],
+    smoothed: Level,
+    /// The fastest level in the last half of [`MEMORY`], and in this half.
+    peaks: [Level; 2],
     peak_age: Duration,
     /// The rounds with loss or too long a queue, since there were last [`LASTING_ROUNDS`] without.
     pressed_rounds: u32,
@@ -29,11 +30,18 @@ pub struct Floor {
     loss: f64,
 }
 
+/// A delivery rate and the loss that came with it, both smoothed.
+#[derive(Debug, Clone, Copy, Default)]
+struct Level {
+    rate: Bandwidth,
+    loss: f64,
+}
+
 /// Whether there is other traffic. A link that has become slower presses us just as that does.
 #[derive(Debug, Clone, Copy)]
 enum Others {
     Unknown,
-    /// The floor is lifted. If the rate holds without it, the pressure was our own.
+    /// The floor is lifted. If the rate holds without it and the loss ends, the pressure was our own.
     OnTrial {
         rounds: u32,
         rate_before: Bandwidth,
@@ -50,6 +58,12 @@ pub struct Pressure {
     pub is_queued: bool,
 }
 
+impl Pressure {
+    fn is_any(self) -> bool {
+        self.is_lossy || self.is_queued
+    }
+}
+
 impl Floor {
     /// `segment` is one flow's step of growth.
     pub fn new(segment: Bytes) -> Self {
@@ -58,7 +72,7 @@ impl Floor {
             cubic: Cubic::at(Bytes::ZERO, segment),
             rounds_since_cut: u32::MAX,
             rtt: Duration::ZERO,
-            smoothed_rate: Bandwidth::default(),
+            smoothed: Level::default(),
             peaks: Default::default(),
             peak_age: Duration::ZERO,
             pressed_rounds: 0,
@@ -70,13 +84,13 @@ impl Floor {
 
     /// Startup has ended at `rate`, which is all that a newcomer beside other traffic has to start from.
     pub fn start(&mut self, rate: Bandwidth, rtt: Duration) {
-        self.smoothed_rate = rate;
+        self.smoothed.rate = rate;
         self.cubic = Cubic::at(rate * rtt, self.segment);
     }
 
     /// We started beside other traffic, so the best rate was only our share. One other flow is the best guess.
     pub fn on_late_start(&mut self) {
-        self.peaks[1] = self.peak() * (1.0 / FAIR_SHARE);
+        self.peaks[1] = Level { rate: self.peak().rate * (1.0 / FAIR_SHARE), ..self.peak() };
     }
 
     pub fn window(&self) -> Bytes {
@@ -88,12 +102,12 @@ impl Floor {
 
     /// The window that takes a share of the best rate, however long the queue is.
     pub fn share(&self, share: f64) -> Bytes {
-        self.peak() * self.rtt * share
+        self.peak().rate * self.rtt * share
     }
 
     /// Whether the rate is clearly below the best that the link has given.
     pub fn has_yielded(&self) -> bool {
-        self.smoothed_rate < self.peak() * FALLEN_SHARE
+        self.smoothed.rate < self.peak().rate * FALLEN_SHARE
     }
 
     /// `window` is the one that `round` was sent with.
@@ -101,17 +115,25 @@ impl Floor {
         let (is_on_floor, is_on_reserve) = (window <= self.window(), window <= self.reserved());
         self.rtt = round.mean_rtt();
         self.follow_peak(round, is_on_reserve);
-        self.follow_pressure(pressure);
         self.follow_cubic(round, is_on_floor, pressure);
+        let is_lossy = pressure.is_lossy || self.is_new_loss(self.smoothed.loss.min(round.loss_rate()));
+        let pressure = Pressure { is_lossy, ..pressure };
+        self.follow_pressure(pressure);
         self.follow_others(round, is_on_floor, bandwidth, pressure);
     }
 
-    fn peak(&self) -> Bandwidth {
-        self.peaks[0].max(self.peaks[1])
+    fn peak(&self) -> Level {
+        cmp::max_by_key(self.peaks[0], self.peaks[1], |peak| peak.rate)
+    }
+
+    /// BBR's loss goes on whatever we send, and so passes for the link's own. But it came as the rate fell.
+    fn is_new_loss(&self, loss: f64) -> bool {
+        self.has_yielded() && loss > 2.0 * (self.peak().loss + LOSS_MARGIN)
     }
 
     fn reserved(&self) -> Bytes {
-        if self.pressed_rounds > LASTING_ROUNDS { self.share(RESERVED_SHARE) } else { Bytes::ZERO }
+        let is_on_trial = matches!(self.others, Others::OnTrial { .. });
+        if self.pressed_rounds > LASTING_ROUNDS && !is_on_trial { self.share(RESERVED_SHARE) } else { Bytes::ZERO }
     }
 
     fn follow_peak(&mut self, round: &Sample, is_on_reserve: bool) {
@@ -120,16 +142,17 @@ impl Floor {
             self.peak_age += round.duration();
         }
         if self.peak_age > MEMORY / 2 {
-            self.peaks = [self.peaks[1], Bandwidth::default()];
+            self.peaks = [self.peaks[1], Level::default()];
             self.peak_age = Duration::ZERO;
         }
         let weight = 1.0 / BANDWIDTH_ROUNDS as f64;
-        self.smoothed_rate = self.smoothed_rate * (1.0 - weight) + round.delivery_rate() * weight;
-        self.peaks[1] = self.peaks[1].max(self.smoothed_rate);
+        self.smoothed.rate = self.smoothed.rate * (1.0 - weight) + round.delivery_rate() * weight;
+        self.smoothed.loss += (round.loss_rate() - self.smoothed.loss) / f64::from(LASTING_ROUNDS);
+        self.peaks[1] = cmp::max_by_key(self.peaks[1], self.smoothed, |level| level.rate);
     }
 
     fn follow_pressure(&mut self, pressure: Pressure) {
-        if pressure.is_lossy || pressure.is_queued {
+        if pressure.is_any() {
             self.pressed_rounds = self.pressed_rounds.saturating_add(1);
             self.calm_rounds = 0;
         } else if self.calm_rounds < LASTING_ROUNDS {
@@ -157,25 +180,26 @@ impl Floor {
         self.loss += (latest - self.loss) / f64::from(LASTING_ROUNDS);
         // By then the bandwidth is that of the pressed link.
         let is_suspect = is_on_floor && self.loss > 2.0 * LOSS_MARGIN && self.pressed_rounds > BANDWIDTH_ROUNDS as u32;
-        let rate = bandwidth.max(self.smoothed_rate);
-        let next = match self.others {
-            // A newcomer's start causes as much, but it does not outlast a trial.
-            Others::Present { age } if age > MAX_HOLD / 8 && self.loss > 2.0 * OVERLOAD => None,
-            Others::Unknown if is_suspect => Some(Others::OnTrial { rounds: 0, rate_before: bandwidth }),
-            Others::Unknown => Some(Others::Unknown),
-            Others::OnTrial { rate_before, .. } if rate < rate_before * PROBE_SHARE => {
-                Some(Others::Present { age: Duration::ZERO })
+        let rate = bandwidth.max(self.smoothed.rate);
+        // Heavy loss is too costly to put up with for long.
+        let trial_interval = if self.loss > 2.0 * OVERLOAD { MAX_HOLD / 8 } else { MAX_HOLD / 2 };
+        self.others = match self.others {
+            Others::Unknown if is_suspect => Others::OnTrial { rounds: 0, rate_before: bandwidth },
+            Others::OnTrial { rate_before, .. } if pressure.is_any() && rate < rate_before * PROBE_SHARE => {
+                Others::Present { age: Duration::ZERO }
             }
-            Others::OnTrial { rounds, rate_before } => {
-                (rounds < TRIAL_ROUNDS).then_some(Others::OnTrial { rounds: rounds + 1, rate_before })
+            Others::OnTrial { rounds, rate_before }
+                if rounds < TRIAL_ROUNDS || self.is_new_loss(self.smoothed.loss) =>
+            {
+                Others::OnTrial { rounds: rounds.saturating_add(1), rate_before }
             }
-            Others::Present { age } if age < MAX_HOLD / 2 => Some(Others::Present { age: age + round.duration() }),
-            Others::Present { .. } => Some(Others::Unknown),
-        };
-        match next {
-            Some(others) => self.others = others,
             // The link is slower, so the best rate no longer holds.
-            None => *self = Self::new(self.segment),
-        }
+            Others::OnTrial { .. } => {
+                *self = Self::new(self.segment);
+                Others::Unknown
+            }
+            Others::Present { age } if age < trial_interval => Others::Present { age: age + round.duration() },
+            Others::Present { .. } | Others::Unknown => Others::Unknown,
+        };
     }
 }

@@ -86,8 +86,18 @@ fn it_gets_a_share_beside_an_earlier_cubic() {
 
 #[test]
 fn it_and_bbr_each_get_half_of_their_due() {
-    let links = [DEEP, "shallow", "managed", "20 20 0 100"];
-    check(in_parallel(links, |link| shares_of_due(link, &[&[Eoj], &[Bbr]], |_| 0.5)));
+    let cases = [DEEP, "shallow", "policed", "managed", "20 20 0 100"].map(|link| (0..3).map(move |seed| (link, seed)));
+    check(in_parallel(cases.into_iter().flatten(), |(link, seed)| {
+        let shape = link.parse().unwrap();
+        let mut network = Network::new(shape, seed);
+        network.add(Quic::eoj);
+        network.run(seconds(3));
+        network.add(tcp::bbr);
+        network.run(seconds(5));
+        // BBR takes all that is yielded, so a share can dwindle long after the start.
+        let rates = [(); 3].map(|()| network.run(seconds(15)).rates).concat();
+        (rates.iter().all(|rate| rate / capacity(shape) >= 0.25), format!("{link}: {rates:.0?}"))
+    }));
 }
 
 #[test]
