@@ -7,8 +7,8 @@ use super::loss::{Loss, LossRuns};
 use super::pacer::Pacer;
 use super::parameters::{
     ACK_DELAY, BANDWIDTH_ROUNDS, BONUS_PACKETS, CEILING_SHARE, FALLEN_SHARE, INITIAL_WINDOW, LASTING_ROUNDS,
-    LOSS_DELAY, LOSS_EVIDENCE, MEMORY, MIN_PROBE_SHARE, MIN_QUEUE, MIN_ROUND, OVERLOAD, PACING_GAIN, PROBE_INTERVAL,
-    PROBE_SHARE, STARTUP_GROWTH, TIMER_NOISE,
+    LOSS_DELAY, LOSS_EVIDENCE, MAX_HOLD, MEMORY, MIN_PROBE_SHARE, MIN_QUEUE, MIN_ROUND, OVERLOAD, PACING_GAIN,
+    PROBE_INTERVAL, PROBE_SHARE, STARTUP_GROWTH, TIMER_NOISE,
 };
 use super::path::Path;
 use super::sample::{Ack, Sample};
@@ -271,7 +271,12 @@ impl Controller {
         match self.mode {
             Mode::Cruise { .. } if !is_app_limited => {
                 self.path.add_rate(round.delivery_rate());
-                self.path.add_to_jitter(round);
+                // Others' bursts move a short queue up and down, and allowing for that as jitter would fill it.
+                let is_others =
+                    self.floor.has_yielded() && self.target.fits_a_short_queue(self.path.queue(round.mean_rtt()));
+                if !is_others || self.path.jitter() > TIMER_NOISE {
+                    self.path.add_to_jitter(round);
+                }
             }
             _ => self.path.raise_bandwidth(round.delivery_rate()),
         }
@@ -380,6 +385,11 @@ impl Controller {
             return;
         }
 
+        // A short queue would overflow before the old rates had aged out.
+        if self.priority == Priority::Normal && self.target.is_short() && queue > 2 * target + self.path.jitter() {
+            let last_rate = self.last_round.map(|last| last.delivery_rate()).unwrap_or_default();
+            self.path.lower_bandwidth(round.delivery_rate().max(last_rate));
+        }
         self.best_since_probe = self.best_since_probe.max(self.path.bandwidth());
         let is_falling = self.floor.has_yielded() && self.path.bandwidth() < self.best_since_probe * FALLEN_SHARE;
         let is_yielding = pressure.is_queued || (queue > target && is_falling);
@@ -459,7 +469,12 @@ impl Controller {
 
     fn probe_if_due(&mut self, round: &Sample, yielding_rounds: u32) {
         let now = round.last.now;
-        let interval = if self.priority == Priority::Background { MEMORY } else { PROBE_INTERVAL };
+        let interval = match self.priority {
+            Priority::Background => MEMORY,
+            // The delay may well be that queue, which the end of a probe can overflow at others' cost.
+            Priority::Normal if self.target.fits_a_short_queue(self.path.queue(round.mean_rtt())) => MAX_HOLD,
+            Priority::Normal => PROBE_INTERVAL,
+        };
         let interval = interval.max(round.duration() * 3 * LASTING_ROUNDS);
         let is_due = |last: Option<Instant>| last.is_none_or(|last| now.saturating_duration_since(last) > interval);
         if yielding_rounds > BANDWIDTH_ROUNDS as u32 + 1 && is_due(self.last_delay_probe) {

@@ -40,6 +40,8 @@ pub const SHORT_QUEUE_SHARE: f64 = 0.4;
 pub const BONUS_PACKETS: f64 = 16.0;
 /// The target grows by this each round for as long as no queue forms, so that a faster link is soon filled.
 pub const IDLE_GROWTH: f64 = 1.4;
+/// A short queue must be empty for these rounds first. The usual growth takes about ten to fill the room that TCP's backoff leaves.
+pub const SHORT_QUEUE_WAIT: i32 = 16;
 /// Jitter is judged over these rounds, by medians, so that a single change of the queue does not count.
 pub const JITTER_ROUNDS: usize = 40;
 /// Jitter as a multiple of the round trip's usual change. Too much costs some queue, but too little costs the rate.
@@ -88,7 +90,7 @@ pub const FALLEN_SHARE: f64 = 0.93;
 /// Where the CUBIC window starts when other traffic comes: one other flow is the best guess.
 pub const FAIR_SHARE: f64 = 0.5;
 /// CUBIC grows no further, so that it never fills the queue of a link that we have to ourselves.
-pub const MAX_FLOOR_SHARE: f64 = 0.8;
+pub const MAX_FLOOR_SHARE: f64 = 0.72;
 /// Kept whatever the loss, since BBR takes all that is yielded. Any number of TCP flows still get 60% of their due.
 pub const RESERVED_SHARE: f64 = 0.4;
 /// The rate must hold for this long without the floor. BBR takes a sixth of it in half as many.

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use super::Priority;
 use super::parameters::{
-    BACKGROUND_DIVISOR, BANDWIDTH_ROUNDS, IDLE_GROWTH, MEMORY, MIN_QUEUE, QUEUE_SHARE, SHORT_QUEUE_SHARE, TIMER_NOISE,
+    BACKGROUND_DIVISOR, IDLE_GROWTH, MEMORY, MIN_QUEUE, QUEUE_SHARE, SHORT_QUEUE_SHARE, SHORT_QUEUE_WAIT, TIMER_NOISE,
 };
 use super::path::Path;
 
@@ -42,7 +42,7 @@ impl QueueTarget {
         let target = self.get(path);
         // The first two rounds cannot yet show the effect of the window that they have set.
         // A short queue is also empty for a while whenever TCP has backed off, and has no room to overshoot in.
-        let wait = if self.is_short() && self.priority == Priority::Normal { BANDWIDTH_ROUNDS as i32 } else { 2 };
+        let wait = if self.is_short() && self.priority == Priority::Normal { SHORT_QUEUE_WAIT } else { 2 };
         let grown = target.mul_f64(IDLE_GROWTH.powi((self.empty_rounds - wait).clamp(0, 30)));
         let most = match self.priority {
             Priority::Normal => path.base_rtt() / 2,
@@ -53,6 +53,11 @@ impl QueueTarget {
 
     pub fn is_short(&self) -> bool {
         self.short.is_some()
+    }
+
+    /// Whether a queue that has overflowed could hold packets for this long.
+    pub fn fits_a_short_queue(&self, delay: Duration) -> bool {
+        self.short.is_some_and(|(short, _)| delay < short.div_f64(SHORT_QUEUE_SHARE) + TIMER_NOISE)
     }
 
     /// Packets were lost to a queue that held them for `depth`.
