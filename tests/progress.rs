@@ -30,3 +30,16 @@ fn it_counts_each_byte_once_across_a_restart_of_the_receiver() {
     let counts = Vec::from_iter(send.wait().success().events("progress").iter().map(progress));
     assert!(counts.is_sorted() && (4 * MIB..=8 * MIB).contains(counts.last().unwrap()), "{counts:?}");
 }
+
+#[test]
+fn it_leaves_out_a_file_that_was_refused() {
+    let world = World::new();
+    write(world.target("taken"), "other");
+    world.make("taken", 8 * MIB);
+    world.make("a", KIB);
+    // Enough files for a second job, which is still under way when the first has its receipt.
+    (0..1000).for_each(|number| write(world.source(format!("small/{number}")), ""));
+    world.make("z", 2 * MIB);
+    let sent = world.send(&["taken", "a", "small", "z", "hq:", "--bwlimit", "500KB/s"]).failure(1, &["taken"]);
+    assert!((MIB..=2 * MIB + KIB).contains(&progress(sent.events("progress").last().unwrap())));
+}

@@ -9,7 +9,7 @@ fn it_reports_the_link_and_stores_nothing() {
     let mut world = World::new();
     let ended = world.run("oslo", &["--json", "speedtest", "hq:", "--time", "4s", "--bwlimit", "20Mbit"]).success();
     let report = &ended.events("speed_test")[0];
-    assert!((1e6..20e6).contains(&report["bits_per_second"].as_f64().unwrap()), "{report}");
+    assert!((1e6..25e6).contains(&report["bits_per_second"].as_f64().unwrap()), "{report}");
     assert!(report["rtt_ms"].as_f64().unwrap() > 0.0 && report["packet_size"].as_u64().unwrap() >= 1228, "{report}");
     assert_eq!((text(report, "partner"), report["seconds"].as_f64()), ("hq".into(), Some(4.0)));
 

@@ -46,12 +46,13 @@ pub enum Wait {
     Memory,
     Streams,
     Credit,
+    Acknowledgement,
     Durable,
 }
 
 #[derive(Default)]
 pub struct Gauges {
-    waiting: [AtomicUsize; 6],
+    waiting: [AtomicUsize; 7],
     strain: AtomicU16,
     socket_buffer: AtomicU64,
     connections: Mutex<Vec<Connection>>,
@@ -105,7 +106,7 @@ struct Look {
     rate_limit: Option<f64>,
     socket_buffer: f64,
     strain: u16,
-    waiting: [bool; 6],
+    waiting: [bool; 7],
 }
 
 impl Look {
@@ -130,6 +131,8 @@ impl Look {
             _ if waits(Wait::Memory) => Bottleneck::Memory,
             _ if waits(Wait::Reading) => Bottleneck::Source,
             _ if waits(Wait::Hashing) => Bottleneck::Cpu,
+            // It is out for a moment, or very slow.
+            _ if waits(Wait::Acknowledgement) && self.rate == 0.0 => Bottleneck::Link,
             // Everything has been sent, and waits to be flushed.
             _ if waits(Wait::Durable) || self.rate == 0.0 => Bottleneck::ReceiverDisk,
             _ => Bottleneck::Link,
@@ -223,6 +226,7 @@ mod tests {
             (waiting(Wait::Credit, StrainCause::NONE), ReceiverMemory),
             (waiting(Wait::Credit, StrainCause::DISK), ReceiverDisk),
             (waiting(Wait::Credit, StrainCause::BANDWIDTH_LIMIT), ReceiverBandwidthLimit),
+            (Look { rate: 0.0, ..waiting(Wait::Acknowledgement, StrainCause::NONE) }, Link),
             (Look { rate: 0.0, ..flowing }, ReceiverDisk),
         ] {
             assert_eq!(look.verdict(), verdict, "{look:?}");

@@ -51,11 +51,14 @@ pub struct SpeedTest {
 
 pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest, Setback> {
     let patience = Patience::new(route).for_connecting();
-    let session = Session::open(route, patience).await?;
+    let no_room = || temporary(format!("{} has no room for another connection just now", route.partner));
+    // With several connections it dials, waits for the first one's welcome, and dials again.
+    let session =
+        timeout(patience.saturating_mul(3), Session::open(route, patience)).await.map_err(|_| no_room())??;
     let result = match timeout(patience, session.welcomed()).await {
         Ok(Ok(_)) => measure(&session, time).await,
         Ok(Err(error)) => Err(error.into()),
-        Err(_) => Err(temporary(format!("{} has no room for another connection just now", route.partner))),
+        Err(_) => Err(no_room()),
     };
     session.close("the speed test is over").await;
     result

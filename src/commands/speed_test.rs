@@ -16,7 +16,7 @@ Examples:
 
 /// Measure the link to a partner, and say what limits it
 ///
-/// It sends a few seconds of data that is never stored. No disk is read or written, so neither can be the limit.
+/// It sends a few seconds of data that is neither read from a disk nor stored on one.
 #[derive(Debug, Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct SpeedTest {

@@ -34,7 +34,8 @@ impl NetworkLoad {
         self.threads
     }
 
-    /// Whether they can do no more for this many connections. One connection can use only one thread at a time.
+    /// Whether they can do no more for this many connections. One connection can use only one thread at a time,
+    /// and the work of its socket and its jobs makes up a whole one before it is the limit.
     pub fn is_saturated(&mut self, connections: usize) -> bool {
         self.threads() >= (Self::SATURATED * self.metrics.num_workers() as f64).min(connections.max(1) as f64)
     }

@@ -86,7 +86,7 @@ test_limited_by_socket_buffers() {
   cc -shared -fPIC -o small_buffers.so "$system/small_buffers.c"
   on_hq=(env "LD_PRELOAD=$work/small_buffers.so")
   pair
-  on_link "1000 20 0 50 slot=4"
+  on_link "300 20 0 50 slot=2"
   speedtest
   limited_by socket_buffers
 }

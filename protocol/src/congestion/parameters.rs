@@ -89,7 +89,7 @@ pub const PACING_BURST: Duration = Duration::from_millis(4);
 pub const FALLEN_SHARE: f64 = 0.93;
 /// Where the CUBIC window starts when other traffic comes: one other flow is the best guess.
 pub const FAIR_SHARE: f64 = 0.5;
-/// CUBIC grows no further, so that it never fills the queue of a link that we have to ourselves.
+/// CUBIC grows no further, so that it never fills the queue of an idle link, and leaves BBR over half of its due.
 pub const MAX_FLOOR_SHARE: f64 = 0.72;
 /// Kept whatever the loss, since BBR takes all that is yielded. Any number of TCP flows still get 60% of their due.
 pub const RESERVED_SHARE: f64 = 0.4;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 /// The kernel grants no more than `net.core.rmem_max`, without saying so.
 pub(super) const WANTED: usize = 8 << 20;
-/// A sender that has overflowed it keeps below that rate for up to this long, and loses nothing meanwhile.
+/// A sender that has overflowed it keeps below that rate for about this long, and loses nothing meanwhile.
 const OVERFLOW_LASTS: Duration = Duration::from_secs(15);
 
 /// It keeps its socket open.

@@ -55,7 +55,7 @@ pub async fn attempt(
         }
         End::Receipt(_) => {
             // It can overtake the last acknowledgements.
-            job.count_progress(&session.route, job.bytes());
+            job.count_progress(&session.route, job.requested_bytes());
             Ok(end)
         }
         end => Ok(end),

@@ -137,6 +137,13 @@ impl Job {
         self.plan.offer.entries.iter().map(|entry| entry.size()).sum()
     }
 
+    /// Of the entries that this send has asked for, and that have not left the job.
+    fn requested_bytes(&self) -> u64 {
+        let is_requested = |entry: usize| matches!(self.stakes.get(entry), None | Some(Stake::Requested));
+        let entries = self.plan.offer.entries.iter().enumerate();
+        entries.filter(|&(i, _)| self.problems[i].is_none() && is_requested(i)).map(|(_, entry)| entry.size()).sum()
+    }
+
     /// A generous guess at what its lists take.
     pub fn memory(&self) -> u64 {
         let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path().as_os_str().len());

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
 
-use crate::bottleneck::Wait;
+use crate::bottleneck::{Wait, Waiter};
 use crate::job::Pressure;
 use crate::route::Route;
 
@@ -37,6 +37,7 @@ pub struct Pass {
     bytes: u64,
     pub pressure: Pressure,
     _memory: Option<OwnedSemaphorePermit>,
+    _waiter: Waiter,
 }
 
 impl Gate {
@@ -62,7 +63,8 @@ impl Gate {
                 (has_stream, (has_stream && has_room).then_some(pressure))
             };
             if let Some(pressure) = pressure {
-                let mut pass = Pass { gate: self.clone(), bytes: 0, pressure, _memory: None };
+                let _waiter = gauges.wait(Wait::Acknowledgement);
+                let mut pass = Pass { gate: self.clone(), bytes: 0, pressure, _memory: None, _waiter };
                 let _waiting = gauges.wait(Wait::Memory);
                 pass._memory = shared.batches.clone().acquire_owned().await.ok();
                 return pass;
