@@ -41,5 +41,6 @@ fn it_leaves_out_a_file_that_was_refused() {
     (0..1000).for_each(|number| write(world.source(format!("small/{number}")), ""));
     world.make("z", 2 * MIB);
     let sent = world.send(&["taken", "a", "small", "z", "hq:", "--bwlimit", "500KB/s"]).failure(1, &["taken"]);
-    assert!((MIB..=2 * MIB + KIB).contains(&progress(sent.events("progress").last().unwrap())));
+    let last = progress(sent.events("progress").last().unwrap());
+    assert!((1..=2 * MIB + KIB).contains(&last), "{last}");
 }

@@ -90,11 +90,12 @@ impl<'a> Pump<'a> {
             to_hash.add(range);
         }
         job.hashed.ranges().for_each(|range| to_hash.remove(range));
+        let (layout, mut held) = (&job.plan.layout, held.clone());
         for entry in (0..job.problems.len()).filter(|&entry| job.problems[entry].is_some()) {
-            to_send.remove(job.plan.layout.chunks_of(entry));
-            to_hash.remove(job.plan.layout.chunks_of(entry));
+            to_send.remove(layout.chunks_of(entry));
+            to_hash.remove(layout.chunks_of(entry));
+            held.remove_range(layout.chunks_of(entry));
         }
-        let layout = &job.plan.layout;
         let progress = Progress::new(bytes_in(layout, held.ranges()), bytes_in(layout, to_hash.waiting()));
         let (acknowledge, acknowledged) = mpsc::unbounded_channel();
         let mut pump = Self {
