@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::Priority;
 use super::ceiling::lift;
-use super::parameters::{HOLD_GROWTH, LOSS_EVIDENCE, MAX_HOLD, POLICER_SHARE};
+use super::parameters::{BACKGROUND_HOLD, LOSS_EVIDENCE, MAX_HOLD, POLICER_SHARE};
 
 /// Leaves a part of the link unused for other traffic, where yielding to delay cannot make room for it.
 ///
@@ -26,7 +26,7 @@ impl Concession {
     pub fn share(&self) -> Option<f64> {
         let hold = match self.priority {
             Priority::Normal => MAX_HOLD,
-            Priority::Background => MAX_HOLD.div_f64(HOLD_GROWTH),
+            Priority::Background => BACKGROUND_HOLD,
         };
         self.kept.map(|(kept, age)| kept + lift(age, hold)).filter(|&share| share < 1.0)
     }
@@ -40,7 +40,8 @@ impl Concession {
     pub fn concede(&mut self, share: f64) {
         let kept = match self.priority {
             Priority::Normal => POLICER_SHARE,
-            Priority::Background => share / 2.0,
+            // Enough is left to see the link free again.
+            Priority::Background => (share / 2.0).max(0.01),
         };
         self.kept = Some((kept, Duration::ZERO));
     }

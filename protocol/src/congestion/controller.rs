@@ -8,7 +8,7 @@ use super::pacer::Pacer;
 use super::parameters::{
     ACK_DELAY, BANDWIDTH_ROUNDS, BONUS_PACKETS, CEILING_SHARE, FALLEN_SHARE, INITIAL_WINDOW, LASTING_ROUNDS,
     LOSS_DELAY, LOSS_EVIDENCE, MAX_HOLD, MEMORY, MIN_PROBE_SHARE, MIN_QUEUE, MIN_ROUND, OVERLOAD, PACING_GAIN,
-    PROBE_INTERVAL, PROBE_SHARE, STARTUP_GROWTH, TIMER_NOISE,
+    PROBE_INTERVAL, PROBE_SHARE, SMALL_WINDOW, STARTUP_GROWTH, TIMER_NOISE,
 };
 use super::path::Path;
 use super::sample::{Ack, Sample};
@@ -43,6 +43,8 @@ pub struct Controller {
     last_round: Option<Sample>,
     last_probe: Option<Instant>,
     last_delay_probe: Option<Instant>,
+    /// The round trip that the last probe for delay could not move.
+    unmoved_rtt: Option<Duration>,
     best_since_probe: Bandwidth,
     /// The least round trip when startup ended, until a far shorter one shows that others had a queue then.
     first_min_rtt: Option<Duration>,
@@ -117,6 +119,7 @@ impl Controller {
             last_probe: None,
             // A small flow cannot tell others' queue from a longer route, so it is in no hurry to try.
             last_delay_probe: (priority == Priority::Background).then_some(now),
+            unmoved_rtt: None,
             best_since_probe: Bandwidth::default(),
             first_min_rtt: None,
         }
@@ -387,16 +390,13 @@ impl Controller {
 
         // A short queue would overflow before the old rates had aged out.
         if self.priority == Priority::Normal && self.target.is_short() && queue > 2 * target + self.path.jitter() {
-            let last_rate = self.last_round.map(|last| last.delivery_rate()).unwrap_or_default();
-            self.path.lower_bandwidth(round.delivery_rate().max(last_rate));
+            self.path.lower_bandwidth(self.recent_rate(round));
         }
         self.best_since_probe = self.best_since_probe.max(self.path.bandwidth());
         let is_falling = self.floor.has_yielded() && self.path.bandwidth() < self.best_since_probe * FALLEN_SHARE;
         let is_yielding = pressure.is_queued || (queue > target && is_falling);
         let yielding_rounds = if is_yielding { yielding_rounds.saturating_add(1) } else { 0 };
-        let is_pushed =
-            pressure.is_queued && yielding_rounds > 2 && queue > self.path.jitter() && self.floor.has_yielded();
-        if self.priority == Priority::Background && is_pushed {
+        if self.priority == Priority::Background && self.is_pushed(round) {
             self.concession.concede(self.window.ratio(self.floor.share(1.0)).min(1.0));
         }
         if let Some(ceiling) = &mut self.ceiling {
@@ -406,8 +406,27 @@ impl Controller {
         let is_tested = self.cap().is_none_or(|cap| cap > self.modelled_window());
         self.target.end_round(round.last.now, queue, is_tested, &self.path);
         self.mode = Mode::Cruise { yielding_rounds };
-        self.window = self.cruising_window();
+        // Our own bursts make that much of a queue, and a background flow would yield to them without end.
+        let is_noise = self.priority == Priority::Background && queue < TIMER_NOISE * 3 / 2;
+        let least = if is_noise { self.window.min(self.cap().unwrap_or(Bytes::MAX)) } else { Bytes::ZERO };
+        self.window = self.cruising_window().max(least);
         self.probe_if_due(round, yielding_rounds);
+    }
+
+    /// Whether others have kept a queue for two rounds, and taken some of our rate.
+    fn is_pushed(&self, round: &Sample) -> bool {
+        let shorter_rtt = self.last_round.map_or(Duration::ZERO, |last| last.mean_rtt()).min(round.mean_rtt());
+        let our_packets = self.packet * 3.0 / self.floor.peak_rate();
+        let our_queue = self.target.get(&self.path) + 2 * self.path.jitter() + TIMER_NOISE + our_packets;
+        // Until the jitter is known it would pass for a queue, but a short queue overflows before then.
+        let can_tell = self.path.knows_its_jitter() || self.target.is_short();
+        can_tell && self.floor.has_yielded() && self.path.queue(shorter_rtt) > our_queue
+    }
+
+    /// The delivery rate of `round`, or of the one before if that was better.
+    fn recent_rate(&self, round: &Sample) -> Bandwidth {
+        let last_rate = self.last_round.map(|last| last.delivery_rate()).unwrap_or_default();
+        round.delivery_rate().max(last_rate)
     }
 
     /// Loss while we take less than the link has is likely another flow looking for room.
@@ -471,7 +490,7 @@ impl Controller {
         let now = round.last.now;
         let interval = match self.priority {
             Priority::Background => MEMORY,
-            // The delay may well be that queue, which the end of a probe can overflow at others' cost.
+            // The end of any probe can overflow a short queue at others' cost, and the delay may well be that queue.
             Priority::Normal if self.target.fits_a_short_queue(self.path.queue(round.mean_rtt())) => MAX_HOLD,
             Priority::Normal => PROBE_INTERVAL,
         };
@@ -499,8 +518,7 @@ impl Controller {
     }
 
     fn probe_down(&mut self, round: &Sample, window: Bytes, until: Instant, cause: ProbeCause) {
-        let rate_before =
-            round.delivery_rate().max(self.last_round.map(|last| last.delivery_rate()).unwrap_or_default());
+        let rate_before = self.recent_rate(round);
         self.window = window.max(self.packet);
         self.mode = Mode::ProbeDown(Probe { cause, until, rate_before });
         self.last_probe = Some(round.last.now);
@@ -521,7 +539,14 @@ impl Controller {
                     return;
                 }
                 // Sending less changed nothing, so the delay is a longer route.
-                self.path.rebase(round);
+                // A small flow hardly moves even a queue, so it must see the same twice.
+                let is_small = probe.rate_before * before < self.packet * SMALL_WINDOW;
+                let is_repeated =
+                    self.unmoved_rtt.is_some_and(|earlier| earlier.abs_diff(round.mean_rtt()) < ACK_DELAY);
+                self.unmoved_rtt = Some(round.mean_rtt());
+                if is_repeated || !is_small {
+                    self.path.rebase(round);
+                }
             }
             ProbeCause::Loss(_) | ProbeCause::Age if !is_over => return,
             ProbeCause::Loss(excess) => {
@@ -530,7 +555,8 @@ impl Controller {
                     self.keep_under(round.last.now, self.overflow(excess));
                 }
             }
-            ProbeCause::Delay(_) | ProbeCause::Age => {}
+            ProbeCause::Delay(_) => self.unmoved_rtt = None,
+            ProbeCause::Age => {}
         }
         self.resume_cruising();
     }

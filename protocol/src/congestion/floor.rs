@@ -6,17 +6,19 @@ use super::parameters::{
     BANDWIDTH_ROUNDS, FAIR_SHARE, FALLEN_SHARE, LASTING_ROUNDS, LOSS_MARGIN, MAX_FLOOR_SHARE, MAX_HOLD, MEMORY,
     OVERLOAD, PROBE_SHARE, RESERVED_SHARE, TRIAL_ROUNDS,
 };
+use super::reserve::Reserve;
 use super::sample::Sample;
 use super::{Bandwidth, Bytes};
 
 /// How far the window yields to other traffic: TCP fills any queue, and would starve a flow that always gave way.
 ///
-/// It is what CUBIC would have, and under lasting pressure no less than a reserved share of the link.
+/// It is what CUBIC would have, and under lasting pressure no less than the [`Reserve`].
 #[derive(Debug, Clone)]
 pub struct Floor {
     segment: Bytes,
     cubic: Cubic,
     rounds_since_cut: u32,
+    reserve: Reserve,
     rtt: Duration,
     smoothed: Level,
     /// The fastest level in the last half of [`MEMORY`], and in this half.
@@ -71,6 +73,7 @@ impl Floor {
             segment,
             cubic: Cubic::at(Bytes::ZERO, segment),
             rounds_since_cut: u32::MAX,
+            reserve: Reserve::new(),
             rtt: Duration::ZERO,
             smoothed: Level::default(),
             peaks: Default::default(),
@@ -112,14 +115,23 @@ impl Floor {
 
     /// `window` is the one that `round` was sent with.
     pub fn end_round(&mut self, round: &Sample, window: Bytes, bandwidth: Bandwidth, pressure: Pressure) {
-        let (is_on_floor, is_on_reserve) = (window <= self.window(), window <= self.reserved());
+        let is_on_floor = window <= self.window();
+        let is_on_reserve = window <= self.reserved();
         self.rtt = round.mean_rtt();
         self.follow_peak(round, is_on_reserve);
-        self.follow_cubic(round, is_on_floor, pressure);
+        self.follow_cubic(round, window, is_on_floor, pressure);
         let is_lossy = pressure.is_lossy || self.is_new_loss(self.smoothed.loss.min(round.loss_rate()));
         let pressure = Pressure { is_lossy, ..pressure };
         self.follow_pressure(pressure);
+        if self.calm_rounds >= BANDWIDTH_ROUNDS as u32 {
+            self.reserve.on_calm_round(round);
+        }
+        self.reserve.end_round(round, self.peak().loss);
         self.follow_others(round, is_on_floor, bandwidth, pressure);
+    }
+
+    pub fn peak_rate(&self) -> Bandwidth {
+        self.peak().rate
     }
 
     fn peak(&self) -> Level {
@@ -133,16 +145,18 @@ impl Floor {
 
     fn reserved(&self) -> Bytes {
         let is_on_trial = matches!(self.others, Others::OnTrial { .. });
-        if self.pressed_rounds > LASTING_ROUNDS && !is_on_trial { self.share(RESERVED_SHARE) } else { Bytes::ZERO }
+        if self.pressed_rounds > LASTING_ROUNDS && !is_on_trial { self.reserve.rate() * self.rtt } else { Bytes::ZERO }
     }
 
     fn follow_peak(&mut self, round: &Sample, is_on_reserve: bool) {
-        // A share of a peak that was itself only a share would dwindle to nothing.
+        // A share of a peak that was itself only a share would dwindle to nothing. But a slower link presses us too.
         if !is_on_reserve {
-            self.peak_age += round.duration();
+            let is_pressed = self.pressed_rounds > LASTING_ROUNDS;
+            self.peak_age += if is_pressed { round.duration() / 4 } else { round.duration() };
         }
         if self.peak_age > MEMORY / 2 {
             self.peaks = [self.peaks[1], Level::default()];
+            self.reserve.start_period();
             self.peak_age = Duration::ZERO;
         }
         let weight = 1.0 / BANDWIDTH_ROUNDS as f64;
@@ -162,14 +176,23 @@ impl Floor {
         }
     }
 
-    fn follow_cubic(&mut self, round: &Sample, is_on_floor: bool, pressure: Pressure) {
+    fn follow_cubic(&mut self, round: &Sample, window: Bytes, is_on_floor: bool, pressure: Pressure) {
         self.rounds_since_cut = self.rounds_since_cut.saturating_add(1);
+        // A CUBIC flow that was here first would hold its part of the queue that a newcomer fills, until the first loss.
+        let is_uncut = self.rounds_since_cut > self.pressed_rounds.saturating_add(1);
+        let least = if !pressure.is_queued {
+            window.min(self.share(FAIR_SHARE))
+        } else if is_uncut && self.pressed_rounds < LASTING_ROUNDS {
+            self.share(RESERVED_SHARE)
+        } else {
+            Bytes::ZERO
+        };
         // A newcomer's slow start loses packets for several rounds, and is one event.
         if pressure.is_lossy && self.rounds_since_cut > BANDWIDTH_ROUNDS as u32 {
             self.cubic.on_congestion();
             self.rounds_since_cut = 0;
-        } else if !pressure.is_queued && !self.has_yielded() {
-            self.cubic = Cubic::at(self.share(FAIR_SHARE), self.segment);
+        } else if self.cubic.window() < least || (!pressure.is_queued && !self.has_yielded()) {
+            self.cubic = Cubic::at(least, self.segment);
         } else if self.cubic.window() < self.share(if is_on_floor { MAX_FLOOR_SHARE } else { FAIR_SHARE }) {
             self.cubic.advance(round.duration(), round.mean_rtt());
         }
@@ -185,6 +208,12 @@ impl Floor {
         let trial_interval = if self.loss > 2.0 * OVERLOAD { MAX_HOLD / 8 } else { MAX_HOLD / 2 };
         self.others = match self.others {
             Others::Unknown if is_suspect => Others::OnTrial { rounds: 0, rate_before: bandwidth },
+            // Our own excess is long gone by then.
+            Others::OnTrial { rounds, .. }
+                if rounds > LASTING_ROUNDS && round.is_flood(2.0 * self.peak().loss + OVERLOAD / 2.0) =>
+            {
+                Others::Present { age: Duration::ZERO }
+            }
             Others::OnTrial { rate_before, .. } if pressure.is_any() && rate < rate_before * PROBE_SHARE => {
                 Others::Present { age: Duration::ZERO }
             }

@@ -20,6 +20,7 @@ mod loss;
 mod pacer;
 mod parameters;
 mod path;
+mod reserve;
 mod sample;
 mod startup;
 mod target;

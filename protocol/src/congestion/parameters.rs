@@ -65,6 +65,8 @@ pub const PROBE_SHARE: f64 = 0.85;
 pub const MIN_PROBE_SHARE: f64 = 0.6;
 /// A probe for the base round trip costs about half a round, so it is not made more often.
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+/// In packets. A window under this may be too small a part of a queue for a probe to move it.
+pub const SMALL_WINDOW: f64 = 40.0;
 /// Probes in a silence are its length divided by this apart, so its end is seen that much later. 15 s take under 200.
 pub const SILENCE_PROBES: u32 = 32;
 
@@ -91,8 +93,14 @@ pub const FALLEN_SHARE: f64 = 0.93;
 pub const FAIR_SHARE: f64 = 0.5;
 /// CUBIC grows no further, so that it never fills the queue of an idle link, and leaves BBR over half of its due.
 pub const MAX_FLOOR_SHARE: f64 = 0.72;
-/// Kept whatever the loss, since BBR takes all that is yielded. Any number of TCP flows still get 60% of their due.
+/// The reserve. It is over half of our due beside BBR, and any number of TCP flows still get 60% of theirs.
 pub const RESERVED_SHARE: f64 = 0.4;
+/// An overload shrinks the reserve to this. Two BBR flows overload a link by themselves, and this is over half of our due then.
+pub const MIN_RESERVED_SHARE: f64 = 0.2;
+/// Loss this far above the link's own is heavy. Flows that respond to loss seldom cause as much.
+pub const HEAVY_LOSS: f64 = 0.01;
+/// The reserve is needed once this share of rounds has heavy loss. A newcomer's start takes fewer.
+pub const HEAVY_ROUNDS: f64 = 0.25;
 /// The rate must hold for this long without the floor. BBR takes a sixth of it in half as many.
 pub const TRIAL_ROUNDS: u32 = 5 * LASTING_ROUNDS;
 /// What we keep of a policer that others use. The rest is enough for TCP, whose own bursts hold it back there.
@@ -100,3 +108,5 @@ pub const POLICER_SHARE: f64 = 0.76;
 
 /// `--congestion background` divides the queue target by this, so that any other queue is too long for it.
 pub const BACKGROUND_DIVISOR: u32 = 8;
+/// It holds what it concedes for this long. Longer leaves TCP more behind a policer, and a freed link idle for longer.
+pub const BACKGROUND_HOLD: Duration = Duration::from_secs(7);

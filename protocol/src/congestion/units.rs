@@ -55,8 +55,9 @@ impl Div<Duration> for Bytes {
 impl Div<Bandwidth> for Bytes {
     type Output = Duration;
 
+    /// At most an hour, so that even with no rate yet it can be added to a time.
     fn div(self, rate: Bandwidth) -> Duration {
-        Duration::try_from_secs_f64(self.0 as f64 / rate.0 as f64).unwrap_or(Duration::MAX)
+        Duration::from_secs_f64((self.0 as f64 / rate.0.max(1) as f64).min(3600.0))
     }
 }
 

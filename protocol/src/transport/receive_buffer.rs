@@ -33,11 +33,15 @@ impl ReceiveBuffer {
 
     /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.
     pub fn is_too_small(&self) -> bool {
-        let (drops, mut last_drop) = (self.drops(), self.last_drop.lock());
+        if self.size >= WANTED {
+            return false;
+        }
+        let drops = self.drops();
+        let mut last_drop = self.last_drop.lock();
         if drops != last_drop.map_or(0, |(count, _)| count) {
             *last_drop = Some((drops, Instant::now()));
         }
-        self.size < WANTED && last_drop.is_some_and(|(_, seen)| seen.elapsed() < OVERFLOW_LASTS)
+        last_drop.is_some_and(|(_, seen)| seen.elapsed() < OVERFLOW_LASTS)
     }
 
     /// None, if the kernel does not tell.

@@ -147,14 +147,12 @@ fn marks_keep_a_managed_queue_short_with_no_loss() {
 
 #[test]
 fn background_priority_fills_an_idle_link() {
-    let links = ["200 40 0 40", "shallow", "managed", "policed", "wifi", "harsh", "20 20 0 100"];
+    let links = ["200 40 0 40", "shallow", "managed", "policed", "wifi", "harsh", "20 20 0 100", "100 30 0 200"];
     check(in_parallel(links.map(shape), |link| {
         let mut network = Network::new(link, 1);
         network.add(Quic::background);
         network.run(a_while(link) / 4);
         let share = share_of_link(&network.run(a_while(link)), link);
-        // It falls short on a managed queue, as docs/congestion.md says. The lower bar keeps that from getting worse.
-        let least = if link.codel > 0.0 { 0.8 } else { 0.85 };
-        (share > least, format!("{link}: {share:.2}"))
+        (share > 0.85, format!("{link}: {share:.2}"))
     }));
 }

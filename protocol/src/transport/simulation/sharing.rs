@@ -1,6 +1,4 @@
 //! Several flows on one link.
-//!
-//! A bar that is marked as a shortfall is in `docs/congestion.md`, and only keeps that case from getting worse.
 
 use std::time::Duration;
 
@@ -78,9 +76,7 @@ fn it_gets_a_share_beside_an_earlier_cubic() {
         let mut network = started(shape, &[&[Cubic], &[Eoj]]);
         network.run(seconds(10));
         let rates = network.run(seconds(40)).rates;
-        // A shortfall on long paths.
-        let least = if shape.rtt >= 100.0 { 0.2 } else { 0.25 };
-        (rates.iter().all(|rate| rate / capacity(shape) > least), format!("{link}: {rates:.1?}"))
+        (rates.iter().all(|rate| rate / capacity(shape) > 0.25), format!("{link}: {rates:.1?}"))
     }));
 }
 
@@ -116,6 +112,16 @@ fn its_own_flows_each_get_half_of_their_due() {
 }
 
 #[test]
+fn flows_that_join_one_by_one_do_not_flood_the_link() {
+    // Where the queue shows little, they can take each other for BBR, and only an overload stops that.
+    let cases = [(DEEP, 3.0), ("100 100 0 50", 5.0), ("50 200 0 200", 3.0), ("shallow", 15.0), ("managed", 15.0)];
+    check(in_parallel(cases, |(link, most_overflow)| {
+        let outcome = started(link.parse().unwrap(), &[&[Eoj] as &[Kind]; 6]).run(seconds(30));
+        (outcome.overflow < most_overflow, format!("{link}: {outcome:.1?}"))
+    }));
+}
+
+#[test]
 fn several_connections_together_leave_cubic_its_share() {
     let link = DEEP.parse().unwrap();
     let mut network = Network::new(link, 1);
@@ -138,13 +144,7 @@ fn background_priority_yields_to_everything() {
     }
     cases.extend([(DEEP, [Eoj, Background]), ("policed", [Background, Cubic])]);
     check(in_parallel(cases, |(link, [first, second])| {
-        let least = match (link, second) {
-            // Shortfalls, where the queue shows little or nothing.
-            ("policed", _) => 0.6,
-            ("shallow" | "managed", Eoj) => 0.8,
-            _ => 0.85,
-        };
-        shares_of_due(link, &[&[first], &[second]], |kind| if kind == Background { 0.001 } else { least })
+        shares_of_due(link, &[&[first], &[second]], |kind| if kind == Background { 0.001 } else { 0.85 })
     }));
 }
 
