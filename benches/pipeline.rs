@@ -7,13 +7,13 @@ use std::net::Ipv4Addr;
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use eoj_agent::State;
+use eoj_ledger::Partner;
 use eoj_protocol::chunk::{ChunkSize, Layout, file_hash};
 use eoj_protocol::types::{JobId, Metadata, RelativePath, Timestamp};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, decode, encode};
 use eoj_receiver::Receiver;
 use eoj_sender::{Request, Sender};
-use eoj_store::State;
-use eoj_store::ledger::Partner;
 
 fn random(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
@@ -83,7 +83,7 @@ fn loopback(criterion: &mut Criterion) {
         address: Some(receiver.address().into()),
         accepts: true,
     };
-    host.ledger.commit(|tables| tables.trust(&itself)).unwrap().unwrap();
+    host.ledger.commit(|tables| tables.partners().trust(&itself)).unwrap().unwrap();
     runtime.spawn(receiver.run(std::future::pending()));
     let sender = runtime.block_on(Sender::new(eoj_sender::Config::new(&state), |_| {})).unwrap();
 

@@ -28,8 +28,8 @@ impl Failure {
     }
 }
 
-impl From<eoj_store::Error> for Failure {
-    fn from(error: eoj_store::Error) -> Self {
+impl From<eoj_disk::Error> for Failure {
+    fn from(error: eoj_disk::Error) -> Self {
         Self::new(if error.is_lasting() { Exit::Usage } else { Exit::Temporary }, error)
     }
 }

@@ -5,11 +5,14 @@ mod config;
 mod failure;
 mod http;
 mod output;
+mod proof;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use eoj_store::{console, system};
+use eoj_agent::console;
+use eoj_disk::system;
 
 use crate::commands::Cli;
 use crate::failure::{Exit, Failure};

@@ -1,11 +1,11 @@
 //! A receiver that breaks the rules. The sender gives up, says why, and keeps its source.
 
+use eoj_agent::State;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
-use eoj_protocol::transport::{Connection, ControlReceiver, ControlSender, Listener};
 use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, Timestamp};
 use eoj_protocol::wire::*;
-use eoj_store::State;
+use eoj_transport::{Connection, ControlReceiver, ControlSender, Listener};
 
 use crate::harness::*;
 

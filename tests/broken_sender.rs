@@ -3,9 +3,9 @@
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_JOB_ENTRIES};
 use eoj_protocol::signed::{Content, Manifest, Signed};
-use eoj_protocol::transport::Error;
 use eoj_protocol::types::{Hash, JobId, KeyPair, LinkTarget, PublicKey, RelativePath};
 use eoj_protocol::wire::*;
+use eoj_transport::Error;
 
 use crate::harness::*;
 

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
-use eoj_store::text::xml::select;
+use eoj_disk::text::xml::select;
 use serde_json::{Value, json};
 
 use crate::harness::*;

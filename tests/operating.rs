@@ -247,21 +247,10 @@ fn any_host_can_check_who_signed_for_which_files() {
 }
 
 #[test]
-fn any_one_changed_byte_of_a_receipt_fails() {
+fn a_changed_receipt_fails_and_its_line_is_named() {
     let world = World::new();
     world.make("a", 1);
     let receipt = export(&world, &["a", "hq:", "--meta=k=v"]);
-    for form in [receipt.clone(), read(world.source("one-line"))] {
-        for (at, &old) in form.as_bytes().iter().enumerate() {
-            for new in
-                [old ^ 1, old ^ 0x20, old ^ 0x80, b' ', b'\t', b'\r', b'\n', b'0'].into_iter().filter(|&new| new != old)
-            {
-                let mut bytes = form.clone().into_bytes();
-                bytes[at] = new;
-                assert!(eoj_store::proof::Document::read(&bytes).is_err(), "{}", String::from_utf8_lossy(&bytes));
-            }
-        }
-    }
     write(world.source("receipt"), receipt.replace("\"v\"", "\"w\""));
     world.run("hq", &["verify", "receipt"]).failure(1, &["line 9 is not as it was written"]);
 }

@@ -41,8 +41,8 @@ impl Error {
     }
 }
 
-impl From<eoj_store::Error> for Error {
-    fn from(error: eoj_store::Error) -> Self {
+impl From<eoj_disk::Error> for Error {
+    fn from(error: eoj_disk::Error) -> Self {
         if error.is_lasting() { Self::refused(error) } else { Self::temporary(error) }
     }
 }

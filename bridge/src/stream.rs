@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use eoj_agent::PageAligned;
 use eoj_protocol::types::Hash;
-use eoj_store::PageAligned;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -17,7 +17,7 @@ pub type Source<'a> = &'a mut dyn FnMut(Sink) -> Result<(), Error>;
 /// `read` fills a buffer from an offset.
 pub fn pour(
     range: Range<u64>,
-    mut read: impl FnMut(u64, &mut [u8]) -> Result<(), eoj_store::Error>,
+    mut read: impl FnMut(u64, &mut [u8]) -> Result<(), eoj_disk::Error>,
     sink: Sink,
 ) -> Result<(), Error> {
     let mut buffer = PageAligned::zeroed((range.end - range.start).min(PIECE as u64) as usize);

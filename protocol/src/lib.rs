@@ -2,13 +2,11 @@
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 //!
-//! Only [`transport`] does I/O. The rest is plain data and arithmetic, described in `docs/protocol.md`.
+//! It is plain data and arithmetic, with no I/O and no clock, and is described in `docs/protocol.md`.
 
 pub mod chunk;
-pub mod congestion;
 pub mod invite;
 pub mod limits;
 pub mod signed;
-pub mod transport;
 pub mod types;
 pub mod wire;

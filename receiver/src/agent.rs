@@ -3,11 +3,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::{State, Workers, steps, unblock};
+use eoj_disk::{Disk, RealDisk, system};
+use eoj_ledger::Role;
 use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::transport::Listener;
-use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::Role;
-use eoj_store::{State, Workers, steps, system, unblock};
+use eoj_transport::Listener;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -60,7 +60,7 @@ impl Receiver {
             if let Some(warning) = starting.state.warning() {
                 starting.warn(warning);
             }
-            starting.state.ledger.commit(|tables| tables.set_listen_address(address))?;
+            starting.state.ledger.commit(|tables| tables.places().set_listen_address(address))?;
             warn_of_strangers(&starting);
             starting.root.show_volumes(&starting.state.board);
             // The other partners need not wait for one whose volume is away.
@@ -138,7 +138,7 @@ impl Reloader {
 /// A slip in a partner's name would leave the real one on the general policy.
 fn warn_of_strangers(shared: &Shared) {
     for name in shared.rulebook().partners() {
-        if shared.state.ledger.read(|tables| tables.partner(name)).is_ok_and(|partner| partner.is_none()) {
+        if shared.state.ledger.read(|tables| tables.partners().named(name)).is_ok_and(|partner| partner.is_none()) {
             shared.warn(format!("there is a policy for '{name}', which is not a partner yet"));
         }
     }
@@ -192,7 +192,7 @@ async fn keep_house(shared: &Arc<Shared>) -> Error {
             if is_first && let Err(failure) = staging::warn_of_other_ledgers(&shared) {
                 shared.warn(failure.0);
             }
-            Ok::<_, eoj_store::Error>(())
+            Ok::<_, eoj_disk::Error>(())
         };
         match unblock(look).await {
             Err(error) if error.is_lasting() => return Error::new(ErrorKind::Config, error),

@@ -34,8 +34,8 @@ impl Error {
 #[derive(Debug, Clone)]
 pub(crate) struct Failure(pub Refusal);
 
-impl From<eoj_store::Error> for Failure {
-    fn from(error: eoj_store::Error) -> Self {
+impl From<eoj_disk::Error> for Failure {
+    fn from(error: eoj_disk::Error) -> Self {
         Self(match error {
             _ if error.is_no_space() => Refusal::for_now(RefusalCode::NO_SPACE, error),
             _ if error.is_lasting() => Refusal::for_good(RefusalCode::STORAGE, error),

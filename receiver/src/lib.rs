@@ -35,8 +35,8 @@ mod tree;
 
 pub use agent::{Receiver, Reloader};
 pub use config::Config;
-pub use eoj_store::steps::notice::NoticeFormat;
-pub use eoj_store::{Delivery, DeliveryKind, Receipt};
+pub use eoj_agent::steps::notice::NoticeFormat;
+pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use policy::{Exception, Forward, Policy};

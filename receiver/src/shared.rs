@@ -1,15 +1,15 @@
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use eoj_protocol::transport::ReceiveBuffer;
+use eoj_agent::{Buffers, NetworkLoad, State, Workers};
+use eoj_disk::Stat;
+use eoj_disk::source::{self, Links};
+use eoj_ledger::{Identity, Peer};
 use eoj_protocol::types::{PartnerId, PartnerName, PublicKey, RelativePath};
-use eoj_protocol::wire::StrainCause;
-use eoj_protocol::wire::Version;
-use eoj_store::fs::Stat;
-use eoj_store::ledger::{Identity, Peer};
-use eoj_store::source::{self, Links};
-use eoj_store::{Buffers, NetworkLoad, State, Workers};
+use eoj_protocol::wire::{StrainCause, Version};
+use eoj_transport::ReceiveBuffer;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;

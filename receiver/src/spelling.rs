@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
+use eoj_disk::{Context, Error};
 use eoj_protocol::types::RelativePath;
-use eoj_store::{Context, Error};
 
 use crate::tree::Tree;
 

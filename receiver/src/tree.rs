@@ -3,9 +3,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_protocol::types::RelativePath;
-use eoj_store::fs::{Attributes, Folder, Kind, SETGID, Stat, if_present};
-use eoj_store::{Context, Error, system};
+use eoj_disk::{Attributes, Context, Error, Folder, Kind, SETGID, Stat, if_present, system};
+use eoj_protocol::types::{RelativePath, native_name};
 use parking_lot::Mutex;
 
 /// Opens folders under one folder, a name at a time and never through a link.
@@ -140,7 +139,7 @@ impl Tree {
 }
 
 pub fn as_path(name: &[u8]) -> &Path {
-    Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name))
+    Path::new(native_name(name))
 }
 
 fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn Folder>>, Error> {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
+use eoj_agent::{Buffers, Lock, State, Workers, unblock};
+use eoj_ledger::Role;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_BATCH;
-use eoj_protocol::transport::{Throttle, Tuning};
 use eoj_protocol::wire::EntryKind;
-use eoj_store::ledger::Role;
-use eoj_store::{Buffers, Lock, State, Workers, unblock};
+use eoj_transport::{Throttle, Tuning};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use eoj_protocol::transport::{Connection, Usage};
+use eoj_agent::NetworkLoad;
 use eoj_protocol::wire::StrainCause;
-use eoj_store::NetworkLoad;
+use eoj_transport::{Connection, Usage};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
-use eoj_protocol::{transport, wire};
+use eoj_protocol::wire;
 
 use crate::Error;
 
@@ -194,11 +194,11 @@ pub enum Congestion {
 }
 
 impl Congestion {
-    pub(crate) fn for_transport(self) -> transport::Congestion {
+    pub(crate) fn for_transport(self) -> eoj_transport::Congestion {
         match self {
-            Self::Eoj => transport::Congestion::Eoj,
-            Self::Cubic => transport::Congestion::Cubic,
-            Self::Background => transport::Congestion::Background,
+            Self::Eoj => eoj_transport::Congestion::Eoj,
+            Self::Cubic => eoj_transport::Congestion::Cubic,
+            Self::Background => eoj_transport::Congestion::Background,
         }
     }
 }

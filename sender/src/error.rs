@@ -38,7 +38,7 @@ impl Error {
         Self::new(ErrorKind::Temporary, format!("cannot start threads: {why}"))
     }
 
-    pub(crate) fn storage(error: eoj_store::Error) -> Self {
+    pub(crate) fn storage(error: eoj_disk::Error) -> Self {
         Self::new(if error.is_lasting() { ErrorKind::Config } else { ErrorKind::Temporary }, error)
     }
 

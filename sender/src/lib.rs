@@ -37,8 +37,8 @@ mod watch;
 pub use agent::Sender;
 pub use bottleneck::Bottleneck;
 pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
-pub use eoj_store::steps::notice::NoticeFormat;
-pub use eoj_store::{Delivery, DeliveryKind, Receipt};
+pub use eoj_agent::steps::notice::NoticeFormat;
+pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
 #[doc(hidden)]

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use eoj_agent::live::Outcome;
+use eoj_agent::unblock;
+use eoj_ledger::NoteKind;
 use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
 use eoj_protocol::types::QueueId;
 use eoj_protocol::wire::Place;
-use eoj_store::ledger::NoteKind;
-use eoj_store::live::Outcome;
-use eoj_store::unblock;
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;

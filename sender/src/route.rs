@@ -1,12 +1,12 @@
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_agent::Workers;
+use eoj_agent::live::Outcome;
+use eoj_disk::Filter;
+use eoj_ledger::{Identity, Note, NoteKind, Peer, Role};
 use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerId, PartnerName, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{OnConflict, encode};
-use eoj_store::ledger::{Identity, Note, NoteKind, Peer, Role};
-use eoj_store::live::Outcome;
-use eoj_store::{Filter, Workers};
 
 use crate::agent::Shared;
 use crate::bottleneck::Gauges;
@@ -37,7 +37,7 @@ pub struct Route {
 impl Route {
     pub fn new(shared: Arc<Shared>, request: &Request) -> Result<Self, Error> {
         let partner: PartnerName = request.partner.parse().map_err(Error::config)?;
-        let folder = RelativePath::from_typed(request.folder.as_os_str().as_bytes()).map_err(|why| {
+        let folder = RelativePath::from_typed(request.folder.as_os_str().as_encoded_bytes()).map_err(|why| {
             Error::config(format!("cannot send to the folder '{}': {why}", Printable::path(&request.folder)))
         })?;
         let meta = Metadata::new(request.meta.clone()).map_err(Error::config)?;
@@ -51,7 +51,7 @@ impl Route {
             encode(&(key, &folder, &meta, on_conflict, request.remove_sources, &request.include, &request.exclude));
         let sources: Vec<_> =
             request.sources.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone())).collect();
-        let parts = std::iter::once(&terms[..]).chain(sources.iter().map(|path| path.as_os_str().as_bytes()));
+        let parts = std::iter::once(&terms[..]).chain(sources.iter().map(|path| path.as_os_str().as_encoded_bytes()));
         let identity = Hash::of_parts("eoj send", parts);
         let compressor = Compressor::new(shared.config.compress, shared.workers.count());
         let (remove_sources, tally) = (request.remove_sources, Tally::default());
@@ -105,7 +105,7 @@ impl Route {
 
 /// Also for a partner that is no longer trusted.
 pub fn identity_of(shared: &Shared, name: &PartnerName) -> Result<Identity, Error> {
-    match shared.state.ledger.read(|tables| tables.identity(name)).map_err(Error::storage)? {
+    match shared.state.ledger.read(|tables| tables.partners().identity(name)).map_err(Error::storage)? {
         Some(identity) => Ok(identity),
         None => {
             Err(find_partner(shared, name).err().unwrap_or_else(|| Error::config("the partners have just changed")))
@@ -114,7 +114,7 @@ pub fn identity_of(shared: &Shared, name: &PartnerName) -> Result<Identity, Erro
 }
 
 pub fn find_partner(shared: &Shared, name: &PartnerName) -> Result<(PublicKey, Address), Error> {
-    let partners = shared.state.ledger.read(|tables| tables.partners()).map_err(Error::storage)?;
+    let partners = shared.state.ledger.read(|tables| tables.partners().all()).map_err(Error::storage)?;
     let state = Printable::path(&shared.state.folder);
     match partners.iter().find(|partner| partner.name == *name) {
         Some(partner) => partner.address.clone().map(|address| (partner.key, address)).ok_or_else(|| {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use eoj_protocol::limits::MAX_BATCH_DATA;
-use eoj_protocol::transport::{self, ControlReceiver, ControlSender};
 use eoj_protocol::types::{Hash, Invalid};
 use eoj_protocol::wire::{self, BatchIndex, Encoding, Message, Slice, Ticket};
+use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bottleneck::{Wait, Watcher};
@@ -110,7 +110,7 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
 }
 
 /// Within the same limits as a job's batches. They are encrypted, so nothing on the way can tell that they are zeros.
-async fn fill(session: &Session) -> Result<Infallible, transport::Error> {
+async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
     let length = MAX_BATCH_DATA as u32;
     let slice = Slice { chunk: 0, index: 0, hash: Hash::default(), encoding: Encoding::Raw, length };
     let index = BatchIndex { ticket: Ticket::DISCARD, stream_length: None, slices: vec![slice] };

@@ -5,8 +5,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use eoj_bridge::chunks::{Assembler, Conflict, Done, Goal, Location, Pass, Settings};
 use eoj_bridge::{Error, ErrorKind};
-use eoj_store::fs::RealDisk;
-use eoj_store::names;
+use eoj_disk::{RealDisk, names};
 use tokio_util::sync::CancellationToken;
 
 use super::signals::{Signal, until_stopped};

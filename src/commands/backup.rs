@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use eoj_agent::State;
 use eoj_protocol::types::Printable;
-use eoj_store::State;
 use serde_json::json;
 
 use crate::config::Common;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_disk::Context;
 use eoj_protocol::types::{PartnerName, Printable};
 use eoj_receiver::Receiver;
 use eoj_sender::{Request, Sender};
-use eoj_store::{Context, State};
 
 use super::invite::issue;
 use super::join::join;

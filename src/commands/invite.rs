@@ -2,10 +2,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_disk::system;
 use eoj_protocol::invite::{self, InviteSecret};
 use eoj_protocol::limits::DEFAULT_PORT;
 use eoj_protocol::types::{Address, PartnerName};
-use eoj_store::{State, system};
 use serde_json::json;
 
 use crate::config::units;
@@ -30,7 +31,7 @@ pub struct Invite {
 
 impl Invite {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
-        let listen = state.ledger.read(|tables| tables.last_listen_address())?;
+        let listen = state.ledger.read(|tables| tables.places().last_listen_address())?;
         let port = listen.map_or(DEFAULT_PORT, |listen| listen.port());
         let advertised: Result<Vec<_>, _> = self.advertise.iter().map(|text| Address::parse(text, port)).collect();
         let addresses = match advertised.map_err(Failure::usage)? {
@@ -44,7 +45,7 @@ impl Invite {
             some => some,
         };
         if let Some(name) = &self.name
-            && state.ledger.read(|tables| tables.partner(name))?.is_some()
+            && state.ledger.read(|tables| tables.partners().named(name))?.is_some()
         {
             output.warning(format!("'{name}' is a partner already, so only that same host can use this; for another, run `eoj untrust {name}` first"));
         }
@@ -68,7 +69,7 @@ pub fn issue(
     good_for: Duration,
 ) -> Result<(invite::Invite, SystemTime), Failure> {
     let (secret, expires) = (InviteSecret::generate(), system::now().after(good_for));
-    state.ledger.commit(|tables| tables.add_invite(secret, name, expires))?;
+    state.ledger.commit(|tables| tables.partners().add_invite(secret, name, expires))?;
     Ok((invite::Invite { receiver: state.key.public(), secret, name: system::host_name(), addresses }, expires.into()))
 }
 

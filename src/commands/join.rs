@@ -2,12 +2,13 @@ use std::io::Read;
 use std::time::Duration;
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_disk::system;
+use eoj_ledger::Partner;
 use eoj_protocol::invite::Invite;
-use eoj_protocol::transport::{self, Connection, DialError, Tuning, dial};
 use eoj_protocol::types::{Invalid, PartnerName};
 use eoj_protocol::wire::{self, Capabilities, CloseCode, Hello, Message};
-use eoj_store::ledger::Partner;
-use eoj_store::{State, system};
+use eoj_transport::{Connection, DialError, Tuning, dial};
 
 use super::partners::{describe, in_state};
 use crate::config::{Common, units};
@@ -64,7 +65,7 @@ pub async fn join(
     patience: Duration,
 ) -> Result<(Partner, PartnerName), Failure> {
     // Before the invite is used up.
-    if state.ledger.read(|tables| tables.partner(&name))?.is_some_and(|old| old.key != invite.receiver) {
+    if state.ledger.read(|tables| tables.partners().named(&name))?.is_some_and(|old| old.key != invite.receiver) {
         return Err(in_state(
             state,
             format!("'{name}' is the name of another partner; pick one with --as, or run `eoj untrust {name}` first"),
@@ -80,7 +81,7 @@ pub async fn join(
     connection.hang_up("paired").await;
     let known_as = match answer {
         Ok(Ok(known_as)) => known_as,
-        Ok(Err(transport::Error::Closed { code: CloseCode::BadInvite | CloseCode::NotTrusted, reason })) => {
+        Ok(Err(eoj_transport::Error::Closed { code: CloseCode::BadInvite | CloseCode::NotTrusted, reason })) => {
             return Err(Failure::new(Exit::NotTrusted, format!("on {name}: {reason}")));
         }
         Ok(Err(why)) => return Err(Failure::new(Exit::Temporary, format!("cannot pair with {name}: {why}"))),
@@ -88,14 +89,14 @@ pub async fn join(
     };
 
     let trusted = state.ledger.commit(|tables| {
-        let accepts = tables.partner(&name)?.is_some_and(|old| old.accepts);
+        let accepts = tables.partners().named(&name)?.is_some_and(|old| old.accepts);
         let partner = Partner { name, key: invite.receiver, address: Some(address.clone()), accepts };
-        Ok(tables.trust(&partner)?.map(|()| partner))
+        Ok(tables.partners().trust(&partner)?.map(|()| partner))
     })?;
     Ok((trusted.map_err(|why| in_state(state, why))?, known_as))
 }
 
-async fn greet(connection: &Connection, invite: &Invite) -> Result<PartnerName, transport::Error> {
+async fn greet(connection: &Connection, invite: &Invite) -> Result<PartnerName, eoj_transport::Error> {
     let (mut send, mut receive) = connection.open_control().await?;
     let join = Some(wire::Join { secret: invite.secret, host_name: system::host_name() });
     send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join })).await?;

@@ -1,15 +1,16 @@
 use std::num::NonZeroUsize;
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_disk::system;
+use eoj_ledger::Selection;
 use eoj_protocol::types::{JobId, PartnerName, Timestamp};
-use eoj_store::ledger::Selection;
-use eoj_store::status::{Pattern, entries};
-use eoj_store::{State, system};
 use serde_json::json;
 
 use crate::config::units;
 use crate::failure::Failure;
 use crate::output::{Output, count, time};
+use crate::status::{Pattern, entries};
 
 const AFTER_HELP: &str = "\
 WHEN is a time ago (90min, 7d, 6months), a local date or time (2026-03-01, '2026-03-01 14:30'), or one with a zone.
@@ -64,7 +65,7 @@ impl Log {
             None => { entries }.try_for_each(|entry| trail.show(&entry?))?,
         }
         if let Some(name) = &wanted.partner
-            && state.ledger.read(|tables| tables.partner(name))?.is_none()
+            && state.ledger.read(|tables| tables.partners().named(name))?.is_none()
         {
             output.note(format!("'{name}' is not a partner now; `eoj partners` lists them"));
         }

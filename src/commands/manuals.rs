@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
-use eoj_store::Context;
+use eoj_disk::Context;
 
 use super::Cli;
 use crate::failure::Failure;

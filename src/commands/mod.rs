@@ -22,7 +22,7 @@ mod verify;
 mod watch;
 
 use clap::{ArgMatches, Parser, Subcommand};
-use eoj_store::ledger::Request;
+use eoj_ledger::Request;
 
 use crate::config::Common;
 use crate::failure::Failure;

@@ -1,9 +1,9 @@
 //! `id`, `trust`, `untrust` and `partners`.
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_ledger::Partner;
 use eoj_protocol::types::{Address, PartnerName, Printable, PublicKey};
-use eoj_store::State;
-use eoj_store::ledger::Partner;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
@@ -38,8 +38,9 @@ impl Trust {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let Self { name, key, address, accept } = self;
         let partner = Partner { name, key, accepts: accept || address.is_none(), address };
-        let (old, trusted) =
-            state.ledger.commit(|tables| Ok((tables.partner(&partner.name)?, tables.trust(&partner)?)))?;
+        let (old, trusted) = state
+            .ledger
+            .commit(|tables| Ok((tables.partners().named(&partner.name)?, tables.partners().trust(&partner)?)))?;
         trusted.map_err(|why| in_state(state, why))?;
         if old.is_some_and(|old| {
             (old.accepts && !partner.accepts) || (old.address.is_some() && partner.address.is_none())
@@ -62,7 +63,7 @@ pub struct Untrust {
 impl Untrust {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let name = self.name;
-        if !state.ledger.commit(|tables| tables.untrust(&name))? {
+        if !state.ledger.commit(|tables| tables.partners().untrust(&name))? {
             return Err(in_state(state, format!("there is no partner '{name}'; `eoj partners` lists them")));
         }
         output
@@ -72,7 +73,7 @@ impl Untrust {
 }
 
 pub fn list(state: &State, output: &Output) -> Result<(), Failure> {
-    let partners = state.ledger.read(|tables| tables.partners())?;
+    let partners = state.ledger.read(|tables| tables.partners().all())?;
     if partners.is_empty() {
         output
             .note(format!("no partners in {}; pair with `eoj invite` and `eoj join`", Printable::path(&state.folder)));

@@ -1,11 +1,11 @@
 use clap::Args;
+use eoj_agent::State;
 use eoj_protocol::types::{JobId, PartnerName};
-use eoj_store::State;
-use eoj_store::proof::Document;
 
 use super::partners::in_state;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
+use crate::proof::Document;
 
 /// Print a job's signed receipt, which `eoj verify` checks on any host
 #[derive(Debug, Args)]
@@ -21,7 +21,7 @@ pub struct Receipt {
 impl Receipt {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let Self { job, partner } = self;
-        let mut proofs = state.ledger.read(|tables| tables.proofs_with_id(job))?;
+        let mut proofs = state.ledger.read(|tables| tables.receipts().proofs_with_id(job))?;
         proofs.retain(|(name, _)| partner.as_ref().is_none_or(|partner| partner == name));
         // A host that is its own partner has the same one twice.
         proofs.dedup_by(|a, b| a.1 == b.1);

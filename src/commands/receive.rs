@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
+use eoj_agent::State;
+use eoj_disk::RealDisk;
+use eoj_ledger::Role;
 use eoj_protocol::types::Printable;
 use eoj_receiver::Receiver;
-use eoj_store::State;
-use eoj_store::fs::RealDisk;
-use eoj_store::ledger::Role;
 use serde_json::json;
 
 use super::invite::{issue, own_addresses};
@@ -81,7 +81,7 @@ fn announce(state: &State, address: SocketAddr, folder: &std::path::Path, output
         || format!("receiving into {folder}, on {address} (UDP)"),
         || json!({"event": "listening", "address": address.to_string(), "folder": folder, "key": state.key.public().to_string()}),
     );
-    if state.ledger.read(|tables| tables.partners())?.iter().any(|partner| partner.accepts) {
+    if state.ledger.read(|tables| tables.partners().all())?.iter().any(|partner| partner.accepts) {
         return Ok(());
     }
     // An invite is a secret, so it goes to a person and never to a log.

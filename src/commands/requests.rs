@@ -1,9 +1,9 @@
 //! `retry` and `cancel`. They leave a request in the ledger, where the agent finds it.
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_ledger::Request;
 use eoj_protocol::types::{JobId, Printable};
-use eoj_store::State;
-use eoj_store::ledger::Request;
 use serde_json::json;
 
 use super::partners::in_state;
@@ -19,10 +19,10 @@ pub struct Job {
 impl Job {
     pub fn ask(self, request: Request, state: &State, output: &Output) -> Result<(), Failure> {
         let Self { job } = self;
-        if !state.ledger.commit(|tables| tables.ask(job, request))? {
+        if !state.ledger.commit(|tables| tables.requests().ask(job, request))? {
             let mut failure =
                 in_state(state, format!("job {job} is not queued or held, and has no step that is failing"));
-            for (job, reason) in state.ledger.read(|tables| tables.stuck_jobs())? {
+            for (job, reason) in state.ledger.read(|tables| tables.requests().stuck_jobs())? {
                 failure.message += &format!("\n  job {job} is held: {}", Printable::text(&reason));
             }
             return Err(failure);

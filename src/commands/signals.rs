@@ -1,23 +1,19 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use eoj_agent::{console, unblock};
 use eoj_bridge::Error;
-use eoj_store::{console, system, unblock};
-use sd_notify::NotifyState;
+pub use eoj_disk::signals::Signal;
+use eoj_disk::signals::{ReloadSignal, StopSignals};
+use eoj_disk::system;
 use serde_json::json;
-use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Signal {
-    Interrupt,
-    Terminate,
-}
 
 /// How long a process has to end by itself after a signal, beyond the time that a hook may take.
 const GRACE: Duration = Duration::from_secs(10);
@@ -35,19 +31,15 @@ pub fn allow_for_hooks(timeouts: impl IntoIterator<Item = Duration>) {
 /// It does so on a thread of its own, which ends the process if that does not end by itself in time, or at a second
 /// signal. That is no worse than a crash, which loses nothing. SIGTERM is an agent's usual end, and no failure.
 pub fn stop_signal() -> Result<impl Future<Output = Signal>, Failure> {
-    let failed = |why| Failure::new(Exit::Temporary, format!("cannot listen for signals: {why}"));
     let (listening, has_listened) = std::sync::mpsc::channel();
     let (tell, told) = oneshot::channel();
     let watch = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let listeners = runtime.and_then(|runtime| {
-            let listen = |kind| runtime.block_on(async { unix::signal(kind) });
-            Ok((listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, runtime))
-        });
+        let listeners = runtime.and_then(|runtime| Ok((runtime.block_on(async { StopSignals::listen() })?, runtime)));
         match listeners {
-            Ok((interrupt, terminate, runtime)) => {
+            Ok((signals, runtime)) => {
                 _ = listening.send(Ok(()));
-                runtime.block_on(enforce_stop(interrupt, terminate, tell));
+                runtime.block_on(enforce_stop(signals, tell));
             }
             Err(why) => _ = listening.send(Err(why)),
         }
@@ -57,19 +49,18 @@ pub fn stop_signal() -> Result<impl Future<Output = Signal>, Failure> {
     Ok(async { told.await.unwrap_or(Signal::Terminate) })
 }
 
-async fn enforce_stop(mut interrupt: unix::Signal, mut terminate: unix::Signal, tell: oneshot::Sender<Signal>) {
-    let mut next = async || {
-        tokio::select! {
-            _ = interrupt.recv() => Signal::Interrupt,
-            _ = terminate.recv() => Signal::Terminate,
-        }
-    };
-    let signal = next().await;
+fn failed(why: std::io::Error) -> Failure {
+    Failure::new(Exit::Temporary, format!("cannot listen for signals: {why}"))
+}
+
+async fn enforce_stop(mut signals: StopSignals, tell: oneshot::Sender<Signal>) {
+    let signal = signals.next().await;
     _ = tell.send(signal);
     // `timeout` signals both its command and that one's process group.
     sleep(Duration::from_secs(1)).await;
-    _ = tokio::time::timeout(Duration::ZERO, next()).await;
-    _ = tokio::time::timeout(GRACE + Duration::from_secs(HOOK_SECONDS.load(Relaxed).min(1 << 30)), next()).await;
+    _ = tokio::time::timeout(Duration::ZERO, signals.next()).await;
+    _ = tokio::time::timeout(GRACE + Duration::from_secs(HOOK_SECONDS.load(Relaxed).min(1 << 30)), signals.next())
+        .await;
     let is_usual = signal == Signal::Terminate && console::is_detached();
     system::exit_at_once(if is_usual { 0 } else { Exit::Interrupted as u8 });
 }
@@ -92,12 +83,12 @@ pub async fn until_stopped<T: Send + 'static>(
 /// Those that an agent acts on.
 pub struct Signals {
     stop: std::pin::Pin<Box<dyn Future<Output = Signal>>>,
-    hang_up: unix::Signal,
+    reload: ReloadSignal,
 }
 
 impl Signals {
     pub fn listen() -> Result<Self, Failure> {
-        Ok(Self { stop: Box::pin(stop_signal()?), hang_up: listen(SignalKind::hangup())? })
+        Ok(Self { stop: Box::pin(stop_signal()?), reload: ReloadSignal::listen().map_err(failed)? })
     }
 
     /// It also tells a service manager that the agent is ready. `reload` says whether `--http` has changed.
@@ -109,13 +100,13 @@ impl Signals {
         let warning = output.clone();
         // A socket that nobody reads would make this wait.
         tokio::task::spawn_blocking(move || {
-            if let Err(why) = sd_notify::notify(&[NotifyState::Ready]) {
+            if let Err(why) = system::notify_ready() {
                 warning.agent_warning(&format!("cannot tell the service manager that it is ready: {why}"));
             }
         });
         let reloading = async {
             loop {
-                self.hang_up.recv().await;
+                self.reload.next().await;
                 match reload().await {
                     Ok(has_new_http) => {
                         has_new_http.then(|| output.agent_warning("a change to --http takes effect at the next start"));
@@ -133,8 +124,4 @@ impl Signals {
             never = reloading => never,
         }
     }
-}
-
-fn listen(kind: SignalKind) -> Result<unix::Signal, Failure> {
-    unix::signal(kind).map_err(|why| Failure::new(Exit::Temporary, format!("cannot listen for signals: {why}")))
 }

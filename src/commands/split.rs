@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use eoj_bridge::chunks::{Location, split};
-use eoj_store::fs::{Disk, RealDisk};
+use eoj_disk::{Disk, RealDisk};
 
 use super::signals::until_stopped;
 use crate::config::{location, units, values};

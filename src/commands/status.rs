@@ -1,13 +1,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use eoj_agent::{State, live};
 use eoj_protocol::types::{JobId, Printable};
-use eoj_store::status::{Overview, Scope, Story};
-use eoj_store::{State, live};
 
 use super::partners::in_state;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
+use crate::status::{Overview, Scope, Story};
 
 /// From each queue, unless all are asked for.
 const USUAL_JOBS: usize = 20;

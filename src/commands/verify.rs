@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use eoj_agent::State;
+use eoj_disk::Context;
+use eoj_disk::source::{Links, SourceFile};
 use eoj_protocol::types::{Printable, PublicKey};
-use eoj_store::proof::Document;
-use eoj_store::source::{Links, SourceFile};
-use eoj_store::{Context, State};
 
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, count};
+use crate::proof::Document;
 
 /// The largest job's manifest, and all that again in words.
 const LARGEST_MIB: u64 = 128;
@@ -80,7 +81,7 @@ fn known_keys(common: &Common) -> Vec<(String, PublicKey)> {
     let state =
         common.state_folder().ok().filter(|folder| State::is_in(folder)).and_then(|folder| State::open(&folder).ok());
     let keys = |state: State| {
-        let partners = state.ledger.read(|tables| tables.partners()).unwrap_or_default().into_iter();
+        let partners = state.ledger.read(|tables| tables.partners().all()).unwrap_or_default().into_iter();
         partners
             .map(|partner| (partner.name.to_string(), partner.key))
             .chain([("this host".into(), state.key.public())])

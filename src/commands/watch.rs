@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
+use eoj_agent::State;
+use eoj_ledger::Role;
 use eoj_sender::Sender;
-use eoj_store::State;
-use eoj_store::ledger::Role;
 
 use super::signals::{Signal, Signals, allow_for_hooks};
 use crate::config::file::File;
@@ -88,12 +88,12 @@ impl Watch {
 }
 
 /// Nothing can be recorded from then on, so a person must be told.
-async fn lost_ledger(state: State) -> eoj_store::Error {
+async fn lost_ledger(state: State) -> eoj_disk::Error {
     let state = Arc::new(state);
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let state = state.clone();
-        if let Err(error) = eoj_store::unblock(move || state.ledger.check_in_place()).await {
+        if let Err(error) = eoj_agent::unblock(move || state.ledger.check_in_place()).await {
             return error;
         }
     }

@@ -39,7 +39,7 @@ pub struct StateKey {
 impl File {
     pub fn read(path: Option<&Path>) -> Result<Self, Failure> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let text = eoj_store::text::read(path, "read the config", LARGEST_MIB).map_err(Failure::usage)?;
+        let text = eoj_disk::text::read(path, "read the config", LARGEST_MIB).map_err(Failure::usage)?;
         Ok(Self { path: path.into(), text })
     }
 

@@ -15,8 +15,9 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args};
+use eoj_agent::State;
+use eoj_disk::system;
 use eoj_protocol::types::Printable;
-use eoj_store::{State, system};
 
 use self::file::StateKey;
 use self::layer::Layer;

@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
-use eoj_store::steps::hook::HTTP_TOKEN;
-use eoj_store::text;
+use eoj_agent::steps::hook::HTTP_TOKEN;
+use eoj_disk::text;
 
 use crate::failure::Failure;
 

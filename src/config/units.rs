@@ -3,8 +3,8 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use eoj_disk::system;
 use eoj_protocol::types::Timestamp;
-use eoj_store::system;
 
 /// Below this, a handshake alone outlasts the timeouts.
 const SLOWEST_BYTES_PER_SECOND: u64 = 8000;

@@ -2,19 +2,18 @@
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::types::{Address, PartnerName, Printable};
+use eoj_protocol::types::{Address, PartnerName, Printable, native_name};
 
 /// `PARTNER:[FOLDER]`.
 pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
-    let bytes = text.as_bytes();
+    let bytes = text.as_encoded_bytes();
     let shown = Printable(bytes);
     match bytes.iter().position(|&b| b == b':') {
         Some(colon) if colon > 0 => {
-            Ok((String::from_utf8_lossy(&bytes[..colon]).into(), OsStr::from_bytes(&bytes[colon + 1..]).into()))
+            Ok((String::from_utf8_lossy(&bytes[..colon]).into(), native_name(&bytes[colon + 1..]).into()))
         }
         None if text.to_str().is_some_and(|name| name.parse::<PartnerName>().is_ok()) => Err(format!(
             "the destination '{shown}' lacks its colon: write '{shown}:' if that is the partner, or PARTNER:FOLDER"
@@ -27,10 +26,10 @@ pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
 
 /// As scp has it, `~` is a home folder. Here it is only a name.
 pub fn tilde_warning(partner: &str, folder: &Path) -> Option<String> {
-    let first = folder.iter().next().filter(|first| first.as_bytes().starts_with(b"~"))?;
+    let first = folder.iter().next().filter(|first| first.as_encoded_bytes().starts_with(b"~"))?;
     Some(format!(
         "this makes a folder named '{}' on {}: a destination is under this host's folder there, and never in a home folder",
-        Printable(first.as_bytes()),
+        Printable(first.as_encoded_bytes()),
         Printable::text(partner)
     ))
 }
@@ -38,7 +37,7 @@ pub fn tilde_warning(partner: &str, folder: &Path) -> Option<String> {
 /// For a command that works on this host only, and would make a new folder of what reads as `PARTNER:FOLDER`.
 pub fn partner_warning(command: &str, folder: &Path) -> Option<String> {
     // With `@` it reads as an address instead, and may have a password in it.
-    let first = Path::new(folder.iter().next().filter(|first| !first.as_bytes().contains(&b'@'))?);
+    let first = Path::new(folder.iter().next().filter(|first| !first.as_encoded_bytes().contains(&b'@'))?);
     let (partner, _) = destination(first.as_os_str()).ok()?;
     (partner.parse::<PartnerName>().is_ok() && !first.exists()).then(|| {
         format!(

@@ -1,12 +1,13 @@
 //! One agent's figures, for Prometheus. Dashboards depend on the names and labels.
 
+use eoj_agent::live::{Outcome, Snapshot};
+use eoj_disk::system;
+use eoj_ledger::{Partner, Role};
 use eoj_protocol::types::{Printable, Timestamp};
-use eoj_store::ledger::{Partner, Role};
-use eoj_store::live::{Outcome, Snapshot};
-use eoj_store::status::{JobState, Overview};
-use eoj_store::system;
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
+
+use crate::status::{JobState, Overview};
 
 struct Sheet(Registry, Role);
 

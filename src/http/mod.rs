@@ -8,8 +8,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_store::State;
-use eoj_store::ledger::Role;
+use eoj_agent::State;
+use eoj_ledger::Role;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
@@ -61,7 +61,7 @@ impl Server {
             let exit = if why.kind() == std::io::ErrorKind::AddrInUse { Exit::Temporary } else { Exit::Usage };
             Failure::new(
                 exit,
-                format!("cannot serve on {address} (TCP): {}; pick another with --http", eoj_store::explain(&why)),
+                format!("cannot serve on {address} (TCP): {}; pick another with --http", eoj_disk::explain(&why)),
             )
         })?;
         let address = listener.local_addr().unwrap_or(address);

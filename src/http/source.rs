@@ -6,11 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::live::{self, Board, Snapshot};
+use eoj_agent::{State, unblock};
+use eoj_disk::system;
+use eoj_ledger::{Query, Role, Tables};
 use eoj_protocol::types::Printable;
-use eoj_store::ledger::{Query, Role, Tables};
-use eoj_store::live::{self, Board, Snapshot};
-use eoj_store::status::{JobState, Overview, Pattern, Scope, history};
-use eoj_store::{State, system, unblock};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Mutex as Turns;
@@ -18,6 +18,7 @@ use tokio::sync::Mutex as Turns;
 use super::metrics;
 use crate::failure::Failure;
 use crate::output::{records, time};
+use crate::status::{JobState, Overview, Pattern, Scope, history};
 
 /// Ten minutes of them.
 const SAMPLES: usize = 600;
@@ -62,7 +63,7 @@ impl Source {
 
     /// A job that is held is no fault of the agent's. A folder or a ledger that it cannot use is.
     pub async fn health(&self) -> Result<(), String> {
-        read(&self.for_now, |tables| tables.partners()).await?;
+        read(&self.for_now, |tables| tables.partners().all()).await?;
         let folders = self.board.snapshot(self.role).folders;
         let faults: Vec<_> = folders
             .iter()
@@ -75,7 +76,11 @@ impl Source {
         let own = self.board.snapshot(self.role);
         let gather = move |tables: &Tables| {
             let overview = Overview::gather(tables, std::slice::from_ref(&own), Scope::First(0))?;
-            let seen = tables.partners()?.into_iter().map(|partner| Ok((tables.last_seen(&partner.name)?, partner)));
+            let seen = tables
+                .partners()
+                .all()?
+                .into_iter()
+                .map(|partner| Ok((tables.audit().last_seen(&partner.name)?, partner)));
             Ok(metrics::write(&own, &overview, &seen.collect::<Query<Vec<_>>>()?))
         };
         read(&self.for_now, gather).await?.map_err(|why| why.to_string())
@@ -124,16 +129,16 @@ impl Source {
 }
 
 fn partners(tables: &Tables, overview: &Overview) -> Query<Value> {
-    let describe = |partner: eoj_store::ledger::Partner| {
+    let describe = |partner: eoj_ledger::Partner| {
         let is_active =
             overview.jobs.iter().any(|job| job.key.partner == partner.name && job.state == JobState::Moving);
-        let seen = if is_active { Some(system::now()) } else { tables.last_seen(&partner.name)? };
+        let seen = if is_active { Some(system::now()) } else { tables.audit().last_seen(&partner.name)? };
         let (address, seen) = (partner.address.map(|address| address.to_string()), seen.map(|seen| time(seen.into())));
         Ok(
             json!({"name": partner.name.as_str(), "address": address, "accept": partner.accepts, "active": is_active, "last_seen": seen}),
         )
     };
-    tables.partners()?.into_iter().map(describe).collect()
+    tables.partners().all()?.into_iter().map(describe).collect()
 }
 
 /// The turn goes with the thread, so visitors who leave cannot pile up threads behind a slow disk.

@@ -1,6 +1,5 @@
 //! The JSON that both sides share. Programs depend on these fields: add, but never rename or remove.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use data_encoding::HEXLOWER;
@@ -12,7 +11,7 @@ use serde_json::{Map, Value, json};
 pub fn with_path(mut event: Value, field: &str, path: &Path) -> Value {
     event[field] = path.to_str().map_or_else(|| Printable::path(path).to_string(), Into::into).into();
     if path.to_str().is_none() {
-        event[format!("{field}_hex")] = HEXLOWER.encode(path.as_os_str().as_bytes()).into();
+        event[format!("{field}_hex")] = HEXLOWER.encode(path.as_os_str().as_encoded_bytes()).into();
     }
     event
 }

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
+use eoj_agent::console::{self, Stream};
 use eoj_protocol::types::Printable;
-use eoj_store::console::{self, Stream};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 pub use json::with_path;
 pub use receiver::ReceiverView;

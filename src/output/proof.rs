@@ -2,11 +2,11 @@
 
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{Printable, PublicKey};
-use eoj_store::proof::{Document, Finding};
 use serde_json::json;
 
 use super::json::with_path;
 use super::{Output, count, size, time};
+use crate::proof::{Document, Finding};
 
 impl Output {
     /// The names are this host's for the two keys.

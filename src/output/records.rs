@@ -1,12 +1,12 @@
 //! Jobs and their past as JSON, for the commands and for the page. Add fields, but never rename or remove one.
 
-use eoj_store::ledger::{JobKey, Label, Note};
-use eoj_store::live::{Folder, Pending, Snapshot};
-use eoj_store::status::{Chapter, Fate, JobState, Overview, Past, Standing};
+use eoj_agent::live::{Folder, Pending, Snapshot};
+use eoj_ledger::{JobKey, Label, Note};
 use serde_json::{Value, json};
 
 use super::json::with_path;
 use super::time;
+use crate::status::{Chapter, Fate, JobState, Overview, Past, Standing};
 
 pub fn standing(job: &Standing) -> Value {
     let mut value = of_job("job", &job.key, &job.label);

@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
+use eoj_agent::live::Snapshot;
+use eoj_disk::system;
+use eoj_ledger::{Label, Role};
 use eoj_protocol::types::{PartnerName, Printable, Timestamp};
-use eoj_store::ledger::{Label, Role};
-use eoj_store::live::Snapshot;
-use eoj_store::status::{Chapter, Entry, Fate, JobState, Overview, Standing, Story};
-use eoj_store::system;
 use serde_json::json;
 
 use super::json::with_path;
 use super::{Output, records, size, time};
 use crate::failure::Failure;
+use crate::status::{Chapter, Entry, Fate, JobState, Overview, Standing, Story};
 
 /// Of each folder's files that are not ready.
 const MOST_PENDING: usize = 20;

@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use eoj_store::console::Stream;
+use eoj_agent::console::Stream;
 use indicatif::TermLike;
 
 /// Standard error as a terminal for an agent's bars. It goes by the agent's queue, so Ctrl-S stops only the drawing.
@@ -20,7 +20,7 @@ impl Detached {
 
 impl TermLike for Detached {
     fn width(&self) -> u16 {
-        eoj_store::system::terminal_width().unwrap_or(80)
+        eoj_disk::system::terminal_width().unwrap_or(80)
     }
 
     fn move_cursor_up(&self, rows: usize) -> io::Result<()> {

@@ -8,11 +8,12 @@ mod relay;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use eoj_store::State;
-use eoj_store::ledger::Partner;
+use eoj_agent::State;
+use eoj_ledger::Partner;
 pub use files::{assert_same_tree, names_in, random, read, set_mode, text, utf16, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
@@ -65,7 +66,7 @@ impl World {
         {
             let partner =
                 Partner { name: name.parse().unwrap(), key: other.key.public(), accepts: address.is_none(), address };
-            state.ledger.commit(|tables| tables.trust(&partner)).unwrap().unwrap();
+            state.ledger.commit(|tables| tables.partners().trust(&partner)).unwrap().unwrap();
         }
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::State;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize, Layout, file_hash};
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::signed::{Content, Manifest, Receipt, Signed};
-use eoj_protocol::transport::{self, Connection, ControlReceiver, ControlSender, Tuning, dial};
 use eoj_protocol::types::{Hash, JobId, KeyPair, Metadata, PublicKey, RelativePath, Timestamp};
 use eoj_protocol::wire::*;
-use eoj_store::State;
+use eoj_transport::{Connection, ControlReceiver, ControlSender, Tuning, dial};
 
 use super::{PATIENCE, World};
 
@@ -49,8 +49,7 @@ impl Peer {
     /// Checks that the receiver closes the connection with that code, and with these words.
     pub async fn closed(&self, code: CloseCode, words: &str) {
         let end = tokio::time::timeout(PATIENCE, self.connection.closed()).await.unwrap();
-        let is_right =
-            matches!(&end, transport::Error::Closed { code: got, reason } if *got == code && reason.contains(words));
+        let is_right = matches!(&end, eoj_transport::Error::Closed { code: got, reason } if *got == code && reason.contains(words));
         assert!(is_right, "wanted {words:?}: {end:?}");
     }
 
@@ -117,7 +116,7 @@ impl PeerJob {
     }
 
     /// The next message that is more than a sign of life.
-    pub async fn try_hear(&mut self) -> Result<Message, transport::Error> {
+    pub async fn try_hear(&mut self) -> Result<Message, eoj_transport::Error> {
         loop {
             match tokio::time::timeout(PATIENCE, self.receiver.receive()).await.unwrap()? {
                 Message::Waiting(_) | Message::Durable(_) | Message::Strain(_) => {}

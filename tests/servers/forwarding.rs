@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use eoj_store::text::xml::select;
+use eoj_disk::text::xml::select;
 use serde_json::json;
 
 use crate::harness::*;

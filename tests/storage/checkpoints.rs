@@ -1,9 +1,9 @@
 //! What the receiver calls durable before the manifest. A stream's sender has no other copy of it.
 
+use eoj_disk::simulated::Fault;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
 use eoj_protocol::types::JobId;
 use eoj_protocol::wire::{EntryKind, Message};
-use eoj_store::fs::simulated::Fault;
 
 use super::rig::{Call, Rig, Verdict, ensure, for_each};
 use crate::harness::*;

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::State;
 use eoj_bridge::chunks::{Assembler, Conflict, Done, Goal, Location, Settings, split};
-use eoj_store::State;
-use eoj_store::fs::simulated::Fault;
-use eoj_store::fs::{Disk, Kind};
+use eoj_disk::simulated::Fault;
+use eoj_disk::{Disk, Kind};
 use tokio_util::sync::CancellationToken;
 
 use super::rig::{Rig, Verdict, ensure, for_each};

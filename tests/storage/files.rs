@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use eoj_agent::State;
+use eoj_disk::simulated::{Fault, Quirks};
+use eoj_disk::{Access, Disk, Kind};
 use eoj_sender::{Event, OnConflict, Request, Sender};
-use eoj_store::State;
-use eoj_store::fs::simulated::{Fault, Quirks};
-use eoj_store::fs::{Access, Disk, Kind};
 
 use super::rig::{Call, Rig, Verdict, ensure, for_each};
 use crate::harness::*;

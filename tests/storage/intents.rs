@@ -1,7 +1,7 @@
 //! A job that was being published when its receiver stopped, and a receiver that then starts into another folder.
 
-use eoj_store::fs::simulated::Fault;
-use eoj_store::fs::{Disk, Existing};
+use eoj_disk::simulated::Fault;
+use eoj_disk::{Disk, Existing};
 use tokio::task::block_in_place;
 
 use super::rig::Rig;

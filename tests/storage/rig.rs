@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::State;
+use eoj_disk::Kind;
+use eoj_disk::simulated::{Fault, Found, Quirks, SimulatedDisk};
 use eoj_receiver::{Event, Policy, Receiver};
-use eoj_store::State;
-use eoj_store::fs::Kind;
-use eoj_store::fs::simulated::{Fault, Found, Quirks, SimulatedDisk};
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;

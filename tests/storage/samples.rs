@@ -6,11 +6,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use eoj_agent::State;
+use eoj_disk::simulated::Fault;
+use eoj_disk::{Access, Disk, Kind};
 use eoj_protocol::types::JobId;
 use eoj_protocol::wire::{EntryKind, Message, RefusalCode};
-use eoj_store::State;
-use eoj_store::fs::simulated::Fault;
-use eoj_store::fs::{Access, Disk, Kind};
 
 use super::rig::Rig;
 use crate::harness::*;

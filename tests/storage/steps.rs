@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use eoj_agent::State;
+use eoj_disk::simulated::Fault;
+use eoj_disk::{Disk, Kind};
 use eoj_protocol::types::Hash;
 use eoj_sender::{Request, Sender};
-use eoj_store::State;
-use eoj_store::fs::simulated::Fault;
-use eoj_store::fs::{Disk, Kind};
 
 use super::rig::{Rig, Verdict, ensure, for_each};
 
@@ -36,7 +36,7 @@ impl Trial {
     async fn wait_for_steps(&self, or: impl Fn(&Rig) -> bool) {
         let (state, owner) =
             (State::open(&self.rig.world.path("hq")).unwrap(), Hash::of_parts("eoj receiver", [&b"/in"[..]]));
-        while !or(&self.rig) && !state.ledger.read(|tables| tables.outbox_lanes(owner)).unwrap().is_empty() {
+        while !or(&self.rig) && !state.ledger.read(|tables| tables.follow_ups().queues(owner)).unwrap().is_empty() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -1,7 +1,7 @@
 //! Volumes that are not ext4.
 
-use eoj_store::fs::Folding;
-use eoj_store::fs::simulated::{Fault, Quirks};
+use eoj_disk::Folding;
+use eoj_disk::simulated::{Fault, Quirks};
 
 use super::rig::Rig;
 use crate::harness::*;

@@ -1,12 +1,11 @@
 //! The `.eoj` file and the side file of hashes, as any system writes them.
 
 use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use eoj_disk::names::strip_ending;
+use eoj_disk::text;
 use eoj_protocol::types::{Hash, Invalid, Printable, RelativePath};
-use eoj_store::names::strip_ending;
-use eoj_store::text;
 
 pub const LIST_ENDING: &str = ".eoj";
 pub const HASHES_ENDING: &str = ".b3";
@@ -81,7 +80,7 @@ fn chunk_path(line: &str, homes: &[PathBuf]) -> Result<RelativePath, Invalid> {
     } else if line.contains(char::is_control) {
         return Err(Invalid::new("it has a control character in it; write one name a line, and nothing else"));
     }
-    let path = RelativePath::from_typed(inside.as_os_str().as_bytes())?;
+    let path = RelativePath::from_typed(inside.as_os_str().as_encoded_bytes())?;
     if path.is_empty() { Err(Invalid::new("it is the folder itself")) } else { Ok(path) }
 }
 

@@ -3,13 +3,13 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use eoj_disk::source::{Links, SourceFile, Version, is_in_state_folder};
+use eoj_disk::{Context, Disk, Kind};
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
-use eoj_store::Context;
-use eoj_store::fs::{Disk, Kind};
-use eoj_store::source::{Links, SourceFile, Version, is_in_state_folder};
 use tokio_util::sync::CancellationToken;
 
 use super::Location;

@@ -5,9 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eoj_disk::{Context, File};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
-use eoj_store::Context;
-use eoj_store::fs::File;
 use tokio_util::sync::CancellationToken;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -16,7 +15,7 @@ use super::names::Rules;
 use crate::Error;
 use crate::stream::{PIECE, Sink, go_on, pour};
 
-pub type Open<'a> = Box<dyn Fn() -> Result<Arc<dyn File>, eoj_store::Error> + 'a>;
+pub type Open<'a> = Box<dyn Fn() -> Result<Arc<dyn File>, eoj_disk::Error> + 'a>;
 
 /// A file that has a receipt.
 pub struct Item<'a> {

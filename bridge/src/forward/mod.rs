@@ -13,8 +13,8 @@ use std::collections::HashSet;
 
 use content::Content;
 pub use content::Item;
+use eoj_disk::names::free_number;
 use eoj_protocol::types::{JobId, Metadata, PartnerName, RelativePath};
-use eoj_store::names::free_number;
 pub(crate) use memory::Parts;
 pub use memory::Plan;
 use tokio_util::sync::CancellationToken;

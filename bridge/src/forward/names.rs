@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use eoj_disk::names::with_suffix;
 use eoj_protocol::types::Hash;
-use eoj_store::names::with_suffix;
 
 use crate::remote::Protocol;
 

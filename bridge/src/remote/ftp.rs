@@ -309,7 +309,7 @@ impl Words {
                     (io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut, _) => {
                         (ErrorKind::Temporary, "the server did not answer in time".into())
                     }
-                    _ => (ErrorKind::Temporary, self.login.quote(&eoj_store::explain(&why))),
+                    _ => (ErrorKind::Temporary, self.login.quote(&eoj_disk::explain(&why))),
                 }
             }
             other => (ErrorKind::Temporary, self.login.quote(&other.to_string())),

@@ -61,6 +61,6 @@ impl Http {
 /// The innermost error, since the outer ones only say that a request failed.
 pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    let words = innermost.downcast_ref().map_or_else(|| innermost.to_string(), eoj_store::explain);
+    let words = innermost.downcast_ref().map_or_else(|| innermost.to_string(), eoj_disk::explain);
     if words.contains("certificate") { format!("{words}; {}", tls::REMEDY) } else { words }
 }

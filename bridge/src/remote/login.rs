@@ -1,7 +1,7 @@
 //! Secrets, which are read afresh for each connection, from a file or the environment.
 
+use eoj_disk::text::secret_lines;
 use eoj_protocol::types::Printable;
-use eoj_store::text::secret_lines;
 
 use super::{Protocol, Remote};
 use crate::Error;

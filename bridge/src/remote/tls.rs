@@ -16,7 +16,7 @@ use crate::Error;
 pub const REMEDY: &str = "if it has a certificate of its own, name that or its authority's as the CA file";
 
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let text = eoj_store::text::read(path, "read the CA file", 16).map_err(Error::config)?;
+    let text = eoj_disk::text::read(path, "read the CA file", 16).map_err(Error::config)?;
     let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
     found.filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::config(format!(

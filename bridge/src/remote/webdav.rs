@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::io;
 
 use bytes::Bytes;
-use eoj_store::text::xml::{escape, select};
+use eoj_disk::text::xml::{escape, select};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode};
 use tokio::sync::mpsc;

@@ -40,17 +40,17 @@ impl KeyPair {
         self.public
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Signature {
+    pub fn sign(&self, message: &[u8]) -> Signature {
         Signature(self.signer.sign(message).as_ref().try_into().expect("an Ed25519 signature has 64 bytes"))
     }
 
     /// A secret that stays the same across restarts, and tells nothing about the key.
-    pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, &self.seed)
     }
 
     /// RFC 8410, section 7.
-    pub(crate) fn to_pkcs8(&self) -> Vec<u8> {
+    pub fn to_pkcs8(&self) -> Vec<u8> {
         [b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20".as_slice(), &self.seed].concat()
     }
 }
@@ -63,15 +63,15 @@ impl PublicKey {
     /// RFC 8410, section 4.
     const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
-    pub(crate) fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
+    pub fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
         UnparsedPublicKey::new(&ED25519, self.0).verify(message, &signature.0).is_ok()
     }
 
-    pub(crate) fn to_spki(self) -> Vec<u8> {
+    pub fn to_spki(self) -> Vec<u8> {
         [Self::SPKI_PREFIX, &self.0].concat()
     }
 
-    pub(crate) fn from_spki(der: &[u8]) -> Option<Self> {
+    pub fn from_spki(der: &[u8]) -> Option<Self> {
         der.strip_prefix(Self::SPKI_PREFIX)?.try_into().ok().map(Self)
     }
 }

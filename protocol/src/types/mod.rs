@@ -16,7 +16,7 @@ pub use id::{JobId, LedgerId, PartnerId, QueueId, random_bytes};
 pub use key::{KeyPair, PublicKey, Signature};
 pub use metadata::Metadata;
 pub use name::PartnerName;
-pub use path::{LinkTarget, RelativePath};
+pub use path::{LinkTarget, RelativePath, native_name};
 pub use printable::Printable;
 pub use time::Timestamp;
 

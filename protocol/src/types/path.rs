@@ -1,8 +1,8 @@
 use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -68,7 +68,7 @@ impl RelativePath {
     }
 
     pub fn as_path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(&self.0))
+        Path::new(native_name(&self.0))
     }
 }
 
@@ -148,6 +148,11 @@ impl TryFrom<ByteBuf> for LinkTarget {
     fn try_from(bytes: ByteBuf) -> Result<Self, Invalid> {
         Self::new(bytes.into_vec())
     }
+}
+
+/// A name or path as the system takes it. On Unix any bytes are one. `OsStr::as_encoded_bytes` is the way back.
+pub fn native_name(bytes: &[u8]) -> &OsStr {
+    bytes.to_os_str().unwrap_or_default()
 }
 
 #[cfg(test)]

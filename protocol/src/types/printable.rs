@@ -1,5 +1,4 @@
 use std::fmt::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Shows bytes from a user or a peer on one line, with nothing that a terminal would act on.
@@ -8,7 +7,7 @@ pub struct Printable<'a>(pub &'a [u8]);
 
 impl<'a> Printable<'a> {
     pub fn path(path: &'a Path) -> Self {
-        Self(path.as_os_str().as_bytes())
+        Self(path.as_os_str().as_encoded_bytes())
     }
 
     pub fn text(text: &'a str) -> Self {

@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::unblock;
+use eoj_ledger::Role;
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE};
 use eoj_protocol::signed::{Receipt, Signed};
-use eoj_protocol::transport::{ControlReceiver, ControlSender};
 use eoj_protocol::types::{Hash, Invalid};
 use eoj_protocol::wire::{CloseCode, Message, Offer, Refusal, RefusalCode, WaitReason, Waiting};
-use eoj_store::ledger::Role;
-use eoj_store::unblock;
+use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{sleep, timeout};
 
 use super::Stop;
@@ -146,9 +146,10 @@ fn consult_ledger(shared: &Shared, sender: &Sender, offer: &Offer) -> Result<Opt
     sender.inbox.publisher.recover(shared)?;
     crate::publish::recover_stranded(shared, sender, offer.job)?;
     let standing = shared.state.ledger.read(|tables| {
-        let is_trusted = tables.accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
-        let published = offer.place.map(|place| tables.published_in(sender.identity.id, place.queue)).transpose()?;
-        Ok((is_trusted, tables.proof(Role::Receiver, sender.peer(), offer.job)?, published))
+        let is_trusted = tables.partners().accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
+        let published =
+            offer.place.map(|place| tables.publishing().published_in(sender.identity.id, place.queue)).transpose()?;
+        Ok((is_trusted, tables.receipts().get(Role::Receiver, sender.peer(), offer.job)?, published))
     });
     // The job may have a receipt, so its sender must not give it up.
     let (is_trusted, proof, published) = standing.map_err(|error| Failure::from(error).for_now())?;

@@ -1,9 +1,8 @@
 //! Finds the chunks that are here before any data is sent: in what an earlier attempt left, or in the old file.
 
+use eoj_disk::{Context, Stat};
 use eoj_protocol::limits::MIB;
 use eoj_protocol::wire::EntryKind;
-use eoj_store::Context;
-use eoj_store::fs::Stat;
 
 use super::assembly::Assembly;
 use super::chunks::State;

@@ -5,13 +5,12 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eoj_disk::names::before_suffix;
+use eoj_disk::{Access, Attributes, Capabilities, Context, Error, File, if_supported};
 use eoj_protocol::chunk::{Chunk, ChunkSet, Layout};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
-use eoj_store::fs::{Access, Attributes, Capabilities, File, if_supported};
-use eoj_store::names::before_suffix;
-use eoj_store::{Context, Error};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 

@@ -1,9 +1,8 @@
 //! Makes work last: note what is held, flush the data, and only then record it.
 
+use eoj_disk::{Context, Error, File};
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::types::Hash;
-use eoj_store::fs::File;
-use eoj_store::{Context, Error};
 
 use super::assembly::{Assembly, Progress};
 use super::chunks::State;

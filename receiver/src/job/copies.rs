@@ -3,11 +3,10 @@
 
 use std::collections::HashSet;
 
+use eoj_disk::names::{free_number, with_suffix};
+use eoj_disk::{Context, Error, Kind, Stat};
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::EntryKind;
-use eoj_store::fs::{Kind, Stat};
-use eoj_store::names::{free_number, with_suffix};
-use eoj_store::{Context, Error};
 
 use super::assembly::Assembly;
 use crate::tree::Tree;

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use eoj_disk::{Capabilities, Context, Error, Folder, Folding, Inheritance, Stat, Support, system};
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::fs::{Capabilities, Folder, Folding, Inheritance, Stat, Support};
-use eoj_store::{Context, Error, system};
 
 use crate::error::Failure;
 use crate::policy::{Rule, Terms};
@@ -142,7 +141,7 @@ pub fn check_policy(shared: &Shared, rule: &Rule, staging: &Staging) -> Result<C
 /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
 fn check_own_folder(shared: &Shared, sender: &Sender, terms: &Terms) -> Result<(), Failure> {
     let (own, landing) = (sender.name.as_str(), &terms.landing);
-    let partners = shared.state.ledger.read(|tables| tables.partners())?;
+    let partners = shared.state.ledger.read(|tables| tables.partners().all())?;
     let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
     let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
     let top = shared.root.disk.open(&landing.top).doing("open", || &landing.top)?;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::unblock;
+use eoj_ledger::NoteKind;
 use eoj_protocol::chunk::{ChunkSet, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{
     Durable, EndOfJob, Message, Missing, MissingReason, Refusal, RefusalCode, Strain, StrainCause, WaitReason,
 };
-use eoj_store::ledger::NoteKind;
-use eoj_store::unblock;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use tokio::time::{Instant, sleep_until};
 
@@ -37,7 +37,7 @@ pub struct Exchange<'a> {
     last_heard: (Instant, u64),
     next_tick: Instant,
     strain: Option<StrainCause>,
-    checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_store::Error>>>,
+    checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_disk::Error>>>,
     /// A stream's sender is waiting for one, so it should follow the one under way.
     checkpoint_wanted: bool,
 }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use eoj_disk::{Attributes, Context, if_supported};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::wire::{EntryKind, Refusal, RefusalCode};
-use eoj_store::Context;
-use eoj_store::fs::{Attributes, if_supported};
 
 use super::assembly::Assembly;
 use crate::error::Failure;

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::transport::{ControlReceiver, ControlSender};
+use eoj_agent::live::{Card, Outcome, Progress};
+use eoj_ledger::{JobKey, Listing, Note, NoteKind, Role};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Message, Offer, Refusal, RefusalCode};
-use eoj_store::ledger::{JobKey, Listing, Note, NoteKind, Role};
-use eoj_store::live::{Card, Outcome, Progress};
+use eoj_transport::{ControlReceiver, ControlSender};
 use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;

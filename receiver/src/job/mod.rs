@@ -27,7 +27,6 @@ pub use admission::admit;
 pub use assembly::Assembly;
 pub use budget::Budget;
 pub use destination::check_policy;
-use eoj_protocol::transport;
 use eoj_protocol::types::Invalid;
 pub use finish::Verified;
 pub use tickets::Tickets;
@@ -39,7 +38,7 @@ use crate::error::Failure;
 pub enum Stop {
     Failed(Failure),
     Cancelled { keep_partials: bool },
-    Gone(transport::Error),
+    Gone(eoj_transport::Error),
 }
 
 impl From<Failure> for Stop {
@@ -54,10 +53,10 @@ impl From<Invalid> for Stop {
     }
 }
 
-impl From<transport::Error> for Stop {
-    fn from(error: transport::Error) -> Self {
+impl From<eoj_transport::Error> for Stop {
+    fn from(error: eoj_transport::Error) -> Self {
         match error {
-            transport::Error::Protocol(why) => why.into(),
+            eoj_transport::Error::Protocol(why) => why.into(),
             error => Self::Gone(error),
         }
     }

@@ -1,8 +1,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use eoj_store::Error;
-use eoj_store::fs::File;
+use eoj_disk::{Error, File};
 use parking_lot::Mutex;
 
 /// A job's open partials, by entry. None is closed unflushed, since a volume may report a failed write only to the

@@ -5,12 +5,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use eoj_disk::{Access, Context, Error, File, Kind};
 use eoj_protocol::chunk::{Chunk, Piece};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::OnConflict;
-use eoj_store::fs::{Access, File, Kind};
-use eoj_store::{Context, Error};
 
 use super::assembly::Assembly;
 use super::chunks::State;
@@ -252,8 +251,7 @@ impl<'a> OldFiles<'a> {
         let (path, target) = (&self.assembly.targets[entry].path(), &self.assembly.targets[entry]);
         let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
-        eoj_store::fs::if_present(folder.open_file(path.name(), Access::Read))
-            .doing("read", || self.assembly.path_of(entry))
+        eoj_disk::if_present(folder.open_file(path.name(), Access::Read)).doing("read", || self.assembly.path_of(entry))
     }
 
     fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {

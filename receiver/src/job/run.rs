@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use eoj_agent::unblock;
+use eoj_ledger::{Note, NoteKind};
 use eoj_protocol::chunk::Chunk;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Accept, Message, Refusal, RefusalCode, Ticket};
-use eoj_store::ledger::{Note, NoteKind};
-use eoj_store::unblock;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
@@ -129,7 +129,7 @@ async fn off_thread<T: Send + 'static>(
 async fn for_each_chunk(
     assembly: &Arc<Assembly>,
     wanted: fn(State) -> bool,
-    work: fn(&Assembly, &[Chunk]) -> Result<(), eoj_store::Error>,
+    work: fn(&Assembly, &[Chunk]) -> Result<(), eoj_disk::Error>,
 ) -> Result<(), Failure> {
     let (mut left, layout) = {
         let progress = assembly.progress.lock();

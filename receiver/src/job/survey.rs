@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use eoj_disk::{Context, Error, Folding, Kind, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId};
-use eoj_store::fs::{Folding, Kind, Stat};
-use eoj_store::{Context, Error};
 
 use super::assembly::{Assembly, Progress};
 use super::budget::Grant;

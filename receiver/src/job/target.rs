@@ -1,5 +1,5 @@
+use eoj_disk::{Kind, Stat};
 use eoj_protocol::types::RelativePath;
-use eoj_store::fs::{Kind, Stat};
 use parking_lot::Mutex;
 
 use super::destination::Site;

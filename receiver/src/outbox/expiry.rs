@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use eoj_store::ledger::Role;
-use eoj_store::steps::expiry::{Sweep, repeat};
+use eoj_agent::steps::expiry::{Sweep, repeat};
+use eoj_ledger::Role;
 use tokio_util::sync::CancellationToken;
 
 use crate::Event;
@@ -15,14 +15,16 @@ pub async fn run(shared: Arc<Shared>, stop: CancellationToken) {
     repeat(&stop, shortest, move |_| sweep(&sweeping, &stopping).unwrap_or_else(|error| sweeping.warn(error))).await;
 }
 
-fn sweep(shared: &Shared, stop: &CancellationToken) -> Result<(), eoj_store::Error> {
+fn sweep(shared: &Shared, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
     let (ledger, owner) = (&shared.state.ledger, shared.root.id);
-    for (scope, partner) in ledger.read(|tables| tables.placed_scopes(owner))? {
+    for (scope, partner) in ledger.read(|tables| tables.expiring().scopes(owner))? {
         let Some(keep) = shared.rulebook().rule(&partner, &scope.folder).policy.delete_after else { continue };
         // A half-published job may be about to get a receipt for a file that is there already.
         let is_safe = |_: &_| {
             !stop.is_cancelled()
-                && ledger.read(|tables| tables.partners_with_intents(&shared.root.path)).is_ok_and(|all| all.is_empty())
+                && ledger
+                    .read(|tables| tables.publishing().partners_with_intents(&shared.root.path))
+                    .is_ok_and(|all| all.is_empty())
         };
         Sweep { ledger, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
             || Some(shared.naming.write()).filter(is_safe),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::steps::notice::{Forward, Notice, NoticeFile, Status};
+use eoj_agent::steps::outbox::Done;
+use eoj_agent::unblock;
 use eoj_bridge::forward::{self, Item, Job, Plan};
+use eoj_disk::{Access, Context, Error, File, if_present};
+use eoj_ledger::{NoteKind, Task};
 use eoj_protocol::limits::MIB;
 use eoj_protocol::types::RelativePath;
-use eoj_store::fs::{Access, File, if_present};
-use eoj_store::ledger::{NoteKind, Task};
-use eoj_store::steps::notice::{Forward, Notice, NoticeFile, Status};
-use eoj_store::steps::outbox::Done;
-use eoj_store::{Context, Error, unblock};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 

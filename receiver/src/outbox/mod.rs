@@ -8,12 +8,12 @@ mod signals;
 
 use std::sync::Arc;
 
+use eoj_agent::steps::hook;
+use eoj_agent::steps::notice::Notice;
+use eoj_agent::steps::outbox::{Courier, Done};
+use eoj_agent::unblock;
+use eoj_ledger::{Ledger, Role, Step, Task};
 use eoj_protocol::types::RelativePath;
-use eoj_store::ledger::{Ledger, Role, Step, Task};
-use eoj_store::steps::hook;
-use eoj_store::steps::notice::Notice;
-use eoj_store::steps::outbox::{Courier, Done};
-use eoj_store::unblock;
 pub use forward::Forwards;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;

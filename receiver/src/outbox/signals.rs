@@ -7,14 +7,12 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use eoj_agent::steps::notice::Notice;
+use eoj_disk::names::with_suffix;
+use eoj_disk::{Access, Attributes, Context, Existing, File, FileId, Kind, if_present, if_supported};
+use eoj_ledger::{Scope, Task};
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::RelativePath;
-use eoj_store::Context;
-use eoj_store::fs::{Access, Attributes, Existing, File, Kind, if_present, if_supported};
-use eoj_store::ledger::{Scope, Task};
-use eoj_store::names::with_suffix;
-use eoj_store::steps::expiry::Mark;
-use eoj_store::steps::notice::Notice;
 
 use super::FollowUp;
 use crate::error::Failure;
@@ -122,7 +120,7 @@ pub fn write_notice_as(
 }
 
 /// `mode` is for when the policy has none.
-fn fill(file: &dyn File, content: &str, mode: u16, rule: &Rule) -> io::Result<Mark> {
+fn fill(file: &dyn File, content: &str, mode: u16, rule: &Rule) -> io::Result<FileId> {
     file.write(0, content.as_bytes())?;
     if rule.policy.file_mode.is_none() {
         if_supported(file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }))?;
@@ -138,13 +136,13 @@ fn commit_staged(
     shared: &Shared,
     rule: &Rule,
     task: &Task<FollowUp>,
-    files: &[(impl AsRef<Path>, Mark)],
+    files: &[(impl AsRef<Path>, FileId)],
 ) -> Result<(), Failure> {
     let scope = Scope { owner: shared.root.id, partner: task.partner_id, folder: task.record.folder.clone() };
     Ok(shared.state.ledger.commit(|tables| {
         for (path, mark) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
-            tables.add_placed(&scope, task.job, path.as_ref(), *mark)?;
+            tables.expiring().add(&scope, task.job, path.as_ref(), *mark)?;
         }
-        tables.task_staged(task.id)
+        tables.follow_ups().task_staged(task.id)
     })?)
 }

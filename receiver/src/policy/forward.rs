@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use eoj_agent::steps::hook::FORWARD_PASSWORD;
 use eoj_bridge::{Access, Remote};
+use eoj_disk::Filter;
 use eoj_protocol::types::Invalid;
-use eoj_store::Filter;
-use eoj_store::steps::hook::FORWARD_PASSWORD;
 
 /// A server that each published job is handed on to. Start from [`Forward::new`], and set what you need.
 ///

@@ -1,8 +1,7 @@
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use eoj_disk::{Disk, RealDisk};
 use eoj_protocol::types::{Invalid, PartnerName, RelativePath};
-use eoj_store::fs::{Disk, RealDisk};
 use serde::{Deserialize, Serialize};
 
 const PARTNER: &str = "{partner}";
@@ -11,7 +10,7 @@ const PARTNER: &str = "{partner}";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     /// The operator's path. Nothing below it is reached through a link.
-    #[serde(with = "eoj_store::path_bytes")]
+    #[serde(with = "eoj_disk::path_bytes")]
     pub top: PathBuf,
     /// From there to the folder that the sender cannot leave.
     pub base: RelativePath,
@@ -59,7 +58,7 @@ impl Place {
 
     fn split(text: &str, root: &Path) -> Result<Self, Invalid> {
         let fixed = text.find(PARTNER).map_or(text.len(), |at| text[..at].rfind('/').unwrap_or(0) + 1);
-        let resolve = |path| RealDisk.resolve(path).map_err(|why| Invalid(eoj_store::explain(&why)));
+        let resolve = |path| RealDisk.resolve(path).map_err(|why| Invalid(eoj_disk::explain(&why)));
         let (top, below) = (resolve(Path::new(&text[..fixed]))?, &text[fixed..]);
         // A folder inside the receiver's own uses its staging folder.
         Ok(match top.strip_prefix(resolve(root)?).ok().and_then(Path::to_str) {
@@ -79,5 +78,5 @@ impl Place {
 
 /// What is left of `path` under `folder`, if it is that folder or lies in it.
 pub fn under(folder: &RelativePath, path: &RelativePath) -> Option<RelativePath> {
-    RelativePath::new(path.as_path().strip_prefix(folder.as_path()).ok()?.as_os_str().as_bytes()).ok()
+    RelativePath::new(path.as_path().strip_prefix(folder.as_path()).ok()?.as_os_str().as_encoded_bytes()).ok()
 }

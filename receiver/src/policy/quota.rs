@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use eoj_disk::{Context, Disk, Kind, if_present};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::Printable;
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::Context;
-use eoj_store::fs::{Disk, Kind, if_present};
 use parking_lot::Mutex;
 
 use crate::error::Failure;

@@ -1,15 +1,13 @@
 //! The part of a config that can be reloaded, checked and ready to use.
 
 use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::transport::Throttle;
+use eoj_disk::{Attributes, Filter, names, system};
 use eoj_protocol::types::{Invalid, PartnerName, Printable, RelativePath};
-use eoj_store::fs::Attributes;
-use eoj_store::{Filter, names, system};
+use eoj_transport::Throttle;
 use parking_lot::Mutex;
 
 use super::forward::{Forward, Forwarding};
@@ -47,7 +45,7 @@ impl Rulebook {
         let mut exceptions: HashMap<PartnerName, Vec<_>> = HashMap::new();
         for exception in &config.exceptions {
             let mut add = || {
-                let folder = RelativePath::from_typed(exception.folder.as_os_str().as_bytes())?;
+                let folder = RelativePath::from_typed(exception.folder.as_os_str().as_encoded_bytes())?;
                 let rules = exceptions.entry(exception.partner.parse()?).or_default();
                 let Err(at) = rules.binary_search_by(|(other, _): &(RelativePath, _)| other.cmp(&folder)) else {
                     return Err(Invalid::new("there are two"));

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
+use eoj_disk::names::stem_and_extension;
 use eoj_protocol::types::{Invalid, JobId, Metadata, PartnerName, Printable, RelativePath};
-use eoj_store::names::stem_and_extension;
 use jiff::ZonedDateTime;
 use jiff::fmt::strtime;
 

@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
+use eoj_disk::{Attributes, Capabilities, Context, Error, Existing, Folding, Stat, if_present, if_supported};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{PartnerId, Printable, RelativePath, Timestamp};
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::fs::{Attributes, Capabilities, Existing, Folding, Stat, if_present, if_supported};
-use eoj_store::{Context, Error};
 
 use super::intent::{Action, Intent, Step};
 use crate::error::Failure;
@@ -63,7 +62,7 @@ pub fn apply(
             (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
             // Rolling forward would take a partial that is gone for published, and go on with a set that has stopped.
             if !must_stop {
-                shared.state.ledger.commit(|tables| tables.amend_intent(partner, intent.job, intent))?;
+                shared.state.ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
             }
         }
     }

@@ -1,9 +1,9 @@
 //! What the ledger keeps of a job that is being published, as a record.
 
+use eoj_disk::FileId;
+use eoj_ledger::StoredPlace;
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{JobId, PartnerName, QueueId, RelativePath, Timestamp};
-use eoj_store::ledger::StoredPlace;
-use eoj_store::steps::expiry::Mark;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Landing;
@@ -39,7 +39,7 @@ pub struct Step {
     pub outcome: Outcome,
     /// For a file that was there already, as it is now.
     #[serde(default)]
-    pub kept: Option<Mark>,
+    pub kept: Option<FileId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub enum Action {
         partial: PartialName,
         replace: bool,
         has_record: bool,
-        mark: Mark,
+        mark: FileId,
     },
     MakeFolder {
         mode: u16,

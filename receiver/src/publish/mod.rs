@@ -33,14 +33,14 @@ use crate::staging::{PartialName, Staging};
 
 /// Rolls forward whatever a crash or a failure left half published.
 pub fn recover_all(shared: &Shared) -> Result<(), Failure> {
-    let partners = shared.state.ledger.read(|tables| tables.partners_with_intents(&shared.root.path))?;
+    let partners = shared.state.ledger.read(|tables| tables.publishing().partners_with_intents(&shared.root.path))?;
     let results: Vec<_> = partners.into_iter().map(|partner| shared.inbox(partner).publisher.recover(shared)).collect();
     results.into_iter().collect()
 }
 
 /// Whether an intent has yet to publish this partial.
 pub fn is_pinned(shared: &Shared, partial: PartialName) -> Result<bool, Failure> {
-    let intents = shared.state.ledger.read(|tables| tables.all_intents::<Intent>())?;
+    let intents = shared.state.ledger.read(|tables| tables.publishing().all_intents::<Intent>())?;
     Ok(intents.iter().any(|intent| intent.pins(partial)))
 }
 
@@ -57,7 +57,7 @@ fn carry_out(
         let must_wait = intent.place.is_some_and(|place| blocked.contains(&place.queue));
         let is_taken_back = must_wait && (attempt == Attempt::First || is_untouched(staging, intent)?);
         if is_taken_back {
-            shared.state.ledger.commit(|tables| tables.remove_intent(partner, intent.job))?;
+            shared.state.ledger.commit(|tables| tables.publishing().remove_intent(partner, intent.job))?;
         } else {
             apply(shared, staging, partner, intent, attempt)?;
             blocked.extend(intent.blocked_queue());

@@ -87,12 +87,12 @@ impl Publisher {
         }
         let _publishing = self.publishing.lock();
         let (ledger, mut jobs) = (&shared.state.ledger, Vec::new());
-        for intent in ledger.read(|tables| tables.intents::<Intent>(&shared.root.path, self.partner))? {
+        for intent in ledger.read(|tables| tables.publishing().intents::<Intent>(&shared.root.path, self.partner))? {
             let staging = shared.root.enter(ledger, &intent.landing)?;
             if staging.marker == intent.marker {
                 jobs.push((staging, intent));
             } else {
-                ledger.commit(|tables| tables.remove_intent(self.partner, intent.job))?;
+                ledger.commit(|tables| tables.publishing().remove_intent(self.partner, intent.job))?;
                 shared.warn(format!(
                     "job {} lost its staging folder while it was being published, and must be sent again",
                     intent.job
@@ -128,7 +128,10 @@ impl Publisher {
         let queues: HashSet<QueueId> =
             self.line.lock().ready.iter().filter_map(place).map(|place| place.queue).collect();
         let mut published: HashMap<_, _> = shared.state.ledger.read(|tables| {
-            queues.into_iter().map(|queue| Ok((queue, tables.published_in(self.partner, queue)?))).collect()
+            queues
+                .into_iter()
+                .map(|queue| Ok((queue, tables.publishing().published_in(self.partner, queue)?)))
+                .collect()
         })?;
 
         let mut line = self.line.lock();
@@ -202,8 +205,13 @@ impl Publisher {
     ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
         shared.state.ledger.commit(|tables| {
             for (job, Settled { intent, unfinished_folders }) in jobs.iter() {
-                tables.add_intent(&shared.root.path, job.verified.assembly().sender.peer(), intent.job, intent)?;
-                unfinished_folders.iter().try_for_each(|folder| tables.add_unfinished_folder(folder))?;
+                tables.publishing().add_intent(
+                    &shared.root.path,
+                    job.verified.assembly().sender.peer(),
+                    intent.job,
+                    intent,
+                )?;
+                unfinished_folders.iter().try_for_each(|folder| tables.publishing().add_unfinished_folder(folder))?;
             }
             Ok(())
         })?;

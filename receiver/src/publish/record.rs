@@ -1,10 +1,11 @@
 //! The last step of publishing: the receipt, and the steps that are to follow it.
 
+use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
+use eoj_agent::{describe_receipt, live};
+use eoj_disk::system;
+use eoj_ledger::{JobKey, Listing, Note, NoteKind, Peer, Proof, Query, Role, Scope, Tables};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::{PartnerId, RelativePath};
-use eoj_store::ledger::{self, JobKey, Listing, Note, NoteKind, Peer, Proof, Query, Role, Scope, Tables};
-use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::{describe_receipt, live, system};
 
 use super::intent::{Action, Intent, Step};
 use crate::Event;
@@ -44,11 +45,11 @@ pub fn record<'a>(
 impl Published<'_> {
     fn write(&self, shared: &Shared, id: PartnerId, tables: &Tables) -> Query<()> {
         let &Intent { ref partner, job, ref folder, place, ref steps, .. } = self.intent;
-        tables.remove_intent(id, job)?;
-        tables.add_proof(Role::Receiver, partner, Peer { id, key: self.manifest.sender }, job, &self.proof)?;
+        tables.publishing().remove_intent(id, job)?;
+        tables.receipts().add(Role::Receiver, partner, Peer { id, key: self.manifest.sender }, job, &self.proof)?;
         // If it blocks its queue, the next job goes only once its sender says so.
         if let Some(place) = place.filter(|_| self.intent.blocked_queue().is_none()) {
-            tables.mark_published(id, place)?;
+            tables.publishing().mark_published(id, place)?;
         }
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
         self.write_trail(tables)?;
@@ -59,16 +60,18 @@ impl Published<'_> {
         for step in delivered() {
             let path = || self.intent.landing.path_of(&step.path);
             match step.action {
-                Action::Move { mark, .. } if expires => tables.add_placed(&scope, job, &path(), mark)?,
-                Action::None if expires => tables.renew_placed(&scope, job, &path(), step.kept)?,
-                Action::MakeFolder { .. } if !rule.policy.allow_overwrite => tables.finish_folder(&path())?,
+                Action::Move { mark, .. } if expires => tables.expiring().add(&scope, job, &path(), mark)?,
+                Action::None if expires => tables.expiring().renew(&scope, job, &path(), step.kept)?,
+                Action::MakeFolder { .. } if !rule.policy.allow_overwrite => {
+                    tables.publishing().finish_folder(&path())?
+                }
                 _ => {}
             }
         }
-        let first = ledger::Step::ALL.into_iter().find(|&step| outbox::wants(&rule, step));
+        let first = eoj_ledger::Step::ALL.into_iter().find(|&step| outbox::wants(&rule, step));
         match first.map(|step| (step, self.follow_up())) {
             Some((step, follow_up)) if !follow_up.files.is_empty() => {
-                tables.add_task(scope.owner, id, job, step, &follow_up)
+                tables.follow_ups().add_task(scope.owner, id, job, step, &follow_up)
             }
             _ => Ok(()),
         }
@@ -83,13 +86,15 @@ impl Published<'_> {
             .iter()
             .zip(&self.manifest.entries)
             .map(|(step, entry)| (folder.join(step.path.as_path()), entry.content.size()));
-        tables.correct_listing(&Listing::new(JobKey { role: Role::Receiver, partner: partner.clone(), job }, files))?;
+        tables
+            .listings()
+            .correct(&Listing::new(JobKey { role: Role::Receiver, partner: partner.clone(), job }, files))?;
         for step in steps {
             if let Outcome::Refused(refusal) = &step.outcome {
-                tables.add_note(&note(NoteKind::Refused, format!("{}: {refusal}", step.path)))?;
+                tables.audit().add(&note(NoteKind::Refused, format!("{}: {refusal}", step.path)))?;
             }
         }
-        tables.add_note(&note(NoteKind::Published, self.receipt.summary()))
+        tables.audit().add(&note(NoteKind::Published, self.receipt.summary()))
     }
 
     fn follow_up(&self) -> FollowUp {

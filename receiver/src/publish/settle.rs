@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use eoj_disk::names::{free_number, with_suffix};
+use eoj_disk::{Context, Kind};
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{EntryKind, Offer, OnConflict, Refusal, RefusalCode};
-use eoj_store::Context;
-use eoj_store::fs::Kind;
 
 use super::intent::{Action, Intent, Step};
 use crate::error::Failure;
@@ -15,7 +15,6 @@ use crate::job::{Assembly, Verified};
 use crate::policy::Rule;
 use crate::spelling::Spellings;
 use crate::tree::Tree;
-use eoj_store::names::{free_number, with_suffix};
 
 pub fn may_overwrite(rule: &Rule, mode: OnConflict) -> bool {
     mode == OnConflict::Overwrite && rule.policy.allow_overwrite
@@ -183,7 +182,11 @@ impl Names<'_> {
         let (assembly, entry) = (self.assembly, &self.assembly.offer.entries[index]);
         if exists
             && !assembly.terms.rule.policy.allow_overwrite
-            && !assembly.shared.state.ledger.read(|tables| tables.is_unfinished_folder(&assembly.path_of(index)))?
+            && !assembly
+                .shared
+                .state
+                .ledger
+                .read(|tables| tables.publishing().is_unfinished_folder(&assembly.path_of(index)))?
         {
             return Ok(Action::KeepFolder);
         }
@@ -206,7 +209,7 @@ impl Names<'_> {
         Ok(missing.iter().map(|folder| self.tree.full_path(folder)).collect())
     }
 
-    fn occupant(&mut self, index: usize, path: &RelativePath) -> Result<Option<Occupant>, eoj_store::Error> {
+    fn occupant(&mut self, index: usize, path: &RelativePath) -> Result<Option<Occupant>, eoj_disk::Error> {
         if !self.taken.is_empty()
             && let Some(earlier) = self.taken.get(&self.key(index, path))
         {

@@ -1,8 +1,8 @@
 //! Intents that a receiver into another folder left, with this ledger. Each is settled when its job is offered again.
 
+use eoj_disk::Error;
 use eoj_protocol::types::{JobId, PartnerId, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode, Version};
-use eoj_store::Error;
 
 use super::apply::{Attempt, is_untouched};
 use super::carry_out;
@@ -16,7 +16,7 @@ pub fn recover_stranded(shared: &Shared, from: &Sender, job: JobId) -> Result<()
     let ledger = &shared.state.ledger;
     let for_now = |error: Error| Failure::from(error).for_now();
     let Some((partner, mut intent)) =
-        ledger.read(|tables| tables.intent_of::<Intent>(from.peer(), job)).map_err(for_now)?
+        ledger.read(|tables| tables.publishing().intent_of::<Intent>(from.peer(), job)).map_err(for_now)?
     else {
         return Ok(());
     };
@@ -32,7 +32,7 @@ pub fn recover_stranded(shared: &Shared, from: &Sender, job: JobId) -> Result<()
     };
     // The intent stays, since its sender may not hear this. But release 1 retries under the same id, and must get by.
     if from.version == Version::V1 {
-        ledger.commit(|tables| tables.remove_intent(partner, job)).map_err(for_now)?;
+        ledger.commit(|tables| tables.publishing().remove_intent(partner, job)).map_err(for_now)?;
     }
     let folder = intent.landing.path_of(&RelativePath::default());
     let why = format!("it was being published in {}, which the receiver has left ({why})", Printable::path(&folder));
@@ -50,7 +50,7 @@ fn finish_or_take_back(
     if !is_untouched(staging, intent)? {
         return carry_out(shared, partner, vec![(staging, intent)], Attempt::Again).map(drop);
     }
-    shared.state.ledger.commit(|tables| tables.remove_intent(partner, intent.job))?;
+    shared.state.ledger.commit(|tables| tables.publishing().remove_intent(partner, intent.job))?;
     for (partial, _) in intent.partials() {
         // Nothing else would, but what stays does no harm.
         _ = partial.remove(&*staging.folder);

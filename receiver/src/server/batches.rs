@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use eoj_protocol::limits::MAX_BATCH_DATA;
-use eoj_protocol::transport::{BatchReceiver, Error};
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::{Batch, CloseCode};
+use eoj_transport::{BatchReceiver, Error};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::transport::{self, Connection, ControlSender, Handshake};
+use eoj_agent::unblock;
+use eoj_disk::system;
+use eoj_ledger::{Identity, Note, NoteKind, Partner, PartnerError, Role};
 use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{Capabilities, CloseCode, Join, Message, Welcome};
-use eoj_store::ledger::{Identity, Note, NoteKind, Partner, PartnerError, Role};
-use eoj_store::{system, unblock};
+use eoj_transport::{Connection, ControlSender, Handshake};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Event;
@@ -42,7 +43,9 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
         let (send, mut receive) = connection.accept_control().await?;
         match receive.receive_at_most(LONGEST_HELLO).await? {
             Message::Hello(hello) => Ok((send, hello)),
-            other => Err(transport::Error::from(Invalid(format!("it began with {}, not with a hello", other.name())))),
+            other => {
+                Err(eoj_transport::Error::from(Invalid(format!("it began with {}, not with a hello", other.name()))))
+            }
         }
     };
     let (code, reason) = match timeout_at(deadline, hello).await {
@@ -73,7 +76,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
                 }
             }
         }
-        Ok(Err(transport::Error::Protocol(why))) => (CloseCode::BrokeProtocol, why.to_string()),
+        Ok(Err(eoj_transport::Error::Protocol(why))) => (CloseCode::BrokeProtocol, why.to_string()),
         Ok(Err(_)) => return None,
         Err(_) => (CloseCode::TryLater, "no hello came in time".into()),
     };
@@ -88,12 +91,14 @@ enum Standing {
     BadInvite(PartnerError),
 }
 
-fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Standing, eoj_store::Error> {
+fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Standing, eoj_disk::Error> {
     let ledger = &shared.state.ledger;
     if let Some(Join { secret, host_name }) = join {
         // Reading first keeps a stranger from making us take the ledger's write lock.
-        let joined = match ledger.read(|tables| tables.check_invite(*secret, key, host_name, system::now()))? {
-            Ok(_) => ledger.commit(|tables| tables.redeem_invite(*secret, key, host_name, system::now()))?,
+        let joined = match ledger
+            .read(|tables| tables.partners().check_invite(*secret, key, host_name, system::now()))?
+        {
+            Ok(_) => ledger.commit(|tables| tables.partners().redeem_invite(*secret, key, host_name, system::now()))?,
             refused => refused,
         };
         match joined {
@@ -102,8 +107,8 @@ fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Stan
         }
     }
     ledger.read(|tables| {
-        let Some(partner) = tables.accepted(key)? else { return Ok(Standing::Stranger) };
+        let Some(partner) = tables.partners().accepted(key)? else { return Ok(Standing::Stranger) };
         let standing = |identity| Standing::Partner { partner: partner.clone(), identity, has_joined: join.is_some() };
-        Ok(tables.identity(&partner.name)?.map_or(Standing::Stranger, standing))
+        Ok(tables.partners().identity(&partner.name)?.map_or(Standing::Stranger, standing))
     })
 }

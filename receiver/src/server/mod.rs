@@ -8,8 +8,8 @@ mod slots;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use eoj_protocol::transport::Listener;
 use eoj_protocol::wire::CloseCode;
+use eoj_transport::Listener;
 pub use peer::Peer;
 pub use slots::{Share, Slots};
 use tokio::sync::Semaphore;

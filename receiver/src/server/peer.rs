@@ -1,10 +1,11 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use eoj_protocol::transport::Connection;
+use eoj_agent::unblock;
 use eoj_protocol::wire::CloseCode;
-use eoj_store::unblock;
+use eoj_transport::Connection;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -151,7 +152,7 @@ impl Peer {
                 return self.connection.close(CloseCode::Done, "the connection was idle");
             }
             let (shared, key) = (self.shared.clone(), self.sender.key);
-            match unblock(move || shared.state.ledger.read(|tables| tables.accepted(key))).await {
+            match unblock(move || shared.state.ledger.read(|tables| tables.partners().accepted(key))).await {
                 Ok(None) => return self.connection.close(CloseCode::NotTrusted, "its key is no longer trusted"),
                 Ok(Some(partner)) if partner.name != self.sender.name => {
                     return self.connection.close(CloseCode::TryLater, "the receiver has renamed this host");

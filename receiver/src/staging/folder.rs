@@ -4,11 +4,10 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use eoj_protocol::types::{Printable, RelativePath, random_bytes};
-use eoj_store::fs::{
-    self, Access, Attributes, Capabilities, File, Folder, Inheritance, VolumeId, VolumeInfo, if_present,
+use eoj_disk::{
+    Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, VolumeId, VolumeInfo, if_present,
 };
-use eoj_store::{Context, Error};
+use eoj_protocol::types::{Printable, RelativePath, random_bytes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -87,7 +86,7 @@ impl Staging {
     pub fn check_group(&self, group: u32) -> Result<(), Error> {
         let attributes = Attributes { group: Some(group), ..Attributes::default() };
         match self.folder.set_attributes(MARKER, attributes) {
-            Err(error) if fs::is_unsupported(&error) && !self.info.is_posix => Err(Error::Unusable {
+            Err(error) if eoj_disk::is_unsupported(&error) && !self.info.is_posix => Err(Error::Unusable {
                 path: self.home.clone(),
                 why:
                     "files cannot be given that group there; its volume may keep no groups, or the user that runs eoj \
@@ -101,7 +100,7 @@ impl Staging {
     /// Why the volume cannot hold this name, if it cannot.
     pub fn check_name(&self, name: &[u8]) -> Result<Result<(), String>, Error> {
         let _scratch = self.probe.lock();
-        self.in_scratch(|scratch| fs::check_name(scratch, name))
+        self.in_scratch(|scratch| eoj_disk::check_name(scratch, name))
     }
 
     /// Runs a step for one entry. An error that would pass for the volume's, and so hold up all of a partner's jobs,
@@ -116,13 +115,13 @@ impl Staging {
                 result => return result,
             };
             let _scratch = self.probe.lock();
-            if self.in_scratch(fs::check_health).is_err() {
+            if self.in_scratch(eoj_disk::check_health).is_err() {
                 return Err(error);
             }
             tries += 1;
             match error {
                 Error::Io { action, path, source } if tries == TRIES => {
-                    let why = eoj_store::explain(&source);
+                    let why = eoj_disk::explain(&source);
                     let why = format!("cannot {action} it, though its volume takes other names: {why}");
                     return Err(Error::Unusable { path, why });
                 }
@@ -166,7 +165,7 @@ impl Staging {
     fn as_in<T>(&self, parent: &RelativePath, create: impl Fn(&dyn Folder) -> io::Result<T>) -> Option<io::Result<T>> {
         let (parent, full) = self.tree.nearest(parent).ok()?;
         match despite_read_only(&*parent, self.tree.is_below_start(&full), || create(&*parent)) {
-            Err(error) if fs::is_unsupported(&error) || error.kind() == ErrorKind::CrossesDevices => None,
+            Err(error) if eoj_disk::is_unsupported(&error) || error.kind() == ErrorKind::CrossesDevices => None,
             created => Some(created),
         }
     }

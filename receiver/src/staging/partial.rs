@@ -1,11 +1,11 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use eoj_disk::{Access, Attributes, File, Folder, Kind, Stat, if_present};
+use eoj_ledger::Identity;
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
-use eoj_store::fs::{Access, Attributes, File, Folder, Kind, Stat, if_present};
-use eoj_store::ledger::Identity;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind};
 
+use eoj_disk::Folder;
 use eoj_protocol::types::{Hash, JobId, PartnerName, RelativePath};
-use eoj_store::fs::Folder;
 
 const PREFIX: &str = "forward-";
 

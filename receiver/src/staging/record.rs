@@ -11,9 +11,9 @@
 use std::io;
 use std::sync::Arc;
 
+use eoj_disk::{Access, File, Folder, if_present};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, random_bytes};
-use eoj_store::fs::{Access, File, Folder, if_present};
 
 use super::PartialName;
 use super::folder::open_or_create;
@@ -140,8 +140,8 @@ fn short_hash(bytes: &[u8]) -> [u8; 16] {
 
 #[cfg(test)]
 mod tests {
-    use eoj_store::fs::Disk;
-    use eoj_store::fs::simulated::SimulatedDisk;
+    use eoj_disk::Disk;
+    use eoj_disk::simulated::SimulatedDisk;
 
     use super::*;
 

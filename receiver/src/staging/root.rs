@@ -3,13 +3,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use eoj_agent::live::Board;
+use eoj_disk::{Context, Disk, Error, File, Folder, VolumeId, if_present};
+use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
-use eoj_store::fs::{Disk, File, Folder, VolumeId, if_present};
-use eoj_store::ledger::Ledger;
-use eoj_store::live::Board;
-use eoj_store::{Context, Error};
 use parking_lot::Mutex;
 
 use super::folder::{Probe, open_or_create, open_private};
@@ -66,7 +65,7 @@ impl Root {
     pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger) -> Result<(Self, Staging), Failure> {
         let path = disk.resolve(path).doing("receive into", || path)?;
         let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
-        let known = ledger.read(|tables| tables.volumes(id))?.into_iter();
+        let known = ledger.read(|tables| tables.places().volumes(id))?.into_iter();
         let mount_points = known.map(|volume| (volume.folder, volume.mount_point)).collect();
         let volumes = Volumes { mount_points, ..Volumes::default() }.into();
         let root = Self { disk, path, id, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
@@ -108,7 +107,7 @@ impl Root {
         let staging = self.open(ledger, volumes, Home::find(top, landing)?)?;
         let mount_point = self.disk.mount_point(&staging.home);
         if volumes.mount_points.get(&staging.home) != Some(&mount_point) {
-            ledger.commit(|tables| tables.set_volume(self.id, &staging.home, &mount_point))?;
+            ledger.commit(|tables| tables.places().set_volume(self.id, &staging.home, &mount_point))?;
             volumes.mount_points.insert(staging.home.clone(), mount_point);
         }
         Ok(staging)
@@ -179,7 +178,7 @@ impl Root {
 
 /// The name of this ledger's folder under `.eoj-staging`. `None` if it stages in that itself.
 fn own_folder(ledger: &Ledger, home: &Path) -> Result<Option<String>, Error> {
-    let is_from_v1 = ledger.read(|tables| tables.has_v1_staging(home))?;
+    let is_from_v1 = ledger.read(|tables| tables.places().has_v1_staging(home))?;
     Ok((!is_from_v1).then(|| ledger.staging_id().to_string()))
 }
 

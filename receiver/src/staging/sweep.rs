@@ -1,10 +1,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use eoj_disk::{Context, Folder, if_present, system};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, LedgerId, Printable};
-use eoj_store::fs::{Folder, if_present};
-use eoj_store::{Context, system};
 
 use super::{Owner, PartialName, Pin};
 use crate::error::Failure;
@@ -21,7 +20,7 @@ pub fn sweep(shared: &Shared) -> Result<(), Failure> {
         };
         staging.list(&mut sort).doing("list", || &path)?;
         for (job, pin) in pins {
-            if !shared.state.ledger.read(|tables| tables.may_yet_forward(job))? {
+            if !shared.state.ledger.read(|tables| tables.follow_ups().may_yet_forward(job))? {
                 if_present(staging.remove(&pin)).doing("remove a file from", || &path)?;
             }
         }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use eoj_disk::system;
+use eoj_ledger::{Note, NoteKind};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::Accept;
-use eoj_store::ledger::{Note, NoteKind};
-use eoj_store::system;
 
 use super::pump::Pump;
 use super::{Job, Plan, Problem};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use eoj_store::ledger::{JobKey, Listing, Role};
-use eoj_store::live::Progress;
+use eoj_agent::live::Progress;
+use eoj_ledger::{JobKey, Listing, Role};
 
 use super::pump::Pump;
 use super::{Job, Plan};

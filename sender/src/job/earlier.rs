@@ -7,11 +7,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_agent::Lock;
+use eoj_disk::if_present;
+use eoj_disk::source::{FolderCache, SourceFolder, SourcePath};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
-use eoj_store::Lock;
-use eoj_store::fs::if_present;
-use eoj_store::source::{FolderCache, SourceFolder, SourcePath};
 
 use super::record::{FolderId, History};
 use super::{Job, Plan};
@@ -45,7 +45,7 @@ impl Earlier {
     /// `None` while a send that still runs has sealed one of the files. The caller holds the route's own lock.
     pub fn find(route: &Route, sources: &[PathBuf]) -> Result<Option<Self>, Error> {
         let state = &route.shared.state;
-        let sealed = state.ledger.read(|tables| tables.sealed_by_sends(route.peer())).map_err(Error::storage)?;
+        let sealed = state.ledger.read(|tables| tables.sealed().of_sends(route.peer())).map_err(Error::storage)?;
         let (requested, mut jobs, mut locks) = (Requested::new(route, sources), Vec::new(), HashMap::new());
         for (id, owner) in sealed {
             let is_own = owner == route.identity;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use eoj_ledger::Proof;
 use eoj_protocol::signed::{Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{OnConflict, Place, Refusal, RefusalCode};
-use eoj_store::ledger::Proof;
 
 use super::{Doubt, End, Job, Problem};
 use crate::route::Route;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::unblock;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
-use eoj_protocol::transport::{self, ControlReceiver, ControlSender};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{
     Accept, Cancel, ChunkHashes, EndOfJob, Message, Missing, Offer, RefusalCode, Sent, WaitReason, Waiting,
 };
-use eoj_store::unblock;
+use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until};
 
@@ -44,7 +44,7 @@ pub async fn attempt(
     let end = match exchange.run().await {
         Ok(end) => end,
         // A receiver stops reading once it has said its last word, which may be waiting for us.
-        Err(Setback::Transport(transport::Error::StreamEnded)) => exchange.last_word().await?,
+        Err(Setback::Transport(eoj_transport::Error::StreamEnded)) => exchange.last_word().await?,
         Err(setback) => return Err(setback),
     };
 
@@ -221,7 +221,7 @@ impl Exchange<'_> {
     /// Its files will go again in another job, which can use what has arrived.
     async fn cancel(&mut self) -> Result<End, Setback> {
         match self.sender.send(&Message::Cancel(Cancel { keep_partials: self.job.plan.spool.is_none() })).await {
-            Ok(()) | Err(transport::Error::StreamEnded) => {}
+            Ok(()) | Err(eoj_transport::Error::StreamEnded) => {}
             Err(error) => return Err(error.into()),
         }
         let end = self.last_word().await?;

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use eoj_agent::Buffer;
 use eoj_protocol::chunk::{ChunkSet, Layout};
-use eoj_protocol::transport::{self, Connection};
 use eoj_protocol::wire::{BatchIndex, Ticket};
-use eoj_store::Buffer;
+use eoj_transport::Connection;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{MutexGuard, mpsc};
@@ -35,7 +35,7 @@ pub struct Pump<'a> {
     /// For a stream that has not ended.
     feed: Option<Feed>,
     entering: Option<BoxFuture<'a, (&'a Connection, Pass)>>,
-    sending: FuturesUnordered<BoxFuture<'a, Result<Read, transport::Error>>>,
+    sending: FuturesUnordered<BoxFuture<'a, Result<Read, eoj_transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
     batches: u64,
     progress: Progress,
@@ -161,7 +161,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Waits until there is something to [`apply`](Self::apply). Safe to cancel.
-    pub async fn step(&mut self) -> Result<Step<'a>, transport::Error> {
+    pub async fn step(&mut self) -> Result<Step<'a>, eoj_transport::Error> {
         let session = self.session;
         if self.to_send.is_empty() {
             (self.turn, self.entering) = (Turn::Over, None);

@@ -3,9 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use eoj_disk::source::{FolderCache, SourceFile, SourceFolder};
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::wire::{Encoding, Slice};
-use eoj_store::source::{FolderCache, SourceFile, SourceFolder};
 use parking_lot::Mutex;
 
 use super::schedule::Part;

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use eoj_disk::source::{Links, SourceFolder, SourcePath, Version};
+use eoj_ledger::{Query, StoredPlace, Tables};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
-use eoj_store::ledger::{Query, StoredPlace, Tables};
-use eoj_store::source::{Links, SourceFolder, SourcePath, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Plan, Problem};
@@ -69,7 +69,7 @@ enum StoredKind {
 #[derive(Serialize, Deserialize)]
 struct StoredSource {
     /// Absolute, since a later run may start in another folder.
-    #[serde(with = "eoj_store::path_bytes")]
+    #[serde(with = "eoj_disk::path_bytes")]
     path: PathBuf,
     is_followed: bool,
     version: Version,
@@ -105,16 +105,16 @@ pub(super) struct History {
 
 /// Ends a sealed job, unless some of its sources are `left` for a later send to settle.
 pub(super) fn unseal_but(tables: &Tables, job: JobId, left: &[bool]) -> Query<()> {
-    let sealed = if left.contains(&true) { tables.sealed_job::<Sealed>(job)? } else { None };
-    let Some(mut sealed) = sealed else { return tables.unseal(job) };
+    let sealed = if left.contains(&true) { tables.sealed().get::<Sealed>(job)? } else { None };
+    let Some(mut sealed) = sealed else { return tables.sealed().unseal(job) };
     for (source, is_left) in sealed.sources.iter_mut().zip(left) {
         source.is_settled = !is_left;
     }
-    tables.amend_sealed(job, &sealed)
+    tables.sealed().amend(job, &sealed)
 }
 
 pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
-    Ok(tables.sealed_job::<Sealed>(job)?.is_some())
+    Ok(tables.sealed().get::<Sealed>(job)?.is_some())
 }
 
 impl Sealed {
@@ -144,7 +144,7 @@ impl Job {
 
     pub(super) fn revive_with_history(route: &Route, job: JobId) -> Result<Option<(Self, Vec<History>)>, Error> {
         let state = &route.shared.state;
-        let sealed = state.ledger.read(|tables| tables.sealed_job(job)).map_err(Error::storage)?;
+        let sealed = state.ledger.read(|tables| tables.sealed().get(job)).map_err(Error::storage)?;
         let Some(Sealed { offer, sources, manifest, ledger }) = sealed else { return Ok(None) };
         let damaged =
             |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use eoj_ledger::NoteKind;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Missing, MissingReason};
-use eoj_store::ledger::NoteKind;
 
 use super::Job;
 use super::pump::Pump;

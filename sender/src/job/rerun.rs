@@ -2,18 +2,17 @@
 
 use std::path::PathBuf;
 
+use eoj_disk::source::{FolderCache, SourceFolder, Version};
+use eoj_ledger::NoteKind;
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::RelativePath;
-use eoj_store::ledger::NoteKind;
-use eoj_store::source::{FolderCache, SourceFolder, Version};
 
 use super::earlier::Stake;
 use super::record::unseal_but;
 use super::{Delivered, Plan};
-use crate::Event;
 use crate::route::Route;
 use crate::session::Setback;
-use crate::source;
+use crate::{Event, source};
 
 /// A source that an earlier job has dealt with, and that this send's walk must pass over.
 pub struct DoneEarlier {
@@ -110,7 +109,7 @@ impl<'a> Rerun<'a> {
             && let Ok(folder) = self.folders.folder_of(&source.at)
             && let Err(why) = source::undo_dispose(&folder, source, (job, index))
         {
-            let why = format!("it was delivered, but cannot get its name back: {}", eoj_store::explain(&why));
+            let why = format!("it was delivered, but cannot get its name back: {}", eoj_disk::explain(&why));
             self.route.fail_in(Some(job), source.path(), why);
         }
     }

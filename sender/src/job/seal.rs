@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
+use eoj_agent::unblock;
+use eoj_disk::source::FolderCache;
 use eoj_protocol::chunk::file_hash;
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::LedgerId;
 use eoj_protocol::wire::EntryKind;
-use eoj_store::source::FolderCache;
-use eoj_store::unblock;
 
 use super::read::{check_empty, judge};
 use super::record::Sealed;
@@ -41,7 +41,7 @@ impl Job {
         &mut self,
         route: &Arc<Route>,
         ledger: LedgerId,
-    ) -> Result<Option<Signed<Manifest>>, eoj_store::Error> {
+    ) -> Result<Option<Signed<Manifest>>, eoj_disk::Error> {
         let key = &route.shared.state.key;
         let contents = (0..self.problems.len()).map(|index| self.content(index));
         let manifest = Signed::new(&Manifest::new(&self.plan.offer, key.public(), route.key, contents), key);
@@ -58,7 +58,9 @@ impl Job {
         let commit = move || {
             let sealed = Sealed::new(&plan, manifest, ledger);
             let ledger = &route.shared.state.ledger;
-            ledger.commit(|tables| tables.seal(route.identity, route.peer(), job, &sealed)).map(|()| sealed.manifest)
+            ledger
+                .commit(|tables| tables.sealed().seal(route.identity, route.peer(), job, &sealed))
+                .map(|()| sealed.manifest)
         };
         (self.manifest, self.ledger) = (Some(unblock(commit).await?), Some(ledger));
         Ok(self.manifest.clone())

@@ -1,10 +1,10 @@
 //! Acts on a job's end: checks the receipt, removes sources, and reports each entry.
 
+use eoj_agent::{describe_receipt, live};
+use eoj_disk::source::{FolderCache, SourceFolder};
+use eoj_ledger::{NoteKind, Role, Tables};
 use eoj_protocol::signed::{Content, Outcome, Receipt, Signed};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
-use eoj_store::ledger::{NoteKind, Role, Tables};
-use eoj_store::source::{FolderCache, SourceFolder};
-use eoj_store::{describe_receipt, live};
 
 use super::record::unseal_but;
 use super::rerun::Rerun;
@@ -119,8 +119,8 @@ impl Plan {
             route.note(job, NoteKind::Removed, format!("{removed} of its sources"));
         }
         let record = |tables: &Tables| {
-            tables.correct_listing(&self.listing(route))?;
-            tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &delivered.proof)?;
+            tables.listings().correct(&self.listing(route))?;
+            tables.receipts().add(Role::Sender, &route.partner, route.peer(), job, &delivered.proof)?;
             unseal_but(tables, job, left)
         };
         Ok(route.shared.state.ledger.commit(record)?)
@@ -133,7 +133,7 @@ impl Plan {
             Some(refusal) => route.note(job, NoteKind::Refused, refusal),
             None => route.note(job, NoteKind::Cancelled, "a source changed"),
         }
-        Ok(route.shared.state.ledger.commit(|tables| tables.unseal(job))?)
+        Ok(route.shared.state.ledger.commit(|tables| tables.sealed().unseal(job))?)
     }
 }
 
@@ -203,7 +203,7 @@ impl Settling<'_> {
                 problem => self.left_out(index, problem),
             }
         }
-        Ok(route.shared.state.ledger.commit(|tables| tables.unseal(job))?)
+        Ok(route.shared.state.ledger.commit(|tables| tables.sealed().unseal(job))?)
     }
 
     /// With no `problem`, the entry's only fault was to be in a job that was cancelled.

@@ -1,14 +1,13 @@
 //! What is different about a job whose one entry is a stream: it grows, and cannot be read again.
 
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use eoj_disk::source::{Links, SourcePath};
+use eoj_disk::system;
 use eoj_protocol::chunk::{ChunkSize, Layout};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
-use eoj_store::source::{Links, SourcePath};
-use eoj_store::system;
 use tokio::sync::watch;
 
 use super::{Job, Problem};
@@ -20,7 +19,7 @@ use crate::{Error, Stream};
 impl Job {
     pub fn of_stream(route: &Route, stream: Stream) -> Result<Self, Error> {
         let bad_name = |why| Error::config(format!("a stream cannot be named {:?}: {why}", stream.name));
-        let path = RelativePath::from_typed(stream.name.as_os_str().as_bytes()).map_err(bad_name)?;
+        let path = RelativePath::from_typed(stream.name.as_os_str().as_encoded_bytes()).map_err(bad_name)?;
         let chunk_size = route.shared.chunk_size.unwrap_or(ChunkSize::DEFAULT_FOR_STREAMS);
         let offer = Offer {
             job: JobId::generate(),

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::limits::MIB;
-use eoj_protocol::transport::{Connection, Traffic};
+use eoj_transport::{Connection, Traffic};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;

@@ -3,13 +3,14 @@
 mod gate;
 mod setback;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use eoj_protocol::transport::{self, Connection, dial};
 use eoj_protocol::types::{Invalid, LedgerId};
 use eoj_protocol::wire::{Capabilities, CloseCode, Hello, Message, Welcome};
+use eoj_transport::{Connection, dial};
 use futures_util::future::{join_all, select_all, try_join_all};
 pub use gate::{Gate, Pass};
 pub use setback::{Patience, Setback};
@@ -33,7 +34,7 @@ struct Lane {
     connection: Connection,
     gate: Arc<Gate>,
     /// A receiver that is full sends it only when the connection's turn has come.
-    welcome: watch::Receiver<Option<Result<Welcome, transport::Error>>>,
+    welcome: watch::Receiver<Option<Result<Welcome, eoj_transport::Error>>>,
 }
 
 impl Session {
@@ -69,7 +70,7 @@ impl Session {
     }
 
     /// Ready when a connection other than the first has ended. The jobs see the first's end for themselves.
-    pub async fn lane_lost(&self) -> transport::Error {
+    pub async fn lane_lost(&self) -> eoj_transport::Error {
         match &self.lanes[1..] {
             [] => std::future::pending().await,
             others => select_all(others.iter().map(|lane| Box::pin(lane.connection.closed()))).await.0,
@@ -77,7 +78,7 @@ impl Session {
     }
 
     /// Waits for the welcome, and gives the id of the receiver's ledger.
-    pub async fn welcomed(&self) -> Result<LedgerId, transport::Error> {
+    pub async fn welcomed(&self) -> Result<LedgerId, eoj_transport::Error> {
         let welcome = self.lanes[0].welcomed().await?;
         self.announced.call_once(|| {
             let (partner, known_as) = (self.route.partner.to_string(), welcome.your_name.to_string());
@@ -89,7 +90,7 @@ impl Session {
     }
 
     pub async fn close_for(&self, setback: &Setback) {
-        if let Setback::Transport(transport::Error::Protocol(why)) = setback {
+        if let Setback::Transport(eoj_transport::Error::Protocol(why)) = setback {
             self.connection().close(CloseCode::BrokeProtocol, &why.0);
         }
         self.close("the sender has set the job aside").await;
@@ -123,9 +124,9 @@ impl Lane {
         Ok(Self { connection, gate: Arc::new(Gate::new(route.clone())), welcome })
     }
 
-    async fn welcomed(&self) -> Result<Welcome, transport::Error> {
+    async fn welcomed(&self) -> Result<Welcome, eoj_transport::Error> {
         let answer = self.welcome.clone().wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
-        answer.unwrap_or(Err(transport::Error::StreamEnded))
+        answer.unwrap_or(Err(eoj_transport::Error::StreamEnded))
     }
 
     async fn enter(&self) -> (&Connection, Pass) {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use eoj_protocol::transport::{self, DialError};
 use eoj_protocol::types::{Invalid, Printable};
 use eoj_protocol::wire::{CloseCode, Refusal, RefusalCode};
+use eoj_transport::DialError;
 use tokio::time::{Instant, sleep};
 
 use crate::route::Route;
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 #[derive(Debug)]
 pub enum Setback {
     Dial(DialError),
-    Transport(transport::Error),
+    Transport(eoj_transport::Error),
     /// The receiver said to try again.
     Refused(Refusal),
     /// The same, for a job behind the head.
@@ -24,8 +24,8 @@ pub enum Setback {
     Fatal(Error),
 }
 
-impl From<transport::Error> for Setback {
-    fn from(error: transport::Error) -> Self {
+impl From<eoj_transport::Error> for Setback {
+    fn from(error: eoj_transport::Error) -> Self {
         Self::Transport(error)
     }
 }
@@ -36,8 +36,8 @@ impl From<Invalid> for Setback {
     }
 }
 
-impl From<eoj_store::Error> for Setback {
-    fn from(error: eoj_store::Error) -> Self {
+impl From<eoj_disk::Error> for Setback {
+    fn from(error: eoj_disk::Error) -> Self {
         Self::Fatal(Error::storage(error))
     }
 }
@@ -48,8 +48,8 @@ impl Setback {
         let weight = |setback: &Self| match setback {
             Self::Fatal(_)
             | Self::SetAside
-            | Self::Transport(transport::Error::Protocol(_) | transport::Error::PeerTooOld(_)) => 2,
-            Self::Refused(_) | Self::Transport(transport::Error::Closed { .. }) => 1,
+            | Self::Transport(eoj_transport::Error::Protocol(_) | eoj_transport::Error::PeerTooOld(_)) => 2,
+            Self::Refused(_) | Self::Transport(eoj_transport::Error::Closed { .. }) => 1,
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
         weight(self) > weight(other)
@@ -72,20 +72,20 @@ impl Setback {
                     "cannot trust {partner}: {error} in {state}; if `eoj id` there shows that key, run `eoj untrust {partner}` and pair again"
                 ),
             ),
-            Self::Transport(transport::Error::Closed { code: CloseCode::NotTrusted, .. }) => (
+            Self::Transport(eoj_transport::Error::Closed { code: CloseCode::NotTrusted, .. }) => (
                 ErrorKind::NotTrusted,
                 format!(
                     "{partner} does not trust this host's key, from {state}; on {partner}, run `eoj trust NAME {}`",
                     route.shared.state.key.public()
                 ),
             ),
-            Self::Transport(transport::Error::Closed { code: CloseCode::BrokeProtocol, reason }) => {
+            Self::Transport(eoj_transport::Error::Closed { code: CloseCode::BrokeProtocol, reason }) => {
                 (ErrorKind::NotDelivered, format!("{partner} says that this host broke the protocol: {reason}"))
             }
-            Self::Transport(transport::Error::Protocol(why)) => {
+            Self::Transport(eoj_transport::Error::Protocol(why)) => {
                 (ErrorKind::NotDelivered, format!("{partner} broke the protocol: {why}"))
             }
-            Self::Transport(transport::Error::PeerTooOld(why)) => {
+            Self::Transport(eoj_transport::Error::PeerTooOld(why)) => {
                 (ErrorKind::NotDelivered, format!("cannot ask this of {partner}: {why}"))
             }
             Self::Refused(refusal) if refusal.code == RefusalCode::NO_SPACE && !waits_for_room => {
@@ -174,7 +174,8 @@ impl Patience {
         }
         // A dial that had no answer has done its waiting.
         let has_waited = matches!(setback, Setback::Dial(DialError::NoAnswer { .. }));
-        let was_idle = matches!(setback, Setback::Transport(transport::Error::Closed { code: CloseCode::Done, .. }));
+        let was_idle =
+            matches!(setback, Setback::Transport(eoj_transport::Error::Closed { code: CloseCode::Done, .. }));
         let lasted = self.connected_at.take().is_some_and(|at| at.elapsed() > LONG_CONNECTION);
         self.spell.take_if(|_| lasted && matches!(setback, Setback::Transport(_)));
         let longest = if matches!(setback, Setback::Refused(_)) { LONGEST_PAUSE_IF_REFUSED } else { LONGEST_PAUSE };

@@ -1,8 +1,8 @@
+use eoj_disk::names::before_suffix;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::{MAX_FILE, MIB};
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::{Entry, OnConflict};
-use eoj_store::names::before_suffix;
 
 use super::Item;
 use crate::route::Route;

@@ -10,13 +10,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use eoj_disk::source::Version;
+use eoj_disk::source::{Links, SourceFile, SourceFolder, SourcePath};
+use eoj_disk::{Kind, Stat};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, SourceId};
-use eoj_store::fs::{Kind, Stat};
-pub use eoj_store::source::Version;
-use eoj_store::source::{Links, SourceFile, SourceFolder, SourcePath};
 pub use group::{Group, Grouper};
 pub use remove::{dispose, flush_folders, name_aside, undo_dispose};
 pub use roots::{Roots, means_contents};
@@ -132,6 +132,6 @@ pub fn absolute(path: &Path) -> PathBuf {
 pub fn unreadable(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => "there is no such file or folder".into(),
-        _ => format!("cannot read it: {}", eoj_store::explain(error)),
+        _ => format!("cannot read it: {}", eoj_disk::explain(error)),
     }
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 
+use eoj_disk::source::{self, FolderCache, SourceFolder};
+use eoj_disk::{Context, Stat, if_present};
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{JobId, Printable};
-use eoj_store::Context;
-use eoj_store::fs::{Stat, if_present};
-use eoj_store::source::{self, FolderCache, SourceFolder};
 
 use super::{Source, absolute, has_content};
 
@@ -24,7 +23,7 @@ pub fn dispose<T>(
     act: impl FnOnce(&SourceFolder, &OsStr) -> io::Result<T>,
 ) -> Result<Option<T>, String> {
     let (name, aside) = (source.at.name(), name_aside(job, index));
-    let cannot = |error: io::Error| format!("it could not be removed: {}", eoj_store::explain(&error));
+    let cannot = |error: io::Error| format!("it could not be removed: {}", eoj_disk::explain(&error));
     let changed = || "it has changed since, so it was not removed".to_owned();
     let Some(folder) = if_present(folders.folder_of(&source.at)).map_err(cannot)? else { return Ok(None) };
 
@@ -76,7 +75,7 @@ pub fn name_aside(job: JobId, index: usize) -> OsString {
 }
 
 /// Makes the removal of these sources durable.
-pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_store::Error> {
+pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_disk::Error> {
     let folders: BTreeSet<_> =
         sources.iter().filter_map(|source| Some(absolute(source.path()).parent()?.to_owned())).collect();
     folders.iter().try_for_each(|folder| source::flush_folder(folder).doing("flush", || folder))
@@ -87,7 +86,7 @@ mod tests {
     use std::fs;
     use std::path::Path;
 
-    use eoj_store::source::{Links, SourcePath};
+    use eoj_disk::source::{Links, SourcePath};
 
     use super::*;
 

@@ -1,11 +1,10 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use eoj_disk::Kind;
+use eoj_disk::source::{self, Links, SourcePath};
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_store::fs::Kind;
-use eoj_store::source::{self, Links, SourcePath};
 
 use super::{STATE_IS_NOT_SENT, absolute, unreadable};
 use crate::Error;
@@ -72,7 +71,7 @@ fn named(path: &Path, parent: &mut Option<SourcePath>) -> Result<Root, String> {
 
 /// `photos/`, `.` and `..` have no name of their own to arrive under.
 pub fn means_contents(path: &Path) -> bool {
-    matches!(path.as_os_str().as_bytes().rsplit(|&b| b == b'/').next(), Some(b"" | b"." | b".."))
+    matches!(path.as_os_str().as_encoded_bytes().rsplit(|&b| b == b'/').next(), Some(b"" | b"." | b".."))
 }
 
 fn without_repeats(route: &Route, roots: Vec<Root>) -> Result<Vec<Root>, Error> {
@@ -87,10 +86,13 @@ fn without_repeats(route: &Route, roots: Vec<Root>) -> Result<Vec<Root>, Error> 
         };
         match seen.get(name).map(|&first| &unique[first]) {
             Some(first) if absolute(first.at.path()) == absolute(root.at.path()) => {}
-            Some(_) if RelativePath::new(name.as_bytes()).map_or(true, is_left_out) => unique.push(root),
+            Some(_) if RelativePath::new(name.as_encoded_bytes()).map_or(true, is_left_out) => unique.push(root),
             Some(first) => {
-                let (first, second, name) =
-                    (Printable::path(first.at.path()), Printable::path(root.at.path()), Printable(name.as_bytes()));
+                let (first, second, name) = (
+                    Printable::path(first.at.path()),
+                    Printable::path(root.at.path()),
+                    Printable(name.as_encoded_bytes()),
+                );
                 return Err(Error::config(format!(
                     "{first} and {second} would both arrive as {name}; send them to different folders"
                 )));

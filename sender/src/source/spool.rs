@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::PageAligned;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_JOB_CHUNKS;
-use eoj_store::PageAligned;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
@@ -104,7 +104,7 @@ impl Spool {
         let input: Box<dyn Read + Send> = match &self.stream.command {
             None => Box::new(io::stdin()),
             Some(command) => {
-                let mut child = Command::new("/bin/sh").arg("-c").arg(command).stdout(Stdio::piped()).spawn()?;
+                let mut child = eoj_disk::command::shell(command).stdout(Stdio::piped()).spawn()?;
                 let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe);
                 self.shared.kept.lock().child = Some(child);
                 Box::new(output?)

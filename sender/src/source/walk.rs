@@ -1,10 +1,9 @@
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 
+use eoj_disk::Kind;
+use eoj_disk::source::{FolderCache, Links, SourcePath};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_store::fs::Kind;
-use eoj_store::source::{FolderCache, Links, SourcePath};
 
 use super::roots::Root;
 use super::{Item, Roots, STATE_IS_NOT_SENT, Source, unreadable};
@@ -72,8 +71,9 @@ impl Walk<'_> {
         if is_folder && !is_named && at.name() == STAGING_FOLDER {
             return Ok(None);
         }
-        let name =
-            above.map_or(&RelativePath::default(), |level| &level.folder.entry.path).join_bytes(at.name().as_bytes());
+        let name = above
+            .map_or(&RelativePath::default(), |level| &level.folder.entry.path)
+            .join_bytes(at.name().as_encoded_bytes());
         let name = name.map_err(|why| why.0)?;
         let is_included = above.is_some_and(|level| level.is_included) || route.filter.includes(&name, is_folder);
         if route.filter.excludes(&name, is_folder) || !(is_included || is_folder) {

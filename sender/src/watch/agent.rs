@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use eoj_agent::steps::outbox;
+use eoj_agent::{Workers, unblock};
+use eoj_disk::Context;
+use eoj_ledger::Role;
 use eoj_protocol::types::{Hash, PartnerId};
-use eoj_store::ledger::Role;
-use eoj_store::steps::outbox;
-use eoj_store::{Context, Workers, unblock};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -127,7 +128,7 @@ impl Routes {
     fn open(&self, id: Hash, partner_id: PartnerId, rules: Arc<Rules>) -> Result<Arc<Watched>, Error> {
         let shared = self.shared.clone();
         // A route that has run before waits for what it lacks. For a new one, that is more likely a slip.
-        if shared.state.ledger.read(|tables| tables.queue_of(id)).map_err(Error::storage)?.is_none() {
+        if shared.state.ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?.is_none() {
             find_partner(&shared, &rules.partner)?;
             rules
                 .roots()
@@ -137,7 +138,11 @@ impl Routes {
         let busy =
             || Error::new(ErrorKind::Temporary, format!("another process is watching {}; stop it first", rules.name));
         let lock = shared.state.try_lock(id).map_err(Error::storage)?.ok_or_else(busy)?;
-        shared.state.ledger.commit(|tables| tables.add_route(id, &rules.name, partner_id)).map_err(Error::storage)?;
+        shared
+            .state
+            .ledger
+            .commit(|tables| tables.routes().add(id, &rules.name, partner_id))
+            .map_err(Error::storage)?;
         Ok(Arc::new(Watched {
             workers: Workers::new(shared.config.threads).map_err(Error::no_threads)?,
             rules: rules.into(),
@@ -168,7 +173,7 @@ impl Routes {
     /// Such a route's files may have been renamed aside, where nothing else would find them.
     fn warn_of_backlogs(&self) -> Result<(), Error> {
         let state = &self.shared.state;
-        for (id, name, count) in state.ledger.read(|tables| tables.backlogs()).map_err(Error::storage)? {
+        for (id, name, count) in state.ledger.read(|tables| tables.routes().backlogs()).map_err(Error::storage)? {
             if state.try_lock(id).map_err(Error::storage)?.is_some() {
                 let message =
                     format!("nothing watches {name}, which has {count} queued; watch it again to finish them");

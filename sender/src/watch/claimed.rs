@@ -5,15 +5,14 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use eoj_agent::State;
+use eoj_disk::source::{self, SourceFolder, SourcePath};
+use eoj_disk::{Context, Disk, RealDisk};
+use eoj_ledger::Ledger;
 use eoj_protocol::limits::MAX_NAME;
-use eoj_protocol::types::{JobId, Printable, RelativePath};
-use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::Ledger;
-use eoj_store::source::{self, SourceFolder, SourcePath};
-use eoj_store::{Context, State};
+use eoj_protocol::types::{JobId, Printable, RelativePath, native_name};
 
 use super::parcel::Parcel;
 use crate::Error;
@@ -23,22 +22,22 @@ const PREFIX: &str = ".eoj-claimed.";
 /// `path` is under the watched folder. The second name is the only one that release 1 gave.
 pub fn names(job: JobId, index: usize, path: &Path) -> [OsString; 2] {
     let start = format!("{PREFIX}{job}.{index}");
-    let mut plain = [start.as_bytes(), b".", path.file_name().unwrap_or_default().as_bytes()].concat();
+    let mut plain = [start.as_bytes(), b".", path.file_name().unwrap_or_default().as_encoded_bytes()].concat();
     plain.truncate(str::from_utf8(&plain).map_or(MAX_NAME, |name| name.floor_char_boundary(MAX_NAME)));
     let mut full = format!("{start}+").into_bytes();
-    for &byte in path.as_os_str().as_bytes() {
+    for &byte in path.as_os_str().as_encoded_bytes() {
         match byte {
             b'/' | b'%' => full.extend(percent_encoding::percent_encode_byte(byte).bytes()),
             _ => full.push(byte),
         }
     }
     let is_full_wanted = path.components().count() > 1 && full.len() <= MAX_NAME;
-    [if is_full_wanted { full } else { plain.clone() }, plain].map(OsString::from_vec)
+    [if is_full_wanted { full } else { plain.clone() }, plain].map(|name| native_name(&name).to_owned())
 }
 
 /// Its job, and where under the folder it was found.
 pub fn parse(name: &OsStr) -> Option<(JobId, RelativePath)> {
-    let (job, rest) = name.as_bytes().strip_prefix(PREFIX.as_bytes())?.split_at_checked(36)?;
+    let (job, rest) = name.as_encoded_bytes().strip_prefix(PREFIX.as_bytes())?.split_at_checked(36)?;
     let rest = rest.strip_prefix(b".")?;
     let path = match rest[rest.iter().position(|byte| !byte.is_ascii_digit())?..].split_first()? {
         (b'.', name) => name.to_vec(),
@@ -54,14 +53,14 @@ pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, E
         let mut unknown = HashSet::new();
         for path in claimed {
             if let Some((job, _)) = parse(path.file_name().unwrap_or_default())
-                && !tables.is_queued(job)?
+                && !tables.routes().is_queued(job)?
             {
                 unknown.insert(path);
             }
         }
         // A job can get a new id, and its files keep their names.
         if unknown.iter().any(|path| path.exists()) {
-            tables.each_queued(|parcel: Parcel| {
+            tables.routes().each_queued(|parcel: Parcel| {
                 parcel.members.iter().for_each(|member| _ = unknown.remove(&member.at))
             })?;
         }
@@ -79,7 +78,7 @@ pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, E
 pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path)) -> Result<(), Error> {
     let top = RealDisk.resolve(folder).doing("open", || folder).map_err(Error::storage)?;
     // With another state than the watcher's, every file in its queue would pass for an orphan.
-    if !state.ledger.read(|tables| tables.watched_folders()).map_err(Error::storage)?.contains(&top) {
+    if !state.ledger.read(|tables| tables.routes().watched_folders()).map_err(Error::storage)?.contains(&top) {
         return Err(Error::config(format!(
             "{} has never been watched with the state folder {}; give the --state of its watcher",
             Printable::path(&top),
@@ -97,7 +96,7 @@ pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path
 }
 
 /// Returns where it is now, which has a suffix if `to` is in use.
-pub fn put_back(from: &SourcePath, to: &SourcePath) -> Result<PathBuf, eoj_store::Error> {
+pub fn put_back(from: &SourcePath, to: &SourcePath) -> Result<PathBuf, eoj_disk::Error> {
     let restore = || {
         let name = from.folder()?.move_to_free_name(from.name(), &to.create_folder()?, to.name())?;
         let path = to.path().with_file_name(name);

@@ -20,12 +20,12 @@ use std::sync::atomic::AtomicBool;
 pub use agent::{Reloader, Watcher};
 pub use claimed::unclaim;
 pub use config::{After, Order, WatchedFolder};
+use eoj_agent::live::{Folder, Outcome};
+use eoj_agent::{Lock, Workers};
+use eoj_disk::source::SourcePath;
+use eoj_disk::{Context, Disk, RealDisk};
+use eoj_ledger::{JobKey, Ledger, Listing, Note, NoteKind, Query, Role, Tables};
 use eoj_protocol::types::{Hash, JobId, PartnerId, Printable};
-use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::{JobKey, Ledger, Listing, Note, NoteKind, Query, Role, Tables};
-use eoj_store::live::{Folder, Outcome};
-use eoj_store::source::SourcePath;
-use eoj_store::{Context, Lock, Workers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -79,12 +79,12 @@ impl Watched {
     }
 
     fn note(&self, tables: &Tables, job: JobId, kind: NoteKind, detail: impl ToString) -> Query<()> {
-        tables.add_note(&Note::new(Role::Sender, &self.rules().partner, Some(job), kind, detail))
+        tables.audit().add(&Note::new(Role::Sender, &self.rules().partner, Some(job), kind, detail))
     }
 
     fn list(&self, tables: &Tables, job: JobId, parcel: &Parcel) -> Query<()> {
         let key = JobKey { role: Role::Sender, partner: self.rules().partner.clone(), job };
-        tables.add_listing(&Listing::new(key, parcel.work().map(|member| (&member.path, member.version.size))))
+        tables.listings().add(&Listing::new(key, parcel.work().map(|member| (&member.path, member.version.size))))
     }
 
     fn count(&self, outcome: Outcome) {
@@ -105,7 +105,7 @@ impl Watched {
 
     /// Fails if a folder is missing or its volume is not mounted. Files that are not there prove nothing then.
     fn check_present(&self) -> Result<(), Error> {
-        let known = self.read(|tables| tables.volumes(self.id))?;
+        let known = self.read(|tables| tables.places().volumes(self.id))?;
         for folder in self.rules().roots() {
             let (now, mark) = (RealDisk.mount_point(folder), folder.join(MOVED_MARK));
             let before: Option<&PathBuf> =
@@ -117,7 +117,7 @@ impl Watched {
             }
             std::fs::read_dir(folder).doing("watch", || folder).map_err(Error::storage)?;
             if before != Some(&now) {
-                self.commit(|tables| tables.set_volume(self.id, folder, &now))?;
+                self.commit(|tables| tables.places().set_volume(self.id, folder, &now))?;
                 _ = std::fs::remove_file(mark);
             }
         }

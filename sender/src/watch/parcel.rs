@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use eoj_agent::live::Outcome;
+use eoj_agent::steps::notice::{NoticeFile, Status};
+use eoj_disk::source::{Version, if_reachable};
+use eoj_disk::{Context, path_bytes};
+use eoj_ledger::{NoteKind, Query, Queued, Tables, Taken};
 use eoj_protocol::types::{Hash, Printable};
-use eoj_store::ledger::{NoteKind, Query, Queued, Tables, Taken};
-use eoj_store::live::Outcome;
-use eoj_store::source::{Version, if_reachable};
-use eoj_store::steps::notice::{NoticeFile, Status};
-use eoj_store::{Context, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::rules::Rules;
@@ -62,8 +62,9 @@ impl Member {
 
     /// Replaces the route's record of this version, and leaves that of any later one be.
     pub fn replace_taken(&self, tables: &Tables, route: Hash, new: Option<Taken>) -> Query<()> {
-        let is_ours = tables.taken(route, &self.path)?.is_some_and(|taken| taken.version.looks_like(self.version));
-        if is_ours { tables.set_taken(route, &self.path, new) } else { Ok(()) }
+        let is_ours =
+            tables.routes().seen_file(route, &self.path)?.is_some_and(|taken| taken.version.looks_like(self.version));
+        if is_ours { tables.routes().set_seen_file(route, &self.path, new) } else { Ok(()) }
     }
 }
 
@@ -80,7 +81,7 @@ pub enum Dropped {
 
 impl Dropped {
     /// `None` if the file is still the version that was queued.
-    pub fn unless_same(rules: &Rules, member: &Member) -> Result<Option<Self>, eoj_store::Error> {
+    pub fn unless_same(rules: &Rules, member: &Member) -> Result<Option<Self>, eoj_disk::Error> {
         let now = if_reachable(rules.source(&member.at).stat()).doing("examine", || &member.at)?;
         let fate = match now {
             Some(stat) if member.version.looks_like(stat) => return Ok(None),
@@ -102,8 +103,8 @@ impl Watched {
 
     pub(super) fn write_hold(&self, tables: &Tables, row: &Row) -> Query<()> {
         let reason = row.held.as_deref().unwrap_or_default();
-        tables.update_queued(row)?;
-        tables.unseal(row.job)?;
+        tables.routes().update_queued(row)?;
+        tables.sealed().unseal(row.job)?;
         self.note(tables, row.job, NoteKind::Held, reason)?;
         self.announce(tables, &self.notice(row.job, Status::Held, reason, row.record.files()))
     }
@@ -139,7 +140,7 @@ impl Watched {
                 Dropped::Cancelled => self.note(tables, job, NoteKind::Cancelled, "on request")?,
                 Dropped::Skipped => self.note(tables, job, NoteKind::Cancelled, "its name is taken")?,
             }
-            tables.dequeue(job)
+            tables.routes().dequeue(job)
         })?;
         members.iter().for_each(|member| self.changes.forget(&member.path));
         match why {
@@ -164,7 +165,8 @@ impl Watched {
             return Ok(());
         }
         let record = |path: &std::path::Path| {
-            taken.map_or(Ok(()), |taken| self.commit(|tables| tables.set_taken(self.id, path, Some(taken))))
+            taken
+                .map_or(Ok(()), |taken| self.commit(|tables| tables.routes().set_seen_file(self.id, path, Some(taken))))
         };
         // First as well, or a crash in between would have it sent again.
         if to.stat().is_err() {
@@ -172,7 +174,7 @@ impl Watched {
         }
         let path = match claimed::put_back(&from, &to) {
             // A link or a file has taken its folder's place.
-            Err(eoj_store::Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::NotADirectory => {
+            Err(eoj_disk::Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::NotADirectory => {
                 claimed::put_back(&from, &self.source(&member.at.with_file_name(to.name())))
             }
             restored => restored,

@@ -1,16 +1,14 @@
 //! A route's settings, checked, and what they make of each path.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use eoj_disk::names::{ending, strip_ending};
+use eoj_disk::source::{SourceFolder, SourcePath};
+use eoj_disk::text::xml::Selector;
+use eoj_disk::{Disk, Filter, RealDisk};
+use eoj_ledger::Identity;
 use eoj_protocol::types::{Hash, Invalid, Metadata, PartnerName, Printable, RelativePath};
-use eoj_store::Filter;
-use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::Identity;
-use eoj_store::names::{ending, strip_ending};
-use eoj_store::source::{SourceFolder, SourcePath};
-use eoj_store::text::xml::Selector;
 
 use super::{After, WatchedFolder};
 use crate::Error;
@@ -55,7 +53,7 @@ impl Rules {
         let resolve = |path: &Path| {
             RealDisk
                 .resolve(path)
-                .map_err(|why| Invalid(format!("cannot use {}: {}", Printable::path(path), eoj_store::explain(&why))))
+                .map_err(|why| Invalid(format!("cannot use {}: {}", Printable::path(path), eoj_disk::explain(&why))))
         };
         settings.path = resolve(&settings.path)?;
         settings.signal_folder = settings.signal_folder.as_deref().map(resolve).transpose()?;
@@ -71,7 +69,7 @@ impl Rules {
         Metadata::new(settings.meta.iter().cloned().chain(keys).collect())?;
 
         let partner: PartnerName = settings.partner.parse()?;
-        let destination = RelativePath::from_typed(settings.folder.as_os_str().as_bytes())?;
+        let destination = RelativePath::from_typed(settings.folder.as_os_str().as_encoded_bytes())?;
         let select = |(key, path): &(String, String)| Ok((key.clone(), path.parse()?));
         let rules = Self {
             name: format!("{} -> {partner}:{destination}", Printable::path(&settings.path)),
@@ -140,7 +138,7 @@ impl Rules {
 
     /// The same for every run and config that has this folder and destination.
     pub fn id(&self, partner: &Identity) -> Hash {
-        let path = self.settings.path.as_os_str().as_bytes();
+        let path = self.settings.path.as_os_str().as_encoded_bytes();
         Hash::of_parts("eoj route", [path, partner.route_seed(), self.destination.as_bytes()])
     }
 
@@ -175,7 +173,7 @@ impl Rules {
     /// Whether a scan goes into this folder.
     pub fn enters(&self, folder: &Path) -> bool {
         let is_excluded = |rest: &Path| {
-            RelativePath::new(rest.as_os_str().as_bytes())
+            RelativePath::new(rest.as_os_str().as_encoded_bytes())
                 .is_ok_and(|rest| !rest.is_empty() && self.filter.excludes(&rest, true))
         };
         self.is_visible(folder).is_some_and(|(root, rest)| root != self.settings.path || !is_excluded(rest))
@@ -183,7 +181,7 @@ impl Rules {
 
     /// `None` for a file that is passed over.
     pub fn role(&self, file: &Path) -> Option<Role> {
-        let ((root, rest), name) = (self.is_visible(file)?, file.file_name()?.as_bytes());
+        let ((root, rest), name) = (self.is_visible(file)?, file.file_name()?.as_encoded_bytes());
         let is_signal = self.settings.signal_extension.as_ref().map(|ending| strip_ending(name, ending).is_some());
         let is_temporary = name.starts_with(b"~$")
             || UNFINISHED_ENDINGS.iter().chain(&EDITOR_ENDINGS).any(|ending| strip_ending(name, ending).is_some())
@@ -196,14 +194,16 @@ impl Rules {
             }
         }
         // A path that cannot be sent is still work, so that it is held and reported.
-        let is_wanted =
-            || RelativePath::new(rest.as_os_str().as_bytes()).map_or(true, |rest| self.filter.allows_file(&rest));
+        let is_wanted = || {
+            RelativePath::new(rest.as_os_str().as_encoded_bytes()).map_or(true, |rest| self.filter.allows_file(&rest))
+        };
         (root == self.settings.path && !is_temporary && is_wanted()).then_some(Role::Work)
     }
 
     fn is_visible<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
         let is_own = self.own_folders.iter().any(|own| path.starts_with(own));
-        self.locate(path).filter(|(_, rest)| !is_own && !rest.iter().any(|name| name.as_bytes().starts_with(b".")))
+        self.locate(path)
+            .filter(|(_, rest)| !is_own && !rest.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
     }
 }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use eoj_agent::steps::expiry::{Sweep, repeat};
+use eoj_agent::steps::hook;
+use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
+use eoj_agent::steps::outbox::{Courier, Done};
+use eoj_disk::system;
+use eoj_ledger::{Ledger, Query, Role, Scope, Step, Tables, Task};
 use eoj_protocol::types::{JobId, Metadata};
-use eoj_store::ledger::{Ledger, Query, Role, Scope, Step, Tables, Task};
-use eoj_store::steps::expiry::{Sweep, repeat};
-use eoj_store::steps::hook;
-use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::steps::outbox::{Courier, Done};
-use eoj_store::system;
 use tokio_util::sync::CancellationToken;
 
 use super::{Watched, WatchedFolder};
@@ -44,7 +44,11 @@ impl Watched {
     /// Has the hook for this outcome run, if there is one.
     pub(super) fn announce(&self, tables: &Tables, notice: &Notice) -> Query<()> {
         let is_wanted = command(&self.rules().settings, notice.status).is_some();
-        if is_wanted { tables.add_task(self.id, self.partner_id, notice.job, Step::Hook, notice) } else { Ok(()) }
+        if is_wanted {
+            tables.follow_ups().add_task(self.id, self.partner_id, notice.job, Step::Hook, notice)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -81,7 +85,7 @@ pub async fn expire(watched: Arc<Watched>) {
     repeat(&watched.stop, keep, move |keep| sweep(&sweeping, keep).unwrap_or_else(|error| sweeping.warn(error))).await;
 }
 
-fn sweep(watched: &Watched, keep: Duration) -> Result<(), eoj_store::Error> {
+fn sweep(watched: &Watched, keep: Duration) -> Result<(), eoj_disk::Error> {
     let (ledger, partner) = (watched.ledger(), &watched.rules().partner);
     Sweep { ledger, role: Role::Sender, partner, scope: &watched.scope(), keep }.run(
         || (!watched.stop.is_cancelled()).then_some(()),

@@ -5,10 +5,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use eoj_disk::names::{free_number, with_suffix};
+use eoj_disk::source::Version;
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::RelativePath;
-use eoj_store::names::{free_number, with_suffix};
-use eoj_store::source::Version;
 use serde::{Deserialize, Serialize};
 
 use super::join::Joined;
@@ -153,6 +153,6 @@ impl Job<'_> {
     }
 
     fn record(&self, intent: Option<&Intent>) -> Result<(), Error> {
-        Ok(self.state.ledger.commit(|tables| tables.set_chunk_job(self.id, self.list, intent))?)
+        Ok(self.state.ledger.commit(|tables| tables.chunk_jobs().set(self.id, self.list, intent))?)
     }
 }

@@ -1,17 +1,14 @@
 //! Joins a job's chunks out of sight, and gives the file its name.
 
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_disk::names::{free_number, with_suffix};
+use eoj_disk::source::Version;
+use eoj_disk::{Access, Context, Disk, Existing, Folder, Kind, Stat, check_name, if_present};
 use eoj_protocol::limits::{MAX_NAME, STAGING_FOLDER};
-use eoj_protocol::types::{Hash, Printable, RelativePath};
-use eoj_store::Context;
-use eoj_store::fs::{Access, Disk, Existing, Folder, Kind, Stat, check_name, if_present};
-use eoj_store::names::{free_number, with_suffix};
-use eoj_store::source::Version;
+use eoj_protocol::types::{Hash, Printable, RelativePath, native_name};
 use serde::{Deserialize, Serialize};
 
 use super::intent::{Known, Next};
@@ -24,7 +21,7 @@ use crate::stream::{hashed, pour};
 /// A file in the staging folder. It is part of a record in the ledger.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Joined {
-    #[serde(with = "eoj_store::path_bytes")]
+    #[serde(with = "eoj_disk::path_bytes")]
     into: PathBuf,
     name: RelativePath,
     size: u64,
@@ -202,7 +199,7 @@ impl Staging {
 
 impl Joined {
     fn path(&self) -> PathBuf {
-        self.into.join(OsStr::from_bytes(self.name.as_bytes()))
+        self.into.join(native_name(self.name.as_bytes()))
     }
 
     pub fn event(&self, list: String, chunks: usize) -> Event {

@@ -15,10 +15,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eoj_agent::{Lock, State};
+use eoj_disk::names::strip_ending;
+use eoj_disk::{Context, Disk};
 use eoj_protocol::types::{Hash, RelativePath};
-use eoj_store::fs::Disk;
-use eoj_store::names::strip_ending;
-use eoj_store::{Context, Lock, State};
 pub use settings::{Conflict, Done, Event, Goal, Lack, Pass, Settings};
 use tokio_util::sync::CancellationToken;
 
@@ -98,7 +98,7 @@ impl Assembler {
     /// Takes up each job whose time has come, oldest first. An error is for the whole folder.
     pub fn pass(&mut self) -> Result<Pass, Error> {
         let mut intents: BTreeMap<_, Intent> =
-            self.state.ledger.read(|tables| tables.chunk_jobs(self.id))?.into_iter().collect();
+            self.state.ledger.read(|tables| tables.chunk_jobs().all(self.id))?.into_iter().collect();
         let listed = self.with_files(|_, files| lists(files))?;
         let mut lists: Vec<_> = intents.keys().cloned().collect();
         lists.extend(listed.into_iter().filter(|list| !intents.contains_key(list)));

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use eoj_disk::source::Version;
+use eoj_disk::system;
 use eoj_protocol::types::{Hash, Invalid, RelativePath};
-use eoj_store::source::Version;
-use eoj_store::system;
 
 use super::intent::{Intent, Known, Next};
 use super::{Goal, Job, Lack};

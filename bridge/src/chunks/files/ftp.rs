@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use eoj_disk::source::Version;
 use eoj_protocol::types::Printable;
-use eoj_store::source::Version;
 
 use super::{Files, Found, Spot, Writers};
 use crate::remote::ftp::Ftp;

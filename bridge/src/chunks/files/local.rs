@@ -3,11 +3,11 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_disk::source::{SourceFolder, Use};
+use eoj_disk::{
+    Access, Attributes, Context, Disk, Existing, Folder, Kind, LockFile, blame_name, if_present, if_supported,
+};
 use eoj_protocol::types::Printable;
-use eoj_store::Context;
-use eoj_store::fs::{Access, Attributes, Disk, Existing, Folder, Kind, LockFile, blame_name, if_present, if_supported};
-use eoj_store::lease::{self, Use};
-use eoj_store::source::SourceFolder;
 
 use super::{Files, Found, Spot, Writers};
 use crate::Error;
@@ -127,7 +127,7 @@ impl Files for Local {
         if path.folder().as_ref().is_ok_and(SourceFolder::is_state) {
             return Err(Error::refused(format!("{} is in a state folder, which eoj leaves alone", self.show(spot))));
         }
-        let writers = match lease::open_for_writing(&path) {
+        let writers = match path.writers() {
             Use::Open => Writers::Some,
             Use::Free => Writers::NoneSince(stat.changed),
             Use::Unknown => Writers::Unknown,

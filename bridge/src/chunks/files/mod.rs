@@ -7,10 +7,9 @@ mod local;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_disk::source::{SourcePath, Version};
+use eoj_disk::{Context, Disk};
 use eoj_protocol::types::{Hash, RelativePath, Timestamp};
-use eoj_store::Context;
-use eoj_store::fs::Disk;
-use eoj_store::source::{SourcePath, Version};
 use local::Local;
 pub use local::fill;
 

@@ -1,18 +1,17 @@
 //! Turns the ledger's rows into jobs, a little ahead of the link.
 
 use std::collections::HashSet;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::unblock;
+use eoj_disk::names::strip_ending;
+use eoj_disk::source::Links;
+use eoj_disk::text::xml;
+use eoj_ledger::Stage;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{JobId, Metadata, Printable, RelativePath};
 use eoj_protocol::wire::{Extensible, Offer, Place, SourceId};
-use eoj_store::ledger::Stage;
-use eoj_store::names::strip_ending;
-use eoj_store::source::Links;
-use eoj_store::text::xml;
-use eoj_store::unblock;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -59,7 +58,8 @@ impl Feeder<'_> {
             }
             let watched = self.watched.clone();
             let mut page =
-                unblock(move || watched.read(|tables| tables.queued_after::<Parcel>(watched.id, last))).await?;
+                unblock(move || watched.read(|tables| tables.routes().queued_after::<Parcel>(watched.id, last)))
+                    .await?;
             page.truncate(page.iter().take_while(|row| row.stage != Stage::Claiming).count());
             if page.is_empty() {
                 self.halt.run_until_cancelled(self.watched.queue_news.notified()).await;
@@ -111,7 +111,7 @@ impl Feeder<'_> {
         }
         row.stage = Stage::Passed;
         let watched = self.watched.clone();
-        unblock(move || watched.commit(|tables| tables.update_queued(&row))).await.map(|()| true)
+        unblock(move || watched.commit(|tables| tables.routes().update_queued(&row))).await.map(|()| true)
     }
 }
 
@@ -125,7 +125,7 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
     }
     let rules = watched.rules();
     let queue = watched
-        .read(|tables| tables.queue_of(watched.id))?
+        .read(|tables| tables.routes().queue_of(watched.id))?
         .ok_or_else(|| Error::config("the ledger has lost the route"))?;
     let built = build(&rules, route, row, Place { queue, number: row.number });
     // A file that is missing or unreadable may only be on a volume that is away. The scanner says so.
@@ -140,7 +140,7 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
             for member in row.record.members.iter_mut().filter(|member| member.is_claimed()) {
                 member.version = rules.source(&member.at).stat().map_or(member.version, Into::into);
             }
-            watched.commit(|tables| tables.update_queued(row)).map(|()| Prepared::Later(rules.settle()))
+            watched.commit(|tables| tables.routes().update_queued(row)).map(|()| Prepared::Later(rules.settle()))
         }
         (Some((_, why)), _) => watched.drop_job(row, &why).map(|()| Prepared::Gone),
         (None, Ok(job)) => Ok(Prepared::Job(job.into())),
@@ -155,7 +155,7 @@ fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, S
         let folder = at.folder().map_err(|why| unreadable(&why))?;
         let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
         let name = member.path.strip_prefix(&rules.settings.path).unwrap_or(&member.path);
-        let name = RelativePath::new(name.as_os_str().as_bytes()).map_err(|why| why.0)?;
+        let name = RelativePath::new(name.as_os_str().as_encoded_bytes()).map_err(|why| why.0)?;
         let mut item = Item::new(route, &folder, Source::new(at, Links::Keep, stat), name, stat)?;
         item.entry.source =
             (rules.settings.after != After::Keep).then_some(SourceId { inode: stat.inode, changed: stat.changed });
@@ -185,8 +185,9 @@ fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, S
 
 fn metadata(rules: &Rules, parcel: &Parcel) -> Result<Metadata, String> {
     let mut pairs = rules.settings.meta.clone();
-    let is_source =
-        |member: &&Member| member.is_signal || strip_ending(member.path.as_os_str().as_bytes(), ".xml").is_some();
+    let is_source = |member: &&Member| {
+        member.is_signal || strip_ending(member.path.as_os_str().as_encoded_bytes(), ".xml").is_some()
+    };
     let read = |member: &Member| {
         let bytes = rules.source(&member.at).open().and_then(|file| file.read_whole(LARGEST_XML_MIB));
         bytes.map_err(|why| blame(member, unreadable(&why)))

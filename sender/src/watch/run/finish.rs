@@ -6,15 +6,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
+use eoj_agent::{describe_receipt, live, unblock};
+use eoj_disk::source::{self, FolderCache, Links, SourceFolder, SourcePath};
+use eoj_disk::{Context, Disk, FileId, RealDisk};
+use eoj_ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{JobId, Printable};
 use eoj_protocol::wire::RefusalCode;
-use eoj_store::fs::{Disk, RealDisk};
-use eoj_store::ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
-use eoj_store::source::{self, FolderCache, Links, SourceFolder, SourcePath};
-use eoj_store::steps::expiry::Mark;
-use eoj_store::steps::notice::{Notice, NoticeFile, Status};
-use eoj_store::{Context, describe_receipt, live, unblock};
 use tokio::sync::mpsc;
 
 use super::News;
@@ -82,14 +81,16 @@ fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(
         Ending::Skipped => return watched.drop_job(row, &Dropped::Skipped),
         // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
         Ending::Refused(refusal, Some(place)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
-            return watched.commit(|tables| tables.leave_queue(watched.id, place.queue).and(tables.unseal(row.job)));
+            return watched.commit(|tables| {
+                tables.routes().leave_queue(watched.id, place.queue).and(tables.sealed().unseal(row.job))
+            });
         }
         Ending::Refused(refusal, _) => format!("on {partner}: {refusal}"),
         Ending::Unreadable(path, why) => {
             watched.check_present().map(|()| format!("{}: {why}", Printable::path(&path)))?
         }
         // The next run looks at its files again.
-        Ending::Changed | Ending::Receipt(_) => return watched.commit(|tables| tables.unseal(row.job)),
+        Ending::Changed | Ending::Receipt(_) => return watched.commit(|tables| tables.sealed().unseal(row.job)),
     };
     watched.hold(row, reason)
 }
@@ -101,7 +102,7 @@ struct Finished {
     delivered: Delivered,
     /// Files that are not claimed, and what the route is to remember of each.
     records: Vec<(Member, Option<Taken>)>,
-    moved: Vec<(PathBuf, Mark)>,
+    moved: Vec<(PathBuf, FileId)>,
     notices: Vec<Notice>,
     events: Vec<Event>,
 }
@@ -227,7 +228,7 @@ impl Finished {
 
     fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
         let job = self.row.job;
-        tables.add_proof(Role::Sender, &route.partner, route.peer(), job, &self.delivered.proof)?;
+        tables.receipts().add(Role::Sender, &route.partner, route.peer(), job, &self.delivered.proof)?;
         watched.note(tables, job, NoteKind::Published, self.delivered.receipt.summary())?;
         for event in &self.events {
             let (kind, detail) = match event {
@@ -245,10 +246,10 @@ impl Finished {
         self.records.iter().try_for_each(|(member, taken)| member.replace_taken(tables, watched.id, *taken))?;
         if watched.rules().settings.delete_after.is_some() {
             let scope = watched.scope();
-            self.moved.iter().try_for_each(|(path, mark)| tables.add_placed(&scope, job, path, *mark))?;
+            self.moved.iter().try_for_each(|(path, mark)| tables.expiring().add(&scope, job, path, *mark))?;
         }
         self.notices.iter().try_for_each(|notice| watched.announce(tables, notice))?;
-        if self.row.held.is_some() { watched.write_hold(tables, &self.row) } else { tables.dequeue(job) }
+        if self.row.held.is_some() { watched.write_hold(tables, &self.row) } else { tables.routes().dequeue(job) }
     }
 }
 

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::unblock;
 use eoj_protocol::types::JobId;
-use eoj_store::unblock;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::sleep;
@@ -104,7 +104,7 @@ async fn await_surprise(watched: &Arc<Watched>, route: &Arc<Route>, halt: &Cance
         let look = move || {
             watched.ledger().commit_notes();
             let is_same = find_partner(&watched.shared, &route.partner)? == (route.key, route.address.clone());
-            Ok(!is_same || !watched.read(|tables| tables.requested::<Parcel>(watched.id))?.is_empty())
+            Ok(!is_same || !watched.read(|tables| tables.routes().requested::<Parcel>(watched.id))?.is_empty())
         };
         if unblock(look).await? {
             break;

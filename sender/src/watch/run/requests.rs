@@ -1,7 +1,7 @@
 //! `eoj retry` and `eoj cancel`. They are carried out between runs, when no job is on a connection.
 
+use eoj_ledger::{NoteKind, Request, Stage};
 use eoj_protocol::types::JobId;
-use eoj_store::ledger::{NoteKind, Request, Stage};
 
 use crate::job::is_sealed;
 use crate::watch::Watched;
@@ -10,12 +10,14 @@ use crate::{Error, Event};
 
 pub fn carry_out(watched: &Watched) -> Result<(), Error> {
     let _books = watched.books.lock();
-    for mut row in watched.read(|tables| tables.requested::<Parcel>(watched.id))? {
+    for mut row in watched.read(|tables| tables.routes().requested::<Parcel>(watched.id))? {
         if row.request == Some(Request::Retry) {
             retry(watched, row)?;
         } else if watched.read(|tables| is_sealed(tables, row.job))? {
             row.record.is_called_off = true;
-            watched.commit(|tables| tables.update_queued(&row).and(tables.clear_request(row.job, Request::Cancel)))?;
+            watched.commit(|tables| {
+                tables.routes().update_queued(&row).and(tables.routes().clear_request(row.job, Request::Cancel))
+            })?;
         } else {
             watched.drop_job(&row, &Dropped::Cancelled)?;
         }
@@ -31,12 +33,12 @@ fn retry(watched: &Watched, mut row: Row) -> Result<(), Error> {
         watched.note(tables, row.job, NoteKind::Retried, detail)?;
         watched.list(tables, job, &row.record)?;
         if row.stage == Stage::Passed {
-            tables.dequeue(row.job)?;
-            tables.enqueue(watched.id, job, Stage::InLine, &row.record)
+            tables.routes().dequeue(row.job)?;
+            tables.routes().enqueue(watched.id, job, Stage::InLine, &row.record)
         } else {
-            tables.update_queued(&row)?;
-            tables.clear_request(row.job, Request::Retry)?;
-            tables.give_new_id(row.job, job)
+            tables.routes().update_queued(&row)?;
+            tables.routes().clear_request(row.job, Request::Retry)?;
+            tables.routes().give_new_id(row.job, job)
         }
     })?;
     watched.report(Event::Queued { job: job.to_string(), sources: row.record.sources() });

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eoj_disk::VolumeId;
+use eoj_disk::source::{self, Links};
 use eoj_protocol::types::Printable;
-use eoj_store::fs::VolumeId;
-use eoj_store::source::{self, Links};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;

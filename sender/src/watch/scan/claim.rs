@@ -5,11 +5,10 @@
 
 use std::path::Path;
 
+use eoj_disk::Context;
+use eoj_disk::source::{SourcePath, Use, flush_folders_of, if_reachable};
+use eoj_ledger::{NoteKind, Stage, Taken};
 use eoj_protocol::types::{JobId, Printable};
-use eoj_store::Context;
-use eoj_store::lease::{self, Use};
-use eoj_store::ledger::{NoteKind, Stage, Taken};
-use eoj_store::source::{SourcePath, flush_folders_of, if_reachable};
 
 use crate::watch::parcel::{Dropped, Member, Parcel, Row};
 use crate::watch::rules::Rules;
@@ -24,11 +23,11 @@ pub fn enqueue(watched: &Watched, rules: &Rules, parcels: &[Parcel]) -> Result<(
     let jobs: Vec<_> = parcels.iter().map(|parcel| (JobId::generate(), parcel)).collect();
     watched.commit(|tables| {
         for &(job, parcel) in &jobs {
-            tables.enqueue(watched.id, job, stage, parcel)?;
+            tables.routes().enqueue(watched.id, job, stage, parcel)?;
             watched.list(tables, job, parcel)?;
             watched.note(tables, job, NoteKind::Queued, "")?;
             for Member { path, version, .. } in &parcel.members {
-                tables.set_taken(watched.id, path, Some(Taken { version: *version, hash: None }))?;
+                tables.routes().set_seen_file(watched.id, path, Some(Taken { version: *version, hash: None }))?;
             }
         }
         Ok(())
@@ -44,7 +43,7 @@ pub fn enqueue(watched: &Watched, rules: &Rules, parcels: &[Parcel]) -> Result<(
 
 /// Claims the files of every job that is at that stage.
 pub fn finish(watched: &Watched, rules: &Rules) -> Result<(), Error> {
-    let rows: Vec<Row> = watched.read(|tables| tables.claiming(watched.id))?;
+    let rows: Vec<Row> = watched.read(|tables| tables.routes().claiming(watched.id))?;
     if rows.is_empty() {
         return Ok(());
     }
@@ -60,7 +59,7 @@ pub fn finish(watched: &Watched, rules: &Rules) -> Result<(), Error> {
     flushed.doing("flush", || &rules.settings.path).map_err(Error::storage)?;
     watched.commit(|tables| {
         moved().try_for_each(|member| member.replace_taken(tables, watched.id, None))?;
-        claimed.iter().try_for_each(|row| tables.update_queued(row))
+        claimed.iter().try_for_each(|row| tables.routes().update_queued(row))
     })?;
     moved().for_each(|member| watched.changes.forget(&member.path));
     claimed
@@ -71,7 +70,7 @@ pub fn finish(watched: &Watched, rules: &Rules) -> Result<(), Error> {
 }
 
 /// Returns why the job cannot go, if it cannot.
-fn claim(watched: &Watched, rules: &Rules, row: &mut Row) -> Result<Option<Dropped>, eoj_store::Error> {
+fn claim(watched: &Watched, rules: &Rules, row: &mut Row) -> Result<Option<Dropped>, eoj_disk::Error> {
     let mut fault = None;
     for (index, member) in row.record.members.iter_mut().enumerate() {
         let (found, [aside, v1_aside]) = (rules.source(&member.path), paths_aside(rules, row.job, index, &member.path));
@@ -83,13 +82,13 @@ fn claim(watched: &Watched, rules: &Rules, row: &mut Row) -> Result<Option<Dropp
                 Ok(Some(())) => member.at = aside.path().into(),
                 Ok(None) => {}
                 Err(why) => {
-                    let (path, why) = (Printable::path(&member.path), eoj_store::explain(&why));
+                    let (path, why) = (Printable::path(&member.path), eoj_disk::explain(&why));
                     watched.warn(format!("{path} cannot be renamed aside, and is sent from where it is: {why}"));
                 }
             }
         }
         // A writer may have opened it, or put another file in its place, just before the rename.
-        let is_open = lease::open_for_writing(&rules.source(&member.at)) == Use::Open;
+        let is_open = rules.source(&member.at).writers() == Use::Open;
         fault = fault.or(Dropped::unless_same(rules, member)?).or(is_open.then_some(Dropped::NotReady));
     }
     Ok(fault)

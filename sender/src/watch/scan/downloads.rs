@@ -2,13 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use eoj_store::lease::{self, Use};
-use eoj_store::source::{SourcePath, Version};
-use eoj_store::system;
+use eoj_disk::source::{SourcePath, Use, Version};
+use eoj_disk::system;
 
 use crate::watch::rules::strip_unfinished_ending;
 
@@ -25,7 +23,7 @@ impl Downloads {
     /// Takes any path, and keeps only those of unfinished files.
     pub fn see(&mut self, path: &Path) {
         if let Some((folder, name)) = path.parent().zip(path.file_name())
-            && strip_unfinished_ending(name.as_bytes()).is_some()
+            && strip_unfinished_ending(name.as_encoded_bytes()).is_some()
         {
             self.0.entry(folder.into()).or_default().insert(name.into());
         }
@@ -33,9 +31,9 @@ impl Downloads {
 
     /// Those that may be going to take the place of `path`.
     pub fn bound_for(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
-        let name = path.file_name().unwrap_or_default().as_bytes();
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         let beside = path.parent().and_then(|folder| self.0.get(folder)).into_iter().flatten();
-        beside.filter(move |other| is_bound_for(other.as_bytes(), name)).map(|other| path.with_file_name(other))
+        beside.filter(move |other| is_bound_for(other.as_encoded_bytes(), name)).map(|other| path.with_file_name(other))
     }
 }
 
@@ -44,7 +42,7 @@ pub fn is_under_way(download: &SourcePath, empty: Version) -> bool {
     let Ok(stat) = download.stat() else { return false };
     let is_leftover =
         empty.changed.since(stat.changed) > LEFTOVER_AGE || system::now().since(stat.changed) > LONGEST_PAUSE;
-    match lease::open_for_writing(download) {
+    match download.writers() {
         Use::Open => true,
         Use::Unknown => !is_leftover,
         Use::Free => !is_leftover && stat.size > 0,

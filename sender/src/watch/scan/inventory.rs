@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use eoj_disk::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
+use eoj_disk::{Kind, Stat};
+use eoj_ledger::Taken;
 use eoj_protocol::types::Printable;
-use eoj_store::fs::{Kind, Stat};
-use eoj_store::ledger::Taken;
-use eoj_store::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
 use walkdir::WalkDir;
 
 use super::changes::News;
@@ -56,7 +56,7 @@ pub struct Fresh {
 impl<'a> Inventory<'a> {
     pub fn load(watched: &'a Watched, rules: Arc<Rules>) -> Result<Self, Error> {
         let known = watched
-            .read(|tables| tables.all_taken(watched.id))?
+            .read(|tables| tables.routes().seen_files(watched.id))?
             .into_iter()
             .map(|(path, taken)| (path, (taken.version, 0)))
             .collect();
@@ -85,7 +85,7 @@ impl<'a> Inventory<'a> {
         for path in &news.forgotten {
             self.fresh.remove(path);
             self.known.remove(path);
-            if let Some(taken) = self.watched.read(|tables| tables.taken(self.watched.id, path))? {
+            if let Some(taken) = self.watched.read(|tables| tables.routes().seen_file(self.watched.id, path))? {
                 self.known.insert(path.clone(), (taken.version, self.scans));
             }
         }
@@ -106,14 +106,14 @@ impl<'a> Inventory<'a> {
             while let Some(entry) = walk.next() {
                 match entry {
                     Err(error) => unseen.extend(
-                        error.path().map(|path| self.cannot_see(path, error.io_error().map(eoj_store::explain))),
+                        error.path().map(|path| self.cannot_see(path, error.io_error().map(eoj_disk::explain))),
                     ),
                     Ok(entry) if !entry.file_type().is_dir() => {
                         match rules.role(entry.path()).map(|role| (role, source::stat(entry.path(), Links::Keep))) {
                             Some((role, Ok(stat))) => self.see(entry.path(), role, stat, false)?,
                             Some((_, Err(error))) if error.kind() == std::io::ErrorKind::NotFound => {}
                             Some((_, Err(error))) => {
-                                unseen.push(self.cannot_see(entry.path(), Some(eoj_store::explain(&error))))
+                                unseen.push(self.cannot_see(entry.path(), Some(eoj_disk::explain(&error))))
                             }
                             None if entry.depth() == 1 && claimed::parse(entry.file_name()).is_some() => {
                                 claimed.push(entry.into_path());
@@ -157,9 +157,10 @@ impl<'a> Inventory<'a> {
         self.watched.check_present()?;
         self.watched.commit(|tables| {
             for (path, version, new) in std::mem::take(&mut self.unsaved) {
-                let is_current = tables.taken(route, &path)?.is_some_and(|old| old.version.looks_like(version));
+                let is_current =
+                    tables.routes().seen_file(route, &path)?.is_some_and(|old| old.version.looks_like(version));
                 if is_current && (new.is_some() || is_missing(&path)) {
-                    tables.set_taken(route, &path, new)?;
+                    tables.routes().set_seen_file(route, &path, new)?;
                 }
             }
             Ok(())
@@ -261,7 +262,8 @@ impl<'a> Inventory<'a> {
 
     /// A `chmod`, a backup or a remount changes a file's version and not its content.
     fn is_taken(&mut self, path: &Path, now: Version) -> Result<bool, Error> {
-        let Some(Taken { version: old, hash }) = self.watched.read(|tables| tables.taken(self.watched.id, path))?
+        let Some(Taken { version: old, hash }) =
+            self.watched.read(|tables| tables.routes().seen_file(self.watched.id, path))?
         else {
             return Ok(false);
         };

@@ -15,9 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub use changes::Changes;
+use eoj_disk::source::Use;
+use eoj_disk::system;
 use eoj_protocol::types::Printable;
-use eoj_store::lease::{self, Use};
-use eoj_store::system;
 
 use self::changes::Events;
 use self::inventory::Inventory;
@@ -178,7 +178,7 @@ impl<'a> Scanner<'a> {
     fn last_look(&mut self, set: &mut Set) -> Result<bool, Error> {
         for path in set.paths().cloned().collect::<Vec<_>>() {
             let source = self.rules.source(&path);
-            let writers = lease::open_for_writing(&source);
+            let writers = source.writers();
             // A signal says that its files are done, even if one is empty.
             let download = self.inventory.download_for(&path).filter(|_| set.signal.is_none());
             // After those, so that a writer cannot have come and gone unseen.

@@ -1,12 +1,11 @@
 //! Sorts fresh files into the sets that travel together.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use eoj_disk::Kind;
+use eoj_disk::names::strip_ending;
 use eoj_protocol::types::Printable;
-use eoj_store::fs::Kind;
-use eoj_store::names::strip_ending;
 
 use super::inventory::Inventory;
 use super::signals;
@@ -70,7 +69,7 @@ pub fn fold_case(name: &[u8]) -> Vec<u8> {
 fn group(endings: &[String], files: &[&Path]) -> Vec<Set> {
     let (mut stems, mut sets) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for &path in files {
-        let name = path.file_name().unwrap_or_default().as_bytes();
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         let splits = endings.iter().enumerate().filter_map(|(slot, ending)| Some((strip_ending(name, ending)?, slot)));
         match splits.min_by_key(|(stem, _)| stem.len()) {
             Some((stem, slot)) => stems.entry((path.parent(), fold_case(stem))).or_default().push((stem, slot, path)),

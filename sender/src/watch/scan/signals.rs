@@ -1,14 +1,12 @@
 //! Finds the work files that each signal names.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use eoj_protocol::types::Printable;
-use eoj_store::names::{stem_and_extension, strip_ending};
-use eoj_store::source::SourcePath;
-use eoj_store::text::{name_list, xml};
+use eoj_disk::names::{stem_and_extension, strip_ending};
+use eoj_disk::source::SourcePath;
+use eoj_disk::text::{name_list, xml};
+use eoj_protocol::types::{Printable, native_name};
 
 use super::inventory::Inventory;
 use super::sets::{Set, fold_case};
@@ -111,7 +109,7 @@ impl Pairing<'_> {
 
     /// The fresh file with this very name, or the only one that has it in another case.
     fn only(&self, folder: &Path, name: &[u8]) -> Option<PathBuf> {
-        let (alike, exact) = (self.by_name.get(&(folder, fold_case(name)))?, folder.join(OsStr::from_bytes(name)));
+        let (alike, exact) = (self.by_name.get(&(folder, fold_case(name)))?, folder.join(native_name(name)));
         if alike.contains(&&*exact) { Some(exact) } else { (alike.len() == 1).then(|| alike[0].into()) }
     }
 }
@@ -127,5 +125,5 @@ fn read(signal: &SourcePath) -> Result<Vec<String>, String> {
 }
 
 fn name_of(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_bytes()
+    path.file_name().unwrap_or_default().as_encoded_bytes()
 }

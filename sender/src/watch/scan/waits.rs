@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use eoj_agent::live::Pending;
+use eoj_agent::steps::notice::{NoticeFile, Status};
+use eoj_disk::system;
+use eoj_ledger::NoteKind;
 use eoj_protocol::types::{JobId, Printable, Timestamp};
-use eoj_store::ledger::NoteKind;
-use eoj_store::live::Pending;
-use eoj_store::steps::notice::{NoticeFile, Status};
-use eoj_store::system;
 
 use super::inventory::Inventory;
 use super::sets::Set;

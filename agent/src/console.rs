@@ -1,0 +1,143 @@
+//! The standard output and error of an agent, which a reader that has stopped reading must not stall.
+//!
+//! Writes go straight through until [`detach`]. From then on a thread for each stream makes them, and lines that
+//! do not fit in its queue are dropped and counted.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+const MOST_QUEUED: usize = 4 << 20;
+/// A reader that takes nothing for this long has stopped.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// What a pipe takes in one piece.
+const PIECE: usize = 4096;
+
+static QUEUES: OnceLock<[Arc<Queue>; 2]> = OnceLock::new();
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Error,
+}
+
+/// Gives the line that tells a stream's reader how many it has missed.
+pub type GapNotice = Arc<dyn Fn(Stream, usize) -> String + Send + Sync>;
+
+pub fn detach(notice: GapNotice) -> io::Result<()> {
+    let out = Queue::start(Stream::Out, notice.clone())?;
+    // One queue keeps the two in order where they go to one place.
+    let error = if eoj_disk::system::has_joined_outputs() { out.clone() } else { Queue::start(Stream::Error, notice)? };
+    _ = QUEUES.set([out, error]);
+    Ok(())
+}
+
+pub fn is_detached() -> bool {
+    QUEUES.get().is_some()
+}
+
+/// Waits until all is written, or the readers have stopped.
+pub fn drain() {
+    for queue in QUEUES.get().into_iter().flatten() {
+        let mut state = queue.state.lock();
+        while state.bytes > 0 && !queue.written.wait_for(&mut state, PATIENCE).timed_out() {}
+    }
+}
+
+/// Each write is kept or dropped whole.
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match QUEUES.get() {
+            Some(queues) => queues[*self as usize].push(*self, bytes),
+            None => self.write_through(bytes)?,
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Stream {
+    fn write_through(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Out => {
+                let mut out = io::stdout().lock();
+                out.write_all(bytes).and_then(|()| out.flush())
+            }
+            Self::Error => io::stderr().write_all(bytes),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    state: Mutex<State>,
+    filled: Condvar,
+    written: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    items: VecDeque<Item>,
+    /// With those of the item that is being written.
+    bytes: usize,
+}
+
+enum Item {
+    Bytes(Vec<u8>),
+    Gap { stream: Stream, lines: usize },
+}
+
+impl Queue {
+    fn start(to: Stream, notice: GapNotice) -> io::Result<Arc<Self>> {
+        let queue = Arc::new(Self::default());
+        let writing = queue.clone();
+        std::thread::Builder::new().name("eoj-output".into()).spawn(move || writing.run(to, &*notice))?;
+        Ok(queue)
+    }
+
+    fn push(&self, stream: Stream, bytes: &[u8]) {
+        let mut state = self.state.lock();
+        // What comes while there is any room is taken, or one large write would never be.
+        let has_room = state.bytes < MOST_QUEUED;
+        let count_lines = || bytes.iter().filter(|&&byte| byte == b'\n').count();
+        match state.items.back_mut() {
+            Some(Item::Bytes(last)) if has_room && last.len() < PIECE => last.extend(bytes),
+            _ if has_room => state.items.push_back(Item::Bytes(bytes.into())),
+            Some(Item::Gap { lines, .. }) => *lines += count_lines(),
+            _ => state.items.push_back(Item::Gap { stream, lines: count_lines() }),
+        }
+        if has_room {
+            state.bytes += bytes.len();
+        }
+        self.filled.notify_one();
+    }
+
+    /// An agent goes on when nobody reads its output, so this ignores errors.
+    fn run(&self, to: Stream, notice: &dyn Fn(Stream, usize) -> String) {
+        loop {
+            let mut state = self.state.lock();
+            self.filled.wait_while(&mut state, |state| state.items.is_empty());
+            let bytes = match state.items.pop_front() {
+                Some(Item::Bytes(bytes)) => bytes,
+                Some(Item::Gap { stream, lines }) => {
+                    let line = notice(stream, lines) + "\n";
+                    state.bytes += line.len();
+                    line.into()
+                }
+                None => continue,
+            };
+            drop(state);
+            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                _ = to.write_through(line);
+                self.state.lock().bytes -= line.len();
+                self.written.notify_all();
+            }
+        }
+    }
+}

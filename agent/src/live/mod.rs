@@ -1,0 +1,134 @@
+//! What a process is doing just now. It keeps a [`Board`], and posts that in the state folder for others to read.
+
+mod post;
+mod snapshot;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eoj_disk::system;
+use eoj_ledger::{JobKey, Label, Role};
+use eoj_protocol::types::{Hash, PartnerName};
+use parking_lot::Mutex;
+pub use post::read_all;
+pub use snapshot::{Folder, LiveJob, Outcome, Pending, Progress, Snapshot, Totals};
+
+#[derive(Clone)]
+pub struct Board {
+    state_folder: Arc<Path>,
+    notices: Arc<Mutex<Notices>>,
+}
+
+#[derive(Default)]
+struct Notices {
+    last_card: u64,
+    /// Each with its bytes done at the last measure.
+    jobs: BTreeMap<u64, (LiveJob, Option<u64>)>,
+    folders: Vec<Folder>,
+    totals: BTreeMap<PartnerName, Totals>,
+    /// When it was last measured, and all the bytes by then.
+    measured: Option<(Instant, u64)>,
+    rate: u64,
+}
+
+/// A job's place on the board, for as long as this lasts.
+pub struct Card {
+    board: Board,
+    number: u64,
+}
+
+impl Board {
+    pub(crate) fn new(state_folder: &Path) -> Self {
+        Self { state_folder: state_folder.into(), notices: Arc::default() }
+    }
+
+    /// `owner` is its route, or its receiver.
+    pub fn open(&self, key: JobKey, label: Label, owner: Hash, reason: &str) -> Card {
+        let job = LiveJob { key, label, owner, since: system::now(), waits_for: Some(reason.into()), progress: None };
+        let notices = &mut *self.notices.lock();
+        notices.last_card += 1;
+        notices.jobs.insert(notices.last_card, (job, None));
+        Card { board: self.clone(), number: notices.last_card }
+    }
+
+    pub fn count(&self, partner: &PartnerName, change: impl FnOnce(&mut Totals)) {
+        let totals = &mut self.notices.lock().totals;
+        match totals.get_mut(partner) {
+            Some(totals) => change(totals),
+            None => change(totals.entry(partner.clone()).or_default()),
+        }
+    }
+
+    pub fn count_job(&self, partner: &PartnerName, outcome: Outcome) {
+        self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
+    }
+
+    pub fn update_folder(&self, owner: Hash, path: &Path, change: impl FnOnce(&mut Folder)) {
+        let folders = &mut self.notices.lock().folders;
+        let known = folders.iter().position(|folder| folder.owner == owner && folder.path == path);
+        let index = known.unwrap_or_else(|| {
+            folders.push(Folder { owner, path: PathBuf::from(path), ..Folder::default() });
+            folders.len() - 1
+        });
+        change(&mut folders[index]);
+    }
+
+    pub fn snapshot(&self, role: Role) -> Snapshot {
+        let notices = self.notices.lock();
+        Snapshot {
+            role,
+            process: std::process::id(),
+            rate: notices.rate,
+            jobs: notices.jobs.values().map(|(job, _)| job.clone()).collect(),
+            folders: notices.folders.clone(),
+            totals: notices.totals.clone(),
+        }
+    }
+
+    fn measure_rates(&self) {
+        let (notices, now) = (&mut *self.notices.lock(), Instant::now());
+        let bytes = notices.totals.values().map(|totals| totals.bytes).sum();
+        let (then, before) = *notices.measured.get_or_insert((now, bytes));
+        // Sends that share a board each ask for this.
+        if now - then < Duration::from_millis(500) {
+            return;
+        }
+        let rate =
+            |before: u64, now_done: u64| (now_done.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64;
+        (notices.measured, notices.rate) = (Some((now, bytes)), rate(before, bytes));
+        for (job, done_before) in notices.jobs.values_mut() {
+            let Some(progress) = &mut job.progress else { continue };
+            // Progress is reported on a beat of its own, so one measure may see two reports, or none.
+            let latest = done_before.replace(progress.bytes).map_or(0, |before| rate(before, progress.bytes));
+            progress.rate = if progress.rate == 0 { latest } else { (2 * progress.rate + latest) / 3 };
+        }
+    }
+}
+
+impl Card {
+    pub fn wait_for(&self, reason: impl Into<String>) {
+        self.update(|job| job.waits_for = Some(reason.into()));
+    }
+
+    /// With no `waits_for`, it is moving.
+    pub fn advance(&self, progress: Progress, waits_for: Option<&str>) {
+        self.update(|job| {
+            job.progress = Some(Progress { rate: job.progress.as_ref().map_or(0, |old| old.rate), ..progress });
+            job.waits_for = waits_for.map(Into::into);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut LiveJob)) {
+        if let Some((job, _)) = self.board.notices.lock().jobs.get_mut(&self.number) {
+            change(job);
+        }
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        self.board.notices.lock().jobs.remove(&self.number);
+    }
+}

@@ -1,0 +1,98 @@
+//! Snapshots as files. Each has a lock file beside it, which shows whether its process still runs.
+
+use std::convert::Infallible;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_disk::{Context, Error};
+use eoj_ledger::Role;
+use eoj_protocol::types::{Hash, random_bytes};
+
+use super::{Board, Snapshot};
+use crate::unblock;
+
+const BEAT: Duration = Duration::from_secs(1);
+const ENDING: &str = "live";
+
+struct Post {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Board {
+    /// Posts each change, every second, until the future is dropped. Failing to is no reason to stop a transfer.
+    pub async fn keep_posted(&self, role: Role) -> Infallible {
+        let (mut post, mut posted): (Option<Arc<Post>>, _) = (None, Vec::new());
+        loop {
+            self.measure_rates();
+            let (snapshot, folder) =
+                (serde_json::to_vec(&self.snapshot(role)).unwrap_or_default(), self.state_folder.clone());
+            if snapshot != posted {
+                let known = post.clone();
+                let write = move || {
+                    let post = known.map_or_else(|| Post::new(&folder).map(Arc::new), Ok)?;
+                    post.write(&snapshot).map(|()| (Some(post), snapshot))
+                };
+                match unblock(write).await {
+                    Ok(written) => (post, posted) = written,
+                    Err(why) => tracing::debug!("cannot post the status: {why}"),
+                }
+            }
+            tokio::time::sleep(BEAT).await;
+        }
+    }
+}
+
+impl Post {
+    fn new(folder: &Path) -> io::Result<Self> {
+        // This also clears away those of processes that were killed.
+        _ = read_all(folder);
+        let path = folder.join(format!("{:.16}.{ENDING}", Hash(random_bytes()).to_string()));
+        let _lock = File::create_new(lock_of(&path))?;
+        _lock.lock().map(|()| Self { path, _lock })
+    }
+
+    fn write(&self, snapshot: &[u8]) -> io::Result<()> {
+        let new = self.path.with_extension("new");
+        fs::write(&new, snapshot).and_then(|()| fs::rename(new, &self.path))
+    }
+}
+
+impl Drop for Post {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+/// Those of every process that runs on this state.
+pub fn read_all(folder: &Path) -> Result<Vec<Snapshot>, Error> {
+    let mut snapshots = Vec::new();
+    for entry in fs::read_dir(folder).doing("list", || folder)? {
+        let path = entry.doing("list", || folder)?.path();
+        if path.extension().is_none_or(|ending| ending != ENDING) {
+            continue;
+        }
+        match File::open(lock_of(&path)).map(|lock| lock.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => {
+                snapshots
+                    .extend(fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Snapshot>(&bytes).ok()));
+            }
+            Ok(Ok(())) => remove(&path),
+            Err(why) if why.kind() == io::ErrorKind::NotFound => remove(&path),
+            _ => {}
+        }
+    }
+    snapshots.sort_by_key(|snapshot| (snapshot.role, snapshot.process));
+    Ok(snapshots)
+}
+
+fn lock_of(path: &Path) -> PathBuf {
+    path.with_extension("lock")
+}
+
+fn remove(path: &Path) {
+    _ = [path.into(), path.with_extension("new"), lock_of(path)].map(fs::remove_file);
+}

@@ -1,0 +1,163 @@
+//! A board at one moment. After an upgrade an older agent may still be writing these, so give new fields a default.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use eoj_ledger::{JobKey, Label, Role};
+use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::signed::{self, Receipt};
+use eoj_protocol::types::{Hash, PartnerName, Timestamp};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub role: Role,
+    pub process: u32,
+    /// Bytes of chunk data a second.
+    pub rate: u64,
+    pub jobs: Vec<LiveJob>,
+    pub folders: Vec<Folder>,
+    /// Since the process started. Only it can see them.
+    #[serde(skip)]
+    pub totals: BTreeMap<PartnerName, Totals>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LiveJob {
+    pub key: JobKey,
+    pub label: Label,
+    pub owner: Hash,
+    pub since: Timestamp,
+    /// `None` while it is moving.
+    pub waits_for: Option<String>,
+    pub progress: Option<Progress>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub bytes: u64,
+    /// Bytes a second.
+    pub rate: u64,
+    pub have: u32,
+    pub chunks: u32,
+    /// A digit for each chunk or, if they are many, each run of them: 0 for none of it, and 9 for all.
+    pub map: String,
+}
+
+/// One that is watched, or received into.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Folder {
+    pub owner: Hash,
+    #[serde(with = "eoj_disk::path_bytes")]
+    pub path: PathBuf,
+    /// Why it cannot be used.
+    pub paused: Option<String>,
+    /// Why its queue cannot be sent.
+    pub trouble: Option<String>,
+    /// How many of its files are not ready, and for the first of them what they wait for.
+    pub pending: u64,
+    pub reasons: Vec<Pending>,
+    /// Only its process can see this. It changes all the time, and an idle agent should write nothing.
+    #[serde(skip)]
+    pub free: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pending {
+    #[serde(with = "eoj_disk::path_bytes")]
+    pub path: PathBuf,
+    pub since: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Totals {
+    /// Chunk data, as it crossed.
+    pub bytes: u64,
+    /// At a receiver, those that it asked for again.
+    pub chunks_resent: u64,
+    pub jobs: BTreeMap<Outcome, u64>,
+}
+
+/// How an attempt at a job ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Delivered,
+    /// Its receipt leaves some entries out.
+    Partial,
+    Refused,
+    Interrupted,
+    Held,
+    Superseded,
+    Cancelled,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 7] = [
+        Self::Delivered,
+        Self::Partial,
+        Self::Refused,
+        Self::Interrupted,
+        Self::Held,
+        Self::Superseded,
+        Self::Cancelled,
+    ];
+
+    /// What was skipped as asked is no fault.
+    pub fn of(receipt: &Receipt) -> Self {
+        let has_failed = |outcome: &signed::Outcome| !outcome.is_delivered() && *outcome != signed::Outcome::Skipped;
+        match (receipt.outcomes.iter().any(has_failed), receipt.outcomes.iter().any(signed::Outcome::is_delivered)) {
+            (false, true) => Self::Delivered,
+            (false, false) => Self::Cancelled,
+            (true, true) => Self::Partial,
+            (true, false) => Self::Refused,
+        }
+    }
+
+    /// Programs depend on these.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Partial => "partial",
+            Self::Refused => "refused",
+            Self::Interrupted => "interrupted",
+            Self::Held => "held",
+            Self::Superseded => "superseded",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Progress {
+    const MOST_CELLS: u64 = 240;
+
+    pub fn new(bytes: u64, have: &ChunkSet, chunks: u32) -> Self {
+        let (all, cells) = (u64::from(chunks), u64::from(chunks).min(Self::MOST_CELLS));
+        let mut ranges = have.ranges().map(|range| u64::from(range.start)..u64::from(range.end)).peekable();
+        let cell = |cell: u64| {
+            let (start, end, mut count) = (cell * all / cells, (cell + 1) * all / cells, 0);
+            while let Some(range) = ranges.peek().filter(|range| range.start < end) {
+                count += range.end.min(end) - range.start.max(start);
+                if ranges.next_if(|range| range.end <= end).is_none() {
+                    break;
+                }
+            }
+            char::from(b'0' + if count == end - start { 9 } else { (count * 8).div_ceil(end - start) as u8 })
+        };
+        Self { bytes, rate: 0, have: have.len().min(chunks), chunks, map: (0..cells).map(cell).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_is_full_or_empty_only_if_all_of_its_chunks_are() {
+        let map = |have: ChunkSet, chunks| Progress::new(0, &have, chunks).map;
+        assert_eq!(map([0, 1, 3].into_iter().collect(), 5), "99090");
+        assert_eq!(map(ChunkSet::default(), 0), "");
+        let large = map((0..2999).chain([4000]).chain(238_500..240_000).collect(), 240_000);
+        assert_eq!((&large[..6], &large[237..]), ("998010", "049"));
+    }
+}

@@ -1,0 +1,235 @@
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use eoj_disk::source::{self, KEY, LEDGER, Links, flush_folder};
+use eoj_disk::{Context, Disk, Error, RealDisk, Stat, if_present, system};
+use eoj_ledger::{Ledger, backup};
+use eoj_protocol::types::{Hash, KeyPair, Printable};
+use tempfile::NamedTempFile;
+
+use crate::live::Board;
+
+/// A host's state folder: its key and its ledger. Several processes may have it open at once.
+pub struct State {
+    pub folder: PathBuf,
+    pub key: KeyPair,
+    pub ledger: Ledger,
+    /// What this process is doing.
+    pub board: Board,
+    /// The device and inode of the key, and of each of the ledger's files.
+    files: Vec<(u64, u64)>,
+}
+
+impl State {
+    /// Makes the folder, the key and the ledger on first use.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let folder = std::path::absolute(folder).doing("use the state folder", || folder)?;
+        let _guard = Guard::take(&folder)?;
+        let (key_path, ledger_path) = (folder.join(KEY), folder.join(LEDGER));
+        let is_new = !ledger_path.exists();
+        let key = match fs::read(&key_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
+                let key = KeyPair::generate();
+                write_key(&folder, &key).doing("write", || &key_path)?;
+                key
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
+                return Err(Error::Unusable { path: key_path, why });
+            }
+            read => KeyPair::from_secret_word(&String::from_utf8_lossy(&read.doing("read", || &key_path)?)).map_err(
+                |_| Error::Unusable {
+                    path: key_path.clone(),
+                    why: "the key is damaged; restore it from a backup".into(),
+                },
+            )?,
+        };
+        if is_new {
+            // An earlier command may have made these and died, so it does not matter whether this one did.
+            RealDisk.resolve(&key_path).and_then(|key| RealDisk.flush_way_to(&key)).doing("flush", || &folder)?;
+        }
+        let ledger = Ledger::open(&ledger_path)?;
+        if is_new {
+            flush_folder(&folder).doing("flush", || &folder)?;
+        }
+        let files =
+            [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"].map(|name| source::stat(&folder.join(name), Links::Follow));
+        let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
+        Ok(Self { board: Board::new(&folder), folder, key, ledger, files })
+    }
+
+    /// Whether this is its key or part of its ledger, under any name.
+    pub fn owns(&self, file: &Stat) -> bool {
+        self.files.contains(&(file.volume.device, file.inode))
+    }
+
+    /// What a person should know about where the folder is.
+    pub fn warning(&self) -> Option<String> {
+        let volume = RealDisk.open(&self.folder).and_then(|folder| folder.volume()).ok()?;
+        volume.is_shared.then(|| {
+            format!(
+                "the state folder {} is on a network or FUSE volume, where a second host that uses it will damage the \
+                 ledger; give --state a folder on a local disk",
+                Printable::path(&self.folder)
+            )
+        })
+    }
+
+    /// Writes the key and the ledger to one private file, which appears whole or not at all.
+    pub fn back_up(&self, to: &Path) -> Result<(), Error> {
+        let to = RealDisk.resolve(to).doing("write", || to)?;
+        let folder = to.parent().unwrap_or(&to);
+        if Self::is_in(folder) {
+            return Err(Error::Unusable { path: to, why: "a backup cannot be kept in a state folder".into() });
+        }
+        if if_present(backup::is_backup(&to)).doing("read", || &to)? == Some(false) {
+            return Err(Error::Unusable { path: to, why: "it exists, and is not an earlier backup".into() });
+        }
+        let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).doing("write", || &to)?;
+        backup::write(self.ledger.path(), &self.key.secret_word(), copy.path())?;
+        persist(copy, &to).and_then(|()| flush_folder(folder)).doing("write", || &to)
+    }
+
+    /// Fills a folder that has no ledger, and no other key, from a backup.
+    pub fn restore(folder: &Path, backup: &Path) -> Result<Self, Error> {
+        let unusable = |path: &Path, why: &str| Error::Unusable { path: path.into(), why: why.into() };
+        let mut original = File::open(backup).doing("read", || backup)?;
+        let guard = Guard::take(folder)?;
+        // An old log would be played into the restored ledger.
+        if [LEDGER, "ledger.db-wal"].iter().any(|name| folder.join(name).exists()) {
+            return Err(unusable(folder, "it has a ledger; stop its agents, and move the folder aside first"));
+        }
+        let mut copy = NamedTempFile::new_in(folder).doing("write in", || folder)?;
+        std::io::copy(&mut original, &mut copy).doing("copy", || backup)?;
+        let secret = match backup::restore(copy.path()) {
+            Err(error) if error.is_lasting() => None,
+            restored => restored?,
+        };
+        let key = secret.and_then(|secret| KeyPair::from_secret_word(&secret).ok());
+        let key = key.ok_or_else(|| unusable(backup, "it is damaged, or is not from `eoj backup-state`"))?;
+        let present = if_present(fs::read_to_string(folder.join(KEY))).doing("read", || folder.join(KEY))?;
+        if present.is_some_and(|present| present.trim() != key.secret_word()) {
+            return Err(unusable(folder, "it has another key than the backup; move the folder aside first"));
+        }
+        let place = || {
+            write_key(folder, &key)?;
+            RealDisk.flush_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
+            persist(copy, &folder.join(LEDGER))?;
+            flush_folder(folder)
+        };
+        place().doing("write in", || folder)?;
+        drop(guard);
+        Self::open(folder)
+    }
+
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(LEDGER).exists()
+    }
+
+    /// `None` if someone else holds the lock of that name. A lock ends with its process.
+    pub fn try_lock(&self, name: Hash) -> Result<Option<Lock>, Error> {
+        let path = self.folder.join(format!("{name}.lock"));
+        loop {
+            let mut file =
+                File::options().write(true).create(true).truncate(false).open(&path).doing("create", || &path)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error).doing("lock", || &path),
+            }
+            // The last holder may have removed the file between our opening and locking it.
+            if system::is_linked(&file).doing("examine", || &path)? {
+                _ = file.write_all(format!("{}\n", std::process::id()).as_bytes());
+                return Ok(Some(Lock { path, _file: file }));
+            }
+        }
+    }
+}
+
+pub struct Lock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Keeps two first commands from making two keys, and any from opening a ledger that is being upgraded.
+struct Guard {
+    /// This is the lock that release 1 takes. On a network volume it holds on this host only, if at all.
+    _folder: File,
+    _file: Option<File>,
+}
+
+impl Guard {
+    /// Creates the folder if need be.
+    fn take(path: &Path) -> Result<Self, Error> {
+        system::create_private_folder(path).doing("create the state folder", || path)?;
+        let folder = File::open(path).doing("open the state folder", || path)?;
+        let is_shared = RealDisk.open(path).and_then(|folder| folder.volume()).is_ok_and(|volume| volume.is_shared);
+        let locked = folder.lock();
+        if !is_shared {
+            return locked.map(|()| Self { _folder: folder, _file: None }).doing("lock the state folder", || path);
+        }
+        let file = File::options().write(true).create(true).truncate(false).open(path.join("lock"));
+        let file = file.and_then(|file| file.lock().map(|()| file)).doing("lock the state folder", || path)?;
+        Ok(Self { _folder: folder, _file: Some(file) })
+    }
+}
+
+fn write_key(folder: &Path, key: &KeyPair) -> std::io::Result<()> {
+    // A temporary file is private to its owner from the start.
+    let mut file = NamedTempFile::new_in(folder)?;
+    writeln!(file, "{}", key.secret_word())?;
+    persist(file, &folder.join(KEY))
+}
+
+fn persist(file: NamedTempFile, path: &Path) -> std::io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn first_commands_at_once_agree_on_one_private_key() {
+        let temp = tempfile::tempdir().unwrap();
+        let folder = temp.path().join("a/state");
+        let keys: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..8).map(|_| scope.spawn(|| State::open(&folder).unwrap().key.public())).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        assert!(keys.iter().all(|key| *key == keys[0]));
+        for name in ["", "key", "ledger.db"] {
+            assert_eq!(source::stat(&folder.join(name), Links::Follow).unwrap().mode & 0o077, 0, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_lost_or_damaged_key_is_never_replaced() {
+        let temp = tempfile::tempdir().unwrap();
+        State::open(temp.path()).unwrap();
+        fs::write(temp.path().join("key"), "eojsecret1oops").unwrap();
+        assert!(State::open(temp.path()).err().unwrap().to_string().contains("damaged"));
+        fs::remove_file(temp.path().join("key")).unwrap();
+        assert!(State::open(temp.path()).err().unwrap().to_string().contains("missing"));
+    }
+
+    #[test]
+    fn a_lock_has_one_holder() {
+        let temp = tempfile::tempdir().unwrap();
+        let state = State::open(temp.path()).unwrap();
+        let held = state.try_lock(Hash::of(b"a")).unwrap().unwrap();
+        assert!(state.try_lock(Hash::of(b"a")).unwrap().is_none());
+        assert!(state.try_lock(Hash::of(b"b")).unwrap().is_some());
+        drop(held);
+        assert!(state.try_lock(Hash::of(b"a")).unwrap().is_some());
+    }
+}

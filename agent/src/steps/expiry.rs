@@ -1,0 +1,107 @@
+//! Removes files some time after eoj put them in place, and only those very files.
+
+use std::path::Path;
+use std::time::Duration;
+
+use eoj_disk::source::{Links, SourcePath, Use};
+use eoj_disk::{Context, Error, FileId, if_present, system};
+use eoj_ledger::{Ledger, Note, NoteKind, Placed, Role, Scope};
+use eoj_protocol::types::{PartnerName, Printable};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::unblock;
+
+/// A file whose folder is missing may be on a volume that is away. It is forgotten this long after it was due.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const TICK: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// Calls `sweep` off this thread until `stop`, as often as suits files that are kept for `shortest`. A reload may change that.
+pub async fn repeat(
+    stop: &CancellationToken,
+    shortest: impl Fn() -> Option<Duration>,
+    sweep: impl FnOnce(Duration) + Clone + Send + 'static,
+) {
+    let mut last: Option<Instant> = None;
+    while stop.run_until_cancelled(sleep(TICK)).await.is_some() {
+        let is_due =
+            |keep: &Duration| last.is_none_or(|last| last.elapsed() >= (*keep / 10).clamp(TICK, LONGEST_PAUSE));
+        if let Some(keep) = shortest().filter(is_due) {
+            let sweep = sweep.clone();
+            unblock(move || sweep(keep)).await;
+            last = Some(Instant::now());
+        }
+    }
+}
+
+pub struct Sweep<'a> {
+    pub ledger: &'a Ledger,
+    pub role: Role,
+    pub partner: &'a PartnerName,
+    pub scope: &'a Scope,
+    pub keep: Duration,
+}
+
+impl Sweep<'_> {
+    /// `guard` gives a lock that is held for each file, or `None` to stop. `report` hears of each removal and failure.
+    pub fn run<G>(
+        &self,
+        guard: impl Fn() -> Option<G>,
+        mut report: impl FnMut(&Placed, Result<(), Error>),
+    ) -> Result<(), Error> {
+        let now = system::now();
+        let latest = now.seconds().saturating_sub_unsigned(self.keep.as_secs() + 1);
+        // Newest first, so that a done file goes before its data.
+        let mut below = i64::MAX;
+        loop {
+            let page = self.ledger.read(|tables| tables.expiring().before(self.scope, latest, below))?;
+            let Some(last) = page.last() else { return Ok(()) };
+            below = last.id;
+            let mut settled = Vec::new();
+            for placed in &page {
+                let Some(_guard) = guard() else { return Ok(()) };
+                // It may have been delivered again since the page was read.
+                if !self.ledger.read(|tables| tables.expiring().contains(placed.id))? {
+                    continue;
+                }
+                match remove(&placed.path, placed.mark) {
+                    Ok(Fate::Removed) => {
+                        settled.push(placed.id);
+                        let path = format!("{}, whose time was up", Printable::path(&placed.path));
+                        self.ledger.note(Note::new(self.role, self.partner, Some(placed.job), NoteKind::Removed, path));
+                        report(placed, Ok(()));
+                    }
+                    Ok(Fate::InUse) => {}
+                    Ok(Fate::Away) if now.since(placed.time) < self.keep.saturating_add(LONGEST_ABSENCE) => {}
+                    Ok(Fate::Away | Fate::NotOurs) => settled.push(placed.id),
+                    Err(error) => report(placed, Err(error)),
+                }
+            }
+            if !settled.is_empty() {
+                self.ledger.commit(|tables| settled.iter().try_for_each(|&id| tables.expiring().forget(id)))?;
+            }
+        }
+    }
+}
+
+enum Fate {
+    Removed,
+    InUse,
+    Away,
+    NotOurs,
+}
+
+fn remove(path: &Path, mark: FileId) -> Result<Fate, Error> {
+    // One handle for all three steps, so that they are of one folder.
+    let source = SourcePath::named(path);
+    let Some(folder) = if_present(source.folder()).doing("examine", || path)? else { return Ok(Fate::Away) };
+    let name = source.name();
+    Ok(match if_present(folder.stat(name, Links::Keep)).doing("examine", || path)? {
+        Some(stat) if mark == stat.into() => match eoj_disk::source::open_at_all(&folder, name) {
+            Use::Open => Fate::InUse,
+            Use::Free | Use::Unknown => folder.remove(name).doing("remove", || path).map(|()| Fate::Removed)?,
+        },
+        _ => Fate::NotOurs,
+    })
+}

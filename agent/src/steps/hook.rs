@@ -1,0 +1,70 @@
+//! Runs an operator's command. What a partner chose reaches it only as input and in variables.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::time::Duration;
+
+use eoj_disk::command::{CapturedOutput, Running, shell};
+
+use super::notice::{Notice, NoticeFormat};
+use crate::console::{self, Stream};
+
+pub const FORWARD_PASSWORD: &str = "EOJ_FORWARD_PASSWORD";
+pub const HTTP_TOKEN: &str = "EOJ_HTTP_TOKEN";
+/// The kernel limits a process's environment. The notice has them all.
+const MOST_FILES_IN_VARIABLES: usize = 100;
+
+/// The error says how it failed.
+pub async fn run(command: &OsStr, limit: Duration, notice: &Notice, format: NoticeFormat) -> Result<(), String> {
+    let (mut running, output) =
+        start(command, notice, format).map_err(|why| format!("cannot start the command: {why}"))?;
+    let relaying = async {
+        if let Some(output) = &output {
+            output.relay(Stream::Error).await;
+        }
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        ended = tokio::time::timeout(limit, running.wait()) => ended,
+        never = relaying => never,
+    };
+    drop(running);
+    if let Some(output) = output {
+        _ = output.relay_the_rest(Stream::Error);
+    }
+    match ended {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(format!("the command failed ({status})")),
+        Ok(Err(why)) => Err(format!("cannot learn how the command ended: {why}")),
+        Err(_) => Err(format!("the command was stopped after {}, its time limit", humantime::format_duration(limit))),
+    }
+}
+
+/// With its output, if that must be relayed.
+fn start(line: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<(Running, Option<CapturedOutput>)> {
+    let mut command = shell(line);
+    // A command that logs its `EOJ_` variables must not log these.
+    command.envs(variables(notice)).env_remove(FORWARD_PASSWORD).env_remove(HTTP_TOKEN);
+    // Our standard output is for results.
+    command.stdout(io::stderr());
+    // By way of our queue, or a log that nobody reads would stall the command.
+    let output = if console::is_detached() { Some(CapturedOutput::of(&mut command)?) } else { None };
+    Ok((Running::start(command, notice.write(format).as_bytes())?, output))
+}
+
+fn variables(notice: &Notice) -> Vec<(String, OsString)> {
+    let text = |value: &str| OsString::from(value.replace('\0', "\u{fffd}"));
+    let mut all: Vec<(String, OsString)> =
+        notice.fields().into_iter().map(|(name, _, value)| (name.into(), text(&value))).collect();
+    all.extend(notice.meta.pairs().iter().map(|(key, value)| (format!("meta_{key}"), text(value))));
+    all.push(("files".into(), notice.files.len().to_string().into()));
+    let numbered = (1..=MOST_FILES_IN_VARIABLES).map(|number| format!("_{number}")).zip(&notice.files);
+    for (suffix, file) in notice.files.first().map(|first| (String::new(), first)).into_iter().chain(numbered) {
+        all.push((format!("path{suffix}"), file.path.clone().into()));
+        all.push((format!("size{suffix}"), file.size.to_string().into()));
+        all.extend(file.hash.map(|hash| (format!("hash{suffix}"), hash.to_string().into())));
+    }
+    let name =
+        |name: String| format!("EOJ_{}", name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    all.into_iter().map(|(key, value)| (name(key), value)).collect()
+}

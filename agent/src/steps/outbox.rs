@@ -1,0 +1,177 @@
+//! Takes each ended job through its steps, retrying until they work, in order and across restarts.
+//!
+//! Each partner has a lane for each step. A hook that keeps failing thus holds up that partner's later
+//! hooks, and neither its notices nor any other partner.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_disk::Error;
+use eoj_ledger::{Ledger, Note, NoteKind, Query, Request, Role, Step, Tables, Task};
+use eoj_protocol::types::{Hash, PartnerId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::unblock;
+
+const POLL: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// One side's way of doing the steps.
+pub trait Courier: Send + Sync + 'static {
+    type Record: Serialize + DeserializeOwned + Send + Sync + 'static;
+    const ROLE: Role;
+
+    fn ledger(&self) -> &Ledger;
+    /// Whether the settings of the moment ask for this step.
+    fn wants(&self, task: &Task<Self::Record>, step: Step) -> bool;
+    /// A long step may end early on `stop`, and is then done again after the next start.
+    fn carry_out(
+        self: Arc<Self>,
+        task: Arc<Task<Self::Record>>,
+        stop: &CancellationToken,
+    ) -> impl Future<Output = Result<Done<Self::Record>, String>> + Send;
+    fn skip(&self, _task: &Task<Self::Record>) -> Done<Self::Record> {
+        Done::default()
+    }
+    /// The job has left its step for good. This may block.
+    fn has_left(&self, _task: &Task<Self::Record>) {}
+    fn warn(&self, message: String);
+}
+
+/// What a step leaves in the ledger.
+pub struct Done<R> {
+    /// For the steps after it, if it has news for them.
+    pub record: Option<R>,
+    /// For the audit trail, if there is more to say than that it was done.
+    pub notes: Vec<(NoteKind, String)>,
+}
+
+impl<R> Default for Done<R> {
+    fn default() -> Self {
+        Self { record: None, notes: Vec::new() }
+    }
+}
+
+/// Runs until `stop`, and then finishes the steps in hand. `news` spares it the wait for its next look.
+pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: CancellationToken) {
+    let (mut lanes, mut running) = (JoinSet::new(), HashSet::new());
+    while !stop.is_cancelled() {
+        let wanted = read(&courier, move |tables| tables.follow_ups().queues(owner)).await;
+        for (partner, step) in wanted.unwrap_or_default() {
+            if running.insert((partner, step)) {
+                lanes.spawn(Lane { courier: courier.clone(), owner, partner, step }.run(stop.clone()));
+            }
+        }
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = sleep(POLL) => {}
+            // A burst of jobs needs only one look.
+            () = news.notified() => sleep(Duration::from_millis(10)).await,
+            Some(Ok(ended)) = lanes.join_next() => {
+                running.remove(&ended);
+            }
+        }
+    }
+    lanes.join_all().await;
+}
+
+struct Lane<C> {
+    courier: Arc<C>,
+    owner: Hash,
+    partner: PartnerId,
+    step: Step,
+}
+
+impl<C: Courier> Lane<C> {
+    async fn run(self, stop: CancellationToken) -> (PartnerId, Step) {
+        let (mut pause, mut due) = (FIRST_PAUSE, Instant::now());
+        while !stop.is_cancelled() {
+            let (owner, partner, step) = (self.owner, self.partner, self.step);
+            let task =
+                match read(&self.courier, move |tables| tables.follow_ups().first_task(owner, partner, step)).await {
+                    Ok(Some(task)) => Arc::new(task),
+                    Ok(None) => break,
+                    Err(error) => {
+                        self.courier.warn(error.to_string());
+                        stop.run_until_cancelled(sleep(LONGEST_PAUSE)).await;
+                        continue;
+                    }
+                };
+            if task.request.is_none() && Instant::now() < due {
+                stop.run_until_cancelled(sleep(POLL)).await;
+                continue;
+            }
+            match self.try_once(task.clone(), &stop).await {
+                Ok(()) => (pause, due) = (FIRST_PAUSE, Instant::now()),
+                Err(_) if stop.is_cancelled() => {}
+                Err(why) => {
+                    let (job, wait) = (task.job, pause.as_secs());
+                    self.courier.warn(format!(
+                        "{step} of job {job}: {why}; trying again in {wait}s, or `eoj cancel {job}` skips it"
+                    ));
+                    (pause, due) = ((pause * 2).min(LONGEST_PAUSE), Instant::now() + pause);
+                    if task.error.as_ref() != Some(&why) {
+                        let detail = format!("{step}: {why}");
+                        self.courier.ledger().note(Note::new(
+                            C::ROLE,
+                            &task.partner,
+                            Some(job),
+                            NoteKind::Failed,
+                            detail,
+                        ));
+                    }
+                    // If even this fails, a request would stand and keep us from pausing.
+                    if self
+                        .commit(move |tables| tables.follow_ups().task_failed(task.id, task.request, &why))
+                        .await
+                        .is_err()
+                    {
+                        stop.run_until_cancelled(sleep(pause)).await;
+                    }
+                }
+            }
+        }
+        (self.partner, self.step)
+    }
+
+    async fn try_once(&self, task: Arc<Task<C::Record>>, stop: &CancellationToken) -> Result<(), String> {
+        let (Done { record, mut notes }, kind) = match task.request {
+            Some(Request::Cancel) => (self.courier.skip(&task), NoteKind::Cancelled),
+            _ => (self.courier.clone().carry_out(task.clone(), stop).await?, NoteKind::Step),
+        };
+        if notes.is_empty() {
+            notes.push((kind, task.step.to_string()));
+        }
+        let next = Step::ALL.into_iter().find(|&step| step > task.step && self.courier.wants(&task, step));
+        let (courier, done) = (self.courier.clone(), task.clone());
+        self.commit(move |tables| {
+            record.iter().try_for_each(|record| tables.follow_ups().amend_task(task.id, record))?;
+            let note = |(kind, detail)| Note::new(C::ROLE, &task.partner, Some(task.job), kind, detail);
+            notes.into_iter().map(note).try_for_each(|note| tables.audit().add(&note))?;
+            tables.follow_ups().advance_task(task.id, next)
+        })
+        .await?;
+        unblock(move || courier.has_left(&done)).await;
+        Ok(())
+    }
+
+    async fn commit(&self, change: impl FnOnce(&Tables) -> Query<()> + Send + 'static) -> Result<(), String> {
+        let courier = self.courier.clone();
+        unblock(move || courier.ledger().commit(change)).await.map_err(|error| error.to_string())
+    }
+}
+
+async fn read<C: Courier, T: Send + 'static>(
+    courier: &Arc<C>,
+    query: impl FnOnce(&Tables) -> Query<T> + Send + 'static,
+) -> Result<T, Error> {
+    let courier = courier.clone();
+    unblock(move || courier.ledger().read(query)).await
+}

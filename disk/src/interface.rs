@@ -1,0 +1,223 @@
+//! The one interface through which a receiver touches files.
+//!
+//! It is narrow so that [`simulated`](crate::simulated) can stand in for it, fail any call and cut the power. Every
+//! name is a single component, and none is followed if it is a symbolic link, so nothing reached
+//! from a [`Folder`] lies outside it.
+//!
+//! Only a flush makes anything durable: a file's for its bytes and attributes, and a folder's for
+//! the names in it. A rename needs both folders flushed. After a failed flush the bytes may still
+//! read back and yet never reach the disk, so they must be written again.
+
+use std::any::Any;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::types::Timestamp;
+
+use crate::inheritance::Inheritance;
+
+pub trait Disk: Send + Sync {
+    /// Opens a path that the operator gave, so it does follow links.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn Folder>>;
+    /// Creates what is missing of `path`.
+    fn create(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes each name on the way to `path` durable, whoever made it.
+    fn flush_way_to(&self, path: &Path) -> io::Result<()>;
+    /// The absolute path with links resolved, as far as it exists.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    /// Where the volume is mounted on which a resolved path lies, or would lie.
+    fn mount_point(&self, path: &Path) -> PathBuf;
+}
+
+pub trait Folder: Any + Send + Sync {
+    /// The name `.` stands for this folder, here and in [`set_attributes`](Self::set_attributes).
+    fn stat(&self, name: &[u8]) -> io::Result<Stat>;
+    fn list(&self, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+    /// Fails with `NotADirectory` on a link.
+    fn open_folder(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>>;
+    /// The umask applies to `mode`.
+    fn create_folder(&self, name: &[u8], mode: u16) -> io::Result<()>;
+    fn open_file(&self, name: &[u8], access: Access) -> io::Result<Arc<dyn File>>;
+    /// Creates a file here that has all it would inherit if it were created in `parent`, which is on the same volume.
+    fn create_as_in(&self, name: &[u8], parent: &dyn Folder) -> io::Result<Arc<dyn File>>;
+    fn create_link_as_in(&self, name: &[u8], target: &[u8], parent: &dyn Folder) -> io::Result<()>;
+    fn inheritance(&self) -> io::Result<Inheritance>;
+    /// A folder that passes on a quota project takes in no file of another.
+    fn stop_passing_on_project(&self) -> io::Result<()>;
+    fn create_link(&self, name: &[u8], target: &[u8]) -> io::Result<()>;
+    fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>>;
+    /// Setting a mode follows a link, so do it only on `.` or in a folder that nobody else can write.
+    fn set_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()>;
+    /// Fails with `Unsupported` if the volume has no rename that keeps what is there.
+    fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()>;
+    /// Gives a file a second name, which must be free.
+    fn hard_link(&self, name: &[u8], to: &dyn Folder, new_name: &[u8]) -> io::Result<()>;
+    /// Removes a file or a link.
+    fn remove(&self, name: &[u8]) -> io::Result<()>;
+    fn remove_folder(&self, name: &[u8]) -> io::Result<()>;
+    fn flush(&self) -> io::Result<()>;
+    /// Flushes every file and folder of the volume. It fails if any write-back has since this handle was opened.
+    fn flush_volume(&self) -> io::Result<()>;
+    /// Fails as making a name here would, for want of permission.
+    fn check_writable(&self) -> io::Result<()>;
+    fn volume(&self) -> io::Result<VolumeInfo>;
+    /// As [`File::try_lock`], but on a network volume it holds on this host only.
+    fn try_lock(&self) -> io::Result<bool>;
+
+    /// For a name at which something was found: whether that has another spelling, on a volume that folds names.
+    fn is_alias(&self, name: &[u8]) -> io::Result<bool> {
+        if self.volume()?.is_posix && !self.inheritance()?.folds_names {
+            return Ok(false);
+        }
+        let mut is_listed = false;
+        self.list(&mut |listed| is_listed |= listed == name)?;
+        Ok(!is_listed)
+    }
+
+    /// Where a rename cannot refuse a taken name, as on NFS, it looks just before.
+    fn rename(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
+        match self.rename_atomically(name, to, new_name, existing) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported && existing == Existing::Keep => {}
+            renamed => return renamed,
+        }
+        // A hard link would refuse a taken name too. But after a crash between it and the unlink, nothing could tell
+        // whether a consumer has had the file.
+        match if_present(to.stat(new_name))? {
+            Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
+            None => self.rename_atomically(name, to, new_name, Existing::Replace),
+        }
+    }
+}
+
+pub trait File: Send + Sync {
+    fn stat(&self) -> io::Result<Stat>;
+    /// Fills `buffer`. What lies past the end of the file reads as zeros.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes a run read as zeros, as a hole where the volume can. It need not lengthen the file.
+    fn clear(&self, offset: u64, length: usize) -> io::Result<()>;
+    fn set_length(&self, length: u64) -> io::Result<()>;
+    fn set_attributes(&self, attributes: Attributes) -> io::Result<()>;
+    /// Asks the disk to start on a run now, so that a later flush has less to wait for. It promises nothing.
+    fn start_flush(&self, offset: u64, length: usize);
+    /// Hands over what has been written, as closing the file would, and reports what that would.
+    fn drain(&self) -> io::Result<()>;
+    /// It drains the file too. A volume that is not [`VolumeInfo::is_posix`] may report an error only on the handle
+    /// that wrote, so there each such handle must be flushed before it is dropped.
+    fn flush(&self) -> io::Result<()>;
+    /// `false` if someone else has the lock, on any host. It lasts as long as this handle, which must be for writing.
+    fn try_lock(&self) -> io::Result<bool>;
+}
+
+/// Whether a path that is a symbolic link means the link or its target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Links {
+    Follow,
+    Keep,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Private to its owner. Fails if the name is taken.
+    Create,
+}
+
+/// What a rename does when its new name is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Existing {
+    Keep,
+    Replace,
+}
+
+/// `None` leaves one as it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub mode: Option<u16>,
+    pub modified: Option<Timestamp>,
+    pub group: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stat {
+    pub kind: Kind,
+    pub size: u64,
+    /// Bytes on disk.
+    pub stored: u64,
+    pub mode: u16,
+    pub owner: u32,
+    pub group: u32,
+    pub modified: Timestamp,
+    pub changed: Timestamp,
+    /// When it was made, if the volume says.
+    pub born: Option<Timestamp>,
+    pub inode: u64,
+    pub volume: VolumeId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Folder,
+    Link,
+    Pipe,
+    Socket,
+    Device,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::File => "a file",
+            Self::Folder => "a folder",
+            Self::Link => "a symbolic link",
+            Self::Pipe => "a pipe",
+            Self::Socket => "a socket",
+            Self::Device => "a device",
+        })
+    }
+}
+
+/// Equal for two folders between which a rename works.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct VolumeId {
+    pub device: u64,
+    pub mount: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct VolumeInfo {
+    /// `None` if the volume does not say.
+    pub free: Option<u64>,
+    /// Whether [`Folder::flush_volume`] keeps its promise here. Elsewhere each file needs its own flush.
+    pub flushes_whole: bool,
+    /// Whether it is of a kind that is known to have all [`Capabilities`](crate::Capabilities).
+    pub is_posix: bool,
+    /// Whether other hosts may write to it, unseen by this one's locks and leases.
+    pub is_shared: bool,
+}
+
+/// Whether the error is one that volumes give for a call that they do not have, or do not allow.
+pub fn is_unsupported(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    matches!(error.kind(), Unsupported | PermissionDenied | InvalidInput)
+}
+
+/// For attributes that nobody asked for, and that a volume may refuse as it does for `cp`.
+pub fn if_supported(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if is_unsupported(&error) => Ok(()),
+        result => result,
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,29 @@
+//! Files through handles, for both ends. All of eoj that is particular to an operating system is in `unix/`.
+//!
+//! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
+
+mod capabilities;
+mod error;
+mod filter;
+mod inheritance;
+mod interface;
+mod lock;
+pub mod names;
+pub mod path_bytes;
+pub mod simulated;
+pub mod source;
+pub mod text;
+mod unix;
+mod version;
+
+pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
+pub use error::{Context, DatabaseFault, Error, explain};
+pub use filter::Filter;
+pub use inheritance::{Inheritance, SETGID};
+pub use interface::{
+    Access, Attributes, Disk, Existing, File, Folder, Kind, Stat, VolumeId, VolumeInfo, if_present, if_supported,
+    is_unsupported,
+};
+pub use lock::LockFile;
+pub use unix::{RealDisk, blame_name, command, signals, socket, system};
+pub use version::FileId;

@@ -1,0 +1,167 @@
+//! A disk in memory, for tests. It fails any call on request, and loses what was not flushed.
+
+mod handle;
+mod model;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use eoj_protocol::types::native_name;
+use handle::Handle;
+use model::{Inode, Model, ROOT};
+use parking_lot::Mutex;
+
+use super::{Disk, Folder, Folding, Kind, if_present};
+use crate::unix::Errno;
+
+#[derive(Clone)]
+pub struct SimulatedDisk(Arc<Mutex<Machine>>);
+
+struct Machine {
+    model: Model,
+    /// Handles from before a power cut stay dead.
+    boot: u32,
+    plan: Option<Plan>,
+    quirks: Quirks,
+    /// A failed flush of the volume shows once on every handle that was open at the time.
+    volume_errors: u32,
+}
+
+/// How a volume differs from ext4. One with any quirk cannot be flushed by one call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Quirks {
+    pub folding: Folding,
+    /// Bytes that no name may hold.
+    pub forbidden: &'static [u8],
+    pub drops_last_dot: bool,
+    pub refuses_attributes: bool,
+    pub lacks_exclusive_rename: bool,
+    /// Of both kinds.
+    pub lacks_links: bool,
+    /// A handle's writes are lost if the call `close` fails, and only that handle hears of it.
+    pub fails_at_close: bool,
+}
+
+/// Decides the fate of each call.
+pub type Plan = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Call<'a> {
+    /// The method's name.
+    pub what: &'static str,
+    /// The path by which the handle was opened. For a rename, the new path.
+    pub path: &'a Path,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Io,
+    NoSpace,
+    /// A write stores its first half, and then finds no space.
+    ShortWrite,
+    /// The process has died, so the call does nothing. Unlike a flush that fails, it loses nothing either.
+    Halt,
+    /// A flush reports success and does nothing. It shows that a test needs that flush.
+    SkipFlush,
+}
+
+/// What is found under a path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Found {
+    pub kind: Kind,
+    /// A file's content, or a link's target.
+    pub bytes: Vec<u8>,
+    pub attributes: super::Attributes,
+}
+
+impl SimulatedDisk {
+    pub fn new(quirks: Quirks) -> Self {
+        Self(Arc::new(Mutex::new(Machine { model: Model::new(), boot: 0, plan: None, quirks, volume_errors: 0 })))
+    }
+
+    pub fn set_plan(&self, plan: Option<Plan>) {
+        self.0.lock().plan = plan;
+    }
+
+    /// Puts a call from elsewhere, such as the ledger, through the same plan.
+    pub fn outside_call(&self, what: &'static str) -> io::Result<()> {
+        self.0.lock().fate(what, Path::new("")).map_or(Ok(()), Fault::fail)
+    }
+
+    /// By seed, loses all that was not flushed, none of it, or a part.
+    pub fn cut_power(&self, seed: u64) {
+        let mut machine = self.0.lock();
+        machine.boot += 1;
+        machine.model.cut_power(&mut fastrand::Rng::with_seed(seed), [0.0, 0.5, 0.9, 1.0][seed as usize % 4]);
+    }
+
+    /// Everything on the disk, by absolute path.
+    pub fn snapshot(&self) -> BTreeMap<PathBuf, Found> {
+        let model = &self.0.lock().model;
+        let mut found = BTreeMap::new();
+        let mut folders: Vec<(Inode, PathBuf)> = vec![(ROOT, "/".into())];
+        while let Some((folder, path)) = folders.pop() {
+            for ((_, name), &inode) in model.names.range((folder, vec![])..(folder + 1, vec![])) {
+                let (node, path) = (&model.nodes[inode], path.join(native_name(name)));
+                folders.push((inode, path.clone()));
+                found.insert(
+                    path,
+                    Found { kind: node.kind, bytes: node.live.bytes.clone(), attributes: node.live.attributes },
+                );
+            }
+        }
+        found
+    }
+
+    fn walk(&self, path: &Path, create: bool) -> io::Result<Arc<dyn Folder>> {
+        let mut folder: Arc<dyn Folder> = Arc::new(Handle::root(self));
+        for name in path.iter().skip(1).map(OsStr::as_encoded_bytes) {
+            if create && if_present(folder.stat(name))?.is_none() {
+                folder.create_folder(name, 0o755)?;
+            }
+            folder = folder.open_folder(name)?;
+        }
+        Ok(folder)
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn Folder>> {
+        self.walk(path, false)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<()> {
+        self.walk(path, true).map(drop)
+    }
+
+    fn flush_way_to(&self, path: &Path) -> io::Result<()> {
+        path.ancestors().skip(1).try_for_each(|above| self.open(above)?.flush())
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(Path::new("/").join(path))
+    }
+
+    fn mount_point(&self, _path: &Path) -> PathBuf {
+        "/".into()
+    }
+}
+
+impl Machine {
+    fn fate(&mut self, what: &'static str, path: &Path) -> Option<Fault> {
+        self.plan.as_mut().and_then(|plan| plan(&Call { what, path }))
+    }
+}
+
+impl Fault {
+    fn fail(self) -> io::Result<()> {
+        match self {
+            Self::Io | Self::Halt => Err(Errno::IO.into()),
+            Self::NoSpace | Self::ShortWrite => Err(Errno::NOSPC.into()),
+            Self::SkipFlush => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+use std::ops::ControlFlow;
+
+use eoj_disk::system;
+use eoj_protocol::types::{JobId, PartnerName, Timestamp};
+use rusqlite::{Row, params};
+
+use crate::keys::Role;
+use crate::sql::{Query, Sql, parsed};
+
+/// A line of the audit trail.
+#[derive(Debug, Clone)]
+pub struct Note {
+    pub time: Timestamp,
+    pub role: Role,
+    pub partner: PartnerName,
+    pub job: Option<JobId>,
+    /// A [`NoteKind`]'s name. A later version may have written one that this does not know.
+    pub kind: std::borrow::Cow<'static, str>,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoteKind {
+    Joined,
+    Offered,
+    Missing,
+    Interrupted,
+    Refused,
+    Cancelled,
+    Published,
+    Removed,
+    Queued,
+    Held,
+    Retried,
+    Superseded,
+    Incomplete,
+    Step,
+    Forwarded,
+    Failed,
+}
+
+/// Which lines are wanted. `None` is any.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    pub partner: Option<PartnerName>,
+    pub job: Option<JobId>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub newest_first: bool,
+    /// The last row of the page before.
+    pub past: Option<i64>,
+}
+
+impl Note {
+    pub fn new(role: Role, partner: &PartnerName, job: Option<JobId>, kind: NoteKind, detail: impl ToString) -> Self {
+        let (kind, detail) = (kind.as_str().into(), detail.to_string());
+        Self { time: system::now(), role, partner: partner.clone(), job, kind, detail }
+    }
+
+    /// The detail for [`NoteKind::Offered`].
+    pub fn of_offer(chunks: u32, held: u32) -> String {
+        let all = format!("{chunks} chunk{}", if chunks == 1 { "" } else { "s" });
+        if held > 0 { format!("{all}, of which the receiver wants {}", chunks.saturating_sub(held)) } else { all }
+    }
+
+    pub fn is(&self, kind: NoteKind) -> bool {
+        self.kind == kind.as_str()
+    }
+
+    fn read(row: &Row) -> Query<Self> {
+        Ok(Self {
+            time: Timestamp::new(row.get("time")?, 0),
+            role: Role::read(row)?,
+            partner: parsed(row, "partner")?,
+            job: row.get::<_, Option<_>>("job")?.map(JobId),
+            kind: row.get::<_, String>("kind")?.into(),
+            detail: row.get("detail")?,
+        })
+    }
+}
+
+impl NoteKind {
+    /// `eoj log` prints these, and programs depend on them.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Joined => "joined",
+            Self::Offered => "offered",
+            Self::Missing => "missing",
+            Self::Interrupted => "interrupted",
+            Self::Refused => "refused",
+            Self::Cancelled => "cancelled",
+            Self::Published => "published",
+            Self::Removed => "removed",
+            Self::Queued => "queued",
+            Self::Held => "held",
+            Self::Retried => "retried",
+            Self::Superseded => "superseded",
+            Self::Incomplete => "incomplete",
+            Self::Step => "step",
+            Self::Forwarded => "forwarded",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// What has happened to each job.
+pub struct AuditLog<'a>(pub(crate) Sql<'a>);
+
+impl AuditLog<'_> {
+    pub fn add(&self, note: &Note) -> Query<()> {
+        let Note { time, role, partner, job, kind, detail } = note;
+        if note.is(NoteKind::Offered) || note.is(NoteKind::Published) {
+            self.set_seen(partner)?;
+        }
+        let values = params![time.seconds(), role.as_str(), partner.as_str(), job.map(|job| job.0), &**kind, detail];
+        self.0
+            .change("INSERT INTO events (time, role, partner, job, kind, detail) VALUES (?, ?, ?, ?, ?, ?)", values)
+            .map(drop)
+    }
+
+    pub(crate) fn set_seen(&self, partner: &PartnerName) -> Query<()> {
+        self.0.change("REPLACE INTO seen VALUES (?, unixepoch())", [partner.as_str()]).map(drop)
+    }
+
+    pub fn last_seen(&self, partner: &PartnerName) -> Query<Option<Timestamp>> {
+        self.0.one("SELECT time FROM seen WHERE partner = ?", [partner.as_str()], |row| {
+            Ok(Timestamp::new(row.get(0)?, 0))
+        })
+    }
+
+    /// Each with its row.
+    pub fn each(&self, wanted: &Selection, mut visit: impl FnMut(i64, Note) -> Query<ControlFlow<()>>) -> Query<()> {
+        let (order, start) =
+            if wanted.newest_first { ("id < ?5 ORDER BY id DESC", i64::MAX) } else { ("id > ?5 ORDER BY id", 0) };
+        let job = if wanted.job.is_some() { "job = ?1" } else { "?1 IS NULL" };
+        let sql = format!(
+            "SELECT * FROM events WHERE {job} AND partner = ifnull(?2, partner) AND time BETWEEN ?3 AND ?4 AND {order}"
+        );
+        let (since, until) =
+            (wanted.since.map_or(i64::MIN, Timestamp::seconds), wanted.until.map_or(i64::MAX, Timestamp::seconds));
+        let partner = wanted.partner.as_ref().map(PartnerName::as_str);
+        let values = params![wanted.job.map(|job| job.0), partner, since, until, wanted.past.unwrap_or(start)];
+        self.0.each(&sql, values, |row| visit(row.get("id")?, Note::read(row)?))
+    }
+}
+
+/// Rows that can be removed once they are old, unless their job is in one of `keepers`.
+pub(crate) struct Prunable {
+    table: &'static str,
+    keepers: [&'static str; 3],
+}
+
+impl Prunable {
+    /// The listing of a job with a receipt stays, since it is how a person finds that.
+    pub const LISTINGS: Self = Self { table: "listings", keepers: ["queued", "sealed", "receipts"] };
+    pub const EVENTS: Self = Self { table: "events", keepers: ["queued", "sealed", "outbox"] };
+    const PAGE: usize = 2000;
+
+    /// The first row of each page that may have any from before that time.
+    pub fn pages(&self, sql: Sql, before: Timestamp) -> Query<Vec<i64>> {
+        let query = format!("SELECT ifnull(min(id), 1), ifnull(max(id), 0) FROM {} WHERE time < ?", self.table);
+        let span = sql.one(&query, [before.seconds()], |row| Ok(row.get::<_, i64>(0)?..=row.get(1)?))?;
+        Ok(span.into_iter().flat_map(|span| span.step_by(Self::PAGE)).collect())
+    }
+
+    pub fn prune_page(&self, sql: Sql, first: i64, before: Timestamp) -> Query<usize> {
+        let table = self.table;
+        let mut query = format!("DELETE FROM {table} WHERE id >= ?1 AND id < ?1 + {} AND time < ?2", Self::PAGE);
+        for keeper in self.keepers {
+            query += &format!(" AND NOT EXISTS (SELECT 1 FROM {keeper} WHERE job = {table}.job)");
+        }
+        sql.change(&query, [first, before.seconds()])
+    }
+}

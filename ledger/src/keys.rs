@@ -1,0 +1,50 @@
+//! What a job's rows are found by.
+
+use eoj_protocol::types::{JobId, PartnerId, PartnerName, PublicKey};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+use crate::sql::Query;
+
+/// Our part in a job. One host can have both in the same job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    Sender,
+    Receiver,
+}
+
+impl Role {
+    pub(crate) fn read(row: &Row) -> Query<Self> {
+        Ok(if row.get::<_, String>("role")? == Self::Sender.as_str() { Self::Sender } else { Self::Receiver })
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Sender => "sender",
+            Self::Receiver => "receiver",
+        }
+    }
+}
+
+/// The other end of a job.
+///
+/// A job is looked for by the id and by the key, since a key can move to another partner, and a partner to another key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Peer {
+    pub id: PartnerId,
+    pub key: PublicKey,
+}
+
+/// A job as one host knows it. Its id is the sender's choice, so that alone is not enough.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JobKey {
+    pub role: Role,
+    pub partner: PartnerName,
+    pub job: JobId,
+}
+
+impl JobKey {
+    pub(crate) fn params(&self) -> ([u8; 16], &str, &str) {
+        (self.job.0, self.role.as_str(), self.partner.as_str())
+    }
+}

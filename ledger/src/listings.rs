@@ -1,0 +1,110 @@
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use eoj_disk::system;
+use eoj_protocol::types::{JobId, Timestamp, native_name};
+use rusqlite::{Row, params};
+
+use crate::keys::{JobKey, Role};
+use crate::sql::{Query, Sql, parsed};
+
+/// What to call a job.
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Label {
+    /// Its first path, or the folder of a tree that it holds whole.
+    #[serde(with = "eoj_disk::path_bytes")]
+    pub name: PathBuf,
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub key: JobKey,
+    pub time: Timestamp,
+    pub label: Label,
+    paths: Vec<u8>,
+}
+
+impl Listing {
+    /// `files` gives each entry's full path and its size.
+    pub fn new(key: JobKey, files: impl IntoIterator<Item = (impl AsRef<Path>, u64)>) -> Self {
+        let mut listing = Self { key, time: system::now(), label: Label::default(), paths: vec![0] };
+        for (path, size) in files {
+            listing.paths.extend(path.as_ref().as_os_str().as_encoded_bytes().iter().chain(&[0]));
+            listing.label.entries += 1;
+            listing.label.bytes = listing.label.bytes.saturating_add(size).min(i64::MAX as u64);
+        }
+        // A tree's folder comes after all that is in it.
+        let (first, last) = (listing.paths().next().unwrap_or("".as_ref()), listing.paths().last());
+        let name = last.filter(|last| first.starts_with(last)).unwrap_or(first).into();
+        Self { label: Label { name, ..listing.label }, ..listing }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(|path| native_name(path).as_ref())
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.paths.len() + 256
+    }
+
+    fn read(row: &Row) -> Query<Self> {
+        let key = JobKey { role: Role::read(row)?, partner: parsed(row, "partner")?, job: JobId(row.get("job")?) };
+        Ok(Self { key, time: Timestamp::new(row.get("time")?, 0), label: label(row)?, paths: row.get("paths")? })
+    }
+}
+
+fn label(row: &Row) -> Query<Label> {
+    let name = native_name(&row.get::<_, Vec<u8>>("name")?).into();
+    Ok(Label { name, entries: row.get("entries")?, bytes: row.get("bytes")? })
+}
+
+const BY_KEY: &str = "FROM listings WHERE job = ? AND role = ? AND partner = ?";
+
+/// Which files each job has, by their paths on this host.
+pub struct Listings<'a>(pub(crate) Sql<'a>);
+
+impl Listings<'_> {
+    /// One that the job has already stays.
+    pub fn add(&self, listing: &Listing) -> Query<()> {
+        self.write_listing(listing, "NOTHING")
+    }
+
+    /// For when the final names and sizes are known.
+    pub fn correct(&self, listing: &Listing) -> Query<()> {
+        let columns = "(entries, bytes, name, paths)";
+        self.write_listing(
+            listing,
+            &format!("UPDATE SET {columns} = (?5, ?6, ?7, ?8) WHERE {columns} != (?5, ?6, ?7, ?8)"),
+        )
+    }
+
+    fn write_listing(&self, Listing { key, time, label, paths }: &Listing, if_there: &str) -> Query<()> {
+        let (name, role, partner) =
+            (label.name.as_os_str().as_encoded_bytes(), key.role.as_str(), key.partner.as_str());
+        let values = params![key.job.0, role, partner, time.seconds(), label.entries, label.bytes, name, paths];
+        let sql =
+            format!("INSERT INTO listings VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO {if_there}");
+        self.0.change(&sql, values).map(drop)
+    }
+
+    pub fn get(&self, key: &JobKey) -> Query<Option<Listing>> {
+        self.0.one(&format!("SELECT * {BY_KEY}"), key.params(), Listing::read)
+    }
+
+    pub fn label(&self, key: &JobKey) -> Query<Option<Label>> {
+        self.0.one(&format!("SELECT name, entries, bytes {BY_KEY}"), key.params(), label)
+    }
+
+    /// Newest first, from below that row, each with its own row's number. `part` must be somewhere in its paths.
+    pub fn each(
+        &self,
+        below: i64,
+        part: &[u8],
+        mut visit: impl FnMut(i64, Listing) -> Query<ControlFlow<()>>,
+    ) -> Query<()> {
+        let sql = "SELECT * FROM listings WHERE id < ? AND instr(paths, ?) ORDER BY id DESC";
+        self.0.each(sql, params![below, part], |row| visit(row.get("id")?, Listing::read(row)?))
+    }
+}

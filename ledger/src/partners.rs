@@ -1,0 +1,227 @@
+use eoj_protocol::invite::InviteSecret;
+use eoj_protocol::types::{Address, PartnerId, PartnerName, PublicKey, Timestamp};
+use rusqlite::{Row, params};
+
+use crate::sql::{Query, Sql, checked};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Partner {
+    pub name: PartnerName,
+    pub key: PublicKey,
+    /// Set if we send to it.
+    pub address: Option<Address>,
+    /// Whether it may send to us.
+    pub accepts: bool,
+}
+
+/// What stays the same when a partner's name or key changes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub id: PartnerId,
+    /// For a partner from release 1, its name and key then. Its routes and partials keep the names that those gave.
+    v1_name: Option<String>,
+    v1_key: Option<[u8; 32]>,
+}
+
+impl Identity {
+    /// Goes into the ids of its routes.
+    pub fn route_seed(&self) -> &[u8] {
+        self.v1_name.as_ref().map_or(&self.id.0, String::as_bytes)
+    }
+
+    /// Goes into the names of its partials.
+    pub fn partial_seed(&self) -> [&[u8]; 2] {
+        [self.route_seed(), self.v1_key.as_ref().map_or(&[], |key| key)]
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PartnerError {
+    #[error("the name '{0}' belongs to a partner with another key; pick another name, or run `eoj untrust {0}` first")]
+    NameTaken(PartnerName),
+    #[error("that key may already send here as '{0}'; run `eoj untrust {0}` first to rename it")]
+    KeyTaken(PartnerName),
+    #[error("the invite is not from this receiver's state folder; ask for a new one")]
+    UnknownInvite,
+    #[error("the invite has been used; ask for a new one")]
+    UsedInvite,
+    #[error("the invite has expired; ask for a new one")]
+    ExpiredInvite,
+}
+
+const SELECT: &str = "SELECT name, key, address, accepts FROM partners WHERE is_trusted";
+
+/// The partners, and the invites that make them.
+pub struct Partners<'a>(pub(crate) Sql<'a>);
+
+impl Partners<'_> {
+    pub fn all(&self) -> Query<Vec<Partner>> {
+        self.0.all(&format!("{SELECT} ORDER BY name"), [], partner)
+    }
+
+    pub fn named(&self, name: &PartnerName) -> Query<Option<Partner>> {
+        self.0.one(&format!("{SELECT} AND name = ?"), [name.as_str()], partner)
+    }
+
+    /// Also for one that is no longer trusted.
+    pub fn identity(&self, name: &PartnerName) -> Query<Option<Identity>> {
+        self.0.one("SELECT id, v1_name, v1_key FROM partners WHERE name = ?", [name.as_str()], |row| {
+            Ok(Identity { id: PartnerId(row.get(0)?), v1_name: row.get(1)?, v1_key: row.get(2)? })
+        })
+    }
+
+    /// The partner that may send to us with this key.
+    pub fn accepted(&self, key: PublicKey) -> Query<Option<Partner>> {
+        self.0.one(&format!("{SELECT} AND key = ? AND accepts"), [key.0], partner)
+    }
+
+    /// Adds a partner, or sets its address and rights. A name never changes its key by accident.
+    ///
+    /// One that was removed gets its id back if it returns under its name or, failing that, with its key.
+    pub fn trust(&self, new: &Partner) -> Query<Result<(), PartnerError>> {
+        if self.named(&new.name)?.is_some_and(|old| old.key != new.key) {
+            return Ok(Err(PartnerError::NameTaken(new.name.clone())));
+        }
+        if let Some(other) = self.accepted(new.key)?.filter(|other| new.accepts && other.name != new.name) {
+            return Ok(Err(PartnerError::KeyTaken(other.name)));
+        }
+        let sql = "SELECT id FROM partners WHERE name = ?1 OR (key = ?2 AND NOT is_trusted) ORDER BY name != ?1";
+        let known = self.0.one(sql, params![new.name.as_str(), new.key.0], |row| row.get(0).map(PartnerId))?;
+        let (id, address) = (known.unwrap_or_else(PartnerId::generate), new.address.as_ref().map(Address::to_string));
+        let sql = "INSERT INTO partners (id, name, key, address, accepts, is_trusted) VALUES (?1, ?2, ?3, ?4, ?5, 1)
+                   ON CONFLICT DO UPDATE SET name = ?2, key = ?3, address = ?4, accepts = ?5, is_trusted = 1";
+        self.0.change(sql, params![id.0, new.name.as_str(), new.key.0, address, new.accepts]).map(|_| Ok(()))
+    }
+
+    /// Also withdraws invites made out to that name. Returns whether there was anything to remove.
+    pub fn untrust(&self, name: &PartnerName) -> Query<bool> {
+        let invites = self.0.change("DELETE FROM invites WHERE name = ? AND used_by IS NULL", [name.as_str()])?;
+        let sql = "UPDATE partners SET is_trusted = 0, accepts = 0, address = NULL WHERE name = ? AND is_trusted";
+        Ok(invites + self.0.change(sql, [name.as_str()])? > 0)
+    }
+
+    /// With no `name`, the sender that joins gets its own host name.
+    pub fn add_invite(&self, secret: InviteSecret, name: Option<&PartnerName>, expires: Timestamp) -> Query<()> {
+        let values = params![secret.digest().0, name.map(PartnerName::as_str), expires.seconds()];
+        self.0.change("INSERT INTO invites VALUES (?, ?, ?, NULL)", values).map(drop)
+    }
+
+    /// Checks an invite without using it, and gives the partner that it would make of `key`.
+    pub fn check_invite(
+        &self,
+        secret: InviteSecret,
+        key: PublicKey,
+        host_name: &PartnerName,
+        now: Timestamp,
+    ) -> Query<Result<Partner, PartnerError>> {
+        let read = |row: &Row| {
+            Ok((row.get::<_, Option<String>>(0)?, row.get::<_, i64>(1)?, row.get::<_, Option<[u8; 32]>>(2)?))
+        };
+        let invite =
+            self.0.one("SELECT name, expires, used_by FROM invites WHERE digest = ?", [secret.digest().0], read)?;
+        let known = self.accepted(key)?;
+        Ok(match invite {
+            None => Err(PartnerError::UnknownInvite),
+            // The same host may ask twice, if our answer was lost. It gains nothing that it does not have.
+            Some((.., Some(user))) => known.filter(|_| user == key.0).ok_or(PartnerError::UsedInvite),
+            Some((_, expires, None)) if now.seconds() >= expires => Err(PartnerError::ExpiredInvite),
+            Some((name, _, None)) => {
+                let name = name.map(|name| checked(name.parse())).transpose()?;
+                let name = name.or(known.map(|known| known.name)).unwrap_or_else(|| host_name.clone());
+                let address = self.named(&name)?.and_then(|old| old.address);
+                Ok(Partner { name, key, address, accepts: true })
+            }
+        })
+    }
+
+    /// Makes `key` a partner, and uses up the invite.
+    pub fn redeem_invite(
+        &self,
+        secret: InviteSecret,
+        key: PublicKey,
+        host_name: &PartnerName,
+        now: Timestamp,
+    ) -> Query<Result<Partner, PartnerError>> {
+        let partner = match self.check_invite(secret, key, host_name, now)? {
+            Ok(partner) => self.trust(&partner)?.map(|()| partner),
+            refused => refused,
+        };
+        if partner.is_ok() {
+            self.0.change("UPDATE invites SET used_by = ? WHERE digest = ?", [key.0, secret.digest().0])?;
+        }
+        Ok(partner)
+    }
+}
+
+fn partner(row: &Row) -> Query<Partner> {
+    Ok(Partner {
+        name: checked(row.get::<_, String>(0)?.parse())?,
+        key: PublicKey(row.get(1)?),
+        address: checked(row.get::<_, Option<String>>(2)?.map(|text| text.parse()).transpose())?,
+        accepts: row.get(3)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Ledger, Tables};
+
+    use super::*;
+
+    fn with_tables(test: impl FnOnce(&Tables) -> Query<()>) {
+        let temp = tempfile::tempdir().unwrap();
+        Ledger::open(&temp.path().join("ledger.db")).unwrap().commit(test).unwrap();
+    }
+
+    fn sender(name: &str, key: u8) -> Partner {
+        Partner { name: name.parse().unwrap(), key: PublicKey([key; 32]), address: None, accepts: true }
+    }
+
+    #[test]
+    fn names_and_accepted_keys_are_one_to_one() {
+        with_tables(|tables| {
+            let oslo = sender("oslo", 1);
+            assert_eq!(tables.partners().trust(&oslo)?, Ok(()));
+            assert_eq!(tables.partners().trust(&oslo)?, Ok(()));
+            assert_eq!(tables.partners().trust(&sender("oslo", 2))?, Err(PartnerError::NameTaken(oslo.name.clone())));
+            assert_eq!(tables.partners().trust(&sender("bergen", 1))?, Err(PartnerError::KeyTaken(oslo.name.clone())));
+            assert_eq!(tables.partners().all()?, [oslo]);
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn a_partner_keeps_its_id_under_a_new_name_or_a_new_key() {
+        with_tables(|tables| {
+            let id_of = |partner: Partner| {
+                assert_eq!(tables.partners().trust(&partner)?, Ok(()));
+                let id = tables.partners().identity(&partner.name)?.unwrap().id;
+                assert!(tables.partners().untrust(&partner.name)? && !tables.partners().untrust(&partner.name)?);
+                Query::Ok(id)
+            };
+            let first = id_of(sender("oslo", 1))?;
+            assert_eq!([id_of(sender("oslo", 2))?, id_of(sender("bergen", 2))?], [first; 2]);
+            assert_ne!(id_of(sender("oslo", 3))?, first);
+            assert_eq!(tables.partners().all()?, []);
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn an_invite_works_once_and_expires() {
+        with_tables(|tables| {
+            let (oslo, other) = (sender("oslo", 1), sender("other", 2));
+            let (secret, at) = (InviteSecret::generate(), |seconds| Timestamp::new(seconds, 0));
+            let redeem = |who: &Partner, when| tables.partners().redeem_invite(secret, who.key, &other.name, at(when));
+            assert_eq!(redeem(&oslo, 0)?, Err(PartnerError::UnknownInvite));
+            tables.partners().add_invite(secret, Some(&oslo.name), at(100))?;
+            assert_eq!(redeem(&oslo, 100)?, Err(PartnerError::ExpiredInvite));
+            assert_eq!(redeem(&oslo, 99)?, Ok(oslo.clone()));
+            assert_eq!(redeem(&oslo, 99)?, Ok(oslo.clone()));
+            assert_eq!(redeem(&other, 99)?, Err(PartnerError::UsedInvite));
+            tables.partners().untrust(&oslo.name)?;
+            assert_eq!(redeem(&oslo, 99)?, Err(PartnerError::UsedInvite));
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,54 @@
+use std::path::{Path, PathBuf};
+
+use eoj_protocol::types::Hash;
+use rusqlite::params;
+
+use crate::sql::{Query, Sql, checked, path};
+
+/// A folder that is watched, or has a staging folder.
+#[derive(Debug, Clone)]
+pub struct Volume {
+    pub folder: PathBuf,
+    /// When it was last used.
+    pub mount_point: PathBuf,
+}
+
+/// Where the agents work: their folders, and the address that the receiver listens on.
+pub struct Places<'a>(pub(crate) Sql<'a>);
+
+impl Places<'_> {
+    /// Those that `owner` has used.
+    pub fn volumes(&self, owner: Hash) -> Query<Vec<Volume>> {
+        self.0.all("SELECT folder, mount_point FROM volumes WHERE owner = ?", [owner.0], |row| {
+            Ok(Volume { folder: path(row, 0)?, mount_point: path(row, 1)? })
+        })
+    }
+
+    /// Whether release 1 had a staging folder in this one, whatever it was receiving into.
+    pub fn has_v1_staging(&self, folder: &Path) -> Query<bool> {
+        let sql = "SELECT 1 FROM volumes WHERE folder = ? AND has_v1_staging";
+        Ok(self.0.one(sql, [folder.as_os_str().as_encoded_bytes()], |_| Ok(()))?.is_some())
+    }
+
+    pub fn set_volume(&self, owner: Hash, folder: &Path, mount_point: &Path) -> Query<()> {
+        let sql = "INSERT INTO volumes (owner, folder, mount_point) VALUES (?1, ?2, ?3)
+                   ON CONFLICT DO UPDATE SET mount_point = ?3";
+        self.0
+            .change(
+                sql,
+                params![owner.0, folder.as_os_str().as_encoded_bytes(), mount_point.as_os_str().as_encoded_bytes()],
+            )
+            .map(drop)
+    }
+
+    /// Where a receiver on this state last listened, so that an invite can name the right port.
+    pub fn last_listen_address(&self) -> Query<Option<std::net::SocketAddr>> {
+        self.0.one("SELECT value FROM settings WHERE name = 'listen'", [], |row| {
+            checked(row.get::<_, String>(0)?.parse())
+        })
+    }
+
+    pub fn set_listen_address(&self, address: std::net::SocketAddr) -> Query<()> {
+        self.0.change("REPLACE INTO settings VALUES ('listen', ?)", [address.to_string()]).map(drop)
+    }
+}

@@ -1,0 +1,67 @@
+use eoj_disk::system;
+use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::types::{Invalid, JobId, PartnerName};
+use eoj_protocol::wire;
+use rusqlite::{Row, params};
+
+use crate::keys::{JobKey, Peer, Role};
+use crate::sql::{Query, Sql, checked, parsed};
+
+/// All that it takes to prove a delivery.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Proof {
+    pub manifest: Signed<Manifest>,
+    pub receipt: Signed<Receipt>,
+}
+
+impl Proof {
+    /// Checks both signatures, against the keys that the manifest itself names.
+    pub fn open(&self) -> Result<(Manifest, Receipt), Invalid> {
+        self.receipt.verify_for(&self.manifest, self.manifest.unchecked()?.sender)
+    }
+
+    fn read(row: &Row) -> Query<Self> {
+        Ok(Self { manifest: signed(row, 0)?, receipt: signed(row, 1)? })
+    }
+}
+
+/// The receipts that this host has signed or been given.
+pub struct Receipts<'a>(pub(crate) Sql<'a>);
+
+impl Receipts<'_> {
+    pub fn add(&self, role: Role, name: &PartnerName, peer: Peer, job: JobId, proof: &Proof) -> Query<()> {
+        let (manifest, receipt) = (wire::encode(&proof.manifest), wire::encode(&proof.receipt));
+        let time = system::now().seconds();
+        let values = params![role.as_str(), peer.key.0, job.0, name.as_str(), time, manifest, receipt, peer.id.0];
+        self.0.change("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+    }
+
+    pub fn get(&self, role: Role, peer: Peer, job: JobId) -> Query<Option<Proof>> {
+        let sql = "SELECT manifest, receipt FROM receipts WHERE job = ? AND role = ? AND (partner_id = ? OR peer = ?)";
+        self.0.one(sql, params![job.0, role.as_str(), peer.id.0, peer.key.0], Proof::read)
+    }
+
+    pub fn proof_of(&self, key: &JobKey) -> Query<Option<Proof>> {
+        self.0.one(
+            "SELECT manifest, receipt FROM receipts WHERE job = ? AND role = ? AND partner = ?",
+            key.params(),
+            Proof::read,
+        )
+    }
+
+    pub fn receipt_of(&self, key: &JobKey) -> Query<Option<Signed<Receipt>>> {
+        self.0.one("SELECT receipt FROM receipts WHERE job = ? AND role = ? AND partner = ?", key.params(), |row| {
+            signed(row, 0)
+        })
+    }
+
+    /// There is more than one only if a host is its own partner, or two partners chose the same id.
+    pub fn proofs_with_id(&self, job: JobId) -> Query<Vec<(PartnerName, Proof)>> {
+        let read = |row: &Row| Ok((parsed(row, "partner")?, Proof::read(row)?));
+        self.0.all("SELECT manifest, receipt, partner FROM receipts WHERE job = ?", [job.0], read)
+    }
+}
+
+fn signed<T>(row: &Row, column: usize) -> Query<Signed<T>> {
+    checked(wire::decode(checked(row.get_ref(column)?.as_blob())?))
+}

@@ -1,0 +1,175 @@
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use eoj_disk::source::Version;
+use eoj_protocol::types::{Hash, JobId, PartnerId, QueueId};
+use rusqlite::{Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::record::encode;
+use crate::requests::Request;
+use crate::sealed::SealedJobs;
+use crate::sql::{Query, Sql, path, record};
+
+/// A job in a route's queue.
+#[derive(Debug, Clone)]
+pub struct Queued<T> {
+    /// Its place. Numbers only rise, and are never used twice.
+    pub number: u32,
+    pub job: JobId,
+    pub stage: Stage,
+    /// Why it waits for a person.
+    pub held: Option<String>,
+    pub request: Option<Request>,
+    pub record: T,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Its files may not all have been renamed aside yet.
+    Claiming = 0,
+    InLine = 1,
+    /// It is held, and later jobs go by. If it is tried again, that is at the end of the queue.
+    Passed = 2,
+}
+
+/// What a route knows of a file that it has queued or sent, and that is still in its folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct Taken {
+    pub version: Version,
+    /// Known once it has a receipt.
+    pub hash: Option<Hash>,
+}
+
+const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queued";
+
+/// Sender: the watched folders, their queues, and the versions of files that they have seen.
+pub struct Routes<'a>(pub(crate) Sql<'a>);
+
+impl Routes<'_> {
+    /// `name` is for people. A route that is there already keeps its queue.
+    pub fn add(&self, route: Hash, name: &str, partner: PartnerId) -> Query<()> {
+        let values = params![route.0, name, partner.0, QueueId::generate().0];
+        self.0
+            .change("INSERT OR IGNORE INTO routes (id, name, partner_id, queue, last) VALUES (?, ?, ?, ?, 0)", values)
+            .map(drop)
+    }
+
+    pub fn queue_of(&self, route: Hash) -> Query<Option<QueueId>> {
+        self.0.one("SELECT queue FROM routes WHERE id = ?", [route.0], |row| row.get(0).map(QueueId))
+    }
+
+    /// Gives the route a new queue, unless it has left this one already.
+    pub fn leave_queue(&self, route: Hash, queue: QueueId) -> Query<()> {
+        let values = params![QueueId::generate().0, route.0, queue.0];
+        self.0.change("UPDATE routes SET queue = ? WHERE id = ? AND queue = ?", values).map(drop)
+    }
+
+    /// Now or ever.
+    pub fn watched_folders(&self) -> Query<Vec<PathBuf>> {
+        self.0.all("SELECT folder FROM volumes WHERE owner IN (SELECT id FROM routes)", [], |row| path(row, 0))
+    }
+
+    /// Each route that has jobs, with its name and their count.
+    pub fn backlogs(&self) -> Query<Vec<(Hash, String, u64)>> {
+        let sql = "SELECT id, name, count(*) FROM routes JOIN queued ON route = id GROUP BY id";
+        self.0.all(sql, [], |row| Ok((Hash(row.get(0)?), row.get(1)?, row.get(2)?)))
+    }
+
+    /// Puts a job at the end of the queue.
+    pub fn enqueue(&self, route: Hash, job: JobId, stage: Stage, record: &impl Serialize) -> Query<()> {
+        self.0.change("UPDATE routes SET last = last + 1 WHERE id = ?", [route.0])?;
+        let sql =
+            "INSERT INTO queued (route, number, job, stage, record) SELECT id, last, ?, ?, ? FROM routes WHERE id = ?";
+        self.0.change(sql, params![job.0, stage as u8, encode(record), route.0]).map(drop)
+    }
+
+    /// Writes all but its number and request.
+    pub fn update_queued(&self, queued: &Queued<impl Serialize>) -> Query<()> {
+        let values = params![queued.stage as u8, queued.held, encode(&queued.record), queued.job.0];
+        self.0.change("UPDATE queued SET stage = ?, held = ?, record = ? WHERE job = ?", values).map(drop)
+    }
+
+    /// The job keeps its place.
+    pub fn give_new_id(&self, old: JobId, new: JobId) -> Query<()> {
+        self.0.change("UPDATE queued SET job = ? WHERE job = ?", [new.0, old.0]).map(drop)
+    }
+
+    pub fn is_queued(&self, job: JobId) -> Query<bool> {
+        Ok(self.0.one("SELECT 1 FROM queued WHERE job = ?", [job.0], |_| Ok(()))?.is_some())
+    }
+
+    /// The record of each job, of any route.
+    pub fn each_queued<T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Query<()> {
+        self.0.each("SELECT record FROM queued", [], |row| record(row, 0).map(&mut visit).map(ControlFlow::Continue))
+    }
+
+    pub fn clear_request(&self, job: JobId, seen: Request) -> Query<()> {
+        self.0
+            .change("UPDATE queued SET request = NULL WHERE job = ? AND request = ?", params![job.0, seen.as_str()])
+            .map(drop)
+    }
+
+    pub fn dequeue(&self, job: JobId) -> Query<()> {
+        self.0.change("DELETE FROM queued WHERE job = ?", [job.0])?;
+        SealedJobs(self.0).unseal(job)
+    }
+
+    /// A page of the jobs after that number, in order.
+    pub fn queued_after<T: DeserializeOwned>(&self, route: Hash, number: u32) -> Query<Vec<Queued<T>>> {
+        self.0.all(
+            &format!("{SELECT} WHERE route = ? AND number > ? ORDER BY number LIMIT 64"),
+            params![route.0, number],
+            queued,
+        )
+    }
+
+    pub fn claiming<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
+        self.0.all(
+            &format!("{SELECT} INDEXED BY claiming WHERE route = ? AND stage = 0 ORDER BY number"),
+            [route.0],
+            queued,
+        )
+    }
+
+    pub fn requested<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
+        let sql = format!(
+            "{SELECT} INDEXED BY requested WHERE route = ? AND request IS NOT NULL AND stage > 0 ORDER BY number"
+        );
+        self.0.all(&sql, [route.0], queued)
+    }
+
+    pub fn seen_file(&self, route: Hash, path: &Path) -> Query<Option<Taken>> {
+        let sql = "SELECT record FROM taken WHERE route = ? AND path = ?";
+        self.0.one(sql, params![route.0, path.as_os_str().as_encoded_bytes()], |row| record(row, 0))
+    }
+
+    pub fn seen_files(&self, route: Hash) -> Query<Vec<(PathBuf, Taken)>> {
+        self.0.all("SELECT path, record FROM taken WHERE route = ?", [route.0], |row| {
+            Ok((path(row, 0)?, record(row, 1)?))
+        })
+    }
+
+    pub fn set_seen_file(&self, route: Hash, path: &Path, taken: Option<Taken>) -> Query<()> {
+        let path = path.as_os_str().as_encoded_bytes();
+        match taken {
+            Some(taken) => self.0.change("REPLACE INTO taken VALUES (?, ?, ?)", params![route.0, path, encode(&taken)]),
+            None => self.0.change("DELETE FROM taken WHERE route = ? AND path = ?", params![route.0, path]),
+        }
+        .map(drop)
+    }
+}
+
+fn queued<T: DeserializeOwned>(row: &Row) -> Query<Queued<T>> {
+    let stage = row.get(2)?;
+    let known = [Stage::Claiming, Stage::InLine, Stage::Passed].into_iter().find(|&known| known as i64 == stage);
+    Ok(Queued {
+        number: row.get(0)?,
+        job: JobId(row.get(1)?),
+        stage: known.ok_or(rusqlite::Error::IntegralValueOutOfRange(2, stage))?,
+        held: row.get(3)?,
+        request: Request::read(row, 4)?,
+        record: record(row, 5)?,
+    })
+}

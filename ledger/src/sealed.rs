@@ -1,0 +1,37 @@
+use eoj_protocol::types::{Hash, JobId};
+use rusqlite::params;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::keys::Peer;
+use crate::record::encode;
+use crate::sql::{Query, Sql, record};
+
+/// Sender: jobs whose manifest may have gone out, and that have no receipt yet.
+pub struct SealedJobs<'a>(pub(crate) Sql<'a>);
+
+impl SealedJobs<'_> {
+    pub fn seal(&self, owner: Hash, to: Peer, job: JobId, record: &impl Serialize) -> Query<()> {
+        let sql = "INSERT OR IGNORE INTO sealed (job, owner, partner_id, peer, record) VALUES (?, ?, ?, ?, ?)";
+        self.0.change(sql, params![job.0, owner.0, to.id.0, to.key.0, encode(record)]).map(drop)
+    }
+
+    /// The jobs that a `send` has sealed, each with its owner, oldest first.
+    pub fn of_sends(&self, to: Peer) -> Query<Vec<(JobId, Hash)>> {
+        let sql = "SELECT job, owner FROM sealed
+                   WHERE (partner_id = ? OR peer = ?) AND owner NOT IN (SELECT id FROM routes) ORDER BY id";
+        self.0.all(sql, params![to.id.0, to.key.0], |row| Ok((JobId(row.get(0)?), Hash(row.get(1)?))))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, job: JobId) -> Query<Option<T>> {
+        self.0.one("SELECT record FROM sealed WHERE job = ?", [job.0], |row| record(row, 0))
+    }
+
+    pub fn amend(&self, job: JobId, record: &impl Serialize) -> Query<()> {
+        self.0.change("UPDATE sealed SET record = ? WHERE job = ?", params![encode(record), job.0]).map(drop)
+    }
+
+    pub fn unseal(&self, job: JobId) -> Query<()> {
+        self.0.change("DELETE FROM sealed WHERE job = ?", [job.0]).map(drop)
+    }
+}

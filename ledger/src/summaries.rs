@@ -1,0 +1,85 @@
+use eoj_protocol::types::{Hash, JobId, PartnerName, Timestamp};
+use rusqlite::{Row, params};
+
+use crate::follow_ups::Step;
+use crate::keys::Role;
+use crate::sql::{Query, Sql, parsed};
+
+#[derive(Debug, Clone)]
+pub struct Line {
+    /// The route or receiver that works through it.
+    pub owner: Hash,
+    pub role: Role,
+    pub partner: PartnerName,
+    /// `None` for a route's queue.
+    pub step: Option<Step>,
+    pub length: u64,
+    /// Those that are held, or whose step is failing.
+    pub stuck: u64,
+    pub oldest: Timestamp,
+}
+
+#[derive(Debug, Clone)]
+pub struct InLine {
+    pub job: JobId,
+    pub since: Timestamp,
+    /// Why it is stuck.
+    pub fault: Option<String>,
+}
+
+/// The queues as an operator sees them: each route's, and each partner's for a step.
+pub struct Summaries<'a>(pub(crate) Sql<'a>);
+
+impl Summaries<'_> {
+    pub fn all(&self) -> Query<Vec<Line>> {
+        let sql = "SELECT route AS owner, 'sender' AS role, partners.name AS partner, NULL AS step, count(*), count(held), min(time)
+                   FROM queued JOIN routes ON route = routes.id JOIN partners ON partners.id = partner_id GROUP BY route
+                   UNION ALL
+                   SELECT owner, iif(owner IN (SELECT id FROM routes), 'sender', 'receiver'), name, step, count(*), count(error), min(time)
+                   FROM outbox JOIN partners ON partners.id = partner_id GROUP BY owner, partner_id, step";
+        self.0.all(sql, [], |row| {
+            Ok(Line {
+                owner: Hash(row.get(0)?),
+                role: Role::read(row)?,
+                partner: parsed(row, "partner")?,
+                step: row.get::<_, Option<String>>(3)?.map(|_| Step::read(row, 3)).transpose()?,
+                length: row.get(4)?,
+                stuck: row.get(5)?,
+                oldest: Timestamp::new(row.get(6)?, 0),
+            })
+        })
+    }
+
+    /// The job that the others wait for.
+    pub fn head_of(&self, line: &Line) -> Query<Option<InLine>> {
+        Ok(self.select_from(line, "NOT is_passed ORDER BY place LIMIT 1", None)?.pop())
+    }
+
+    /// Those that are stuck come first.
+    pub fn first_in(&self, line: &Line, most: usize) -> Query<Vec<InLine>> {
+        self.select_from(line, &format!("TRUE ORDER BY fault IS NULL, place LIMIT {}", most.min(1 << 32)), None)
+    }
+
+    pub fn find_in(&self, line: &Line, job: JobId) -> Query<Option<InLine>> {
+        Ok(self.select_from(line, "job = ?4", Some(job))?.pop())
+    }
+
+    fn select_from(&self, line: &Line, condition: &str, job: Option<JobId>) -> Query<Vec<InLine>> {
+        let rows = match line.step {
+            None => {
+                "SELECT job, time, held AS fault, number AS place, stage = 2 AS is_passed FROM queued WHERE route = ?1"
+            }
+            Some(_) => {
+                "SELECT job, time, error AS fault, id AS place, FALSE AS is_passed FROM outbox
+                        WHERE owner = ?1 AND partner_id = (SELECT id FROM partners WHERE name = ?2) AND step = ?3"
+            }
+        };
+        // Each form must have all four parameters.
+        let sql = format!("SELECT job, time, fault, ?4 FROM ({rows}) WHERE {condition}");
+        let values = params![line.owner.0, line.partner.as_str(), line.step.map(Step::as_str), job.map(|job| job.0)];
+        let read = |row: &Row| {
+            Ok(InLine { job: JobId(row.get(0)?), since: Timestamp::new(row.get(1)?, 0), fault: row.get(2)? })
+        };
+        self.0.all(&sql, values, read)
+    }
+}

@@ -1,0 +1,119 @@
+//! Brings a ledger of an earlier format to today's, in one transaction, and only while nothing else has it open.
+
+mod v1;
+
+use std::path::Path;
+use std::time::Duration;
+
+use eoj_disk::{Error, system};
+use eoj_protocol::wire::decode;
+use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::record;
+use crate::schema::create_tables;
+use crate::sql::{Query, Sql, checked, failure};
+
+/// Long enough for a service that is being restarted beside this one to stop.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PAGE: i64 = 256;
+
+/// This process must have no other connection to it.
+pub fn from_v1(path: &Path) -> Result<(), Error> {
+    let upgrade = || {
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(PATIENCE)?;
+        // With a log, every connection holds a shared lock for as long as it is open. So this sees any version's.
+        connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Exclusive)?;
+        transaction.execute_batch(include_str!("v1_before.sql"))?;
+        rewrite_records(Sql(&transaction))?;
+        create_tables(&transaction)?;
+        transaction.execute_batch(include_str!("v1_after.sql"))?;
+        transaction.commit()
+    };
+    upgrade().map_err(|source| match source.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy) => in_use(path),
+        _ => failure(path, &source),
+    })
+}
+
+fn in_use(path: &Path) -> Error {
+    let user = match system::lock_holder(path) {
+        Some((process, arguments)) => {
+            let agents = ["receive", "watch", "assemble", "send"];
+            match arguments.iter().find(|argument| agents.contains(&argument.as_str())) {
+                Some(command) => format!("an older `eoj {command}` (process {process})"),
+                None => format!("process {process}"),
+            }
+        }
+        None => "an older eoj".into(),
+    };
+    let why = format!(
+        "this eoj must upgrade the ledger, and {user} is using it; stop all that use this state folder, and restart them with this version"
+    );
+    Error::InUse { path: path.into(), why }
+}
+
+fn rewrite_records(sql: Sql) -> Query<()> {
+    const OF_ROUTE: &str = "owner IN (SELECT id FROM v1_routes)";
+    rewrite(sql, "v1_sealed", "record", "TRUE", |row, sealed: &v1::Sealed| {
+        let manifest: v1::ManifestStart = checked(decode(&sealed.manifest.statement))?;
+        sql.change("UPDATE v1_sealed SET peer = ? WHERE rowid = ?", params![manifest.receiver.0, row]).map(drop)
+    })?;
+    rewrite(sql, "v1_intents", "record", "TRUE", |row, intent: &v1::Intent| {
+        let update = "UPDATE v1_intents SET partner = ? WHERE rowid = ?";
+        sql.change(update, params![intent.partner.as_str(), row]).map(drop)
+    })?;
+    rewrite(sql, "v1_placed", "scope", &format!("NOT {OF_ROUTE}"), |row, scope: &v1::Scope| {
+        let update = "UPDATE v1_placed SET partner = ?, folder = ? WHERE rowid = ?";
+        sql.change(update, params![scope.partner.as_str(), scope.folder.as_bytes(), row]).map(drop)
+    })?;
+    rewrite(sql, "v1_placed", "mark", "TRUE", |_, _: &v1::FileId| Ok(()))?;
+    rewrite(sql, "v1_outbox", "record", OF_ROUTE, |_, _: &v1::Notice| Ok(()))?;
+    rewrite(sql, "v1_outbox", "record", &format!("NOT {OF_ROUTE}"), |_, _: &v1::FollowUp| Ok(()))?;
+    rewrite(sql, "queued", "record", "TRUE", |_, _: &v1::Parcel| Ok(()))?;
+    rewrite(sql, "chunk_jobs", "record", "TRUE", |_, _: &v1::ChunkJob| Ok(()))?;
+    rewrite_taken(sql)
+}
+
+/// `then` gets each row's id, and what was in its column.
+fn rewrite<T: Serialize + DeserializeOwned>(
+    sql: Sql,
+    table: &str,
+    column: &str,
+    condition: &str,
+    then: impl Fn(i64, &T) -> Query<()>,
+) -> Query<()> {
+    let select = format!("SELECT rowid, {column} FROM {table} WHERE rowid > ? AND {condition} ORDER BY rowid LIMIT 1");
+    let update = format!("UPDATE {table} SET {column} = ? WHERE rowid = ?");
+    let mut last = i64::MIN;
+    while let Some((row, bytes)) = sql.one(&select, [last], |row| Ok((row.get(0)?, row.get::<_, Vec<u8>>(1)?)))? {
+        let value: T = checked(decode(&bytes))?;
+        sql.change(&update, params![record::encode(&value), row])?;
+        then(row, &value)?;
+        last = row;
+    }
+    Ok(())
+}
+
+/// This table has no row ids, and may have millions of rows.
+fn rewrite_taken(sql: Sql) -> Query<()> {
+    let select = "SELECT route, path, record FROM taken WHERE (route, path) > (?, ?) ORDER BY route, path LIMIT ?";
+    let mut last: (Vec<u8>, Vec<u8>) = Default::default();
+    loop {
+        let page: Vec<(Vec<u8>, Vec<u8>, Vec<u8>)> =
+            sql.all(select, params![last.0, last.1, PAGE], |row| row.try_into())?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        for (route, path, bytes) in page {
+            let taken: v1::Taken = checked(decode(&bytes))?;
+            let update = "UPDATE taken SET record = ? WHERE route = ? AND path = ?";
+            sql.change(update, params![record::encode(&taken), route, path])?;
+            last = (route, path);
+        }
+    }
+}

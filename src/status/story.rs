@@ -1,0 +1,180 @@
+//! What became of one file, or what it waits for.
+
+use std::ops::ControlFlow;
+use std::path::{Component, Path, PathBuf};
+
+use eoj_agent::live::Snapshot;
+use eoj_disk::source::{self, Links, SourceFile};
+use eoj_disk::{Disk, Kind, RealDisk, Stat};
+use eoj_ledger::{JobKey, Listing, Note, NoteKind, Query, Role, Selection, Tables};
+use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
+use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
+
+use super::history::last_notes;
+use super::{Overview, Scope, Standing};
+
+/// A name that is used every day has a long past.
+const MOST_CHAPTERS: usize = 5;
+
+pub struct Story {
+    pub path: PathBuf,
+    /// What keeps the file that is there now from being sent, if it is in no job.
+    pub pending: Option<String>,
+    /// Newest first.
+    pub chapters: Vec<Chapter>,
+}
+
+/// One job that had the file.
+pub struct Chapter {
+    pub key: JobKey,
+    pub path: PathBuf,
+    pub time: Timestamp,
+    pub fate: Fate,
+    /// If the job has not ended, or has a step left.
+    pub standing: Option<Standing>,
+    pub notes: Vec<Note>,
+}
+
+pub enum Fate {
+    /// `path` is under the sender's folder at the receiver.
+    Delivered {
+        time: Timestamp,
+        path: RelativePath,
+        file: Option<(u64, Hash)>,
+    },
+    /// The job has a receipt, which says this of the file.
+    LeftOut(String),
+    NoReceipt,
+}
+
+impl Story {
+    /// If nothing is at `typed` and no job has had it, it is tried as the end of a path, so that a name alone will do.
+    pub fn of(tables: &Tables, processes: &[Snapshot], typed: &Path) -> Query<Self> {
+        let path = resolve(typed);
+        let mut chapters =
+            find(tables, processes, &path, |other| other.file_name() == path.file_name() && resolve(other) == path)?;
+        let pending = pending(tables, processes, &path, chapters.first())?;
+        let is_bare = matches!(typed.components().next(), Some(Component::Normal(_)));
+        if chapters.is_empty() && is_bare && path.symlink_metadata().is_err() {
+            chapters = find(tables, processes, &path, |other| other.ends_with(typed))?;
+        }
+        Ok(Self { path, pending, chapters })
+    }
+}
+
+/// Its folder has one spelling. The last name may be a link that was itself sent.
+fn resolve(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = match path.parent().zip(path.file_name()) {
+        Some((folder, name)) => RealDisk.resolve(folder).map(|folder| folder.join(name)),
+        None => RealDisk.resolve(&path),
+    };
+    resolved.unwrap_or(path)
+}
+
+impl Chapter {
+    /// A word that programs depend on, and the reason.
+    pub fn verdict(&self) -> (&'static str, String) {
+        match (&self.fate, &self.standing, self.notes.last()) {
+            (Fate::Delivered { .. }, ..) => ("delivered", String::new()),
+            (Fate::LeftOut(reason), ..) => ("undelivered", reason.clone()),
+            (_, Some(job), _) => (job.state.as_str(), job.reason.clone()),
+            (_, _, Some(note)) if [NoteKind::Offered, NoteKind::Missing].iter().all(|&kind| !note.is(kind)) => {
+                ("undelivered", format!("{}: {}", note.kind, note.detail))
+            }
+            _ => ("undelivered", "it was cut off, or has only just begun".into()),
+        }
+    }
+}
+
+fn find(tables: &Tables, processes: &[Snapshot], path: &Path, is_it: impl Fn(&Path) -> bool) -> Query<Vec<Chapter>> {
+    let (name, mut chapters) = (path.file_name().unwrap_or_default().as_encoded_bytes(), Vec::new());
+    tables.listings().each(i64::MAX, &[b"/", name, b"\0"].concat(), |_, listing| {
+        if let Some((index, path)) = listing.paths().enumerate().find(|(_, path)| is_it(path)) {
+            let (key, fate) = (listing.key.clone(), fate(tables, &listing, index)?);
+            let standing =
+                Overview::gather(tables, processes, Scope::Job(key.job))?.jobs.into_iter().find(|job| job.key == key);
+            chapters.push(Chapter {
+                notes: last_notes(tables, &key)?,
+                key,
+                path: path.into(),
+                time: listing.time,
+                fate,
+                standing,
+            });
+        }
+        Ok(if chapters.len() < MOST_CHAPTERS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    Ok(chapters)
+}
+
+fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
+    let Some(Ok((manifest, receipt))) = tables.receipts().proof_of(&listing.key)?.map(|proof| proof.open()) else {
+        return Ok(Fate::NoReceipt);
+    };
+    let Some((entry, outcome)) = manifest.entries.get(index).zip(receipt.outcomes.get(index)) else {
+        return Ok(Fate::NoReceipt);
+    };
+    let is_inside = |other: &ManifestEntry| other.path.as_path().starts_with(entry.path.as_path());
+    let left_out = manifest
+        .entries
+        .iter()
+        .zip(&receipt.outcomes)
+        .filter(|(other, outcome)| is_inside(other) && !outcome.is_delivered())
+        .count();
+    Ok(match outcome {
+        _ if left_out > 0 && outcome.is_delivered() => {
+            Fate::LeftOut(format!("{left_out} of the entries in it did not arrive"))
+        }
+        Outcome::Refused(refusal) => Fate::LeftOut(refusal.to_string()),
+        Outcome::Skipped => Fate::LeftOut("its name was taken, so it was skipped".into()),
+        Outcome::Withdrawn => Fate::LeftOut("it changed, or could not be read".into()),
+        Outcome::Published | Outcome::Renamed(_) | Outcome::Unchanged => Fate::Delivered {
+            time: receipt.published,
+            path: manifest.final_path(entry, outcome).unwrap_or_default(),
+            file: if let Content::File { size, hash } = entry.content { Some((size, hash)) } else { None },
+        },
+    })
+}
+
+fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&Chapter>) -> Query<Option<String>> {
+    let mut watched =
+        processes.iter().filter(|process| process.role == Role::Sender).flat_map(|process| &process.folders);
+    if let Some(known) = watched.clone().flat_map(|folder| &folder.reasons).find(|known| known.path == path) {
+        return Ok(Some(known.reason.clone()));
+    }
+    let stat = source::stat(path, Links::Keep).ok().filter(|stat| stat.kind != Kind::Folder);
+    if stat.is_none_or(|stat| last.is_some_and(|last| !has_changed(path, stat, last))) {
+        return Ok(None);
+    }
+    if let Some(folder) = watched.find(|folder| path.starts_with(&folder.path)) {
+        let usual = "it has not settled yet, or its name is one that the route passes over";
+        return Ok(Some(folder.paused.clone().unwrap_or(usual.into())));
+    }
+    if let Some(folder) = tables.routes().watched_folders()?.into_iter().find(|folder| path.starts_with(folder)) {
+        return Ok(Some(format!("the `eoj watch` for {} is not running", Printable::path(&folder))));
+    }
+    // A source that could not even be offered is in no job.
+    let (start, mut why) = (format!("{}: ", Printable::path(path)), None);
+    let since = last.map(|last| last.time);
+    tables.audit().each(&Selection { since, newest_first: true, ..Selection::default() }, |_, note| {
+        why = note.detail.strip_prefix(&start).filter(|_| note.job.is_none()).map(String::from);
+        Ok(if why.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(why.or(last.map(|_| "it is not what it was when it was last sent".into())))
+}
+
+/// Whether the source at `path` is another than the one in `last`.
+fn has_changed(path: &Path, now: Stat, last: &Chapter) -> bool {
+    match last.fate {
+        _ if last.key.role == Role::Receiver => false,
+        // A copy can bring an old mtime, but not an old ctime. That moves for other reasons too, so the content decides.
+        Fate::Delivered { file: Some((size, hash)), .. } => {
+            let is_same =
+                || SourceFile::open(path, Links::Follow).and_then(SourceFile::hash).is_ok_and(|now| now == hash);
+            let now = source::stat(path, Links::Follow).unwrap_or(now);
+            now.size != size || (now.changed.seconds() >= last.time.seconds() && !is_same())
+        }
+        _ => now.modified.seconds() > last.time.seconds(),
+    }
+}

@@ -1,0 +1,67 @@
+//! The kernel's queue of packets that have come to a socket, and have not been read yet.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// The kernel grants no more than `net.core.rmem_max`, without saying so.
+pub const WANTED: usize = 8 << 20;
+/// A sender that has overflowed it keeps below that rate for about this long, and loses nothing meanwhile.
+const OVERFLOW_LASTS: Duration = Duration::from_secs(15);
+
+/// It keeps its socket open.
+#[derive(Debug)]
+pub struct ReceiveBuffer {
+    socket: socket2::Socket,
+    size: usize,
+    /// The count of drops, and when it was seen to rise.
+    last_drop: Mutex<Option<(u32, Instant)>>,
+}
+
+impl ReceiveBuffer {
+    pub(super) fn of(socket: &socket2::Socket) -> io::Result<Self> {
+        // Linux reports twice the size, the rest being for its own bookkeeping.
+        Ok(Self { size: socket.recv_buffer_size()? / 2, socket: socket.try_clone()?, last_drop: Mutex::default() })
+    }
+
+    /// The bytes that the kernel granted.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.
+    pub fn is_too_small(&self) -> bool {
+        if self.size >= WANTED {
+            return false;
+        }
+        let drops = eoj_disk::socket::dropped_packets(&self.socket);
+        let mut last_drop = self.last_drop.lock();
+        if drops != last_drop.map_or(0, |(count, _)| count) {
+            *last_drop = Some((drops, Instant::now()));
+        }
+        last_drop.is_some_and(|(_, seen)| seen.elapsed() < OVERFLOW_LASTS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+
+    #[test]
+    fn it_is_too_small_only_once_it_has_dropped_a_packet() {
+        let (sender, receiver) = (UdpSocket::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        sender.connect(receiver.local_addr().unwrap()).unwrap();
+        let receiver = socket2::Socket::from(receiver);
+        receiver.set_recv_buffer_size(16 << 10).unwrap();
+        let buffer = ReceiveBuffer::of(&receiver).unwrap();
+        sender.send(&[0; 1000]).unwrap();
+        assert_eq!((buffer.size(), buffer.is_too_small()), (16 << 10, false));
+        for _ in 0..100 {
+            sender.send(&[0; 1000]).unwrap();
+        }
+        assert_eq!([buffer.is_too_small(), buffer.is_too_small()], [true; 2]);
+    }
+}

@@ -1,0 +1,119 @@
+//! How quinn is set up at each end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use eoj_protocol::limits::MAX_BATCH;
+use eoj_protocol::types::KeyPair;
+use eoj_protocol::wire::Version;
+use quinn::congestion::CubicConfig;
+use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use quinn_proto::HashedConnectionIdGenerator;
+
+use super::alarm::Alarm;
+use super::controller::Factory;
+use super::meter::Metered;
+use crate::Throttle;
+use crate::congestion::{ACK_DELAY, LOSS_DELAY, Priority};
+
+const IDLE_TIMEOUT_MS: u32 = 15_000;
+/// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
+const KEEP_ALIVE: Duration = Duration::from_millis(400);
+/// Holds a whole batch. It must stay small: over 1,024 gaps in one stream close the connection.
+const STREAM_WINDOW: u32 = 2 * MAX_BATCH as u32;
+/// A jumbo frame of 9,000 bytes, less the headers of IPv4 and UDP.
+const LARGEST_PACKET: u16 = 8972;
+/// All that a host can make us buffer before we know it for a partner.
+const STRANGER_WINDOW: u32 = 64 << 10;
+
+/// A sender's choices about the network.
+#[derive(Debug, Clone, Default)]
+pub struct Tuning {
+    pub congestion: Congestion,
+    /// How many connections share the work, and so one flow's share of the link.
+    pub connections: u16,
+    /// Shared by all the connections that it limits.
+    pub throttle: Arc<Throttle>,
+    /// For tests that stand in for an older sender.
+    pub newest_version: Option<Version>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Congestion {
+    #[default]
+    Eoj,
+    Background,
+    Cubic,
+}
+
+/// `largest_packet` is the most that the first hop takes. The search for the path's own limit starts below it.
+pub(super) fn sender(tuning: &Tuning, largest_packet: u16, alarm: Arc<Alarm>) -> TransportConfig {
+    let mut config = common();
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(largest_packet.min(LARGEST_PACKET));
+    config.mtu_discovery_config(Some(discovery));
+    let factory = |priority| Arc::new(Factory { priority, connections: tuning.connections, alarm });
+    config.congestion_controller_factory(Arc::new(Metered(match tuning.congestion {
+        Congestion::Eoj => factory(Priority::Normal),
+        Congestion::Background => factory(Priority::Background),
+        Congestion::Cubic => Arc::new(CubicConfig::default()),
+    })));
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(VarInt::from_u32(31))
+        .max_ack_delay(Some(ACK_DELAY))
+        // A gap is no reason to hurry, since only time shows a loss.
+        .reordering_threshold(VarInt::from_u32(0));
+    config
+        .ack_frequency_config(Some(acks))
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_concurrent_bidi_streams(VarInt::from_u32(0))
+        // The caller's buffers are the limit, and quinn holds them without a copy.
+        .send_window(u64::MAX)
+        // Finish each batch before the next, or a retransmission waits behind new data.
+        .send_fairness(false);
+    config
+}
+
+pub(super) fn receiver() -> TransportConfig {
+    let mut config = common();
+    config
+        // Receipts cross the same lossy path as the data.
+        .congestion_controller_factory(Arc::new(Factory {
+            priority: Priority::Normal,
+            connections: 1,
+            alarm: Arc::default(),
+        }))
+        .max_concurrent_bidi_streams(VarInt::from_u32(2))
+        .receive_window(STRANGER_WINDOW.into())
+        // Answers that a sender never acknowledges stay in memory after their job has ended.
+        .send_window(256 << 10);
+    config
+}
+
+fn common() -> TransportConfig {
+    let mut config = TransportConfig::default();
+    config
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        // Decides how soon a lost first packet is sent again. The default makes that a whole second.
+        .initial_rtt(Duration::from_millis(100))
+        // Reordering, counted in packets, grows with the rate, and quinn never takes back a false loss.
+        .packet_threshold(u32::MAX)
+        .time_threshold(LOSS_DELAY)
+        .stream_receive_window(STREAM_WINDOW.into())
+        .max_concurrent_uni_streams(VarInt::from_u32(0))
+        .datagram_receive_buffer_size(None);
+    config
+}
+
+/// Both secrets follow from the host's key. A restarted receiver can then reset its old
+/// connections at once, where senders would otherwise wait out the idle timeout.
+pub(super) fn endpoint(key: &KeyPair) -> EndpointConfig {
+    let mut config =
+        EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &key.derive("eoj stateless reset"))));
+    let secret = key.derive("eoj connection ids");
+    let secret = u64::from_le_bytes(std::array::from_fn(|i| secret[i]));
+    config.max_udp_payload_size(LARGEST_PACKET).expect("the size is within QUIC's range");
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(secret)));
+    config
+}
