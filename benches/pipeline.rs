@@ -25,9 +25,9 @@ fn hashing(criterion: &mut Criterion) {
     let content = random(16 << 20);
     let layout = Layout::new(ChunkSize::DEFAULT, vec![content.len() as u64]).unwrap();
     let hash_slice =
-        |slice: eoj_protocol::chunk::Piece| slice.hash(&content[slice.offset() as usize..slice.end() as usize]);
+        |slice: eoj_protocol::chunk::Extent| slice.hash(&content[slice.offset() as usize..slice.end() as usize]);
     let hash_chunk = |chunk: eoj_protocol::chunk::Chunk| {
-        chunk.piece.merge(&chunk.piece.slices().map(hash_slice).collect::<Vec<_>>())
+        chunk.extent.merge(&chunk.extent.slices().map(hash_slice).collect::<Vec<_>>())
     };
     let mut group = criterion.benchmark_group("hashing");
     group.throughput(Throughput::Bytes(content.len() as u64));
@@ -48,7 +48,7 @@ fn codec(criterion: &mut Criterion) {
     };
     let offer = Offer {
         job: JobId::generate(),
-        place: None,
+        sequence: None,
         is_head: true,
         folder: RelativePath::default(),
         chunk_size: ChunkSize::DEFAULT,

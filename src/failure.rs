@@ -30,7 +30,7 @@ impl Failure {
 
 impl From<eoj_disk::Error> for Failure {
     fn from(error: eoj_disk::Error) -> Self {
-        Self::new(if error.is_lasting() { Exit::Usage } else { Exit::Temporary }, error)
+        Self::new(if error.is_permanent() { Exit::Usage } else { Exit::Temporary }, error)
     }
 }
 

@@ -100,7 +100,10 @@ async fn offers_whose_sizes_and_counts_lie() {
         (|offer| offer.entries[0].kind = EntryKind::Stream, "not alone"),
         (|offer| offer.entries.iter_mut().for_each(|e| e.kind = EntryKind::File { size: !0, stored: 0 }), "chunks"),
         (|offer| offer.entries.resize(MAX_JOB_ENTRIES + 1, offer.entries[0].clone()), "over the limit"),
-        (|offer| offer.place = Some(Place { queue: eoj_protocol::types::QueueId([1; 16]), number: 0 }), "start at 1"),
+        (
+            |offer| offer.sequence = Some(Sequence { queue: eoj_protocol::types::QueueId([1; 16]), number: 0 }),
+            "start at 1",
+        ),
     ];
     for (lie, words) in lies {
         let mut job = peer.job(&[("a", b"a"), ("b", b"b")]).await;
@@ -186,7 +189,7 @@ async fn slices_that_lie_outside_their_file_or_inflate_too_far() {
 async fn batches_whose_lengths_lie() {
     let world = world();
     let lengths = |index: u32, data: u32| [index.to_le_bytes(), data.to_le_bytes()].concat();
-    let empty = encode(&BatchIndex { ticket: Ticket(1), stream_length: None, slices: vec![] });
+    let empty = encode(&BatchIndex { attempt: AttemptId(1), stream_length: None, slices: vec![] });
     for (start, rest, words) in [
         (lengths(u32::MAX, u32::MAX), vec![], "over the limit"),
         (lengths(3, MAX_BATCH_DATA as u32 + 1), vec![], "over the limit"),
@@ -246,7 +249,7 @@ async fn another_partners_job_id_and_ticket_give_no_hold_on_its_job() {
     let mut job = rogue.job(&[("a", &random(2 * CHUNK))]).await;
     job.offer = honest.offer.clone();
     assert!(job.open().await.held.is_empty());
-    job.ticket = honest.ticket;
+    job.attempt = honest.attempt;
     job.send_chunks([1]).await;
     job.say(Message::Cancel(Cancel { keep_partials: false })).await;
     assert_eq!(job.hear().await, Message::Cancelled);

@@ -118,7 +118,7 @@ async fn a_queue_is_published_in_order_and_moves_past_a_cancelled_job() {
     let mut jobs = Vec::new();
     for number in 1..=4 {
         let mut job = peer.job(&[(&number.to_string(), b"content")]).await;
-        job.offer.place = Some(Place { queue, number });
+        job.offer.sequence = Some(Sequence { queue, number });
         job.open().await;
         jobs.push(job);
     }
@@ -180,7 +180,7 @@ async fn a_file_that_changes_at_the_receiver_after_it_was_compared_is_not_called
     let (world, queue) = (World::new(), QueueId::generate());
     write(world.target("a"), "the same");
     let mut job = Peer::connect(&world, "oslo").await.job(&[("a", b"the same")]).await;
-    job.offer.place = Some(Place { queue, number: 2 });
+    job.offer.sequence = Some(Sequence { queue, number: 2 });
     job.open().await;
     job.close().await;
     tokio::time::sleep(std::time::Duration::from_millis(300)).await;

@@ -48,7 +48,7 @@ async fn chunks_in_a_stream() {
     job.offer.entries[0].kind = EntryKind::Stream;
     job.open().await;
     let layout = eoj_protocol::chunk::Layout::open_ended(ChunkSize::MIN);
-    let hash = layout.chunk(MAX_JOB_CHUNKS - 1).unwrap().piece.hash(&[0; 64 * KIB]);
+    let hash = layout.chunk(MAX_JOB_CHUNKS - 1).unwrap().extent.hash(&[0; 64 * KIB]);
     let zeros = |chunk, hash| (Slice { chunk, index: 0, hash, encoding: Encoding::Zeros, length: 0 }, Vec::new());
 
     job.send_batch(None, zeros(MAX_JOB_CHUNKS - 1, hash)).await;
@@ -118,7 +118,7 @@ async fn partners_past_the_last_seat_wait_their_turn() {
     assert!(tokio::time::timeout(std::time::Duration::from_millis(500), jobs[SEATS].hear()).await.is_err());
     for mut job in jobs {
         let Message::Accept(accept) = job.hear().await else { panic!("it was refused") };
-        job.ticket = accept.ticket;
+        job.attempt = accept.attempt;
         job.send_all().await;
         job.receipt().await;
         job.peer.connection.close(CloseCode::Done, "done");

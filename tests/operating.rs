@@ -3,7 +3,7 @@
 use std::fs;
 
 use eoj_protocol::types::{JobId, QueueId};
-use eoj_protocol::wire::{Message, Place, RefusalCode};
+use eoj_protocol::wire::{Message, RefusalCode, Sequence};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -176,7 +176,7 @@ async fn after_a_prune_a_job_is_still_published_once() {
     let offer = async |id| {
         let mut job = Peer::connect(&world, "oslo").await.job(&[("a", b"a")]).await;
         job.offer.job = JobId([id; 16]);
-        job.offer.place = Some(Place { queue: QueueId([1; 16]), number: 1 });
+        job.offer.sequence = Some(Sequence { queue: QueueId([1; 16]), number: 1 });
         job
     };
     let mut job = offer(1).await;

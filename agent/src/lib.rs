@@ -17,4 +17,4 @@ pub use buffers::{Buffer, Buffers};
 pub use load::NetworkLoad;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::{Lock, State};
-pub use workers::{Workers, unblock};
+pub use workers::{Workers, blocking};

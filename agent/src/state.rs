@@ -2,13 +2,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use eoj_disk::source::{self, KEY, LEDGER, Links, flush_folder};
+use eoj_disk::source::{self, KEY, LEDGER, Links, sync_folder};
 use eoj_disk::{Context, Disk, Error, RealDisk, Stat, if_present, system};
 use eoj_ledger::{Ledger, backup};
 use eoj_protocol::types::{Hash, KeyPair, Printable};
 use tempfile::NamedTempFile;
 
-use crate::live::Board;
+use crate::live::LiveStatus;
 
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
@@ -16,7 +16,7 @@ pub struct State {
     pub key: KeyPair,
     pub ledger: Ledger,
     /// What this process is doing.
-    pub board: Board,
+    pub live: LiveStatus,
     /// The device and inode of the key, and of each of the ledger's files.
     files: Vec<(u64, u64)>,
 }
@@ -24,21 +24,21 @@ pub struct State {
 impl State {
     /// Makes the folder, the key and the ledger on first use.
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let folder = std::path::absolute(folder).doing("use the state folder", || folder)?;
+        let folder = std::path::absolute(folder).context("use the state folder", || folder)?;
         let _guard = Guard::take(&folder)?;
         let (key_path, ledger_path) = (folder.join(KEY), folder.join(LEDGER));
         let is_new = !ledger_path.exists();
         let key = match fs::read(&key_path) {
             Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
                 let key = KeyPair::generate();
-                write_key(&folder, &key).doing("write", || &key_path)?;
+                write_key(&folder, &key).context("write", || &key_path)?;
                 key
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
                 return Err(Error::Unusable { path: key_path, why });
             }
-            read => KeyPair::from_secret_word(&String::from_utf8_lossy(&read.doing("read", || &key_path)?)).map_err(
+            read => KeyPair::from_secret_word(&String::from_utf8_lossy(&read.context("read", || &key_path)?)).map_err(
                 |_| Error::Unusable {
                     path: key_path.clone(),
                     why: "the key is damaged; restore it from a backup".into(),
@@ -47,16 +47,16 @@ impl State {
         };
         if is_new {
             // An earlier command may have made these and died, so it does not matter whether this one did.
-            RealDisk.resolve(&key_path).and_then(|key| RealDisk.flush_way_to(&key)).doing("flush", || &folder)?;
+            RealDisk.resolve(&key_path).and_then(|key| RealDisk.sync_way_to(&key)).context("flush", || &folder)?;
         }
         let ledger = Ledger::open(&ledger_path)?;
         if is_new {
-            flush_folder(&folder).doing("flush", || &folder)?;
+            sync_folder(&folder).context("flush", || &folder)?;
         }
         let files =
             [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"].map(|name| source::stat(&folder.join(name), Links::Follow));
         let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
-        Ok(Self { board: Board::new(&folder), folder, key, ledger, files })
+        Ok(Self { live: LiveStatus::new(&folder), folder, key, ledger, files })
     }
 
     /// Whether this is its key or part of its ledger, under any name.
@@ -78,47 +78,47 @@ impl State {
 
     /// Writes the key and the ledger to one private file, which appears whole or not at all.
     pub fn back_up(&self, to: &Path) -> Result<(), Error> {
-        let to = RealDisk.resolve(to).doing("write", || to)?;
+        let to = RealDisk.resolve(to).context("write", || to)?;
         let folder = to.parent().unwrap_or(&to);
         if Self::is_in(folder) {
             return Err(Error::Unusable { path: to, why: "a backup cannot be kept in a state folder".into() });
         }
-        if if_present(backup::is_backup(&to)).doing("read", || &to)? == Some(false) {
+        if if_present(backup::is_backup(&to)).context("read", || &to)? == Some(false) {
             return Err(Error::Unusable { path: to, why: "it exists, and is not an earlier backup".into() });
         }
-        let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).doing("write", || &to)?;
+        let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).context("write", || &to)?;
         backup::write(self.ledger.path(), &self.key.secret_word(), copy.path())?;
-        persist(copy, &to).and_then(|()| flush_folder(folder)).doing("write", || &to)
+        persist(copy, &to).and_then(|()| sync_folder(folder)).context("write", || &to)
     }
 
     /// Fills a folder that has no ledger, and no other key, from a backup.
     pub fn restore(folder: &Path, backup: &Path) -> Result<Self, Error> {
         let unusable = |path: &Path, why: &str| Error::Unusable { path: path.into(), why: why.into() };
-        let mut original = File::open(backup).doing("read", || backup)?;
+        let mut original = File::open(backup).context("read", || backup)?;
         let guard = Guard::take(folder)?;
         // An old log would be played into the restored ledger.
         if [LEDGER, "ledger.db-wal"].iter().any(|name| folder.join(name).exists()) {
             return Err(unusable(folder, "it has a ledger; stop its agents, and move the folder aside first"));
         }
-        let mut copy = NamedTempFile::new_in(folder).doing("write in", || folder)?;
-        std::io::copy(&mut original, &mut copy).doing("copy", || backup)?;
+        let mut copy = NamedTempFile::new_in(folder).context("write in", || folder)?;
+        std::io::copy(&mut original, &mut copy).context("copy", || backup)?;
         let secret = match backup::restore(copy.path()) {
-            Err(error) if error.is_lasting() => None,
+            Err(error) if error.is_permanent() => None,
             restored => restored?,
         };
         let key = secret.and_then(|secret| KeyPair::from_secret_word(&secret).ok());
         let key = key.ok_or_else(|| unusable(backup, "it is damaged, or is not from `eoj backup-state`"))?;
-        let present = if_present(fs::read_to_string(folder.join(KEY))).doing("read", || folder.join(KEY))?;
+        let present = if_present(fs::read_to_string(folder.join(KEY))).context("read", || folder.join(KEY))?;
         if present.is_some_and(|present| present.trim() != key.secret_word()) {
             return Err(unusable(folder, "it has another key than the backup; move the folder aside first"));
         }
         let place = || {
             write_key(folder, &key)?;
-            RealDisk.flush_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
+            RealDisk.sync_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
             persist(copy, &folder.join(LEDGER))?;
-            flush_folder(folder)
+            sync_folder(folder)
         };
-        place().doing("write in", || folder)?;
+        place().context("write in", || folder)?;
         drop(guard);
         Self::open(folder)
     }
@@ -132,14 +132,14 @@ impl State {
         let path = self.folder.join(format!("{name}.lock"));
         loop {
             let mut file =
-                File::options().write(true).create(true).truncate(false).open(&path).doing("create", || &path)?;
+                File::options().write(true).create(true).truncate(false).open(&path).context("create", || &path)?;
             match file.try_lock() {
                 Ok(()) => {}
                 Err(TryLockError::WouldBlock) => return Ok(None),
-                Err(TryLockError::Error(error)) => return Err(error).doing("lock", || &path),
+                Err(TryLockError::Error(error)) => return Err(error).context("lock", || &path),
             }
             // The last holder may have removed the file between our opening and locking it.
-            if system::is_linked(&file).doing("examine", || &path)? {
+            if system::is_linked(&file).context("examine", || &path)? {
                 _ = file.write_all(format!("{}\n", std::process::id()).as_bytes());
                 return Ok(Some(Lock { path, _file: file }));
             }
@@ -168,15 +168,15 @@ struct Guard {
 impl Guard {
     /// Creates the folder if need be.
     fn take(path: &Path) -> Result<Self, Error> {
-        system::create_private_folder(path).doing("create the state folder", || path)?;
-        let folder = File::open(path).doing("open the state folder", || path)?;
+        system::create_private_folder(path).context("create the state folder", || path)?;
+        let folder = File::open(path).context("open the state folder", || path)?;
         let is_shared = RealDisk.open(path).and_then(|folder| folder.volume()).is_ok_and(|volume| volume.is_shared);
         let locked = folder.lock();
         if !is_shared {
-            return locked.map(|()| Self { _folder: folder, _file: None }).doing("lock the state folder", || path);
+            return locked.map(|()| Self { _folder: folder, _file: None }).context("lock the state folder", || path);
         }
         let file = File::options().write(true).create(true).truncate(false).open(path.join("lock"));
-        let file = file.and_then(|file| file.lock().map(|()| file)).doing("lock the state folder", || path)?;
+        let file = file.and_then(|file| file.lock().map(|()| file)).context("lock the state folder", || path)?;
         Ok(Self { _folder: folder, _file: Some(file) })
     }
 }

@@ -43,7 +43,7 @@ impl Error {
 
 impl From<eoj_disk::Error> for Error {
     fn from(error: eoj_disk::Error) -> Self {
-        if error.is_lasting() { Self::refused(error) } else { Self::temporary(error) }
+        if error.is_permanent() { Self::refused(error) } else { Self::temporary(error) }
     }
 }
 

@@ -15,7 +15,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
 pub type Source<'a> = &'a mut dyn FnMut(Sink) -> Result<(), Error>;
 
 /// `read` fills a buffer from an offset.
-pub fn pour(
+pub fn copy_to(
     range: Range<u64>,
     mut read: impl FnMut(u64, &mut [u8]) -> Result<(), eoj_disk::Error>,
     sink: Sink,

@@ -29,7 +29,7 @@ impl Error {
     }
 
     /// Whether it will happen again until a person steps in. A full or failing disk may recover.
-    pub fn is_lasting(&self) -> bool {
+    pub fn is_permanent(&self) -> bool {
         use ErrorKind::*;
         match self {
             Self::Io { source, .. } if is_bad_encoding(source) => true,
@@ -92,11 +92,11 @@ fn remedy(error: &io::Error) -> &'static str {
 
 /// Says what was being done, and to which path.
 pub trait Context<T> {
-    fn doing<P: AsRef<Path>>(self, action: &'static str, path: impl FnOnce() -> P) -> Result<T, Error>;
+    fn context<P: AsRef<Path>>(self, action: &'static str, path: impl FnOnce() -> P) -> Result<T, Error>;
 }
 
 impl<T> Context<T> for io::Result<T> {
-    fn doing<P: AsRef<Path>>(self, action: &'static str, path: impl FnOnce() -> P) -> Result<T, Error> {
+    fn context<P: AsRef<Path>>(self, action: &'static str, path: impl FnOnce() -> P) -> Result<T, Error> {
         self.map_err(|source| Error::Io { action, path: path().as_ref().into(), source })
     }
 }

@@ -24,7 +24,7 @@ pub trait Disk: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<()>;
 
     /// Makes each name on the way to `path` durable, whoever made it.
-    fn flush_way_to(&self, path: &Path) -> io::Result<()>;
+    fn sync_way_to(&self, path: &Path) -> io::Result<()>;
     /// The absolute path with links resolved, as far as it exists.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// Where the volume is mounted on which a resolved path lies, or would lie.
@@ -57,9 +57,9 @@ pub trait Folder: Any + Send + Sync {
     /// Removes a file or a link.
     fn remove(&self, name: &[u8]) -> io::Result<()>;
     fn remove_folder(&self, name: &[u8]) -> io::Result<()>;
-    fn flush(&self) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
     /// Flushes every file and folder of the volume. It fails if any write-back has since this handle was opened.
-    fn flush_volume(&self) -> io::Result<()>;
+    fn sync_volume(&self) -> io::Result<()>;
     /// Fails as making a name here would, for want of permission.
     fn check_writable(&self) -> io::Result<()>;
     fn volume(&self) -> io::Result<VolumeInfo>;
@@ -101,12 +101,12 @@ pub trait File: Send + Sync {
     fn set_length(&self, length: u64) -> io::Result<()>;
     fn set_attributes(&self, attributes: Attributes) -> io::Result<()>;
     /// Asks the disk to start on a run now, so that a later flush has less to wait for. It promises nothing.
-    fn start_flush(&self, offset: u64, length: usize);
+    fn start_write_back(&self, offset: u64, length: usize);
     /// Hands over what has been written, as closing the file would, and reports what that would.
     fn drain(&self) -> io::Result<()>;
     /// It drains the file too. A volume that is not [`VolumeInfo::is_posix`] may report an error only on the handle
     /// that wrote, so there each such handle must be flushed before it is dropped.
-    fn flush(&self) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
     /// `false` if someone else has the lock, on any host. It lasts as long as this handle, which must be for writing.
     fn try_lock(&self) -> io::Result<bool>;
 }
@@ -192,8 +192,8 @@ pub struct VolumeId {
 pub struct VolumeInfo {
     /// `None` if the volume does not say.
     pub free: Option<u64>,
-    /// Whether [`Folder::flush_volume`] keeps its promise here. Elsewhere each file needs its own flush.
-    pub flushes_whole: bool,
+    /// Whether [`Folder::sync_volume`] keeps its promise here. Elsewhere each file needs its own flush.
+    pub syncs_whole: bool,
     /// Whether it is of a kind that is known to have all [`Capabilities`](crate::Capabilities).
     pub is_posix: bool,
     /// Whether other hosts may write to it, unseen by this one's locks and leases.

@@ -38,6 +38,6 @@ impl LockFile {
 
 impl Drop for LockFile {
     fn drop(&mut self) {
-        _ = self.folder.remove(self.name).and_then(|()| self.folder.flush());
+        _ = self.folder.remove(self.name).and_then(|()| self.folder.sync());
     }
 }

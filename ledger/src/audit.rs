@@ -7,20 +7,20 @@ use rusqlite::{Row, params};
 use crate::keys::Role;
 use crate::sql::{Query, Sql, parsed};
 
-/// A line of the audit trail.
+/// A line of the audit log.
 #[derive(Debug, Clone)]
-pub struct Note {
+pub struct AuditEvent {
     pub time: Timestamp,
     pub role: Role,
     pub partner: PartnerName,
     pub job: Option<JobId>,
-    /// A [`NoteKind`]'s name. A later version may have written one that this does not know.
+    /// A [`AuditKind`]'s name. A later version may have written one that this does not know.
     pub kind: std::borrow::Cow<'static, str>,
     pub detail: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NoteKind {
+pub enum AuditKind {
     Joined,
     Offered,
     Missing,
@@ -51,19 +51,19 @@ pub struct Selection {
     pub past: Option<i64>,
 }
 
-impl Note {
-    pub fn new(role: Role, partner: &PartnerName, job: Option<JobId>, kind: NoteKind, detail: impl ToString) -> Self {
+impl AuditEvent {
+    pub fn new(role: Role, partner: &PartnerName, job: Option<JobId>, kind: AuditKind, detail: impl ToString) -> Self {
         let (kind, detail) = (kind.as_str().into(), detail.to_string());
         Self { time: system::now(), role, partner: partner.clone(), job, kind, detail }
     }
 
-    /// The detail for [`NoteKind::Offered`].
+    /// The detail for [`AuditKind::Offered`].
     pub fn of_offer(chunks: u32, held: u32) -> String {
         let all = format!("{chunks} chunk{}", if chunks == 1 { "" } else { "s" });
         if held > 0 { format!("{all}, of which the receiver wants {}", chunks.saturating_sub(held)) } else { all }
     }
 
-    pub fn is(&self, kind: NoteKind) -> bool {
+    pub fn is(&self, kind: AuditKind) -> bool {
         self.kind == kind.as_str()
     }
 
@@ -79,7 +79,7 @@ impl Note {
     }
 }
 
-impl NoteKind {
+impl AuditKind {
     /// `eoj log` prints these, and programs depend on them.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -107,9 +107,9 @@ impl NoteKind {
 pub struct AuditLog<'a>(pub(crate) Sql<'a>);
 
 impl AuditLog<'_> {
-    pub fn add(&self, note: &Note) -> Query<()> {
-        let Note { time, role, partner, job, kind, detail } = note;
-        if note.is(NoteKind::Offered) || note.is(NoteKind::Published) {
+    pub fn add(&self, note: &AuditEvent) -> Query<()> {
+        let AuditEvent { time, role, partner, job, kind, detail } = note;
+        if note.is(AuditKind::Offered) || note.is(AuditKind::Published) {
             self.set_seen(partner)?;
         }
         let values = params![time.seconds(), role.as_str(), partner.as_str(), job.map(|job| job.0), &**kind, detail];
@@ -129,7 +129,11 @@ impl AuditLog<'_> {
     }
 
     /// Each with its row.
-    pub fn each(&self, wanted: &Selection, mut visit: impl FnMut(i64, Note) -> Query<ControlFlow<()>>) -> Query<()> {
+    pub fn each(
+        &self,
+        wanted: &Selection,
+        mut visit: impl FnMut(i64, AuditEvent) -> Query<ControlFlow<()>>,
+    ) -> Query<()> {
         let (order, start) =
             if wanted.newest_first { ("id < ?5 ORDER BY id DESC", i64::MAX) } else { ("id > ?5 ORDER BY id", 0) };
         let job = if wanted.job.is_some() { "job = ?1" } else { "?1 IS NULL" };
@@ -140,7 +144,7 @@ impl AuditLog<'_> {
             (wanted.since.map_or(i64::MIN, Timestamp::seconds), wanted.until.map_or(i64::MAX, Timestamp::seconds));
         let partner = wanted.partner.as_ref().map(PartnerName::as_str);
         let values = params![wanted.job.map(|job| job.0), partner, since, until, wanted.past.unwrap_or(start)];
-        self.0.each(&sql, values, |row| visit(row.get("id")?, Note::read(row)?))
+        self.0.each(&sql, values, |row| visit(row.get("id")?, AuditEvent::read(row)?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use eoj_protocol::types::PartnerName;
 
-use crate::audit::{AuditLog, Note};
+use crate::audit::{AuditEvent, AuditLog};
 use crate::listings::{Listing, Listings};
 use crate::sql::{Query, Sql};
 
@@ -10,7 +10,7 @@ use crate::sql::{Query, Sql};
 const MOST_BYTES: usize = 4 << 20;
 
 pub enum DeferredWrite {
-    Event(Note),
+    Event(AuditEvent),
     Listing(Listing),
     Seen(PartnerName),
 }

@@ -9,7 +9,7 @@ use crate::sql::{Query, Sql, checked, parsed, path, record};
 
 /// Whose setting decides how long a file is kept.
 #[derive(Debug, Clone)]
-pub struct Scope {
+pub struct ExpiryScope {
     /// The route or receiver.
     pub owner: Hash,
     pub partner: PartnerId,
@@ -18,7 +18,7 @@ pub struct Scope {
 }
 
 /// A file that eoj put in place.
-pub struct Placed {
+pub struct ExpiringFile {
     pub id: i64,
     pub job: JobId,
     pub time: Timestamp,
@@ -31,10 +31,10 @@ pub struct ExpiringFiles<'a>(pub(crate) Sql<'a>);
 
 impl ExpiringFiles<'_> {
     /// This replaces any record of that path.
-    pub fn add(&self, scope: &Scope, job: JobId, path: &Path, mark: FileId) -> Query<()> {
+    pub fn add(&self, scope: &ExpiryScope, job: JobId, path: &Path, mark: FileId) -> Query<()> {
         let sql =
             "REPLACE INTO placed (owner, partner_id, folder, job, time, path, record) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let (Scope { owner, partner, folder }, now) = (scope, system::now().seconds());
+        let (ExpiryScope { owner, partner, folder }, now) = (scope, system::now().seconds());
         let values = params![
             owner.0,
             partner.0,
@@ -48,7 +48,7 @@ impl ExpiringFiles<'_> {
     }
 
     /// For a file that was delivered again, and has `now` as its mark. If eoj put it there, it starts its time anew.
-    pub fn renew(&self, scope: &Scope, job: JobId, path: &Path, now: Option<FileId>) -> Query<()> {
+    pub fn renew(&self, scope: &ExpiryScope, job: JobId, path: &Path, now: Option<FileId>) -> Query<()> {
         let sql = "SELECT record FROM placed WHERE path = ?";
         let Some(old) = self.0.one(sql, [path.as_os_str().as_encoded_bytes()], |row| record::<FileId>(row, 0))? else {
             return Ok(());
@@ -58,25 +58,25 @@ impl ExpiringFiles<'_> {
     }
 
     /// Each with its partner's name.
-    pub fn scopes(&self, owner: Hash) -> Query<Vec<(Scope, PartnerName)>> {
+    pub fn scopes(&self, owner: Hash) -> Query<Vec<(ExpiryScope, PartnerName)>> {
         let sql =
             "SELECT partner_id, folder, name FROM (SELECT DISTINCT partner_id, folder FROM placed WHERE owner = ?)
                    JOIN partners ON id = partner_id";
         self.0.all(sql, [owner.0], |row| {
             let folder = checked(RelativePath::new(row.get::<_, Vec<u8>>(1)?))?;
-            Ok((Scope { owner, partner: PartnerId(row.get(0)?), folder }, parsed(row, "name")?))
+            Ok((ExpiryScope { owner, partner: PartnerId(row.get(0)?), folder }, parsed(row, "name")?))
         })
     }
 
     /// A page of files from no later than `latest` whose jobs have no step left, newest first.
-    pub fn before(&self, scope: &Scope, latest: i64, below_id: i64) -> Query<Vec<Placed>> {
+    pub fn before(&self, scope: &ExpiryScope, latest: i64, below_id: i64) -> Query<Vec<ExpiringFile>> {
         let sql = "SELECT id, job, time, path, record FROM placed
                    WHERE owner = ?1 AND partner_id = ?2 AND folder = ?3 AND time <= ?4 AND id < ?5
                    AND NOT EXISTS (SELECT 1 FROM outbox WHERE outbox.job = placed.job AND outbox.owner = ?1)
                    ORDER BY id DESC LIMIT 1000";
         self.0.all(sql, params![scope.owner.0, scope.partner.0, scope.folder.as_bytes(), latest, below_id], |row| {
             let (job, time) = (JobId(row.get(1)?), Timestamp::new(row.get(2)?, 0));
-            Ok(Placed { id: row.get(0)?, job, time, path: path(row, 3)?, mark: record(row, 4)? })
+            Ok(ExpiringFile { id: row.get(0)?, job, time, path: path(row, 3)?, mark: record(row, 4)? })
         })
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::record::encode;
-use crate::requests::Request;
+use crate::requests::OperatorRequest;
 use crate::sql::{Query, Sql, parsed, record};
 
 /// In the order in which a job takes them.
@@ -54,7 +54,7 @@ pub struct Task<T> {
     pub is_staged: bool,
     /// Why the last try failed.
     pub error: Option<String>,
-    pub request: Option<Request>,
+    pub request: Option<OperatorRequest>,
     pub record: T,
 }
 
@@ -99,7 +99,7 @@ impl FollowUps<'_> {
                 step,
                 is_staged: row.get(2)?,
                 error: row.get(5)?,
-                request: Request::read(row, 3)?,
+                request: OperatorRequest::read(row, 3)?,
                 record: record(row, 4)?,
             })
         })
@@ -121,12 +121,12 @@ impl FollowUps<'_> {
     }
 
     /// `seen` is the request that this try answered. One that came meanwhile stands.
-    pub fn task_failed(&self, id: i64, seen: Option<Request>, why: &str) -> Query<()> {
+    pub fn task_failed(&self, id: i64, seen: Option<OperatorRequest>, why: &str) -> Query<()> {
         let sql = "UPDATE outbox SET error = ?, request = nullif(request, ?) WHERE id = ?";
-        self.0.change(sql, params![why, seen.map(Request::as_str), id]).map(drop)
+        self.0.change(sql, params![why, seen.map(OperatorRequest::as_str), id]).map(drop)
     }
 
-    /// With no `next`, the job leaves the outbox.
+    /// With no `next`, the job leaves the follow-ups.
     pub fn advance_task(&self, id: i64, next: Option<Step>) -> Query<()> {
         let Some(next) = next else { return self.0.change("DELETE FROM outbox WHERE id = ?", [id]).map(drop) };
         let sql = "UPDATE outbox SET step = ?, is_staged = 0, error = NULL, request = NULL WHERE id = ?";

@@ -30,7 +30,7 @@ impl Role {
 ///
 /// A job is looked for by the id and by the key, since a key can move to another partner, and a partner to another key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Peer {
+pub struct PartnerRef {
     pub id: PartnerId,
     pub key: PublicKey,
 }

@@ -8,7 +8,7 @@ use eoj_protocol::types::{LedgerId, PartnerName, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Row, TransactionBehavior};
 
-use crate::audit::{Note, Prunable};
+use crate::audit::{AuditEvent, Prunable};
 use crate::deferred::DeferredWrite;
 use crate::listings::Listing;
 use crate::readers::Readers;
@@ -45,11 +45,11 @@ impl Ledger {
         let id = setting("id")?;
         let staging_id = setting("staging")?;
         // SQLite keeps the log beside the file that a link leads to.
-        let mut log = path.canonicalize().doing("examine", || path)?.into_os_string();
+        let mut log = path.canonicalize().context("examine", || path)?.into_os_string();
         log.push("-wal");
         let mut files = Vec::new();
         for file in [path.to_owned(), log.into()] {
-            let inode = source::stat(&file, Links::Follow).doing("examine", || &file)?.inode;
+            let inode = source::stat(&file, Links::Follow).context("examine", || &file)?.inode;
             files.push((file, inode));
         }
         Ok(Self {
@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// Adds to the audit log with the next commit. This call does not block.
-    pub fn note(&self, event: Note) {
+    pub fn note(&self, event: AuditEvent) {
         self.writer.defer(DeferredWrite::Event(event));
     }
 
@@ -105,7 +105,7 @@ impl Ledger {
     }
 
     /// The audit log is not worth a warning every second on a full disk, so a failure is only logged.
-    pub fn commit_notes(&self) {
+    pub fn commit_deferred(&self) {
         if self.writer.has_deferred()
             && let Err(error) = self.commit(|_| Ok(()))
         {
@@ -122,7 +122,7 @@ impl Ledger {
     /// SQLite goes on writing to files that have been removed or replaced, and all of that is lost with the process.
     pub fn check_in_place(&self) -> Result<(), Error> {
         for (path, inode) in &self.files {
-            let now = if_present(source::stat(path, Links::Follow)).doing("examine", || path)?;
+            let now = if_present(source::stat(path, Links::Follow)).context("examine", || path)?;
             if now.is_none_or(|now| now.inode != *inode) {
                 let why = "it was removed or replaced while eoj was using it, so nothing more can be recorded; \
                            restore a backup with `eoj restore-state`, or pair again, and then restart";
@@ -139,7 +139,7 @@ impl Ledger {
     fn check_writable(&self) -> Result<(), Error> {
         let fault = self.fault.lock().clone();
         if let Some(fault) = fault {
-            fault().doing("write the ledger", || &self.path)?;
+            fault().context("write the ledger", || &self.path)?;
         }
         self.check_in_place()
     }
@@ -159,7 +159,7 @@ impl Ledger {
 fn open_for_writing(path: &Path) -> Result<Connection, Error> {
     if !path.exists() {
         // SQLite would make it readable by all, and its side files take their mode from it.
-        system::create_private_file(path).doing("create", || path)?;
+        system::create_private_file(path).context("create", || path)?;
     }
     let failed = |error| failure(path, &error);
     let (mut connection, format) = connect(path).map_err(failed)?;

@@ -7,7 +7,7 @@ use crate::sql::{Query, Sql, checked, path};
 
 /// A folder that is watched, or has a staging folder.
 #[derive(Debug, Clone)]
-pub struct Volume {
+pub struct MountRecord {
     pub folder: PathBuf,
     /// When it was last used.
     pub mount_point: PathBuf,
@@ -18,9 +18,9 @@ pub struct Places<'a>(pub(crate) Sql<'a>);
 
 impl Places<'_> {
     /// Those that `owner` has used.
-    pub fn volumes(&self, owner: Hash) -> Query<Vec<Volume>> {
+    pub fn volumes(&self, owner: Hash) -> Query<Vec<MountRecord>> {
         self.0.all("SELECT folder, mount_point FROM volumes WHERE owner = ?", [owner.0], |row| {
-            Ok(Volume { folder: path(row, 0)?, mount_point: path(row, 1)? })
+            Ok(MountRecord { folder: path(row, 0)?, mount_point: path(row, 1)? })
         })
     }
 

@@ -1,30 +1,30 @@
 use std::path::Path;
 
 use eoj_protocol::types::{JobId, PartnerId, QueueId};
-use eoj_protocol::wire::Place;
+use eoj_protocol::wire::Sequence;
 use rusqlite::params;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::Peer;
+use crate::keys::PartnerRef;
 use crate::record::encode;
 use crate::sql::{Query, Sql, record};
 
 /// A place in a queue, as records keep it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredPlace {
+pub struct StoredSequence {
     pub queue: QueueId,
     pub number: u32,
 }
 
-impl From<Place> for StoredPlace {
-    fn from(Place { queue, number }: Place) -> Self {
+impl From<Sequence> for StoredSequence {
+    fn from(Sequence { queue, number }: Sequence) -> Self {
         Self { queue, number }
     }
 }
 
-impl From<StoredPlace> for Place {
-    fn from(StoredPlace { queue, number }: StoredPlace) -> Self {
+impl From<StoredSequence> for Sequence {
+    fn from(StoredSequence { queue, number }: StoredSequence) -> Self {
         Self { queue, number }
     }
 }
@@ -33,7 +33,7 @@ impl From<StoredPlace> for Place {
 pub struct Publishing<'a>(pub(crate) Sql<'a>);
 
 impl Publishing<'_> {
-    pub fn add_intent(&self, root: &Path, from: Peer, job: JobId, record: &impl Serialize) -> Query<()> {
+    pub fn add_intent(&self, root: &Path, from: PartnerRef, job: JobId, record: &impl Serialize) -> Query<()> {
         let values = params![root.as_os_str().as_encoded_bytes(), from.id.0, from.key.0, job.0, encode(record)];
         let sql = "INSERT INTO intents (root, partner_id, peer, job, record) VALUES (?, ?, ?, ?, ?)";
         self.0.change(sql, values).map(drop)
@@ -51,7 +51,7 @@ impl Publishing<'_> {
     }
 
     /// Whichever folder it was being received into, with the partner that it is recorded under.
-    pub fn intent_of<T: DeserializeOwned>(&self, from: Peer, job: JobId) -> Query<Option<(PartnerId, T)>> {
+    pub fn intent_of<T: DeserializeOwned>(&self, from: PartnerRef, job: JobId) -> Query<Option<(PartnerId, T)>> {
         let sql = "SELECT partner_id, record FROM intents WHERE job = ? AND (partner_id = ? OR peer = ?)";
         self.0.one(sql, params![job.0, from.id.0, from.key.0], |row| Ok((PartnerId(row.get(0)?), record(row, 1)?)))
     }
@@ -91,8 +91,8 @@ impl Publishing<'_> {
         Ok(self.0.one(sql, [partner.0, queue.0], |row| row.get(0))?.unwrap_or(0))
     }
 
-    pub fn mark_published(&self, partner: PartnerId, place: StoredPlace) -> Query<()> {
+    pub fn mark_published(&self, partner: PartnerId, sequence: StoredSequence) -> Query<()> {
         let sql = "INSERT INTO queues VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET published = max(published, excluded.published)";
-        self.0.change(sql, params![partner.0, place.queue.0, place.number]).map(drop)
+        self.0.change(sql, params![partner.0, sequence.queue.0, sequence.number]).map(drop)
     }
 }

@@ -4,7 +4,7 @@ use eoj_protocol::types::{Invalid, JobId, PartnerName};
 use eoj_protocol::wire;
 use rusqlite::{Row, params};
 
-use crate::keys::{JobKey, Peer, Role};
+use crate::keys::{JobKey, PartnerRef, Role};
 use crate::sql::{Query, Sql, checked, parsed};
 
 /// All that it takes to prove a delivery.
@@ -29,14 +29,14 @@ impl Proof {
 pub struct Receipts<'a>(pub(crate) Sql<'a>);
 
 impl Receipts<'_> {
-    pub fn add(&self, role: Role, name: &PartnerName, peer: Peer, job: JobId, proof: &Proof) -> Query<()> {
+    pub fn add(&self, role: Role, name: &PartnerName, peer: PartnerRef, job: JobId, proof: &Proof) -> Query<()> {
         let (manifest, receipt) = (wire::encode(&proof.manifest), wire::encode(&proof.receipt));
         let time = system::now().seconds();
         let values = params![role.as_str(), peer.key.0, job.0, name.as_str(), time, manifest, receipt, peer.id.0];
         self.0.change("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
     }
 
-    pub fn get(&self, role: Role, peer: Peer, job: JobId) -> Query<Option<Proof>> {
+    pub fn get(&self, role: Role, peer: PartnerRef, job: JobId) -> Query<Option<Proof>> {
         let sql = "SELECT manifest, receipt FROM receipts WHERE job = ? AND role = ? AND (partner_id = ? OR peer = ?)";
         self.0.one(sql, params![job.0, role.as_str(), peer.id.0, peer.key.0], Proof::read)
     }

@@ -4,12 +4,12 @@ use rusqlite::{Row, params};
 use crate::sql::{Query, Sql};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Request {
+pub enum OperatorRequest {
     Retry,
     Cancel,
 }
 
-impl Request {
+impl OperatorRequest {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Retry => "retry",
@@ -28,7 +28,7 @@ pub struct Requests<'a>(pub(crate) Sql<'a>);
 
 impl Requests<'_> {
     /// For a queued job or, failing that, a job's step that has failed. `false` if there is neither.
-    pub fn ask(&self, job: JobId, request: Request) -> Query<bool> {
+    pub fn ask(&self, job: JobId, request: OperatorRequest) -> Query<bool> {
         let values = params![request.as_str(), job.0];
         Ok(self.0.change("UPDATE queued SET request = ? WHERE job = ?", values)? > 0
             || self.0.change("UPDATE outbox SET request = ? WHERE job = ? AND error IS NOT NULL", values)? > 0)

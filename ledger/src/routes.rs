@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::record::encode;
-use crate::requests::Request;
+use crate::requests::OperatorRequest;
 use crate::sealed::SealedJobs;
 use crate::sql::{Query, Sql, path, record};
 
@@ -21,7 +21,7 @@ pub struct Queued<T> {
     pub stage: Stage,
     /// Why it waits for a person.
     pub held: Option<String>,
-    pub request: Option<Request>,
+    pub request: Option<OperatorRequest>,
     pub record: T,
 }
 
@@ -29,14 +29,14 @@ pub struct Queued<T> {
 pub enum Stage {
     /// Its files may not all have been renamed aside yet.
     Claiming = 0,
-    InLine = 1,
+    Ready = 1,
     /// It is held, and later jobs go by. If it is tried again, that is at the end of the queue.
     Passed = 2,
 }
 
 /// What a route knows of a file that it has queued or sent, and that is still in its folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
-pub struct Taken {
+pub struct SeenFile {
     pub version: Version,
     /// Known once it has a receipt.
     pub hash: Option<Hash>,
@@ -105,7 +105,7 @@ impl Routes<'_> {
         self.0.each("SELECT record FROM queued", [], |row| record(row, 0).map(&mut visit).map(ControlFlow::Continue))
     }
 
-    pub fn clear_request(&self, job: JobId, seen: Request) -> Query<()> {
+    pub fn clear_request(&self, job: JobId, seen: OperatorRequest) -> Query<()> {
         self.0
             .change("UPDATE queued SET request = NULL WHERE job = ? AND request = ?", params![job.0, seen.as_str()])
             .map(drop)
@@ -140,18 +140,18 @@ impl Routes<'_> {
         self.0.all(&sql, [route.0], queued)
     }
 
-    pub fn seen_file(&self, route: Hash, path: &Path) -> Query<Option<Taken>> {
+    pub fn seen_file(&self, route: Hash, path: &Path) -> Query<Option<SeenFile>> {
         let sql = "SELECT record FROM taken WHERE route = ? AND path = ?";
         self.0.one(sql, params![route.0, path.as_os_str().as_encoded_bytes()], |row| record(row, 0))
     }
 
-    pub fn seen_files(&self, route: Hash) -> Query<Vec<(PathBuf, Taken)>> {
+    pub fn seen_files(&self, route: Hash) -> Query<Vec<(PathBuf, SeenFile)>> {
         self.0.all("SELECT path, record FROM taken WHERE route = ?", [route.0], |row| {
             Ok((path(row, 0)?, record(row, 1)?))
         })
     }
 
-    pub fn set_seen_file(&self, route: Hash, path: &Path, taken: Option<Taken>) -> Query<()> {
+    pub fn set_seen_file(&self, route: Hash, path: &Path, taken: Option<SeenFile>) -> Query<()> {
         let path = path.as_os_str().as_encoded_bytes();
         match taken {
             Some(taken) => self.0.change("REPLACE INTO taken VALUES (?, ?, ?)", params![route.0, path, encode(&taken)]),
@@ -163,13 +163,13 @@ impl Routes<'_> {
 
 fn queued<T: DeserializeOwned>(row: &Row) -> Query<Queued<T>> {
     let stage = row.get(2)?;
-    let known = [Stage::Claiming, Stage::InLine, Stage::Passed].into_iter().find(|&known| known as i64 == stage);
+    let known = [Stage::Claiming, Stage::Ready, Stage::Passed].into_iter().find(|&known| known as i64 == stage);
     Ok(Queued {
         number: row.get(0)?,
         job: JobId(row.get(1)?),
         stage: known.ok_or(rusqlite::Error::IntegralValueOutOfRange(2, stage))?,
         held: row.get(3)?,
-        request: Request::read(row, 4)?,
+        request: OperatorRequest::read(row, 4)?,
         record: record(row, 5)?,
     })
 }

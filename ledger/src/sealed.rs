@@ -3,7 +3,7 @@ use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::keys::Peer;
+use crate::keys::PartnerRef;
 use crate::record::encode;
 use crate::sql::{Query, Sql, record};
 
@@ -11,13 +11,13 @@ use crate::sql::{Query, Sql, record};
 pub struct SealedJobs<'a>(pub(crate) Sql<'a>);
 
 impl SealedJobs<'_> {
-    pub fn seal(&self, owner: Hash, to: Peer, job: JobId, record: &impl Serialize) -> Query<()> {
+    pub fn seal(&self, owner: Hash, to: PartnerRef, job: JobId, record: &impl Serialize) -> Query<()> {
         let sql = "INSERT OR IGNORE INTO sealed (job, owner, partner_id, peer, record) VALUES (?, ?, ?, ?, ?)";
         self.0.change(sql, params![job.0, owner.0, to.id.0, to.key.0, encode(record)]).map(drop)
     }
 
     /// The jobs that a `send` has sealed, each with its owner, oldest first.
-    pub fn of_sends(&self, to: Peer) -> Query<Vec<(JobId, Hash)>> {
+    pub fn of_sends(&self, to: PartnerRef) -> Query<Vec<(JobId, Hash)>> {
         let sql = "SELECT job, owner FROM sealed
                    WHERE (partner_id = ? OR peer = ?) AND owner NOT IN (SELECT id FROM routes) ORDER BY id";
         self.0.all(sql, params![to.id.0, to.key.0], |row| Ok((JobId(row.get(0)?), Hash(row.get(1)?))))

@@ -6,7 +6,7 @@ use crate::keys::Role;
 use crate::sql::{Query, Sql, parsed};
 
 #[derive(Debug, Clone)]
-pub struct Line {
+pub struct QueueSummary {
     /// The route or receiver that works through it.
     pub owner: Hash,
     pub role: Role,
@@ -20,7 +20,7 @@ pub struct Line {
 }
 
 #[derive(Debug, Clone)]
-pub struct InLine {
+pub struct QueueEntry {
     pub job: JobId,
     pub since: Timestamp,
     /// Why it is stuck.
@@ -31,14 +31,14 @@ pub struct InLine {
 pub struct Summaries<'a>(pub(crate) Sql<'a>);
 
 impl Summaries<'_> {
-    pub fn all(&self) -> Query<Vec<Line>> {
+    pub fn all(&self) -> Query<Vec<QueueSummary>> {
         let sql = "SELECT route AS owner, 'sender' AS role, partners.name AS partner, NULL AS step, count(*), count(held), min(time)
                    FROM queued JOIN routes ON route = routes.id JOIN partners ON partners.id = partner_id GROUP BY route
                    UNION ALL
                    SELECT owner, iif(owner IN (SELECT id FROM routes), 'sender', 'receiver'), name, step, count(*), count(error), min(time)
                    FROM outbox JOIN partners ON partners.id = partner_id GROUP BY owner, partner_id, step";
         self.0.all(sql, [], |row| {
-            Ok(Line {
+            Ok(QueueSummary {
                 owner: Hash(row.get(0)?),
                 role: Role::read(row)?,
                 partner: parsed(row, "partner")?,
@@ -51,20 +51,20 @@ impl Summaries<'_> {
     }
 
     /// The job that the others wait for.
-    pub fn head_of(&self, line: &Line) -> Query<Option<InLine>> {
+    pub fn head_of(&self, line: &QueueSummary) -> Query<Option<QueueEntry>> {
         Ok(self.select_from(line, "NOT is_passed ORDER BY place LIMIT 1", None)?.pop())
     }
 
     /// Those that are stuck come first.
-    pub fn first_in(&self, line: &Line, most: usize) -> Query<Vec<InLine>> {
+    pub fn first_in(&self, line: &QueueSummary, most: usize) -> Query<Vec<QueueEntry>> {
         self.select_from(line, &format!("TRUE ORDER BY fault IS NULL, place LIMIT {}", most.min(1 << 32)), None)
     }
 
-    pub fn find_in(&self, line: &Line, job: JobId) -> Query<Option<InLine>> {
+    pub fn find_in(&self, line: &QueueSummary, job: JobId) -> Query<Option<QueueEntry>> {
         Ok(self.select_from(line, "job = ?4", Some(job))?.pop())
     }
 
-    fn select_from(&self, line: &Line, condition: &str, job: Option<JobId>) -> Query<Vec<InLine>> {
+    fn select_from(&self, line: &QueueSummary, condition: &str, job: Option<JobId>) -> Query<Vec<QueueEntry>> {
         let rows = match line.step {
             None => {
                 "SELECT job, time, held AS fault, number AS place, stage = 2 AS is_passed FROM queued WHERE route = ?1"
@@ -78,7 +78,7 @@ impl Summaries<'_> {
         let sql = format!("SELECT job, time, fault, ?4 FROM ({rows}) WHERE {condition}");
         let values = params![line.owner.0, line.partner.as_str(), line.step.map(Step::as_str), job.map(|job| job.0)];
         let read = |row: &Row| {
-            Ok(InLine { job: JobId(row.get(0)?), since: Timestamp::new(row.get(1)?, 0), fault: row.get(2)? })
+            Ok(QueueEntry { job: JobId(row.get(0)?), since: Timestamp::new(row.get(1)?, 0), fault: row.get(2)? })
         };
         self.0.all(&sql, values, read)
     }

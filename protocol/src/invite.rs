@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::types::{Address, Hash, Invalid, PartnerName, PublicKey, random_bytes};
-use crate::wire::{at_most, decode, encode, word};
+use crate::wire::{at_most, decode, encode, text_encoding};
 
 const PREFIX: &str = "eojinvite1";
 
@@ -26,7 +26,7 @@ impl Invite {
 
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&word::encode(PREFIX, &encode(self)))
+        f.write_str(&text_encoding::encode(PREFIX, &encode(self)))
     }
 }
 
@@ -34,7 +34,7 @@ impl FromStr for Invite {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        decode(&word::decode(PREFIX, "an invite from `eoj invite`", text)?)
+        decode(&text_encoding::decode(PREFIX, "an invite from `eoj invite`", text)?)
     }
 }
 

@@ -57,7 +57,7 @@ fn offer() -> impl Strategy<Value = Offer> {
     (any::<([u8; 16], Option<u32>, bool, String)>(), path(), chunk_size(24), vec(entry, 0..8)).prop_map(
         |((id, number, flag, value), folder, chunk_size, entries)| Offer {
             job: JobId(id),
-            place: number.map(|number| Place { queue: QueueId(id), number }),
+            sequence: number.map(|number| Sequence { queue: QueueId(id), number }),
             is_head: flag,
             folder,
             chunk_size,
@@ -78,9 +78,9 @@ proptest! {
         fastrand::Rng::with_seed(seed).fill(&mut content);
         let mut hashes = Vec::new();
         for chunk in Layout::new(chunk_size, vec![size]).unwrap().chunks(0..u32::MAX) {
-            let hash = |piece: eoj_protocol::chunk::Piece| piece.hash(&content[piece.offset() as usize..piece.end() as usize]);
-            hashes.push(chunk.piece.merge(&chunk.piece.slices().map(hash).collect::<Vec<_>>()));
-            prop_assert_eq!(hashes.last(), Some(&hash(chunk.piece)));
+            let hash = |extent: eoj_protocol::chunk::Extent| extent.hash(&content[extent.offset() as usize..extent.end() as usize]);
+            hashes.push(chunk.extent.merge(&chunk.extent.slices().map(hash).collect::<Vec<_>>()));
+            prop_assert_eq!(hashes.last(), Some(&hash(chunk.extent)));
         }
         prop_assert_eq!(file_hash(&hashes), Hash(blake3::hash(&content).into()));
     }
@@ -91,9 +91,9 @@ proptest! {
         for (entry, &size) in sizes.iter().enumerate() {
             let mut end = 0;
             for chunk in layout.chunks(layout.chunks_of(entry)) {
-                prop_assert_eq!((chunk.entry, chunk.piece.offset() % chunk_size.bytes()), (entry, 0));
-                prop_assert_eq!(chunk.piece.slice(chunk.piece.slice_count()), None);
-                for slice in chunk.piece.slices() {
+                prop_assert_eq!((chunk.entry, chunk.extent.offset() % chunk_size.bytes()), (entry, 0));
+                prop_assert_eq!(chunk.extent.slice(chunk.extent.slice_count()), None);
+                for slice in chunk.extent.slices() {
                     prop_assert!(slice.offset() == end && (1..=MAX_BATCH_DATA).contains(&slice.size()));
                     prop_assert_eq!(slice.is_whole_file(), slice.size() as u64 == size);
                     end = slice.end();

@@ -3,7 +3,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::{State, Workers, steps, unblock};
+use eoj_agent::{State, Workers, blocking, steps};
 use eoj_disk::{Disk, RealDisk, system};
 use eoj_ledger::Role;
 use eoj_protocol::limits::DEFAULT_PORT;
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::Failure;
 use crate::shared::Shared;
 use crate::staging::{self, Root};
-use crate::{Config, Error, ErrorKind, Event, job, outbox, server};
+use crate::{Config, Error, ErrorKind, Event, follow_ups, job, server};
 
 /// The receiver agent.
 pub struct Receiver {
@@ -28,7 +28,7 @@ impl Receiver {
     /// `report` is called from several threads, and holds up transfers for as long as it runs.
     pub async fn bind(config: Config, report: impl Fn(Event) + Send + Sync + 'static) -> Result<Self, Error> {
         let folder = config.state.clone();
-        let state = unblock(move || State::open(&folder)).await.map_err(|error| Failure::from(error).into_error())?;
+        let state = blocking(move || State::open(&folder)).await.map_err(|error| Failure::from(error).into_error())?;
         Self::bind_on(Arc::new(RealDisk), state, config, report).await
     }
 
@@ -40,21 +40,21 @@ impl Receiver {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let rulebook = config.rulebook()?.check_logins()?;
+        let policies = config.policies()?.check_logins()?;
         let workers = Workers::new(config.threads)
             .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?;
         let folder = config.folder.clone();
-        let (root, state) = unblock(move || (Root::take(disk, &folder, &state.ledger), state)).await;
+        let (root, state) = blocking(move || (Root::take(disk, &folder, &state.ledger), state)).await;
         let (root, staging) = root.map_err(Failure::into_error)?;
         let listener = listen(config.listen, &state)?;
 
         let receive_buffer = Arc::downgrade(listener.receive_buffer());
-        let shared = Arc::new(Shared::new(config, state, root, rulebook, workers, receive_buffer, Box::new(report)));
+        let shared = Arc::new(Shared::new(config, state, root, policies, workers, receive_buffer, Box::new(report)));
         let (starting, address) = (shared.clone(), listener.address());
-        unblock(move || {
-            match job::check_policy(&starting, starting.rulebook().general(), &staging) {
+        blocking(move || {
+            match job::check_policy(&starting, starting.policies().general(), &staging) {
                 // A volume that is too full to be tried is tried for each job.
-                Err(error) if error.is_lasting() => return Err(error.into()),
+                Err(error) if error.is_permanent() => return Err(error.into()),
                 _ => drop(staging),
             }
             if let Some(warning) = starting.state.warning() {
@@ -62,7 +62,7 @@ impl Receiver {
             }
             starting.state.ledger.commit(|tables| tables.places().set_listen_address(address))?;
             warn_of_strangers(&starting);
-            starting.root.show_volumes(&starting.state.board);
+            starting.root.show_volumes(&starting.state.live);
             // The other partners need not wait for one whose volume is away.
             crate::publish::recover_all(&starting).unwrap_or_else(|failure| starting.warn(failure.0));
             Ok(())
@@ -91,20 +91,20 @@ impl Receiver {
         let _stop_if_dropped = outbox_stop.drop_guard_ref();
         let stopping = outbox_stop.clone();
         shared.tasks.spawn(async move {
-            steps::outbox::run(working.clone(), working.root.id, &working.outbox_news, stopping).await
+            steps::runner::run(working.clone(), working.root.id, &working.follow_ups_added, stopping).await
         });
-        shared.tasks.spawn(outbox::expiry::run(shared.clone(), outbox_stop.clone()));
+        shared.tasks.spawn(follow_ups::expiry::run(shared.clone(), outbox_stop.clone()));
         let result = tokio::select! {
             () = stop => Ok(()),
             () = server::accept(&shared, &listener) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
             error = keep_house(&shared) => Err(error),
-            never = shared.state.board.keep_posted(Role::Receiver) => match never {},
+            never = shared.state.live.keep_written(Role::Receiver) => match never {},
         };
         listener.close("the receiver is stopping").await;
         outbox_stop.cancel();
         shared.tasks.close();
         shared.tasks.wait().await;
-        unblock(move || shared.state.ledger.commit_notes()).await;
+        blocking(move || shared.state.ledger.commit_deferred()).await;
         result
     }
 }
@@ -119,9 +119,9 @@ impl Reloader {
     /// A new `state`, `folder`, `listen`, `memory` or `threads` needs a restart, and is reported as a warning.
     pub async fn reload(&self, config: Config) -> Result<(), Error> {
         let shared = self.0.clone();
-        unblock(move || {
+        blocking(move || {
             let old = &shared.config;
-            shared.set_rulebook(Config { folder: old.folder.clone(), ..config.clone() }.rulebook()?.check_logins()?);
+            shared.set_policies(Config { folder: old.folder.clone(), ..config.clone() }.policies()?.check_logins()?);
             let fixed = |config: &Config| {
                 (config.state.clone(), config.folder.clone(), config.listen, config.memory, config.threads)
             };
@@ -137,7 +137,7 @@ impl Reloader {
 
 /// A slip in a partner's name would leave the real one on the general policy.
 fn warn_of_strangers(shared: &Shared) {
-    for name in shared.rulebook().partners() {
+    for name in shared.policies().partners() {
         if shared.state.ledger.read(|tables| tables.partners().named(name)).is_ok_and(|partner| partner.is_none()) {
             shared.warn(format!("there is a policy for '{name}', which is not a partner yet"));
         }
@@ -177,15 +177,15 @@ async fn keep_house(shared: &Arc<Shared>) -> Error {
             shared.buffers.release_idle();
         }
         let between_sweeps =
-            (shared.rulebook().keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+            (shared.policies().keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
         let sweep = last_sweep.is_none_or(|last| last.elapsed() >= between_sweeps);
         let is_first = last_sweep.is_none();
         last_sweep = if sweep { Some(Instant::now()) } else { last_sweep };
         let shared = shared.clone();
         let look = move || {
             shared.state.ledger.check_in_place()?;
-            shared.state.ledger.commit_notes();
-            shared.root.show_volumes(&shared.state.board);
+            shared.state.ledger.commit_deferred();
+            shared.root.show_volumes(&shared.state.live);
             if sweep && let Err(failure) = crate::publish::recover_all(&shared).and_then(|()| staging::sweep(&shared)) {
                 shared.warn(failure.0);
             }
@@ -194,8 +194,8 @@ async fn keep_house(shared: &Arc<Shared>) -> Error {
             }
             Ok::<_, eoj_disk::Error>(())
         };
-        match unblock(look).await {
-            Err(error) if error.is_lasting() => return Error::new(ErrorKind::Config, error),
+        match blocking(look).await {
+            Err(error) if error.is_permanent() => return Error::new(ErrorKind::Config, error),
             _ => {}
         }
     }

@@ -3,7 +3,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::policy::Rulebook;
+use crate::policy::Policies;
 use crate::{Error, ErrorKind, Exception, Policy};
 use eoj_protocol::limits::MIB;
 
@@ -52,16 +52,16 @@ impl Config {
 
     /// Finds what [`Receiver::bind`](crate::Receiver::bind) would refuse, short of taking the folder and the port.
     pub fn check(&self) -> Result<(), Error> {
-        self.rulebook().map(drop)
+        self.policies().map(drop)
     }
 
-    pub(crate) fn rulebook(&self) -> Result<Rulebook, Error> {
+    pub(crate) fn policies(&self) -> Result<Policies, Error> {
         let fault = if self.memory < 32 * MIB {
             "the memory limit must be at least 32MiB"
         } else if self.recheck.is_zero() {
             "the time between rechecks must be more than zero"
         } else {
-            return Rulebook::new(self);
+            return Policies::new(self);
         };
         Err(Error::new(ErrorKind::Config, fault))
     }

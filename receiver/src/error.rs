@@ -37,28 +37,28 @@ pub(crate) struct Failure(pub Refusal);
 impl From<eoj_disk::Error> for Failure {
     fn from(error: eoj_disk::Error) -> Self {
         Self(match error {
-            _ if error.is_no_space() => Refusal::for_now(RefusalCode::NO_SPACE, error),
-            _ if error.is_lasting() => Refusal::for_good(RefusalCode::STORAGE, error),
-            _ => Refusal::for_now(RefusalCode::STORAGE, error),
+            _ if error.is_no_space() => Refusal::retryable(RefusalCode::NO_SPACE, error),
+            _ if error.is_permanent() => Refusal::permanent(RefusalCode::STORAGE, error),
+            _ => Refusal::retryable(RefusalCode::STORAGE, error),
         })
     }
 }
 
 impl From<Invalid> for Failure {
     fn from(why: Invalid) -> Self {
-        Self(Refusal::for_good(RefusalCode::INVALID, why))
+        Self(Refusal::permanent(RefusalCode::INVALID, why))
     }
 }
 
 impl Failure {
     /// For when a job may be half published. Only its receipt can end it then, or it would be sent twice.
-    pub fn for_now(mut self) -> Self {
+    pub fn retryable(mut self) -> Self {
         self.0.retry = true;
         self
     }
 
     pub fn interrupted(why: &str) -> Self {
-        Self(Refusal::for_now(RefusalCode::INTERRUPTED, why))
+        Self(Refusal::retryable(RefusalCode::INTERRUPTED, why))
     }
 
     /// For a failure at start-up, where there is no sender to tell.

@@ -6,20 +6,20 @@ use std::sync::{Arc, Weak};
 use eoj_agent::{Buffers, NetworkLoad, State, Workers};
 use eoj_disk::Stat;
 use eoj_disk::source::{self, Links};
-use eoj_ledger::{Identity, Peer};
+use eoj_ledger::{Identity, PartnerRef};
 use eoj_protocol::types::{PartnerId, PartnerName, PublicKey, RelativePath};
-use eoj_protocol::wire::{StrainCause, Version};
+use eoj_protocol::wire::{BackpressureCause, Version};
 use eoj_transport::ReceiveBuffer;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
-use crate::job::{Budget, Tickets};
-use crate::outbox::Forwards;
-use crate::policy::{Quotas, Rulebook};
+use crate::follow_ups::Forwards;
+use crate::job::{ActiveJobs, Budget};
+use crate::policy::{Policies, Quotas};
 use crate::publish::Publisher;
-use crate::server::{Share, Slots};
-use crate::staging::{Claims, Root};
+use crate::server::{BatchCredit, Share};
+use crate::staging::{PartialLocks, Root};
 use crate::{Config, Event};
 
 /// What all of one receiver's connections and jobs have in common.
@@ -28,9 +28,9 @@ use crate::{Config, Event};
 /// jobs in hand, a sixteenth for offers that wait, and a seventh for the lists of streams that run to
 /// terabytes. Those bounds are generous, which leaves room for the program, its connections and forwarding.
 pub struct Shared {
-    /// As it was at the start. What can change since is in the rulebook.
+    /// As it was at the start. What can change since is in the policies.
     pub config: Config,
-    rulebook: RwLock<Arc<Rulebook>>,
+    policies: RwLock<Arc<Policies>>,
     pub state: State,
     /// To know it by, should it lie where a partner may write.
     pub state_folder: Option<Stat>,
@@ -38,7 +38,7 @@ pub struct Shared {
     pub quotas: Quotas,
     /// Held from choosing final names until they have their receipts, and exclusively to remove an old file.
     pub naming: RwLock<()>,
-    pub outbox_news: Notify,
+    pub follow_ups_added: Notify,
     pub workers: Workers,
     pub buffers: Buffers,
     /// Batches that have arrived and are not yet written.
@@ -46,21 +46,21 @@ pub struct Shared {
     load: Mutex<NetworkLoad>,
     /// Weak, so that the port is free as soon as the receiver has stopped.
     receive_buffer: Weak<ReceiveBuffer>,
-    pub slots: Slots,
+    pub slots: BatchCredit,
     pub jobs: Budget,
     pub lobby: Budget,
     /// Apart from `jobs`, where it would have to queue, and a stream that is under way cannot.
     pub long_streams: Budget,
     pub forwards: Forwards,
-    pub claims: Arc<Claims>,
-    pub tickets: Tickets,
+    pub claims: Arc<PartialLocks>,
+    pub active_jobs: ActiveJobs,
     pub tasks: TaskTracker,
-    inboxes: Mutex<HashMap<PartnerId, Arc<Inbox>>>,
+    inboxes: Mutex<HashMap<PartnerId, Arc<PartnerState>>>,
     report: Box<dyn Fn(Event) + Send + Sync>,
 }
 
 /// What all of one sender's connections have in common.
-pub struct Inbox {
+pub struct PartnerState {
     pub publisher: Publisher,
     pub open_jobs: AtomicUsize,
     pub connections: AtomicUsize,
@@ -78,12 +78,12 @@ pub struct Sender {
     pub identity: Identity,
     /// Of its connection.
     pub version: Version,
-    pub inbox: Arc<Inbox>,
+    pub inbox: Arc<PartnerState>,
 }
 
 impl Sender {
-    pub fn peer(&self) -> Peer {
-        Peer { id: self.identity.id, key: self.key }
+    pub fn peer(&self) -> PartnerRef {
+        PartnerRef { id: self.identity.id, key: self.key }
     }
 }
 
@@ -92,18 +92,18 @@ impl Shared {
         config: Config,
         state: State,
         root: Root,
-        rulebook: Rulebook,
+        policies: Policies,
         workers: Workers,
         receive_buffer: Weak<ReceiveBuffer>,
         report: Box<dyn Fn(Event) + Send + Sync>,
     ) -> Self {
         Self {
-            rulebook: RwLock::new(rulebook.into()),
+            policies: RwLock::new(policies.into()),
             quotas: Quotas::new(root.disk.clone()),
             state_folder: source::stat(&state.folder, Links::Follow).ok(),
             naming: RwLock::default(),
-            outbox_news: Notify::new(),
-            slots: Slots::new(config.memory / 2),
+            follow_ups_added: Notify::new(),
+            slots: BatchCredit::new(config.memory / 2),
             jobs: Budget::new(config.memory / 4),
             lobby: Budget::new(config.memory / 16),
             long_streams: Budget::new(config.memory / 7),
@@ -112,7 +112,7 @@ impl Shared {
             unwritten: 0.into(),
             load: NetworkLoad::new(&tokio::runtime::Handle::current()).into(),
             claims: Arc::default(),
-            tickets: Tickets::default(),
+            active_jobs: ActiveJobs::default(),
             tasks: TaskTracker::new(),
             inboxes: Mutex::default(),
             config,
@@ -124,12 +124,12 @@ impl Shared {
         }
     }
 
-    pub fn rulebook(&self) -> Arc<Rulebook> {
-        self.rulebook.read().clone()
+    pub fn policies(&self) -> Arc<Policies> {
+        self.policies.read().clone()
     }
 
-    pub fn set_rulebook(&self, rulebook: Rulebook) {
-        *self.rulebook.write() = rulebook.into();
+    pub fn set_policies(&self, policies: Policies) {
+        *self.policies.write() = policies.into();
     }
 
     pub fn report(&self, event: Event) {
@@ -140,22 +140,22 @@ impl Shared {
         self.report(Event::Warning { message: message.to_string() });
     }
 
-    pub fn strain(&self, partner: &PartnerName, folder: &RelativePath) -> StrainCause {
+    pub fn backpressure(&self, partner: &PartnerName, folder: &RelativePath) -> BackpressureCause {
         let has_small_buffer = self.receive_buffer.upgrade().is_some_and(|buffer| buffer.is_too_small());
-        match self.rulebook().throttles(partner, folder) {
+        match self.policies().throttles(partner, folder) {
             throttles if throttles.iter().any(|throttle| throttle.blocked_until().is_some()) => {
-                StrainCause::BANDWIDTH_LIMIT
+                BackpressureCause::BANDWIDTH_LIMIT
             }
             // Hashing is several times faster than the network, so a queue for the workers is one for the disk.
-            _ if self.unwritten.load(Relaxed) > 4 * self.workers.count() => StrainCause::DISK,
-            _ if self.load.lock().is_saturated(self.slots.connections()) => StrainCause::CPU,
-            _ if has_small_buffer => StrainCause::SOCKET_BUFFER,
-            _ => StrainCause::NONE,
+            _ if self.unwritten.load(Relaxed) > 4 * self.workers.count() => BackpressureCause::DISK,
+            _ if self.load.lock().is_saturated(self.slots.connections()) => BackpressureCause::CPU,
+            _ if has_small_buffer => BackpressureCause::SOCKET_BUFFER,
+            _ => BackpressureCause::NONE,
         }
     }
 
-    pub fn inbox(&self, partner: PartnerId) -> Arc<Inbox> {
-        let new = || Inbox {
+    pub fn inbox(&self, partner: PartnerId) -> Arc<PartnerState> {
+        let new = || PartnerState {
             publisher: Publisher::new(partner),
             open_jobs: 0.into(),
             connections: 0.into(),

@@ -48,7 +48,7 @@ impl Spellings {
         let mut names = HashSet::new();
         if let Some(folder) = self.tree.open(path)? {
             let listed = folder.list(&mut |name| _ = names.insert(self.hasher.hash_one(name)));
-            listed.doing("list", || self.tree.full_path(path))?;
+            listed.context("list", || self.tree.full_path(path))?;
         }
         Ok(names)
     }

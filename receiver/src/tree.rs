@@ -54,7 +54,7 @@ impl Tree {
     /// Makes any folder on the way that is missing. The new names are not flushed.
     pub fn create(&mut self, path: &RelativePath, attributes: Attributes) -> Result<Arc<dyn Folder>, Error> {
         let created = self.descend(path, Some(attributes))?;
-        created.ok_or(ErrorKind::NotFound.into()).doing("create", || self.full_path(path))
+        created.ok_or(ErrorKind::NotFound.into()).context("create", || self.full_path(path))
     }
 
     /// If this folder has to be made, it is no more open from the start than it will be in the end.
@@ -79,7 +79,7 @@ impl Tree {
 
     pub fn find(&mut self, path: &RelativePath) -> Result<Option<Found>, Error> {
         let Some(folder) = self.open(&path.parent())? else { return Ok(None) };
-        let stat = if_present(folder.stat(path.name())).doing("examine", || self.full_path(path))?;
+        let stat = if_present(folder.stat(path.name())).context("examine", || self.full_path(path))?;
         Ok(stat.map(|stat| (folder, stat)))
     }
 
@@ -121,7 +121,7 @@ impl Tree {
                 (None, Some(attributes)) => {
                     let mode = attributes.mode.or(self.modes.get(&full).copied()).unwrap_or(0o777);
                     let make = || make_folder(&*folder, name, mode, attributes);
-                    despite_read_only(&*folder, depth > self.base.len(), make).doing("create", || &full)?
+                    despite_read_only(&*folder, depth > self.base.len(), make).context("create", || &full)?
                 }
                 (None, None) => return Ok(None),
             };
@@ -151,7 +151,7 @@ fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn 
             };
             Err(Error::Unusable { path: full.into(), why })
         }
-        opened => opened.doing("open", || full),
+        opened => opened.context("open", || full),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use eoj_agent::{Buffers, Lock, State, Workers, unblock};
+use eoj_agent::{Buffers, Lock, State, Workers, blocking};
 use eoj_ledger::Role;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_BATCH;
@@ -13,7 +13,7 @@ use eoj_transport::{Throttle, Tuning};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 
-use crate::bottleneck::Watcher;
+use crate::bottleneck::BottleneckTracker;
 use crate::job::{Earlier, Job};
 use crate::queue::{Queue, Work};
 use crate::route::Route;
@@ -48,7 +48,7 @@ impl Sender {
     /// `report` is called from several threads, and holds up transfers for as long as it runs.
     pub async fn new(config: Config, report: impl Fn(Event) + Send + Sync + 'static) -> Result<Self, Error> {
         let folder = config.state.clone();
-        Self::with_state(unblock(move || State::open(&folder)).await.map_err(Error::storage)?, config, report)
+        Self::with_state(blocking(move || State::open(&folder)).await.map_err(Error::storage)?, config, report)
     }
 
     /// For eoj's own command and tests, which bring their state. Not part of the stable interface.
@@ -96,7 +96,7 @@ impl Sender {
         let began = Instant::now();
         let (route, request) = self.route(request).await?;
         let mut queue = Queue::new(route.clone());
-        let mut watcher = Watcher::new(self.0.config.bandwidth_limit);
+        let mut watcher = BottleneckTracker::new(self.0.config.bandwidth_limit);
         let result = tokio::select! {
             result = deliver(&route, request, &mut queue) => result,
             () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
@@ -106,7 +106,7 @@ impl Sender {
         queue.close().await;
         result.as_ref().err().into_iter().for_each(|error| queue.give_up(error));
         let shared = self.0.clone();
-        unblock(move || shared.state.ledger.commit_notes()).await;
+        blocking(move || shared.state.ledger.commit_deferred()).await;
         conclude(result, Summary { elapsed: began.elapsed(), bottleneck: watcher.verdict(), ..route.tally.summary() })
     }
 
@@ -122,7 +122,7 @@ impl Sender {
         let (route, request) = self.route(request).await?;
         // Ends the walk if this future is dropped.
         let (wanted, _caller) = mpsc::channel::<()>(1);
-        unblock(move || {
+        blocking(move || {
             let list = |Item { entry, source }| {
                 let size = entry.has_data().then(|| entry.size());
                 route.tally.count(|summary| match entry.kind {
@@ -148,7 +148,7 @@ impl Sender {
     #[doc(hidden)]
     pub async fn speed_test(&self, partner: &str, time: Option<Duration>) -> Result<SpeedTest, Error> {
         let (route, _) = self.route(Request::new(Vec::<PathBuf>::new(), partner)).await?;
-        speed_test::run(&route, time).await.map_err(|setback| setback.into_error(&route))
+        speed_test::run(&route, time).await.map_err(|failure| failure.into_error(&route))
     }
 
     async fn route(&self, request: Request) -> Result<(Arc<Route>, Request), Error> {
@@ -156,7 +156,7 @@ impl Sender {
             return Err(Error::config("a stream is sent on its own, and leaves no source to remove"));
         }
         let shared = self.0.clone();
-        unblock(move || Ok((Arc::new(Route::new(shared, &request)?), request))).await
+        blocking(move || Ok((Arc::new(Route::new(shared, &request)?), request))).await
     }
 }
 
@@ -172,7 +172,7 @@ async fn deliver(route: &Arc<Route>, request: Request, queue: &mut Queue) -> Res
 
     let (groups, feed) = mpsc::channel(2);
     let walking = route.clone();
-    let walker = unblock(move || {
+    let walker = blocking(move || {
         let removed = done.iter().map(|source| source.path.clone()).collect();
         let roots = Roots::new(&walking, &sources, &removed)?;
         let done: HashSet<_> = done.into_iter().map(|source| (source.target, source.version)).collect();
@@ -200,7 +200,7 @@ async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result
             None if looks > 0 => Ok(None),
             None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
         };
-        if let Some(found) = unblock(look).await? {
+        if let Some(found) = blocking(look).await? {
             return Ok(found);
         }
         looks += 1;
@@ -211,9 +211,9 @@ async fn find_earlier(route: &Arc<Route>, sources: &Arc<Vec<PathBuf>>) -> Result
     }
 }
 
-async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::Infallible {
+async fn report_progress(route: &Route, watcher: &mut BottleneckTracker) -> std::convert::Infallible {
     loop {
-        sleep(Watcher::INTERVAL).await;
+        sleep(BottleneckTracker::INTERVAL).await;
         watcher.look(&route.gauges);
         route.report(Event::Progress { bytes: route.tally.bytes_done() });
     }
@@ -222,16 +222,16 @@ async fn report_progress(route: &Route, watcher: &mut Watcher) -> std::convert::
 /// Lets `eoj status` see a send, unless it is over before anyone could ask.
 async fn show_if_long(shared: &Arc<Shared>) -> std::convert::Infallible {
     sleep(Duration::from_millis(500)).await;
-    let commit_notes = async {
+    let commit_deferred = async {
         loop {
             let shared = shared.clone();
-            unblock(move || shared.state.ledger.commit_notes()).await;
+            blocking(move || shared.state.ledger.commit_deferred()).await;
             sleep(Duration::from_secs(1)).await;
         }
     };
     tokio::select! {
-        never = commit_notes => never,
-        never = shared.state.board.keep_posted(Role::Sender) => never,
+        never = commit_deferred => never,
+        never = shared.state.live.keep_written(Role::Sender) => never,
     }
 }
 

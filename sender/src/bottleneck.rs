@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use eoj_agent::NetworkLoad;
-use eoj_protocol::wire::StrainCause;
+use eoj_protocol::wire::BackpressureCause;
 use eoj_transport::{Connection, Usage};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -54,7 +54,7 @@ pub enum Wait {
 #[derive(Default)]
 pub struct Gauges {
     waiting: [AtomicUsize; 7],
-    strain: AtomicU16,
+    backpressure: AtomicU16,
     socket_buffer: AtomicU64,
     connections: Mutex<Vec<Connection>>,
 }
@@ -74,8 +74,8 @@ impl Gauges {
         Waiter(self.clone(), wait)
     }
 
-    pub fn set_strain(&self, cause: StrainCause) {
-        self.strain.store(cause.0, Relaxed);
+    pub fn set_backpressure(&self, cause: BackpressureCause) {
+        self.backpressure.store(cause.0, Relaxed);
     }
 
     pub fn set_socket_buffer(&self, bytes: u64) {
@@ -106,7 +106,7 @@ struct Look {
     is_saturated: bool,
     rate_limit: Option<f64>,
     socket_buffer: f64,
-    strain: u16,
+    backpressure: u16,
     waiting: [bool; 7],
 }
 
@@ -115,15 +115,17 @@ impl Look {
         /// A receiver must be able to hold what comes while it is off the processor for this long.
         const SCHEDULING_DELAY: f64 = 0.008;
         let waits = |wait| self.waiting[wait as usize];
-        match StrainCause(self.strain) {
+        match BackpressureCause(self.backpressure) {
             _ if self.rate_limit.is_some_and(|limit| self.rate > 0.8 * limit) => Bottleneck::BandwidthLimit,
-            StrainCause::BANDWIDTH_LIMIT if waits(Wait::Credit) => Bottleneck::ReceiverBandwidthLimit,
-            StrainCause::DISK if waits(Wait::Credit) && self.backlog < 0.5 => Bottleneck::ReceiverDisk,
+            BackpressureCause::BANDWIDTH_LIMIT if waits(Wait::Credit) => Bottleneck::ReceiverBandwidthLimit,
+            BackpressureCause::DISK if waits(Wait::Credit) && self.backlog < 0.5 => Bottleneck::ReceiverDisk,
             _ if self.is_saturated => Bottleneck::Cpu,
             // Packets cost about as much at both ends, so a receiver that ours do not keep busy is busy with others'.
-            StrainCause::CPU if self.network_threads > 0.05 => Bottleneck::Cpu,
+            BackpressureCause::CPU if self.network_threads > 0.05 => Bottleneck::Cpu,
             // The socket is every sender's, so its drops may be another's doing.
-            StrainCause::SOCKET_BUFFER if !self.is_queued && self.socket_buffer < self.rate * SCHEDULING_DELAY => {
+            BackpressureCause::SOCKET_BUFFER
+                if !self.is_queued && self.socket_buffer < self.rate * SCHEDULING_DELAY =>
+            {
                 Bottleneck::ReceiverSocketBuffer
             }
             _ if self.backlog >= 0.5 => Bottleneck::Link,
@@ -141,7 +143,7 @@ impl Look {
     }
 }
 
-pub struct Watcher {
+pub struct BottleneckTracker {
     rate_limit: Option<NonZeroU64>,
     load: NetworkLoad,
     looked: Instant,
@@ -149,7 +151,7 @@ pub struct Watcher {
     votes: HashMap<Bottleneck, u32>,
 }
 
-impl Watcher {
+impl BottleneckTracker {
     pub const INTERVAL: Duration = Duration::from_millis(200);
     /// A shorter send is mostly its start and its end.
     const FEWEST_LOOKS: u32 = 15;
@@ -182,7 +184,7 @@ impl Watcher {
             is_saturated: self.load.is_saturated(connections),
             rate_limit: self.rate_limit.map(|limit| limit.get() as f64),
             socket_buffer: gauges.socket_buffer.load(Relaxed) as f64,
-            strain: gauges.strain.load(Relaxed),
+            backpressure: gauges.backpressure.load(Relaxed),
             waiting: std::array::from_fn(|i| gauges.waiting[i].load(Relaxed) > 0),
         };
         tracing::debug!(verdict = ?look.verdict(), ?look);
@@ -204,10 +206,10 @@ mod tests {
     fn each_limit_is_told_from_the_others() {
         let flowing = Look { rate: 100e6, network_threads: 0.3, socket_buffer: 4e6, ..Look::default() };
         let full = Look { backlog: 1.0, ..flowing };
-        let dropping = Look { strain: StrainCause::SOCKET_BUFFER.0, socket_buffer: 212e3, ..full };
-        let waiting = |wait: Wait, strain: StrainCause| Look {
+        let dropping = Look { backpressure: BackpressureCause::SOCKET_BUFFER.0, socket_buffer: 212e3, ..full };
+        let waiting = |wait: Wait, backpressure: BackpressureCause| Look {
             waiting: std::array::from_fn(|i| i == wait as usize),
-            strain: strain.0,
+            backpressure: backpressure.0,
             ..flowing
         };
         for (look, verdict) in [
@@ -215,19 +217,19 @@ mod tests {
             (dropping, ReceiverSocketBuffer),
             (Look { is_queued: true, ..dropping }, Link),
             (Look { rate: 1e6, ..dropping }, Link),
-            (Look { strain: StrainCause::NONE.0, ..dropping }, Link),
-            (Look { strain: StrainCause::CPU.0, ..full }, Cpu),
-            (Look { strain: StrainCause::CPU.0, network_threads: 0.01, ..full }, Link),
+            (Look { backpressure: BackpressureCause::NONE.0, ..dropping }, Link),
+            (Look { backpressure: BackpressureCause::CPU.0, ..full }, Cpu),
+            (Look { backpressure: BackpressureCause::CPU.0, network_threads: 0.01, ..full }, Link),
             (Look { is_saturated: true, ..full }, Cpu),
             (Look { rate_limit: Some(105e6), ..full }, BandwidthLimit),
             (Look { rate_limit: Some(500e6), ..full }, Link),
-            (waiting(Wait::Reading, StrainCause::NONE), Source),
-            (waiting(Wait::Memory, StrainCause::NONE), Memory),
-            (waiting(Wait::Streams, StrainCause::NONE), Streams),
-            (waiting(Wait::Credit, StrainCause::NONE), ReceiverMemory),
-            (waiting(Wait::Credit, StrainCause::DISK), ReceiverDisk),
-            (waiting(Wait::Credit, StrainCause::BANDWIDTH_LIMIT), ReceiverBandwidthLimit),
-            (Look { rate: 0.0, ..waiting(Wait::Acknowledgement, StrainCause::NONE) }, Link),
+            (waiting(Wait::Reading, BackpressureCause::NONE), Source),
+            (waiting(Wait::Memory, BackpressureCause::NONE), Memory),
+            (waiting(Wait::Streams, BackpressureCause::NONE), Streams),
+            (waiting(Wait::Credit, BackpressureCause::NONE), ReceiverMemory),
+            (waiting(Wait::Credit, BackpressureCause::DISK), ReceiverDisk),
+            (waiting(Wait::Credit, BackpressureCause::BANDWIDTH_LIMIT), ReceiverBandwidthLimit),
+            (Look { rate: 0.0, ..waiting(Wait::Acknowledgement, BackpressureCause::NONE) }, Link),
             (Look { rate: 0.0, ..flowing }, ReceiverDisk),
         ] {
             assert_eq!(look.verdict(), verdict, "{look:?}");

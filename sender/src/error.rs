@@ -39,7 +39,7 @@ impl Error {
     }
 
     pub(crate) fn storage(error: eoj_disk::Error) -> Self {
-        Self::new(if error.is_lasting() { ErrorKind::Config } else { ErrorKind::Temporary }, error)
+        Self::new(if error.is_permanent() { ErrorKind::Config } else { ErrorKind::Temporary }, error)
     }
 
     pub(crate) fn after(self, summary: Summary) -> Self {

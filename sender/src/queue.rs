@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use eoj_agent::live::Outcome;
-use eoj_agent::unblock;
-use eoj_ledger::NoteKind;
+use eoj_agent::blocking;
+use eoj_agent::live::JobResult;
+use eoj_ledger::AuditKind;
 use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
 use eoj_protocol::types::QueueId;
-use eoj_protocol::wire::Place;
+use eoj_protocol::wire::Sequence;
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::job::{self, DoneEarlier, End, Job, Settled};
 use crate::route::Route;
-use crate::session::{Patience, Session, Setback};
+use crate::session::{AttemptError, RetryPolicy, Session};
 use crate::source::{Group, Grouper};
 use crate::{Error, Event};
 
@@ -25,7 +25,7 @@ const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
 const MOST_BYTES_OPEN: u64 = 4096 * MIB;
 
 /// Acts on a job's end.
-pub type Settler = Arc<dyn Fn(&Job, End) -> BoxFuture<'static, Result<Settled, Setback>> + Send + Sync>;
+pub type Settler = Arc<dyn Fn(&Job, End) -> BoxFuture<'static, Result<Settled, AttemptError>> + Send + Sync>;
 
 pub enum Work {
     /// It gets the next place in a queue that lasts as long as this one.
@@ -36,14 +36,14 @@ pub enum Work {
 pub struct Queue {
     route: Arc<Route>,
     settler: Settler,
-    last: Place,
+    last: Sequence,
     session: Option<Arc<Session>>,
-    patience: Patience,
+    patience: RetryPolicy,
     /// Jobs not on a connection now, by their turn.
     waiting: BTreeMap<u64, Job>,
     /// Jobs on the connection: their turn, their bytes of data, and their bytes of memory.
     open: BTreeSet<(u64, u64, u64)>,
-    attempts: JoinSet<(u64, Job, Result<Settled, Setback>)>,
+    attempts: JoinSet<(u64, Job, Result<Settled, AttemptError>)>,
     turns: u64,
     /// A job was refused for now. Until this turn, none is offered ahead.
     one_by_one_until: u64,
@@ -57,18 +57,18 @@ pub struct Queue {
 impl Queue {
     /// For a send, which reports each entry and gives up in the end.
     pub fn new(route: Arc<Route>) -> Self {
-        let (patience, settling) = (Patience::new(&route), route.clone());
-        Self::with(route, patience, Arc::new(move |job, end| unblock(job.settlement(settling.clone(), end)).boxed()))
+        let (patience, settling) = (RetryPolicy::new(&route), route.clone());
+        Self::with(route, patience, Arc::new(move |job, end| blocking(job.settlement(settling.clone(), end)).boxed()))
     }
 
     pub fn endless(route: Arc<Route>, settler: Settler) -> Self {
-        Self::with(route, Patience::endless(), settler)
+        Self::with(route, RetryPolicy::endless(), settler)
     }
 
-    fn with(route: Arc<Route>, patience: Patience, settler: Settler) -> Self {
+    fn with(route: Arc<Route>, patience: RetryPolicy, settler: Settler) -> Self {
         Self {
             settler,
-            last: Place { queue: QueueId::generate(), number: 0 },
+            last: Sequence { queue: QueueId::generate(), number: 0 },
             session: None,
             patience,
             waiting: BTreeMap::new(),
@@ -95,8 +95,8 @@ impl Queue {
     pub async fn drain(&mut self, mut feed: mpsc::Receiver<Work>) -> Result<(), Error> {
         let mut is_fed = true;
         loop {
-            if let Err(setback) = self.offer_waiting().await {
-                self.recover(setback).await?;
+            if let Err(failure) = self.offer_waiting().await {
+                self.recover(failure).await?;
                 continue;
             }
             if self.waiting.is_empty()
@@ -112,8 +112,8 @@ impl Queue {
                     None => is_fed = false,
                 },
                 Some(ended) = self.attempts.join_next() => {
-                    if let Some(setback) = self.take_back(ended) {
-                        self.recover(setback).await?;
+                    if let Some(failure) = self.take_back(ended) {
+                        self.recover(failure).await?;
                     }
                 }
                 else => return Ok(()),
@@ -140,8 +140,8 @@ impl Queue {
     /// Call it after [`close`](Self::close).
     pub fn give_up(&self, why: &Error) {
         for job in self.waiting.values() {
-            self.route.note(job.id(), NoteKind::Interrupted, why);
-            self.route.count(Outcome::Interrupted);
+            self.route.note(job.id(), AuditKind::Interrupted, why);
+            self.route.count(JobResult::Interrupted);
         }
     }
 
@@ -151,7 +151,7 @@ impl Queue {
         self.turns += 1;
     }
 
-    async fn offer_waiting(&mut self) -> Result<(), Setback> {
+    async fn offer_waiting(&mut self) -> Result<(), AttemptError> {
         while self.waiting.first_key_value().is_some_and(|(_, job)| self.has_room_for(job)) {
             let session = match &self.session {
                 Some(session) => session.clone(),
@@ -164,7 +164,7 @@ impl Queue {
                 streams = session.connection().open_control() => streams?,
                 // The receiver may have no room until a job ends, and that may wait to hear that it is the head.
                 Some(ended) = self.attempts.join_next() => match self.take_back(ended) {
-                    Some(setback) => return Err(setback),
+                    Some(failure) => return Err(failure),
                     None => continue,
                 },
             };
@@ -175,7 +175,7 @@ impl Queue {
             self.attempts.spawn(async move {
                 let result = match job::attempt(&mut job, &session, streams, head).await {
                     Ok(end) => settler(&job, end).await,
-                    Err(setback) => Err(setback),
+                    Err(failure) => Err(failure),
                 };
                 (turn, job, result)
             });
@@ -191,21 +191,21 @@ impl Queue {
 
     fn take_back(
         &mut self,
-        ended: Result<(u64, Job, Result<Settled, Setback>), tokio::task::JoinError>,
-    ) -> Option<Setback> {
+        ended: Result<(u64, Job, Result<Settled, AttemptError>), tokio::task::JoinError>,
+    ) -> Option<AttemptError> {
         let (turn, job, result) = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         self.open.retain(|open| open.0 != turn);
         let Settled { again, done_earlier } = match result {
             Ok(settled) => settled,
-            Err(setback) => {
+            Err(failure) => {
                 self.waiting.insert(turn, job);
                 // Say the disk has room for the head but not for this one. The head must still go.
                 let is_head = turn == *self.head.borrow();
-                if matches!(setback, Setback::Refused(_)) {
+                if matches!(failure, AttemptError::Refused(_)) {
                     self.one_by_one_until = self.one_by_one_until.max(turn + u64::from(is_head));
-                    return Some(if is_head { setback } else { Setback::OfferedTooSoon });
+                    return Some(if is_head { failure } else { AttemptError::OfferedTooSoon });
                 }
-                return Some(setback);
+                return Some(failure);
             }
         };
         self.route.tally.note_gain();
@@ -219,23 +219,23 @@ impl Queue {
     }
 
     /// Drops the connection, so that every job is offered again in order, and waits or gives up.
-    async fn recover(&mut self, mut setback: Setback) -> Result<(), Error> {
+    async fn recover(&mut self, mut failure: AttemptError) -> Result<(), Error> {
         if let Some(session) = self.session.take() {
-            session.close_for(&setback).await;
+            session.close_for(&failure).await;
         }
         while let Some(ended) = self.attempts.join_next().await {
-            if let Some(worse) = self.take_back(ended).filter(|other| other.says_more_than(&setback)) {
-                setback = worse;
+            if let Some(worse) = self.take_back(ended).filter(|other| other.says_more_than(&failure)) {
+                failure = worse;
             }
         }
         let (route, waiting) = (&self.route, &self.waiting);
         let announce = |reason: &str, is_news| {
             waiting.values().for_each(|job| job.wait_for(reason));
             if is_news {
-                waiting.values().take(1).for_each(|job| route.note(job.id(), NoteKind::Retried, reason));
+                waiting.values().take(1).for_each(|job| route.note(job.id(), AuditKind::Retried, reason));
                 route.report(Event::Retrying { reason: reason.into() });
             }
         };
-        self.patience.wait(route, setback, announce).await
+        self.patience.wait(route, failure, announce).await
     }
 }

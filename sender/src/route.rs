@@ -2,9 +2,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_agent::Workers;
-use eoj_agent::live::Outcome;
+use eoj_agent::live::JobResult;
 use eoj_disk::Filter;
-use eoj_ledger::{Identity, Note, NoteKind, Peer, Role};
+use eoj_ledger::{AuditEvent, AuditKind, Identity, PartnerRef, Role};
 use eoj_protocol::types::{Address, Hash, JobId, Metadata, PartnerId, PartnerName, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{OnConflict, encode};
 
@@ -74,16 +74,16 @@ impl Route {
         })
     }
 
-    pub fn peer(&self) -> Peer {
-        Peer { id: self.partner_id, key: self.key }
+    pub fn peer(&self) -> PartnerRef {
+        PartnerRef { id: self.partner_id, key: self.key }
     }
 
     pub fn report(&self, event: Event) {
         self.shared.report(event);
     }
 
-    pub fn count(&self, outcome: Outcome) {
-        self.shared.state.board.count_job(&self.partner, outcome);
+    pub fn count(&self, outcome: JobResult) {
+        self.shared.state.live.count_job(&self.partner, outcome);
     }
 
     pub fn fail(&self, source: &Path, reason: impl ToString) {
@@ -93,13 +93,13 @@ impl Route {
     pub fn fail_in(&self, job: Option<JobId>, source: &Path, reason: impl ToString) {
         let full: PathBuf = std::path::absolute(source).unwrap_or_else(|_| source.into()).components().collect();
         let detail = format!("{}: {}", Printable::path(&full), reason.to_string());
-        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, job, NoteKind::Failed, detail));
+        self.shared.state.ledger.note(AuditEvent::new(Role::Sender, &self.partner, job, AuditKind::Failed, detail));
         self.tally.count(|summary| summary.failed += 1);
         self.report(Event::Failed { source: source.into(), reason: reason.to_string() });
     }
 
-    pub fn note(&self, job: JobId, kind: NoteKind, detail: impl ToString) {
-        self.shared.state.ledger.note(Note::new(Role::Sender, &self.partner, Some(job), kind, detail));
+    pub fn note(&self, job: JobId, kind: AuditKind, detail: impl ToString) {
+        self.shared.state.ledger.note(AuditEvent::new(Role::Sender, &self.partner, Some(job), kind, detail));
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use eoj_protocol::limits::MAX_BATCH_DATA;
 use eoj_protocol::types::{Hash, Invalid};
-use eoj_protocol::wire::{self, BatchIndex, Encoding, Message, Slice, Ticket};
+use eoj_protocol::wire::{self, AttemptId, BatchIndex, Encoding, Message, Slice};
 use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::bottleneck::{Wait, Watcher};
+use crate::bottleneck::{BottleneckTracker, Wait};
 use crate::route::Route;
-use crate::session::{Pass, Patience, Session, Setback};
+use crate::session::{AttemptError, InFlightPermit, RetryPolicy, Session};
 use crate::{Bottleneck, Error, ErrorKind};
 
 /// The idle link is measured for this long, or for [`FEWEST_PINGS`] if they take longer.
@@ -49,8 +49,8 @@ pub struct SpeedTest {
     pub bottleneck: Option<Bottleneck>,
 }
 
-pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest, Setback> {
-    let patience = Patience::new(route).for_connecting();
+pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest, AttemptError> {
+    let patience = RetryPolicy::new(route).for_connecting();
     let no_room = || temporary(format!("{} has no room for another connection just now", route.partner));
     // With several connections it dials, waits for the first one's welcome, and dials again.
     let session =
@@ -64,7 +64,7 @@ pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest
     result
 }
 
-async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest, Setback> {
+async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest, AttemptError> {
     let (sender, receiver) = session.connection().open_control().await?;
     let mut pinger = Pinger { route: &session.route, sender, receiver };
     let idle = pinger.idle_round_trips().await?;
@@ -73,7 +73,7 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
 
     let time = time.unwrap_or(USUAL_TIME.max(idle_rtt * USUAL_ROUND_TRIPS));
     let gauges = &session.route.gauges;
-    let mut watcher = Watcher::new(session.route.shared.config.bandwidth_limit);
+    let mut watcher = BottleneckTracker::new(session.route.shared.config.bandwidth_limit);
     let mut loaded = Vec::new();
     let settled = async {
         sleep(time / 3).await;
@@ -83,7 +83,7 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
     };
     let watch = async {
         loop {
-            sleep(Watcher::INTERVAL).await;
+            sleep(BottleneckTracker::INTERVAL).await;
             watcher.look(gauges);
             loaded.push(session.connection().traffic().rtt);
         }
@@ -92,8 +92,8 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
         measured = settled => measured,
         never = watch => match never as Infallible {},
         Err(error) = fill(session) => return Err(error.into()),
-        Err(setback) = pinger.follow_strain() => return Err(setback),
-        error = session.lane_lost() => return Err(error.into()),
+        Err(failure) = pinger.follow_backpressure() => return Err(failure),
+        error = session.connection_lost() => return Err(error.into()),
     };
 
     let traffic = session.connection().traffic();
@@ -113,12 +113,12 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
 async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
     let length = MAX_BATCH_DATA as u32;
     let slice = Slice { chunk: 0, index: 0, hash: Hash::default(), encoding: Encoding::Raw, length };
-    let index = BatchIndex { ticket: Ticket::DISCARD, stream_length: None, slices: vec![slice] };
+    let index = BatchIndex { attempt: AttemptId::DISCARD, stream_length: None, slices: vec![slice] };
     let zeros = Bytes::from(vec![0; MAX_BATCH_DATA]);
     loop {
-        let (connection, mut pass) = session.enter().await;
-        pass.set_bytes(length.into());
-        let data = Bytes::from_owner(Payload { zeros: zeros.clone(), _pass: pass });
+        let (connection, mut permit) = session.enter().await;
+        permit.set_bytes(length.into());
+        let data = Bytes::from_owner(Payload { zeros: zeros.clone(), _permit: permit });
         let _waiting = session.route.gauges.wait(Wait::Credit);
         connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
     }
@@ -126,7 +126,7 @@ async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
 
 struct Payload {
     zeros: Bytes,
-    _pass: Pass,
+    _permit: InFlightPermit,
 }
 
 impl AsRef<[u8]> for Payload {
@@ -143,7 +143,7 @@ struct Pinger<'a> {
 
 impl Pinger<'_> {
     /// One at a time, since those behind a lost one would wait for it.
-    async fn idle_round_trips(&mut self) -> Result<Vec<Duration>, Setback> {
+    async fn idle_round_trips(&mut self) -> Result<Vec<Duration>, AttemptError> {
         let (began, mut round_trips) = (Instant::now(), Vec::new());
         while round_trips.len() < FEWEST_PINGS || began.elapsed() < IDLE_TIME {
             let rtt = self.ping().await?;
@@ -153,14 +153,14 @@ impl Pinger<'_> {
         Ok(round_trips)
     }
 
-    async fn follow_strain(&mut self) -> Result<Infallible, Setback> {
+    async fn follow_backpressure(&mut self) -> Result<Infallible, AttemptError> {
         loop {
-            sleep(Watcher::INTERVAL).await;
+            sleep(BottleneckTracker::INTERVAL).await;
             self.ping().await?;
         }
     }
 
-    async fn ping(&mut self) -> Result<Duration, Setback> {
+    async fn ping(&mut self) -> Result<Duration, AttemptError> {
         let began = Instant::now();
         let exchange = async {
             self.sender.send(&Message::SpeedTest(wire::SpeedTest)).await?;
@@ -168,16 +168,16 @@ impl Pinger<'_> {
         };
         let late = |_| temporary(format!("{} has stopped answering the speed test", self.route.partner));
         match timeout(LONGEST_PING, exchange).await.map_err(late)?? {
-            Message::Strain(strain) => self.route.gauges.set_strain(strain.cause),
-            Message::Refuse(refusal) => return Err(Setback::Refused(refusal)),
+            Message::Backpressure(backpressure) => self.route.gauges.set_backpressure(backpressure.cause),
+            Message::Refuse(refusal) => return Err(AttemptError::Refused(refusal)),
             other => return Err(Invalid(format!("it answered a speed test with {}", other.name())).into()),
         }
         Ok(began.elapsed())
     }
 }
 
-fn temporary(message: String) -> Setback {
-    Setback::Fatal(Error::new(ErrorKind::Temporary, message))
+fn temporary(message: String) -> AttemptError {
+    AttemptError::Fatal(Error::new(ErrorKind::Temporary, message))
 }
 
 fn median(times: impl IntoIterator<Item = Duration>) -> Duration {

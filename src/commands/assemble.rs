@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use eoj_bridge::chunks::{Assembler, Conflict, Done, Goal, Location, Pass, Settings};
+use eoj_bridge::chunks::{Assembler, Conflict, Done, Goal, Location, Scan, Settings};
 use eoj_bridge::{Error, ErrorKind};
 use eoj_disk::{RealDisk, names};
 use tokio_util::sync::CancellationToken;
@@ -99,8 +99,8 @@ impl Assemble {
         match pass {
             Err(error) if error.kind == ErrorKind::Stopped && !once && signal == Some(Signal::Terminate) => Ok(()),
             Err(error) => Err(error.into()),
-            Ok(Pass { refused: 0, incomplete: 0, .. }) => Ok(()),
-            Ok(Pass { refused, incomplete, .. }) => {
+            Ok(Scan { refused: 0, incomplete: 0, .. }) => Ok(()),
+            Ok(Scan { refused, incomplete, .. }) => {
                 let exit = if refused > 0 { Exit::NotDelivered } else { Exit::Temporary };
                 Err(Failure::new(
                     exit,
@@ -133,7 +133,7 @@ impl Assemble {
 }
 
 /// It waits for jobs that are too new to judge, but not for those that come meanwhile.
-fn pass_once(mut assembler: Assembler, stop: &CancellationToken) -> Result<Pass, Error> {
+fn pass_once(mut assembler: Assembler, stop: &CancellationToken) -> Result<Scan, Error> {
     let pass = assembler.pass()?;
     let Some(wait) = pass.settles_in else { return Ok(pass) };
     pause(wait, stop);
@@ -146,7 +146,7 @@ fn keep_going(
     recheck: Duration,
     stop: &CancellationToken,
     output: &Output,
-) -> Result<Pass, Error> {
+) -> Result<Scan, Error> {
     output.step(|| "waiting for .eoj files".into(), || serde_json::json!({"event": "assembling"}));
     while !stop.is_cancelled() {
         let wait = match assembler.pass() {

@@ -36,7 +36,7 @@ impl Demo {
     pub async fn run(self, output: &Output) -> Result<(), Failure> {
         let stop = stop_signal()?;
         let temp =
-            tempfile::Builder::new().prefix("eoj-demo-").tempdir().doing("make a folder in", std::env::temp_dir)?;
+            tempfile::Builder::new().prefix("eoj-demo-").tempdir().context("make a folder in", std::env::temp_dir)?;
         let (hq, branch, inbox) = (temp.path().join("hq"), temp.path().join("branch"), temp.path().join("incoming"));
         let sources = if self.sources.is_empty() { vec![sample(temp.path())?] } else { self.sources };
 
@@ -87,6 +87,6 @@ fn sample(folder: &Path) -> Result<PathBuf, Failure> {
             file.write_all(&block)
         })
     };
-    write().doing("write", || &path)?;
+    write().context("write", || &path)?;
     Ok(path)
 }

@@ -40,6 +40,6 @@ impl ManPages {
     pub fn run(self) -> Result<(), Failure> {
         let written =
             std::fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
-        Ok(written.doing("write man pages in", || &self.folder)?)
+        Ok(written.context("write man pages in", || &self.folder)?)
     }
 }

@@ -22,7 +22,7 @@ mod verify;
 mod watch;
 
 use clap::{ArgMatches, Parser, Subcommand};
-use eoj_ledger::Request;
+use eoj_ledger::OperatorRequest;
 
 use crate::config::Common;
 use crate::failure::Failure;
@@ -109,8 +109,8 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Verify(verify) => verify.run(&common, output),
         Command::Completions(completions) => completions.run(output),
         Command::ManPages(pages) => pages.run(),
-        Command::Retry(job) => job.ask(Request::Retry, &common.open_state()?, output),
-        Command::Cancel(job) => job.ask(Request::Cancel, &common.open_state()?, output),
+        Command::Retry(job) => job.ask(OperatorRequest::Retry, &common.open_state()?, output),
+        Command::Cancel(job) => job.ask(OperatorRequest::Cancel, &common.open_state()?, output),
         Command::Unclaim(unclaim) => unclaim.run(&common.existing_state()?, output),
         Command::BackupState(backup) => backup.run(&common, output),
         Command::RestoreState(restore) => restore.run(&common, output),

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use eoj_agent::State;
-use eoj_ledger::Request;
+use eoj_ledger::OperatorRequest;
 use eoj_protocol::types::{JobId, Printable};
 use serde_json::json;
 
@@ -17,7 +17,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn ask(self, request: Request, state: &State, output: &Output) -> Result<(), Failure> {
+    pub fn ask(self, request: OperatorRequest, state: &State, output: &Output) -> Result<(), Failure> {
         let Self { job } = self;
         if !state.ledger.commit(|tables| tables.requests().ask(job, request))? {
             let mut failure =
@@ -27,7 +27,7 @@ impl Job {
             }
             return Err(failure);
         }
-        let verb = if request == Request::Retry { "retry" } else { "cancel" };
+        let verb = if request == OperatorRequest::Retry { "retry" } else { "cancel" };
         output.result(
             || format!("the agent will {verb} job {job}: within a second, or when it next runs"),
             || json!({"event": "requested", "job": job.to_string(), "request": verb}),

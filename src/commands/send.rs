@@ -33,7 +33,7 @@ pub struct Send {
     #[command(flatten)]
     streams: Streams,
     #[command(flatten)]
-    patience: Patience,
+    patience: RetryPolicy,
     #[command(flatten)]
     speed: Speed,
 }
@@ -88,7 +88,7 @@ impl Streams {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Patience")]
-struct Patience {
+struct RetryPolicy {
     /// How long to wait for the first connection [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     connect_timeout: Option<Duration>,

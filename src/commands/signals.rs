@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_agent::{console, unblock};
+use eoj_agent::{blocking, console};
 use eoj_bridge::Error;
 pub use eoj_disk::signals::Signal;
 use eoj_disk::signals::{ReloadSignal, StopSignals};
@@ -71,7 +71,7 @@ pub async fn until_stopped<T: Send + 'static>(
 ) -> Result<(Result<T, Error>, Option<Signal>), Failure> {
     let (signal, stop) = (stop_signal()?, CancellationToken::new());
     let stopping = stop.clone();
-    let mut working = std::pin::pin!(unblock(move || work(&stopping)));
+    let mut working = std::pin::pin!(blocking(move || work(&stopping)));
     let signal = tokio::select! {
         outcome = &mut working => return Ok((outcome, None)),
         signal = signal => signal,

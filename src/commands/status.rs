@@ -7,7 +7,7 @@ use eoj_protocol::types::{JobId, Printable};
 use super::partners::in_state;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
-use crate::status::{Overview, Scope, Story};
+use crate::status::{FileHistory, Overview, Scope};
 
 /// From each queue, unless all are asked for.
 const USUAL_JOBS: usize = 20;
@@ -31,8 +31,8 @@ impl Status {
             return output
                 .overview(&state.ledger.read(|tables| Overview::gather(tables, &processes, scope))?, &processes);
         };
-        let story = state.ledger.read(|tables| Story::of(tables, &processes, &path))?;
-        if story.chapters.is_empty() && story.pending.is_none() {
+        let file_history = state.ledger.read(|tables| FileHistory::of(tables, &processes, &path))?;
+        if file_history.job_attempts.is_empty() && file_history.pending.is_none() {
             let hint = match path.to_str().map(str::parse::<JobId>) {
                 Some(Ok(job)) => format!("for a job, run `eoj log --job {job}`"),
                 _ => "`eoj log --name` searches for part of a name".into(),
@@ -40,6 +40,6 @@ impl Status {
             let why = format!("no job has had {}, and no agent is waiting for it; {hint}", Printable::path(&path));
             return Err(Failure { exit: Exit::NotDelivered, ..in_state(state, why) });
         }
-        output.story(&story)
+        output.file_history(&file_history)
     }
 }

@@ -38,7 +38,7 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
         let bytes = SourceFile::open(&self.receipt, Links::Follow).and_then(|file| file.read_whole(LARGEST_MIB));
-        let bytes = bytes.doing("read the receipt", || &self.receipt).map_err(Failure::usage)?;
+        let bytes = bytes.context("read the receipt", || &self.receipt).map_err(Failure::usage)?;
         let not_good = |why| {
             Failure::new(Exit::NotDelivered, format!("{} is not a good receipt: {why}", Printable::path(&self.receipt)))
         };

@@ -93,7 +93,7 @@ async fn lost_ledger(state: State) -> eoj_disk::Error {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let state = state.clone();
-        if let Err(error) = eoj_agent::unblock(move || state.ledger.check_in_place()).await {
+        if let Err(error) = eoj_agent::blocking(move || state.ledger.check_in_place()).await {
             return error;
         }
     }

@@ -1,6 +1,6 @@
 //! One agent's figures, for Prometheus. Dashboards depend on the names and labels.
 
-use eoj_agent::live::{Outcome, Snapshot};
+use eoj_agent::live::{JobResult, Snapshot};
 use eoj_disk::system;
 use eoj_ledger::{Partner, Role};
 use eoj_protocol::types::{Printable, Timestamp};
@@ -44,7 +44,7 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
         let (name, totals) = (partner.as_str(), own.totals.get(partner).cloned().unwrap_or_default());
         bytes.with_label_values(&[name]).inc_by(totals.bytes as f64);
         resent.with_label_values(&[name]).inc_by(totals.chunks_resent as f64);
-        for outcome in Outcome::ALL {
+        for outcome in JobResult::ALL {
             jobs.with_label_values(&[name, outcome.as_str()])
                 .inc_by(totals.jobs.get(&outcome).map_or(0.0, |&count| count as f64));
         }

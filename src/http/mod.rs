@@ -55,7 +55,7 @@ impl Server {
         let Some(address) = settings.http else { return Ok(None) };
         let site = Arc::new(Site {
             access: Access::new(settings.token(true)?),
-            source: Source::open(&state.folder, state.board.clone(), role)?.into(),
+            source: Source::open(&state.folder, state.live.clone(), role)?.into(),
         });
         let listener = TcpListener::bind(address).await.map_err(|why| {
             let exit = if why.kind() == std::io::ErrorKind::AddrInUse { Exit::Temporary } else { Exit::Usage };

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::live::{self, Board, Snapshot};
-use eoj_agent::{State, unblock};
+use eoj_agent::live::{self, LiveStatus, Snapshot};
+use eoj_agent::{State, blocking};
 use eoj_disk::system;
 use eoj_ledger::{Query, Role, Tables};
 use eoj_protocol::types::Printable;
@@ -25,24 +25,24 @@ const SAMPLES: usize = 600;
 const ROWS: usize = 25;
 
 pub struct Source {
-    board: Board,
+    live: LiveStatus,
     role: Role,
     folder: Box<Path>,
     /// A long search must not delay the rest.
-    for_now: Arc<Turns<State>>,
+    retryable: Arc<Turns<State>>,
     for_searches: Arc<Turns<State>>,
     /// Bytes a second that the host sent and received.
     rates: Mutex<VecDeque<[u64; 2]>>,
 }
 
 impl Source {
-    pub fn open(folder: &Path, board: Board, role: Role) -> Result<Self, Failure> {
+    pub fn open(folder: &Path, live: LiveStatus, role: Role) -> Result<Self, Failure> {
         let open = || State::open(folder).map(|state| Arc::new(Turns::new(state)));
         Ok(Self {
-            board,
+            live,
             role,
             folder: folder.into(),
-            for_now: open()?,
+            retryable: open()?,
             for_searches: open()?,
             rates: Mutex::default(),
         })
@@ -53,7 +53,7 @@ impl Source {
         loop {
             seconds.tick().await;
             let this = self.clone();
-            let processes = unblock(move || this.processes()).await;
+            let processes = blocking(move || this.processes()).await;
             let rate = |role| processes.iter().filter(|process| process.role == role).map(|process| process.rate).sum();
             let rates = &mut *self.rates.lock();
             rates.push_back([Role::Sender, Role::Receiver].map(rate));
@@ -63,8 +63,8 @@ impl Source {
 
     /// A job that is held is no fault of the agent's. A folder or a ledger that it cannot use is.
     pub async fn health(&self) -> Result<(), String> {
-        read(&self.for_now, |tables| tables.partners().all()).await?;
-        let folders = self.board.snapshot(self.role).folders;
+        read(&self.retryable, |tables| tables.partners().all()).await?;
+        let folders = self.live.snapshot(self.role).folders;
         let faults: Vec<_> = folders
             .iter()
             .filter_map(|folder| Some(format!("{}: {}", Printable::path(&folder.path), folder.paused.as_ref()?)))
@@ -73,7 +73,7 @@ impl Source {
     }
 
     pub async fn metrics(self: &Arc<Self>) -> Result<String, String> {
-        let own = self.board.snapshot(self.role);
+        let own = self.live.snapshot(self.role);
         let gather = move |tables: &Tables| {
             let overview = Overview::gather(tables, std::slice::from_ref(&own), Scope::First(0))?;
             let seen = tables
@@ -83,17 +83,17 @@ impl Source {
                 .map(|partner| Ok((tables.audit().last_seen(&partner.name)?, partner)));
             Ok(metrics::write(&own, &overview, &seen.collect::<Query<Vec<_>>>()?))
         };
-        read(&self.for_now, gather).await?.map_err(|why| why.to_string())
+        read(&self.retryable, gather).await?.map_err(|why| why.to_string())
     }
 
     /// The whole host's, whichever agent is asked.
     pub async fn status(self: &Arc<Self>) -> Result<Value, String> {
         let this = self.clone();
-        read(&self.for_now, move |tables| {
+        read(&self.retryable, move |tables| {
             let processes = this.processes();
             let overview = Overview::gather(tables, &processes, Scope::First(ROWS))?;
             let folders = || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
-            let with_free = |(process, folder): (_, &live::Folder)| {
+            let with_free = |(process, folder): (_, &live::FolderStatus)| {
                 let mut value = records::folder(process, folder);
                 value["free"] = folder.free.into();
                 value
@@ -120,7 +120,7 @@ impl Source {
 
     /// Our own comes straight from the board, which works on a full disk too.
     fn processes(&self) -> Vec<Snapshot> {
-        let own = self.board.snapshot(self.role);
+        let own = self.live.snapshot(self.role);
         let mut all = live::read_all(&self.folder).unwrap_or_default();
         all.retain(|other| (other.process, other.role) != (own.process, own.role));
         all.insert(0, own);
@@ -147,7 +147,7 @@ async fn read<T: Send + 'static>(
     query: impl FnOnce(&Tables) -> Query<T> + Send + 'static,
 ) -> Result<T, String> {
     let state = state.clone().lock_owned().await;
-    unblock(move || state.ledger.check_in_place().and_then(|()| state.ledger.read(query)))
+    blocking(move || state.ledger.check_in_place().and_then(|()| state.ledger.read(query)))
         .await
         .map_err(|why| why.to_string())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eoj_bridge::chunks::{Event, Lack, Split};
+use eoj_bridge::chunks::{Event, Incomplete, Split};
 use eoj_protocol::types::{Printable, RelativePath};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -48,8 +48,8 @@ impl Output {
         }
     }
 
-    fn incomplete(&self, list: &str, lack: &Lack) {
-        let Lack { found, total, .. } = lack;
+    fn incomplete(&self, list: &str, lack: &Incomplete) {
+        let Incomplete { found, total, .. } = lack;
         let mut text = if *total > 0 {
             format!("{list}: found {found} of {total} chunks")
         } else {

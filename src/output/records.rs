@@ -1,14 +1,14 @@
 //! Jobs and their past as JSON, for the commands and for the page. Add fields, but never rename or remove one.
 
-use eoj_agent::live::{Folder, Pending, Snapshot};
-use eoj_ledger::{JobKey, Label, Note};
+use eoj_agent::live::{FolderStatus, Pending, Snapshot};
+use eoj_ledger::{AuditEvent, JobKey, Label};
 use serde_json::{Value, json};
 
 use super::json::with_path;
 use super::time;
-use crate::status::{Chapter, Fate, JobState, Overview, Past, Standing};
+use crate::status::{FileOutcome, JobAttempt, JobState, JobStatus, Overview, Past};
 
-pub fn standing(job: &Standing) -> Value {
+pub fn standing(job: &JobStatus) -> Value {
     let mut value = of_job("job", &job.key, &job.label);
     (value["state"], value["reason"], value["since"]) =
         (job.state.as_str().into(), (&*job.reason).into(), time(job.since.into()).into());
@@ -18,7 +18,7 @@ pub fn standing(job: &Standing) -> Value {
     value
 }
 
-pub fn folder(process: &Snapshot, folder: &Folder) -> Value {
+pub fn folder(process: &Snapshot, folder: &FolderStatus) -> Value {
     let value = json!({"event": "folder", "role": process.role.as_str(), "process": process.process, "paused": folder.paused, "pending": folder.pending});
     with_path(value, "path", &folder.path)
 }
@@ -37,7 +37,7 @@ pub fn counts(overview: &Overview) -> Value {
     value
 }
 
-pub fn note(note: &Note, label: Option<&Label>) -> Value {
+pub fn note(note: &AuditEvent, label: Option<&Label>) -> Value {
     let (job, role, partner) = (note.job.map(|job| job.to_string()), note.role.as_str(), note.partner.as_str());
     let value = json!({"event": note.kind, "time": time(note.time.into()), "role": role, "partner": partner, "job": job, "detail": note.detail});
     label.into_iter().fold(value, with_label)
@@ -51,12 +51,12 @@ pub fn past(job: &Past) -> Value {
     value
 }
 
-pub fn chapter(chapter: &Chapter) -> Value {
-    let Chapter { key, path, fate, standing, notes, .. } = chapter;
-    let (state, reason) = chapter.verdict();
+pub fn job_attempt(job_attempt: &JobAttempt) -> Value {
+    let JobAttempt { key, path, outcome, standing, notes, .. } = job_attempt;
+    let (state, reason) = job_attempt.verdict();
     let mut value = json!({"event": "file", "job": key.job.to_string(), "role": key.role.as_str(), "partner": key.partner.as_str(), "state": state, "reason": reason});
     value = with_path(value, "path", path);
-    if let Fate::Delivered { time: published, path, file } = fate {
+    if let FileOutcome::Delivered { time: published, path, file } = outcome {
         value = with_path(value, "delivered_as", path.as_path());
         value["published"] = time((*published).into()).into();
         file.iter().for_each(|(size, hash)| (value["size"], value["hash"]) = ((*size).into(), hash.to_string().into()));
@@ -65,7 +65,7 @@ pub fn chapter(chapter: &Chapter) -> Value {
     value
 }
 
-fn log(notes: &[Note]) -> Value {
+fn log(notes: &[AuditEvent]) -> Value {
     notes.iter().map(|line| note(line, None)).collect()
 }
 

@@ -12,12 +12,12 @@ use serde_json::json;
 use super::json::with_path;
 use super::{Output, records, size, time};
 use crate::failure::Failure;
-use crate::status::{Chapter, Entry, Fate, JobState, Overview, Standing, Story};
+use crate::status::{Entry, FileHistory, FileOutcome, JobAttempt, JobState, JobStatus, Overview};
 
 /// Of each folder's files that are not ready.
 const MOST_PENDING: usize = 20;
 
-/// Prints lines of the audit trail as they are found.
+/// Prints lines of the audit log as they are found.
 pub struct Trail<'a> {
     output: &'a Output,
     has_begun: bool,
@@ -38,10 +38,10 @@ impl Output {
         }
         let mut lines = Vec::new();
         for (process, folder) in folders() {
-            let doing = if process.role == Role::Sender { "watching" } else { "receiving into" };
+            let context = if process.role == Role::Sender { "watching" } else { "receiving into" };
             let paused = folder.paused.iter().map(|why| format!("; paused: {}", why.trim_start_matches("paused: ")));
             lines.push(format!(
-                "{doing} {} (process {}){}",
+                "{context} {} (process {}){}",
                 Printable::path(&folder.path),
                 process.process,
                 paused.collect::<String>()
@@ -74,17 +74,18 @@ impl Output {
         self.answer(&lines.join("\n"), json!({}))
     }
 
-    pub fn story(&self, story: &Story) -> Result<(), Failure> {
-        if let Some(reason) = &story.pending {
-            let event = with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &story.path);
+    pub fn file_history(&self, file_history: &FileHistory) -> Result<(), Failure> {
+        if let Some(reason) = &file_history.pending {
+            let event =
+                with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &file_history.path);
             self.answer(
-                &format!("{} has not been sent: {}", Printable::path(&story.path), Printable::text(reason)),
+                &format!("{} has not been sent: {}", Printable::path(&file_history.path), Printable::text(reason)),
                 event,
             )?;
         }
-        story.chapters.iter().enumerate().try_for_each(|(index, chapter)| {
-            let lead = if index > 0 || story.pending.is_some() { "\nearlier, " } else { "" };
-            self.answer(&format!("{lead}{}", tell(chapter)), records::chapter(chapter))
+        file_history.job_attempts.iter().enumerate().try_for_each(|(index, job_attempt)| {
+            let lead = if index > 0 || file_history.pending.is_some() { "\nearlier, " } else { "" };
+            self.answer(&format!("{lead}{}", tell(job_attempt)), records::job_attempt(job_attempt))
         })
     }
 
@@ -115,8 +116,8 @@ impl Trail<'_> {
     }
 }
 
-fn job_table(jobs: &[Standing]) -> Vec<String> {
-    let row = |job: &Standing| {
+fn job_table(jobs: &[JobStatus]) -> Vec<String> {
+    let row = |job: &JobStatus| {
         let (id, partner) = (job.key.job.to_string(), direction(job.key.role, &job.key.partner));
         ([id, job.state.as_str().into(), partner, age(job.since), progress(job)], name(&job.label), job.reason.clone())
     };
@@ -132,11 +133,11 @@ fn job_table(jobs: &[Standing]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn tell(chapter: &Chapter) -> String {
-    let (path, key, (state, reason)) = (Printable::path(&chapter.path), &chapter.key, chapter.verdict());
+fn tell(job_attempt: &JobAttempt) -> String {
+    let (path, key, (state, reason)) = (Printable::path(&job_attempt.path), &job_attempt.key, job_attempt.verdict());
     let (way, reason) = (direction(key.role, &key.partner), Printable::text(&reason));
-    let mut lines = match (&chapter.fate, &chapter.standing) {
-        (Fate::Delivered { time: when, path: name, file }, standing) => {
+    let mut lines = match (&job_attempt.outcome, &job_attempt.standing) {
+        (FileOutcome::Delivered { time: when, path: name, file }, standing) => {
             let mut lines = vec![format!("{path} was delivered {way} at {}, as {name}", time((*when).into()))];
             lines.push(match file {
                 Some((bytes, hash)) => format!("  {}, with the hash {hash}", size(*bytes)),
@@ -151,13 +152,13 @@ fn tell(chapter: &Chapter) -> String {
             lines.push(format!("  for the proof, run `eoj receipt {}`", key.job));
             lines
         }
-        (Fate::NoReceipt, Some(job)) if job.state == JobState::Moving => {
+        (FileOutcome::NoReceipt, Some(job)) if job.state == JobState::Moving => {
             vec![format!("{path} is moving {way}, in job {}: {}", key.job, progress(job))]
         }
-        (Fate::NoReceipt, Some(_)) => vec![format!("{path} is {state}, in job {} {way}: {reason}", key.job)],
+        (FileOutcome::NoReceipt, Some(_)) => vec![format!("{path} is {state}, in job {} {way}: {reason}", key.job)],
         _ => vec![format!("{path} was not delivered by job {} {way}: {reason}", key.job)],
     };
-    let notes = chapter
+    let notes = job_attempt
         .notes
         .iter()
         .map(|note| format!("  {}  {:11}  {}", time(note.time.into()), note.kind, Printable::text(&note.detail)));
@@ -165,7 +166,7 @@ fn tell(chapter: &Chapter) -> String {
     lines.join("\n")
 }
 
-fn progress(job: &Standing) -> String {
+fn progress(job: &JobStatus) -> String {
     let (all, Some(progress)) = (job.label.bytes, &job.progress) else { return size(job.label.bytes) };
     let share = match (u128::from(progress.bytes) * 100).checked_div(all.into()) {
         Some(percent) => format!("{}% of {}", percent.min(100), size(all)),

@@ -1,19 +1,19 @@
-//! Searches of the past: by line of the audit trail, and by job.
+//! Searches of the past: by line of the audit log, and by job.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use eoj_agent::live::Outcome;
+use eoj_agent::live::JobResult;
 use eoj_disk::Error;
-use eoj_ledger::{JobKey, Label, Ledger, Listing, Note, NoteKind, Query, Selection, Tables};
+use eoj_ledger::{AuditEvent, AuditKind, JobKey, Label, Ledger, Listing, Query, Selection, Tables};
 use eoj_protocol::types::Timestamp;
 
 use super::Pattern;
 
-/// A line of the audit trail, and what to call its job.
+/// A line of the audit log, and what to call its job.
 pub struct Entry {
-    pub note: Note,
+    pub note: AuditEvent,
     pub label: Option<Label>,
 }
 
@@ -24,9 +24,9 @@ pub struct Past {
     pub time: Timestamp,
     pub label: Label,
     /// What its receipt comes to, if it has one.
-    ending: Option<Outcome>,
+    ending: Option<JobResult>,
     /// Its last lines, oldest first.
-    pub notes: Vec<Note>,
+    pub notes: Vec<AuditEvent>,
 }
 
 /// With a `name`, a job is called by its first path that matches.
@@ -84,7 +84,7 @@ pub fn history(tables: &Tables, text: &Pattern, below: i64, most: usize) -> Quer
         let is_named = || text.is_in(listing.key.partner.as_str()) || text.is_in(&listing.key.job.to_string());
         if let Some(label) = called_by(&listing, text).or_else(|| is_named().then(|| listing.label.clone())) {
             let receipt = tables.receipts().receipt_of(&listing.key)?.and_then(|receipt| receipt.unchecked().ok());
-            let (ending, notes) = (receipt.as_ref().map(Outcome::of), last_notes(tables, &listing.key)?);
+            let (ending, notes) = (receipt.as_ref().map(JobResult::of), last_notes(tables, &listing.key)?);
             found.push(Past { row, key: listing.key, time: listing.time, label, ending, notes });
         }
         Ok(if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
@@ -96,15 +96,15 @@ impl Past {
     /// The kind of its last line, or of the one that counts most.
     pub fn outcome(&self) -> &str {
         match (self.ending, self.notes.last()) {
-            (Some(Outcome::Delivered), _) => NoteKind::Published.as_str(),
+            (Some(JobResult::Delivered), _) => AuditKind::Published.as_str(),
             (Some(ending), _) => ending.as_str(),
             (None, Some(note)) => &note.kind,
-            (None, None) => NoteKind::Offered.as_str(),
+            (None, None) => AuditKind::Offered.as_str(),
         }
     }
 }
 
-pub(super) fn last_notes(tables: &Tables, key: &JobKey) -> Query<Vec<Note>> {
+pub(super) fn last_notes(tables: &Tables, key: &JobKey) -> Query<Vec<AuditEvent>> {
     const MOST: usize = 30;
     let wanted = Selection {
         job: Some(key.job),
@@ -130,7 +130,7 @@ fn called_by(listing: &Listing, name: &Pattern) -> Option<Label> {
 
 #[cfg(test)]
 mod tests {
-    use eoj_ledger::{NoteKind, Role};
+    use eoj_ledger::{AuditKind, Role};
 
     use super::*;
 
@@ -140,14 +140,14 @@ mod tests {
         let ledger = Ledger::open(&temp.path().join("ledger.db")).unwrap();
         let partner = "hq".parse().unwrap();
         for number in 0..2000 {
-            ledger.note(Note::new(Role::Sender, &partner, None, NoteKind::Failed, number));
+            ledger.note(AuditEvent::new(Role::Sender, &partner, None, AuditKind::Failed, number));
             if number == 1500 {
                 ledger.inject(std::sync::Arc::new(|| Err(std::io::ErrorKind::StorageFull.into())));
                 assert!(ledger.commit(|_| Ok(())).is_err());
                 ledger.inject(std::sync::Arc::new(|| Ok(())));
             }
         }
-        ledger.commit_notes();
+        ledger.commit_deferred();
         let read = |newest_first| {
             let entries = entries(&ledger, Selection { newest_first, ..Selection::default() }, None);
             entries.map(|entry| entry.unwrap().note.detail.parse::<u32>().unwrap())

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use eoj_agent::live::{LiveJob, Progress, Snapshot};
-use eoj_ledger::{InLine, JobKey, Label, Line, Query, Role, Tables};
+use eoj_agent::live::{JobProgress, LiveJob, Snapshot};
+use eoj_ledger::{JobKey, Label, Query, QueueEntry, QueueSummary, Role, Tables};
 use eoj_protocol::types::{JobId, PartnerName, Timestamp};
 
 pub struct Overview {
     /// Those that need a person come first.
-    pub jobs: Vec<Standing>,
+    pub jobs: Vec<JobStatus>,
     /// These count every job, whatever the scope.
     pub depths: BTreeMap<(Role, PartnerName), Depth>,
 }
@@ -21,14 +21,14 @@ pub enum Scope {
 }
 
 #[derive(Debug, Clone)]
-pub struct Standing {
+pub struct JobStatus {
     pub key: JobKey,
     pub label: Label,
     pub state: JobState,
     /// Empty while it is moving.
     pub reason: String,
     pub since: Timestamp,
-    pub progress: Option<Progress>,
+    pub progress: Option<JobProgress>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ impl Overview {
             let own = live.extract_if(|_, job| line.step.is_none() && job.owner == line.owner).collect();
             overview.add_line(tables, &View { line, live: own, processes }, scope)?;
         }
-        let mut others: Vec<_> = live.into_values().map(Standing::from).collect();
+        let mut others: Vec<_> = live.into_values().map(JobStatus::from).collect();
         others.sort_by_key(|job| job.key.job);
         for job in others {
             let depth = overview.depths.entry((job.key.role, job.key.partner.clone())).or_default();
@@ -82,7 +82,7 @@ impl Overview {
         for row in rows {
             let (key, (state, reason)) = (view.key(&row), view.judge(&row, head.as_ref()));
             let progress = view.live.get(&key).and_then(|job| job.progress.clone());
-            self.jobs.push(Standing {
+            self.jobs.push(JobStatus {
                 label: tables.listings().label(&key)?.unwrap_or_default(),
                 key,
                 state,
@@ -103,13 +103,13 @@ impl Overview {
 
 /// A line, and what its agent says of it.
 struct View<'a> {
-    line: Line,
+    line: QueueSummary,
     live: HashMap<&'a JobKey, &'a LiveJob>,
     processes: &'a [Snapshot],
 }
 
 impl View<'_> {
-    fn key(&self, row: &InLine) -> JobKey {
+    fn key(&self, row: &QueueEntry) -> JobKey {
         JobKey { role: self.line.role, partner: self.line.partner.clone(), job: row.job }
     }
 
@@ -117,7 +117,7 @@ impl View<'_> {
         if self.line.step.is_some() { JobState::Failing } else { JobState::Held }
     }
 
-    fn judge(&self, row: &InLine, head: Option<&InLine>) -> (JobState, String) {
+    fn judge(&self, row: &QueueEntry, head: Option<&QueueEntry>) -> (JobState, String) {
         let folder =
             self.processes.iter().flat_map(|process| &process.folders).find(|folder| folder.owner == self.line.owner);
         let step = self.line.step.map(|step| format!("{step}: ")).unwrap_or_default();
@@ -142,7 +142,7 @@ impl View<'_> {
     }
 }
 
-impl From<&LiveJob> for Standing {
+impl From<&LiveJob> for JobStatus {
     fn from(job: &LiveJob) -> Self {
         let LiveJob { key, label, since, waits_for, progress, .. } = job.clone();
         let state = if waits_for.is_some() { JobState::Waiting } else { JobState::Moving };

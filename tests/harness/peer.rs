@@ -23,7 +23,7 @@ pub struct PeerJob {
     pub peer: Peer,
     pub offer: Offer,
     pub contents: Vec<Vec<u8>>,
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     pub batches: u64,
     pub sender: ControlSender,
     pub receiver: ControlReceiver,
@@ -65,7 +65,7 @@ impl Peer {
         };
         let offer = Offer {
             job: JobId::generate(),
-            place: None,
+            sequence: None,
             is_head: false,
             folder: RelativePath::default(),
             chunk_size: ChunkSize::MIN,
@@ -76,7 +76,7 @@ impl Peer {
         };
         let (sender, receiver) = self.connection.open_control().await.unwrap();
         let contents = files.iter().map(|(_, content)| content.to_vec()).collect();
-        PeerJob { peer: self.clone(), offer, contents, ticket: Ticket(0), batches: 0, sender, receiver }
+        PeerJob { peer: self.clone(), offer, contents, attempt: AttemptId(0), batches: 0, sender, receiver }
     }
 }
 
@@ -94,8 +94,8 @@ impl PeerJob {
     pub async fn offer_with_raw_path(&mut self, path: &str, is_folder: bool) {
         let stand_in: Vec<u8> =
             (0..path.len()).map(|at| if at % 100 == 98 && at + 1 < path.len() { b'/' } else { b'x' }).collect();
-        let place = if is_folder { &mut self.offer.folder } else { &mut self.offer.entries[0].path };
-        *place = RelativePath::new(stand_in.clone()).unwrap();
+        let sequence = if is_folder { &mut self.offer.folder } else { &mut self.offer.entries[0].path };
+        *sequence = RelativePath::new(stand_in.clone()).unwrap();
         let mut frame = Message::Offer(self.offer.clone()).to_bytes(Version::LATEST).unwrap().to_vec();
         let at = frame.windows(path.len()).rposition(|bytes| bytes == stand_in).unwrap();
         frame[at..at + path.len()].copy_from_slice(path.as_bytes());
@@ -119,7 +119,7 @@ impl PeerJob {
     pub async fn try_hear(&mut self) -> Result<Message, eoj_transport::Error> {
         loop {
             match tokio::time::timeout(PATIENCE, self.receiver.receive()).await.unwrap()? {
-                Message::Waiting(_) | Message::Durable(_) | Message::Strain(_) => {}
+                Message::Waiting(_) | Message::Durable(_) | Message::Backpressure(_) => {}
                 message => return Ok(message),
             }
         }
@@ -133,7 +133,7 @@ impl PeerJob {
         self.say(Message::Offer(self.offer.clone())).await;
         let heard = self.hear().await;
         let Message::Accept(accept) = heard else { panic!("{heard:?}") };
-        self.ticket = accept.ticket;
+        self.attempt = accept.attempt;
         accept
     }
 
@@ -144,20 +144,20 @@ impl PeerJob {
     /// A chunk's slices, each with its bytes.
     pub fn slices(&self, number: u32) -> Vec<(Slice, Vec<u8>)> {
         let chunk = self.layout().chunk(number).unwrap();
-        let slice = |(index, piece): (u8, eoj_protocol::chunk::Piece)| {
-            let bytes = self.contents[chunk.entry][piece.offset() as usize..piece.end() as usize].to_vec();
+        let slice = |(index, extent): (u8, eoj_protocol::chunk::Extent)| {
+            let bytes = self.contents[chunk.entry][extent.offset() as usize..extent.end() as usize].to_vec();
             (
                 Slice {
                     chunk: number,
                     index,
-                    hash: piece.hash(&bytes),
+                    hash: extent.hash(&bytes),
                     encoding: Encoding::Raw,
                     length: bytes.len() as u32,
                 },
                 bytes,
             )
         };
-        (0..).zip(chunk.piece.slices()).map(slice).collect()
+        (0..).zip(chunk.extent.slices()).map(slice).collect()
     }
 
     pub async fn send_slice(&mut self, (slice, bytes): (Slice, Vec<u8>)) {
@@ -166,8 +166,9 @@ impl PeerJob {
     }
 
     pub async fn send_batch(&mut self, stream_length: Option<u64>, (slice, bytes): (Slice, Vec<u8>)) {
-        let header =
-            BatchIndex { ticket: self.ticket, stream_length, slices: vec![slice] }.to_header(Version::LATEST).unwrap();
+        let header = BatchIndex { attempt: self.attempt, stream_length, slices: vec![slice] }
+            .to_header(Version::LATEST)
+            .unwrap();
         self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
         self.batches += 1;
     }
@@ -180,7 +181,7 @@ impl PeerJob {
 
     pub fn hashes(&self) -> Vec<Hash> {
         let hash = |chunk: eoj_protocol::chunk::Chunk| {
-            chunk.piece.hash(&self.contents[chunk.entry][chunk.piece.offset() as usize..chunk.piece.end() as usize])
+            chunk.extent.hash(&self.contents[chunk.entry][chunk.extent.offset() as usize..chunk.extent.end() as usize])
         };
         self.layout().chunks(0..u32::MAX).map(hash).collect()
     }

@@ -77,7 +77,7 @@ impl Trial {
     fn consume(&mut self) {
         for (path, bytes) in self.ready() {
             let folder = self.rig.disk.open(path.parent().unwrap()).unwrap();
-            folder.remove(path.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.flush()).unwrap();
+            folder.remove(path.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.sync()).unwrap();
             self.taken.extend(bytes);
         }
     }

@@ -89,10 +89,10 @@ impl Trial {
 
     /// Puts a file at the receiver, durably.
     fn leave(&mut self, path: &Path, bytes: &[u8]) {
-        self.rig.disk.create(TARGET.as_ref()).and_then(|()| self.rig.disk.flush_way_to(TARGET.as_ref())).unwrap();
+        self.rig.disk.create(TARGET.as_ref()).and_then(|()| self.rig.disk.sync_way_to(TARGET.as_ref())).unwrap();
         let folder = self.rig.disk.open(TARGET.as_ref()).unwrap();
         let file = folder.open_file(path.file_name().unwrap().as_encoded_bytes(), Access::Create).unwrap();
-        file.write(0, bytes).and_then(|()| file.flush()).and_then(|()| folder.flush()).unwrap();
+        file.write(0, bytes).and_then(|()| file.sync()).and_then(|()| folder.sync()).unwrap();
         self.old.insert(path.into(), bytes.into());
     }
 
@@ -101,7 +101,7 @@ impl Trial {
         let folder = self.rig.disk.open(TARGET.as_ref()).unwrap();
         folder.remove(b"same").unwrap();
         let file = folder.open_file(b"same", Access::Create).unwrap();
-        file.write(0, &self.wanted[1].bytes).and_then(|()| folder.flush()).unwrap();
+        file.write(0, &self.wanted[1].bytes).and_then(|()| folder.sync()).unwrap();
     }
 
     async fn send(&self, state: State, retry_for: Duration, report: impl Fn(Event) + Send + Sync + 'static) {
@@ -155,7 +155,7 @@ impl Trial {
         let there = new.clone().filter(|file| disk.get(&file.target).is_some_and(|found| found.bytes == file.bytes));
         for Wanted { target, .. } in there {
             let folder = self.rig.disk.open(target.parent().unwrap()).unwrap();
-            folder.remove(target.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.flush()).unwrap();
+            folder.remove(target.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.sync()).unwrap();
             self.taken.push(target.clone());
         }
         let in_order = new.map(|file| &file.target).take(self.taken.len());

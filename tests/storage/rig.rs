@@ -71,12 +71,12 @@ impl Rig {
         }
     }
 
-    /// `fate` gets the calls so far and the new one. The ledger's commits are among them, before and after.
-    pub fn plan(&self, mut fate: impl FnMut(&[Call], &Call) -> Option<Fault> + Send + 'static) {
+    /// `outcome` gets the calls so far and the new one. The ledger's commits are among them, before and after.
+    pub fn plan(&self, mut outcome: impl FnMut(&[Call], &Call) -> Option<Fault> + Send + 'static) {
         let calls = self.calls.clone();
         self.disk.set_plan(Some(Box::new(move |call| {
             let (mut calls, mut call) = (calls.lock(), Call { what: call.what, path: call.path.into(), fault: None });
-            call.fault = fate(&calls, &call);
+            call.fault = outcome(&calls, &call);
             calls.push(call);
             calls.last()?.fault
         })));
@@ -164,8 +164,8 @@ where
             verdict.unwrap_or(Err("it hung".into())).err().map(|why| format!("{name}: {why}"))
         }
     };
-    let verdicts: Vec<_> = stream::iter(cases).map(run).buffer_unordered(16).collect().await;
-    let broken: Vec<_> = verdicts.iter().flatten().collect();
-    println!("{} trials", verdicts.len());
-    assert!(!verdicts.is_empty() && broken.is_empty(), "{broken:#?}");
+    let outcomes: Vec<_> = stream::iter(cases).map(run).buffer_unordered(16).collect().await;
+    let broken: Vec<_> = outcomes.iter().flatten().collect();
+    println!("{} trials", outcomes.len());
+    assert!(!outcomes.is_empty() && broken.is_empty(), "{broken:#?}");
 }

@@ -54,7 +54,7 @@ impl Trial {
                 _ => continue,
             }
             let folder = self.rig.disk.open(path.parent().unwrap()).unwrap();
-            folder.remove(path.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.flush()).unwrap();
+            folder.remove(path.file_name().unwrap().as_encoded_bytes()).and_then(|()| folder.sync()).unwrap();
             self.taken.push(path.clone());
         }
         Ok(())
@@ -109,7 +109,7 @@ async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
 async fn a_file_that_is_to_be_forwarded_outlasts_its_consumer_and_any_power_cut() {
     let start = async |halt_at: usize| {
         let mut rig = Rig::new();
-        // Nothing listens there, so the forward stays in the outbox.
+        // Nothing listens there, so the forward stays in the follow-ups.
         rig.policy.forward = Some(eoj_receiver::Forward::new(format!("ftp://{}/", rig.world.address)));
         rig.start().await.unwrap();
         rig.plan(move |before, _| (before.len() == halt_at).then_some(Fault::Halt));

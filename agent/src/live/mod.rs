@@ -1,7 +1,7 @@
-//! What a process is doing just now. It keeps a [`Board`], and posts that in the state folder for others to read.
+//! What a process is doing just now. It keeps a [`LiveStatus`], and writes that in the state folder for others to read.
 
-mod post;
 mod snapshot;
+mod snapshot_file;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,45 +12,45 @@ use eoj_disk::system;
 use eoj_ledger::{JobKey, Label, Role};
 use eoj_protocol::types::{Hash, PartnerName};
 use parking_lot::Mutex;
-pub use post::read_all;
-pub use snapshot::{Folder, LiveJob, Outcome, Pending, Progress, Snapshot, Totals};
+pub use snapshot::{FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals};
+pub use snapshot_file::read_all;
 
 #[derive(Clone)]
-pub struct Board {
+pub struct LiveStatus {
     state_folder: Arc<Path>,
-    notices: Arc<Mutex<Notices>>,
+    notices: Arc<Mutex<Entries>>,
 }
 
 #[derive(Default)]
-struct Notices {
-    last_card: u64,
+struct Entries {
+    last_entry: u64,
     /// Each with its bytes done at the last measure.
     jobs: BTreeMap<u64, (LiveJob, Option<u64>)>,
-    folders: Vec<Folder>,
+    folders: Vec<FolderStatus>,
     totals: BTreeMap<PartnerName, Totals>,
     /// When it was last measured, and all the bytes by then.
     measured: Option<(Instant, u64)>,
     rate: u64,
 }
 
-/// A job's place on the board, for as long as this lasts.
-pub struct Card {
-    board: Board,
+/// A job's place in the live status, for as long as this lasts.
+pub struct StatusEntry {
+    live: LiveStatus,
     number: u64,
 }
 
-impl Board {
+impl LiveStatus {
     pub(crate) fn new(state_folder: &Path) -> Self {
         Self { state_folder: state_folder.into(), notices: Arc::default() }
     }
 
     /// `owner` is its route, or its receiver.
-    pub fn open(&self, key: JobKey, label: Label, owner: Hash, reason: &str) -> Card {
+    pub fn open(&self, key: JobKey, label: Label, owner: Hash, reason: &str) -> StatusEntry {
         let job = LiveJob { key, label, owner, since: system::now(), waits_for: Some(reason.into()), progress: None };
         let notices = &mut *self.notices.lock();
-        notices.last_card += 1;
-        notices.jobs.insert(notices.last_card, (job, None));
-        Card { board: self.clone(), number: notices.last_card }
+        notices.last_entry += 1;
+        notices.jobs.insert(notices.last_entry, (job, None));
+        StatusEntry { live: self.clone(), number: notices.last_entry }
     }
 
     pub fn count(&self, partner: &PartnerName, change: impl FnOnce(&mut Totals)) {
@@ -61,15 +61,15 @@ impl Board {
         }
     }
 
-    pub fn count_job(&self, partner: &PartnerName, outcome: Outcome) {
+    pub fn count_job(&self, partner: &PartnerName, outcome: JobResult) {
         self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
     }
 
-    pub fn update_folder(&self, owner: Hash, path: &Path, change: impl FnOnce(&mut Folder)) {
+    pub fn update_folder(&self, owner: Hash, path: &Path, change: impl FnOnce(&mut FolderStatus)) {
         let folders = &mut self.notices.lock().folders;
         let known = folders.iter().position(|folder| folder.owner == owner && folder.path == path);
         let index = known.unwrap_or_else(|| {
-            folders.push(Folder { owner, path: PathBuf::from(path), ..Folder::default() });
+            folders.push(FolderStatus { owner, path: PathBuf::from(path), ..FolderStatus::default() });
             folders.len() - 1
         });
         change(&mut folders[index]);
@@ -91,7 +91,7 @@ impl Board {
         let (notices, now) = (&mut *self.notices.lock(), Instant::now());
         let bytes = notices.totals.values().map(|totals| totals.bytes).sum();
         let (then, before) = *notices.measured.get_or_insert((now, bytes));
-        // Sends that share a board each ask for this.
+        // Sends that share a live status each ask for this.
         if now - then < Duration::from_millis(500) {
             return;
         }
@@ -107,28 +107,28 @@ impl Board {
     }
 }
 
-impl Card {
+impl StatusEntry {
     pub fn wait_for(&self, reason: impl Into<String>) {
         self.update(|job| job.waits_for = Some(reason.into()));
     }
 
     /// With no `waits_for`, it is moving.
-    pub fn advance(&self, progress: Progress, waits_for: Option<&str>) {
+    pub fn advance(&self, progress: JobProgress, waits_for: Option<&str>) {
         self.update(|job| {
-            job.progress = Some(Progress { rate: job.progress.as_ref().map_or(0, |old| old.rate), ..progress });
+            job.progress = Some(JobProgress { rate: job.progress.as_ref().map_or(0, |old| old.rate), ..progress });
             job.waits_for = waits_for.map(Into::into);
         });
     }
 
     fn update(&self, change: impl FnOnce(&mut LiveJob)) {
-        if let Some((job, _)) = self.board.notices.lock().jobs.get_mut(&self.number) {
+        if let Some((job, _)) = self.live.notices.lock().jobs.get_mut(&self.number) {
             change(job);
         }
     }
 }
 
-impl Drop for Card {
+impl Drop for StatusEntry {
     fn drop(&mut self) {
-        self.board.notices.lock().jobs.remove(&self.number);
+        self.live.notices.lock().jobs.remove(&self.number);
     }
 }

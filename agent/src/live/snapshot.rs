@@ -16,7 +16,7 @@ pub struct Snapshot {
     /// Bytes of chunk data a second.
     pub rate: u64,
     pub jobs: Vec<LiveJob>,
-    pub folders: Vec<Folder>,
+    pub folders: Vec<FolderStatus>,
     /// Since the process started. Only it can see them.
     #[serde(skip)]
     pub totals: BTreeMap<PartnerName, Totals>,
@@ -30,11 +30,11 @@ pub struct LiveJob {
     pub since: Timestamp,
     /// `None` while it is moving.
     pub waits_for: Option<String>,
-    pub progress: Option<Progress>,
+    pub progress: Option<JobProgress>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct JobProgress {
     pub bytes: u64,
     /// Bytes a second.
     pub rate: u64,
@@ -46,7 +46,7 @@ pub struct Progress {
 
 /// One that is watched, or received into.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Folder {
+pub struct FolderStatus {
     pub owner: Hash,
     #[serde(with = "eoj_disk::path_bytes")]
     pub path: PathBuf,
@@ -76,12 +76,12 @@ pub struct Totals {
     pub bytes: u64,
     /// At a receiver, those that it asked for again.
     pub chunks_resent: u64,
-    pub jobs: BTreeMap<Outcome, u64>,
+    pub jobs: BTreeMap<JobResult, u64>,
 }
 
 /// How an attempt at a job ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum JobResult {
     Delivered,
     /// Its receipt leaves some entries out.
     Partial,
@@ -92,7 +92,7 @@ pub enum Outcome {
     Cancelled,
 }
 
-impl Outcome {
+impl JobResult {
     pub const ALL: [Self; 7] = [
         Self::Delivered,
         Self::Partial,
@@ -128,7 +128,7 @@ impl Outcome {
     }
 }
 
-impl Progress {
+impl JobProgress {
     const MOST_CELLS: u64 = 240;
 
     pub fn new(bytes: u64, have: &ChunkSet, chunks: u32) -> Self {
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_cell_is_full_or_empty_only_if_all_of_its_chunks_are() {
-        let map = |have: ChunkSet, chunks| Progress::new(0, &have, chunks).map;
+        let map = |have: ChunkSet, chunks| JobProgress::new(0, &have, chunks).map;
         assert_eq!(map([0, 1, 3].into_iter().collect(), 5), "99090");
         assert_eq!(map(ChunkSet::default(), 0), "");
         let large = map((0..2999).chain([4000]).chain(238_500..240_000).collect(), 240_000);

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use eoj_disk::source::{Links, SourcePath, Use};
 use eoj_disk::{Context, Error, FileId, if_present, system};
-use eoj_ledger::{Ledger, Note, NoteKind, Placed, Role, Scope};
+use eoj_ledger::{AuditEvent, AuditKind, ExpiringFile, ExpiryScope, Ledger, Role};
 use eoj_protocol::types::{PartnerName, Printable};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::unblock;
+use crate::blocking;
 
 /// A file whose folder is missing may be on a volume that is away. It is forgotten this long after it was due.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -29,7 +29,7 @@ pub async fn repeat(
             |keep: &Duration| last.is_none_or(|last| last.elapsed() >= (*keep / 10).clamp(TICK, LONGEST_PAUSE));
         if let Some(keep) = shortest().filter(is_due) {
             let sweep = sweep.clone();
-            unblock(move || sweep(keep)).await;
+            blocking(move || sweep(keep)).await;
             last = Some(Instant::now());
         }
     }
@@ -39,7 +39,7 @@ pub struct Sweep<'a> {
     pub ledger: &'a Ledger,
     pub role: Role,
     pub partner: &'a PartnerName,
-    pub scope: &'a Scope,
+    pub scope: &'a ExpiryScope,
     pub keep: Duration,
 }
 
@@ -48,7 +48,7 @@ impl Sweep<'_> {
     pub fn run<G>(
         &self,
         guard: impl Fn() -> Option<G>,
-        mut report: impl FnMut(&Placed, Result<(), Error>),
+        mut report: impl FnMut(&ExpiringFile, Result<(), Error>),
     ) -> Result<(), Error> {
         let now = system::now();
         let latest = now.seconds().saturating_sub_unsigned(self.keep.as_secs() + 1);
@@ -66,15 +66,21 @@ impl Sweep<'_> {
                     continue;
                 }
                 match remove(&placed.path, placed.mark) {
-                    Ok(Fate::Removed) => {
+                    Ok(FileOutcome::Removed) => {
                         settled.push(placed.id);
                         let path = format!("{}, whose time was up", Printable::path(&placed.path));
-                        self.ledger.note(Note::new(self.role, self.partner, Some(placed.job), NoteKind::Removed, path));
+                        self.ledger.note(AuditEvent::new(
+                            self.role,
+                            self.partner,
+                            Some(placed.job),
+                            AuditKind::Removed,
+                            path,
+                        ));
                         report(placed, Ok(()));
                     }
-                    Ok(Fate::InUse) => {}
-                    Ok(Fate::Away) if now.since(placed.time) < self.keep.saturating_add(LONGEST_ABSENCE) => {}
-                    Ok(Fate::Away | Fate::NotOurs) => settled.push(placed.id),
+                    Ok(FileOutcome::InUse) => {}
+                    Ok(FileOutcome::Away) if now.since(placed.time) < self.keep.saturating_add(LONGEST_ABSENCE) => {}
+                    Ok(FileOutcome::Away | FileOutcome::NotOurs) => settled.push(placed.id),
                     Err(error) => report(placed, Err(error)),
                 }
             }
@@ -85,23 +91,25 @@ impl Sweep<'_> {
     }
 }
 
-enum Fate {
+enum FileOutcome {
     Removed,
     InUse,
     Away,
     NotOurs,
 }
 
-fn remove(path: &Path, mark: FileId) -> Result<Fate, Error> {
+fn remove(path: &Path, mark: FileId) -> Result<FileOutcome, Error> {
     // One handle for all three steps, so that they are of one folder.
     let source = SourcePath::named(path);
-    let Some(folder) = if_present(source.folder()).doing("examine", || path)? else { return Ok(Fate::Away) };
+    let Some(folder) = if_present(source.folder()).context("examine", || path)? else { return Ok(FileOutcome::Away) };
     let name = source.name();
-    Ok(match if_present(folder.stat(name, Links::Keep)).doing("examine", || path)? {
+    Ok(match if_present(folder.stat(name, Links::Keep)).context("examine", || path)? {
         Some(stat) if mark == stat.into() => match eoj_disk::source::open_at_all(&folder, name) {
-            Use::Open => Fate::InUse,
-            Use::Free | Use::Unknown => folder.remove(name).doing("remove", || path).map(|()| Fate::Removed)?,
+            Use::Open => FileOutcome::InUse,
+            Use::Free | Use::Unknown => {
+                folder.remove(name).context("remove", || path).map(|()| FileOutcome::Removed)?
+            }
         },
-        _ => Fate::NotOurs,
+        _ => FileOutcome::NotOurs,
     })
 }

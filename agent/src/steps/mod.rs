@@ -3,4 +3,4 @@
 pub mod expiry;
 pub mod hook;
 pub mod notice;
-pub mod outbox;
+pub mod runner;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Location;
 use super::files::Files;
 use super::list::{HASHES_ENDING, LARGEST_MIB, LIST_ENDING, MOST_CHUNKS, read_list};
-use crate::stream::{go_on, hashed, pour};
+use crate::stream::{copy_to, go_on, hashed};
 use crate::{Error, ErrorKind};
 
 const NUMBER: &str = ".000001";
@@ -56,7 +56,7 @@ pub fn split(
         return Err(Error::refused(format!("{} is in a state folder, which eoj never sends", Printable::path(path))));
     }
     let opened = SourceFile::open(path, Links::Follow).and_then(|file| Ok((file.stat()?, file)));
-    let (stat, file) = opened.doing("read", || path).map_err(Error::refused)?;
+    let (stat, file) = opened.context("read", || path).map_err(Error::refused)?;
     if stat.kind != Kind::File {
         return Err(Error::config(format!("{} is {}, and only a file can be split", Printable::path(path), stat.kind)));
     }
@@ -81,7 +81,7 @@ pub fn split(
     let threads = threads.map_or(THREADS, NonZeroUsize::get).min(count).min(64);
     let hashes = cutter.write_chunks(&mut *files, threads, || to.open(disk))?;
     let is_unchanged = || Ok(Version::from(cutter.file.stat()?) == stat.into() && cutter.file.ends_at(size)?);
-    if !is_unchanged().doing("read", || path)? {
+    if !is_unchanged().context("read", || path)? {
         return Err(cutter.has_changed());
     }
 
@@ -129,9 +129,9 @@ impl Cutter<'_> {
     fn write_chunk(&self, files: &mut dyn Files, index: usize) -> Result<Hash, Error> {
         let start = index as u64 * self.chunk_size;
         let (range, mut hash) = (start..(start + self.chunk_size).min(self.size), Hash::default());
-        let read = |offset, piece: &mut [u8]| self.file.read(offset, piece).doing("read", || self.path);
+        let read = |offset, piece: &mut [u8]| self.file.read(offset, piece).context("read", || self.path);
         let written = files.write(&files.at(self.named(&number(index))?), self.mode, &mut |sink| {
-            hash = hashed(&mut |sink| pour(range.clone(), read, sink), &mut |piece| {
+            hash = hashed(&mut |sink| copy_to(range.clone(), read, sink), &mut |piece| {
                 go_on(&self.stop).and_then(|()| sink(piece)).map(|()| (self.progress)(piece.len() as u64))
             })?;
             Ok(())

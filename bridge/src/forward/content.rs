@@ -13,7 +13,7 @@ use zip::{CompressionMethod, ZipWriter};
 
 use super::names::Rules;
 use crate::Error;
-use crate::stream::{PIECE, Sink, go_on, pour};
+use crate::stream::{PIECE, Sink, copy_to, go_on};
 
 pub type Open<'a> = Box<dyn Fn() -> Result<Arc<dyn File>, eoj_disk::Error> + 'a>;
 
@@ -56,7 +56,7 @@ impl<'a> Content<'a> {
             return Ok(item.size);
         }
         let mut size = 0;
-        self.pour(&mut |piece| {
+        self.copy_to(&mut |piece| {
             size += piece.len() as u64;
             Ok(())
         })?;
@@ -64,10 +64,10 @@ impl<'a> Content<'a> {
     }
 
     /// It fails short of the end if a file is no longer the one in its receipt.
-    pub fn pour(&self, sink: Sink) -> Result<(), Error> {
+    pub fn copy_to(&self, sink: Sink) -> Result<(), Error> {
         let sink = &mut |piece: &[u8]| go_on(self.stop).and_then(|()| sink(piece));
         match self.item() {
-            Some(item) => item.pour(&*(item.open)()?, sink),
+            Some(item) => item.copy_to(&*(item.open)()?, sink),
             None => self.pour_zip(sink),
         }
     }
@@ -79,9 +79,9 @@ impl<'a> Content<'a> {
         let names = Rules::Plain.legal_paths(self.items.iter().map(|item| item.path.as_bytes()));
         let added = self.items.iter().zip(names).try_for_each(|(item, name)| {
             let file = (item.open)()?;
-            let modified = file.stat().doing("examine", || &item.local_path)?.modified;
+            let modified = file.stat().context("examine", || &item.local_path)?.modified;
             zip.start_file(name, options(item.size, modified)).map_err(|why| broken(&why))?;
-            item.pour(&*file, &mut |piece| {
+            item.copy_to(&*file, &mut |piece| {
                 failure.borrow().clone().map_or_else(|| go_on(self.stop), Err)?;
                 zip.write_all(piece).map_err(|why| broken(&why))
             })
@@ -93,15 +93,19 @@ impl<'a> Content<'a> {
 }
 
 impl Item<'_> {
-    fn pour(&self, file: &dyn File, sink: Sink) -> Result<(), Error> {
+    fn copy_to(&self, file: &dyn File, sink: Sink) -> Result<(), Error> {
         let mut hasher = blake3::Hasher::new();
-        pour(0..self.size, |offset, piece| file.read(offset, piece).doing("read", || &self.local_path), &mut |piece| {
-            if hasher.update(piece).count() == self.size && hasher.finalize() != self.hash.0 {
-                let path = Printable::path(&self.local_path);
-                return Err(Error::refused(format!("{path} has been changed since it was delivered")));
-            }
-            sink(piece)
-        })
+        copy_to(
+            0..self.size,
+            |offset, piece| file.read(offset, piece).context("read", || &self.local_path),
+            &mut |piece| {
+                if hasher.update(piece).count() == self.size && hasher.finalize() != self.hash.0 {
+                    let path = Printable::path(&self.local_path);
+                    return Err(Error::refused(format!("{path} has been changed since it was delivered")));
+                }
+                sink(piece)
+            },
+        )
     }
 }
 

@@ -71,7 +71,7 @@ impl Server for ToFtp<'_> {
     fn stage(&mut self, upload: &Upload) -> Result<(), Error> {
         let temporary = self.path(&upload.temporary);
         self.ftp.make_way_to(&temporary)?;
-        let staged = self.ftp.write_temporary(&temporary, &mut |sink| upload.content.pour(sink))?;
+        let staged = self.ftp.write_temporary(&temporary, &mut |sink| upload.content.copy_to(sink))?;
         self.staged.insert(upload.temporary.clone(), staged);
         Ok(())
     }
@@ -111,7 +111,7 @@ impl Server for ToWebDav<'_> {
 
     fn stage(&mut self, Upload { content, temporary, .. }: &Upload) -> Result<(), Error> {
         self.dav.make_way_to(temporary)?;
-        self.dav.write(temporary, content.measure()?, &mut |sink| content.pour(sink))?;
+        self.dav.write(temporary, content.measure()?, &mut |sink| content.copy_to(sink))?;
         // A server with no properties can still take jobs with no metadata.
         if self.job.meta.pairs().is_empty() {
             return Ok(());
@@ -170,7 +170,8 @@ impl Server for ToS3<'_> {
             self.s3.write(&path, Headers::default(), self.plan.parts, true, &mut |sink| sink(all.as_bytes()))?;
             self.has_written_metadata = true;
         }
-        self.s3.write(&upload.path, headers, self.plan.parts, upload.may_replace, &mut |sink| upload.content.pour(sink))
+        self.s3
+            .write(&upload.path, headers, self.plan.parts, upload.may_replace, &mut |sink| upload.content.copy_to(sink))
     }
 
     fn discard(&mut self, _: &Upload) -> bool {

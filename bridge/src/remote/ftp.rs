@@ -250,7 +250,7 @@ fn dial(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
-/// Many servers take only a data connection that resumes the session. In TLS 1.3 that uses up a ticket, and the
+/// Many servers take only a data connection that resumes the session. In TLS 1.3 that uses up an attempt id, and the
 /// next one comes on that connection, which the library does not read after an upload.
 fn collect_tickets(tls: &mut StreamOwned<ClientConnection, TcpStream>) {
     tls.conn.send_close_notify();

@@ -43,7 +43,7 @@ impl Handle {
         Arc::new(Self::new(&self.disk, machine, inode, self.path.join(native_name(name))))
     }
 
-    fn fate(&self, what: &'static str) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
+    fn outcome(&self, what: &'static str) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
         self.fate_at(what, &self.path)
     }
 
@@ -52,12 +52,12 @@ impl Handle {
         if machine.boot != self.boot {
             return Err(Errno::IO.into());
         }
-        let fault = machine.fate(what, path);
+        let fault = machine.outcome(what, path);
         Ok((machine, fault))
     }
 
     fn begin(&self, what: &'static str) -> io::Result<MutexGuard<'_, Machine>> {
-        let (machine, fault) = self.fate(what)?;
+        let (machine, fault) = self.outcome(what)?;
         fault.map_or(Ok(()), Fault::fail).map(|()| machine)
     }
 
@@ -105,10 +105,10 @@ impl Handle {
     }
 
     fn flush_inodes(&self, what: &'static str, whole_volume: bool) -> io::Result<()> {
-        let (mut machine, fault) = self.fate(what)?;
+        let (mut machine, fault) = self.outcome(what)?;
         let inodes = if whole_volume { 0..machine.model.nodes.len() } else { self.inode..self.inode + 1 };
         match fault {
-            None => inodes.for_each(|inode| machine.model.flush(inode)),
+            None => inodes.for_each(|inode| machine.model.sync(inode)),
             Some(Fault::SkipFlush | Fault::Halt) => {}
             Some(_) => {
                 inodes.for_each(|inode| machine.model.fail_flush(inode));
@@ -265,11 +265,11 @@ impl Folder for Handle {
         self.remove(name)
     }
 
-    fn flush(&self) -> io::Result<()> {
+    fn sync(&self) -> io::Result<()> {
         self.flush_inodes("flush_folder", false)
     }
 
-    fn flush_volume(&self) -> io::Result<()> {
+    fn sync_volume(&self) -> io::Result<()> {
         self.flush_inodes("flush_volume", true)
     }
 
@@ -279,7 +279,7 @@ impl Folder for Handle {
 
     fn volume(&self) -> io::Result<VolumeInfo> {
         let is_posix = self.begin("volume")?.quirks == Quirks::default();
-        Ok(VolumeInfo { free: None, flushes_whole: is_posix, is_posix, is_shared: false })
+        Ok(VolumeInfo { free: None, syncs_whole: is_posix, is_posix, is_shared: false })
     }
 
     // One receiver at a time runs on a simulated disk.
@@ -303,7 +303,7 @@ impl File for Handle {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (mut machine, fault) = self.fate("write")?;
+        let (mut machine, fault) = self.outcome("write")?;
         let stored = match fault {
             Some(Fault::Io | Fault::NoSpace | Fault::Halt) => 0,
             Some(Fault::ShortWrite) => bytes.len() / 2,
@@ -336,14 +336,14 @@ impl File for Handle {
         self.change_attributes(b".", attributes)
     }
 
-    fn start_flush(&self, _offset: u64, _length: usize) {}
+    fn start_write_back(&self, _offset: u64, _length: usize) {}
 
     fn drain(&self) -> io::Result<()> {
         let writes = std::mem::take(&mut *self.undrained.lock());
         if writes.is_empty() {
             return Ok(());
         }
-        let (mut machine, fault) = self.fate("close")?;
+        let (mut machine, fault) = self.outcome("close")?;
         let Some(fault) = fault else { return Ok(()) };
         for (offset, length) in writes {
             machine.model.change(self.inode, Change::Write(offset, vec![0; length]));
@@ -351,7 +351,7 @@ impl File for Handle {
         fault.fail()
     }
 
-    fn flush(&self) -> io::Result<()> {
+    fn sync(&self) -> io::Result<()> {
         self.drain()?;
         self.flush_inodes("flush_file", false)
     }

@@ -88,7 +88,7 @@ impl SimulatedDisk {
 
     /// Puts a call from elsewhere, such as the ledger, through the same plan.
     pub fn outside_call(&self, what: &'static str) -> io::Result<()> {
-        self.0.lock().fate(what, Path::new("")).map_or(Ok(()), Fault::fail)
+        self.0.lock().outcome(what, Path::new("")).map_or(Ok(()), Fault::fail)
     }
 
     /// By seed, loses all that was not flushed, none of it, or a part.
@@ -137,8 +137,8 @@ impl Disk for SimulatedDisk {
         self.walk(path, true).map(drop)
     }
 
-    fn flush_way_to(&self, path: &Path) -> io::Result<()> {
-        path.ancestors().skip(1).try_for_each(|above| self.open(above)?.flush())
+    fn sync_way_to(&self, path: &Path) -> io::Result<()> {
+        path.ancestors().skip(1).try_for_each(|above| self.open(above)?.sync())
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -151,7 +151,7 @@ impl Disk for SimulatedDisk {
 }
 
 impl Machine {
-    fn fate(&mut self, what: &'static str, path: &Path) -> Option<Fault> {
+    fn outcome(&mut self, what: &'static str, path: &Path) -> Option<Fault> {
         self.plan.as_mut().and_then(|plan| plan(&Call { what, path }))
     }
 }

@@ -94,7 +94,7 @@ impl Model {
         self.moves.push(Move { inode, from, to, unflushed_folders });
     }
 
-    pub fn flush(&mut self, inode: Inode) {
+    pub fn sync(&mut self, inode: Inode) {
         let node = &mut self.nodes[inode];
         node.unflushed.drain(..).for_each(|change| node.durable.apply(&change));
         self.moves.iter_mut().for_each(|step| step.unflushed_folders.retain(|&folder| folder != inode));

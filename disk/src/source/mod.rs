@@ -7,17 +7,17 @@ use std::path::Path;
 
 pub use self::path::{FolderCache, SourcePath, if_reachable};
 pub use crate::interface::Links;
-pub use crate::unix::{KEY, LEDGER, SourceFile, SourceFolder, Use, flush_folder, open_at_all, stat};
+pub use crate::unix::{KEY, LEDGER, SourceFile, SourceFolder, Use, open_at_all, stat, sync_folder};
 pub use crate::version::Version;
 
 /// Makes it durable that these paths have come or gone.
-pub fn flush_folders_of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
+pub fn sync_folders_of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
     paths
         .into_iter()
         .filter_map(Path::parent)
         .collect::<std::collections::BTreeSet<_>>()
         .into_iter()
-        .try_for_each(flush_folder)
+        .try_for_each(sync_folder)
 }
 
 /// For a path that a person named, wherever its links lead.

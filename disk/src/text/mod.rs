@@ -21,7 +21,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
 /// For a file that an operator named.
 pub fn read(path: &Path, action: &'static str, most_mib: u64) -> Result<String, Error> {
     let bytes =
-        SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(most_mib)).doing(action, || path)?;
+        SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(most_mib)).context(action, || path)?;
     decode(&bytes).map(Cow::into_owned).map_err(|why| Error::Unusable { path: path.into(), why: why.0 })
 }
 

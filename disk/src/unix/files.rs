@@ -32,9 +32,9 @@ impl Disk for RealDisk {
         std::fs::create_dir_all(path)
     }
 
-    fn flush_way_to(&self, path: &Path) -> io::Result<()> {
+    fn sync_way_to(&self, path: &Path) -> io::Result<()> {
         let top = self.mount_point(path);
-        path.ancestors().skip(1).take_while(|above| above.starts_with(&top)).try_for_each(flush_folder)
+        path.ancestors().skip(1).take_while(|above| above.starts_with(&top)).try_for_each(sync_folder)
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -54,7 +54,7 @@ impl Disk for RealDisk {
 }
 
 /// Makes changes to a folder's names durable, where that can be asked for.
-pub fn flush_folder(path: &Path) -> io::Result<()> {
+pub fn sync_folder(path: &Path) -> io::Result<()> {
     match sys::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).and_then(sys::fsync) {
         // It is gone, is not ours to open, or is on a volume that has no such call.
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::INVAL | Errno::ROFS) => Ok(()),
@@ -225,18 +225,18 @@ impl Folder for RealFolder {
         Ok(sys::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
     }
 
-    fn flush(&self) -> io::Result<()> {
+    fn sync(&self) -> io::Result<()> {
         match sys::fsync(&self.0) {
             // The driver has no such call for folders, and leaves their names to its server.
             Err(Errno::INVAL | Errno::OPNOTSUPP | Errno::NOSYS) if !self.volume()?.is_posix => Ok(()),
-            flushed => Ok(flushed?),
+            synced => Ok(synced?),
         }
     }
 
-    fn flush_volume(&self) -> io::Result<()> {
+    fn sync_volume(&self) -> io::Result<()> {
         sys::syncfs(&self.0)?;
         // On a volume that has shut down or gone read-only, many kernels' syncfs does nothing and reports success.
-        self.flush()
+        self.sync()
     }
 
     fn check_writable(&self) -> io::Result<()> {
@@ -298,7 +298,7 @@ impl File for RealFile {
     }
 
     // This advice starts write-back of the run, and drops only pages that are clean already.
-    fn start_flush(&self, offset: u64, length: usize) {
+    fn start_write_back(&self, offset: u64, length: usize) {
         _ = sys::fadvise(&self.0, offset, NonZeroU64::new(length as u64), sys::Advice::DontNeed);
     }
 
@@ -306,7 +306,7 @@ impl File for RealFile {
         drain(&self.0)
     }
 
-    fn flush(&self) -> io::Result<()> {
+    fn sync(&self) -> io::Result<()> {
         self.0.sync_all()?;
         self.drain()
     }
@@ -358,7 +358,7 @@ pub(super) fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
     Ok(VolumeInfo {
         free: (info.f_blocks > 0).then(|| info.f_bavail.saturating_mul(info.f_frsize as u64)),
         // On FUSE and network volumes, syncfs may never reach the server.
-        flushes_whole: *REPORTS_ERRORS && is_posix,
+        syncs_whole: *REPORTS_ERRORS && is_posix,
         is_posix,
         is_shared: SHARED.contains(&(info.f_type as u32)),
     })

@@ -11,7 +11,7 @@ mod source_folder;
 pub mod system;
 
 pub use errors::{BAD_NAME, blame_name, is_about_name, is_bad_encoding};
-pub use files::{RealDisk, flush_folder};
+pub use files::{RealDisk, sync_folder};
 pub use lease::{Use, open_at_all, open_for_writing};
 /// The simulated disk fails with the system's own errors.
 pub use rustix::io::Errno;

@@ -152,12 +152,12 @@ impl SourceFolder {
             to.move_to_free_name(&copy, to, wanted)
         };
         let target = finish().inspect_err(|_| _ = to.remove(&copy))?;
-        to.flush_way_here()?;
+        to.sync_way_here()?;
         self.remove(name).map(|()| target)
     }
 
     /// Makes its names durable, and those on the way to it on its volume.
-    fn flush_way_here(&self) -> io::Result<()> {
+    fn sync_way_here(&self) -> io::Result<()> {
         let (mut folder, mut stat) = (self.enter(".".as_ref())?, self.own_stat()?);
         loop {
             if_supported(folder.open_for_reading().and_then(|folder| Ok(sys::fsync(folder)?)))?;

@@ -74,7 +74,7 @@ fn rewrite_records(sql: Sql) -> Query<()> {
     rewrite(sql, "v1_placed", "mark", "TRUE", |_, _: &v1::FileId| Ok(()))?;
     rewrite(sql, "v1_outbox", "record", OF_ROUTE, |_, _: &v1::Notice| Ok(()))?;
     rewrite(sql, "v1_outbox", "record", &format!("NOT {OF_ROUTE}"), |_, _: &v1::FollowUp| Ok(()))?;
-    rewrite(sql, "queued", "record", "TRUE", |_, _: &v1::Parcel| Ok(()))?;
+    rewrite(sql, "queued", "record", "TRUE", |_, _: &v1::QueuedJob| Ok(()))?;
     rewrite(sql, "chunk_jobs", "record", "TRUE", |_, _: &v1::ChunkJob| Ok(()))?;
     rewrite_taken(sql)
 }

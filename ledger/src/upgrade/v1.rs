@@ -29,8 +29,8 @@ records! {
     /// How a manifest's statement starts.
     pub struct ManifestStart { job: JobId, sender: PublicKey, pub receiver: PublicKey }
 
-    pub struct Parcel { members: Vec<Member>, is_spent: bool, is_called_off: bool }
-    struct Member { path: ByteBuf, at: ByteBuf, version: Version, is_signal: bool }
+    pub struct QueuedJob { members: Vec<QueuedFile>, is_spent: bool, is_called_off: bool }
+    struct QueuedFile { path: ByteBuf, at: ByteBuf, version: Version, is_signal: bool }
     pub struct Taken { version: Version, hash: Option<Hash> }
 
     pub struct Intent {

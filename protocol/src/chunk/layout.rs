@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::{ChunkSize, Piece};
+use super::{ChunkSize, Extent};
 use crate::limits::MAX_JOB_CHUNKS;
 use crate::types::Invalid;
 
@@ -18,7 +18,7 @@ pub struct Layout {
 pub struct Chunk {
     pub number: u32,
     pub entry: usize,
-    pub piece: Piece,
+    pub extent: Extent,
 }
 
 impl Layout {
@@ -68,7 +68,7 @@ impl Layout {
         let size = *self.sizes.get(entry)?;
         let offset = u64::from(number - self.chunks_of(entry).start) * self.chunk_size.bytes();
         let length = self.chunk_size.bytes().min(size - offset);
-        Some(Chunk { number, entry, piece: Piece::new(offset, length as usize, length == size) })
+        Some(Chunk { number, entry, extent: Extent::new(offset, length as usize, length == size) })
     }
 
     /// Those of `numbers` that the job has.

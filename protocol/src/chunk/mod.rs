@@ -12,7 +12,7 @@ mod tree;
 pub use layout::{Chunk, Layout};
 pub use set::ChunkSet;
 pub use size::ChunkSize;
-pub use tree::{Piece, file_hash};
+pub use tree::{Extent, file_hash};
 
 pub fn is_all_zeros(bytes: &[u8]) -> bool {
     bytes.chunks(4096).all(|block| block == &[0; 4096][..block.len()])

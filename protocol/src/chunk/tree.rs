@@ -8,13 +8,13 @@ use crate::types::Hash;
 /// Only a [`Layout`](super::Layout) makes one, so it is aligned and never empty. BLAKE3's subtree
 /// functions panic on anything else.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Piece {
+pub struct Extent {
     offset: u64,
     size: usize,
     is_whole_file: bool,
 }
 
-impl Piece {
+impl Extent {
     pub(super) fn new(offset: u64, size: usize, is_whole_file: bool) -> Self {
         Self { offset, size, is_whole_file }
     }

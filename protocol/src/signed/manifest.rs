@@ -4,7 +4,7 @@ use super::{Outcome, Statement};
 use crate::chunk::Layout;
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
-use crate::wire::{EntryKind, Extensible, Offer, Place, at_most};
+use crate::wire::{EntryKind, Extensible, Offer, Sequence, at_most};
 
 /// The sender's word on what a job holds. It stands alone, so that it can be checked years later.
 ///
@@ -14,7 +14,7 @@ pub struct Manifest {
     pub job: JobId,
     pub sender: PublicKey,
     pub receiver: PublicKey,
-    pub place: Option<Place>,
+    pub sequence: Option<Sequence>,
     pub folder: RelativePath,
     pub meta: Metadata,
     #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
@@ -64,7 +64,7 @@ impl Manifest {
             job: offer.job,
             sender,
             receiver,
-            place: offer.place,
+            sequence: offer.sequence,
             folder: offer.folder.clone(),
             meta: offer.meta.clone(),
             entries: entries.map(|(entry, content)| ManifestEntry { path: entry.path.clone(), content }).collect(),
@@ -73,7 +73,7 @@ impl Manifest {
 
     /// Checks that this closes `offer` between these two hosts, and gives the job's final layout.
     pub fn closes(&self, offer: &Offer, sender: PublicKey, receiver: PublicKey) -> Result<Layout, Invalid> {
-        let same_job = (self.job, self.place, &self.folder) == (offer.job, offer.place, &offer.folder);
+        let same_job = (self.job, self.sequence, &self.folder) == (offer.job, offer.sequence, &offer.folder);
         if !same_job || self.meta != offer.meta || self.entries.len() != offer.entries.len() {
             return Err(Invalid::new("the manifest is not for the job that was offered"));
         }

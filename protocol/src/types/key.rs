@@ -5,7 +5,7 @@ use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair as _, UnparsedPublic
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, random_bytes};
-use crate::wire::word;
+use crate::wire::text_encoding;
 
 const PUBLIC_PREFIX: &str = "eoj1";
 const SECRET_PREFIX: &str = "eojsecret1";
@@ -29,11 +29,11 @@ impl KeyPair {
     }
 
     pub fn from_secret_word(text: &str) -> Result<Self, Invalid> {
-        word::decode_array(SECRET_PREFIX, "a secret key", text).map(Self::from_seed)
+        text_encoding::decode_array(SECRET_PREFIX, "a secret key", text).map(Self::from_seed)
     }
 
     pub fn secret_word(&self) -> String {
-        word::encode(SECRET_PREFIX, &self.seed)
+        text_encoding::encode(SECRET_PREFIX, &self.seed)
     }
 
     pub fn public(&self) -> PublicKey {
@@ -80,13 +80,13 @@ impl FromStr for PublicKey {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        word::decode_array(PUBLIC_PREFIX, "a key from `eoj id`", text).map(Self)
+        text_encoding::decode_array(PUBLIC_PREFIX, "a key from `eoj id`", text).map(Self)
     }
 }
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&word::encode(PUBLIC_PREFIX, &self.0))
+        f.write_str(&text_encoding::encode(PUBLIC_PREFIX, &self.0))
     }
 }
 

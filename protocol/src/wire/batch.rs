@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Extensible, PeerTooOld, Ticket, Version, at_most};
+use super::{AttemptId, Extensible, PeerTooOld, Version, at_most};
 use crate::limits::{MAX_BATCH, MAX_BATCH_DATA, MAX_BATCH_INDEX, MAX_BATCH_SLICES};
 use crate::types::{Hash, Invalid};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchIndex {
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     /// A stream's whole length. Every batch of its last chunk has it, since that chunk may be short.
     pub stream_length: Option<u64>,
     #[serde(deserialize_with = "at_most::<_, _, MAX_BATCH_SLICES>")]

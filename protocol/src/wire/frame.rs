@@ -1,8 +1,8 @@
 use bytes::Bytes;
 
 use super::{
-    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, SpeedTest, Strain, Waiting,
-    Welcome,
+    Accept, Backpressure, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, SpeedTest,
+    Waiting, Welcome,
 };
 use super::{Extensible, PeerTooOld, Version};
 use crate::signed::{Receipt, Signed};
@@ -84,7 +84,7 @@ messages! {
     0x23, PAGE => Durable(durable: Durable);
     0x24, LIST => Receipt(receipt: Signed<Receipt>);
     0x25, SMALL => Cancelled;
-    0x26, SMALL => Strain(strain: Strain);
+    0x26, SMALL => Backpressure(backpressure: Backpressure);
 
     0x30, SMALL => Waiting(waiting: Waiting);
 }
@@ -109,7 +109,7 @@ impl Extensible for Refusal {}
 impl Extensible for Missing {}
 impl Extensible for Durable {}
 impl Extensible for Signed<Receipt> {}
-impl Extensible for Strain {}
+impl Extensible for Backpressure {}
 impl Extensible for Waiting {}
 
 /// A frame's kind and the length of its body, which is within the cap for that kind.

@@ -10,16 +10,16 @@ use crate::types::Hash;
 
 /// Stands for a job in its batches. A receiver never gives one out twice while it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ticket(pub u64);
+pub struct AttemptId(pub u64);
 
-impl Ticket {
+impl AttemptId {
     /// Never given out, so its batches are dropped.
     pub const DISCARD: Self = Self(0);
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accept {
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     /// Chunks that the receiver may have already. They are hashed but not sent, and any that turn
     /// out to differ are asked for after the manifest.
     pub held: ChunkSet,
@@ -39,14 +39,14 @@ pub struct ChunkHashes {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EndOfJob {
     pub manifest: Signed<Manifest>,
-    /// Batches sent under this ticket. The message can overtake them, and they are not missing yet.
+    /// Batches sent under this attempt id. The message can overtake them, and they are not missing yet.
     pub batches: u64,
 }
 
 /// The sender has answered every [`Missing`] that it has read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
-    /// Batches sent under this ticket, from the start.
+    /// Batches sent under this attempt id, from the start.
     pub batches: u64,
 }
 
@@ -104,7 +104,7 @@ impl WaitReason {
     pub const DURABLE: Self = Self(4);
 }
 
-/// Begins a stream in place of an offer, and may be repeated. Each is answered at once with a [`Strain`].
+/// Begins a stream in place of an offer, and may be repeated. Each is answered at once with a [`Backpressure`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpeedTest;
 
@@ -116,15 +116,15 @@ impl Extensible for SpeedTest {
 
 /// What the receiver is short of, sent when that changes. It is advice for the sender's summary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Strain {
-    pub cause: StrainCause,
+pub struct Backpressure {
+    pub cause: BackpressureCause,
 }
 
 /// An open set, like [`RefusalCode`](super::RefusalCode).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StrainCause(pub u16);
+pub struct BackpressureCause(pub u16);
 
-impl StrainCause {
+impl BackpressureCause {
     pub const NONE: Self = Self(0);
     pub const DISK: Self = Self(1);
     pub const BANDWIDTH_LIMIT: Self = Self(2);

@@ -11,8 +11,8 @@ mod greeting;
 mod job;
 mod offer;
 mod refusal;
+pub mod text_encoding;
 mod version;
-pub mod word;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
 pub use codec::{at_most, decode, encode};
@@ -21,9 +21,9 @@ pub(crate) use extension::{pack_flags, unpack_flags};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
-    Accept, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason, Sent, SpeedTest, Strain, StrainCause,
-    Ticket, WaitReason, Waiting,
+    Accept, AttemptId, Backpressure, BackpressureCause, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason,
+    Sent, SpeedTest, WaitReason, Waiting,
 };
-pub use offer::{Entry, EntryKind, Offer, OnConflict, Place, SourceId};
+pub use offer::{Entry, EntryKind, Offer, OnConflict, Sequence, SourceId};
 pub use refusal::{Refusal, RefusalCode};
 pub use version::Version;

@@ -11,7 +11,7 @@ use crate::types::{Invalid, JobId, LinkTarget, Metadata, QueueId, RelativePath, 
 pub struct Offer {
     pub job: JobId,
     /// `None` for a job that may be published at any time.
-    pub place: Option<Place>,
+    pub sequence: Option<Sequence>,
     /// Whether every earlier job of the queue is settled.
     pub is_head: bool,
     /// Under the partner's own folder.
@@ -27,7 +27,7 @@ pub struct Offer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct Sequence {
     pub queue: QueueId,
     /// From 1.
     pub number: u32,
@@ -85,7 +85,7 @@ impl Offer {
         if self.entries.is_empty() {
             return Err(Invalid::new("the job has no entries"));
         }
-        if self.place.is_some_and(|place| place.number == 0) {
+        if self.sequence.is_some_and(|sequence| sequence.number == 0) {
             return Err(Invalid::new("places in a queue start at 1"));
         }
         self.check_paths()?;

@@ -17,7 +17,7 @@ impl Refusal {
     /// Keeps a list of refusals within its frame.
     const MAX_TEXT: usize = 400;
 
-    pub fn for_good(code: RefusalCode, text: impl fmt::Display) -> Self {
+    pub fn permanent(code: RefusalCode, text: impl fmt::Display) -> Self {
         let mut text = text.to_string();
         if text.len() > Self::MAX_TEXT {
             // The cause and the remedy come last, after a path that may be long.
@@ -27,8 +27,8 @@ impl Refusal {
         Self { code, retry: false, text }
     }
 
-    pub fn for_now(code: RefusalCode, text: impl fmt::Display) -> Self {
-        Self { retry: true, ..Self::for_good(code, text) }
+    pub fn retryable(code: RefusalCode, text: impl fmt::Display) -> Self {
+        Self { retry: true, ..Self::permanent(code, text) }
     }
 
     /// As it was given, with nothing escaped.
@@ -75,7 +75,8 @@ mod tests {
 
     #[test]
     fn a_long_text_keeps_both_ends() {
-        let text = Refusal::for_good(RefusalCode::STORAGE, format!("cannot write {}: disk full", "é".repeat(900))).text;
+        let text =
+            Refusal::permanent(RefusalCode::STORAGE, format!("cannot write {}: disk full", "é".repeat(900))).text;
         assert!(text.len() <= Refusal::MAX_TEXT && text.starts_with("cannot write") && text.ends_with(": disk full"));
     }
 }

@@ -78,8 +78,8 @@ fn offers_that_pass_their_checks_have_safe_paths_and_chunks() {
             assert!(path.components().all(|name| matches!(name, std::path::Component::Normal(_))), "{path:?}");
         }
         // The hash tree panics on a piece that is no subtree.
-        let last = layout.chunk(layout.chunk_count().saturating_sub(1)).and_then(|chunk| chunk.piece.slices().last());
-        last.filter(|piece| piece.size() < 4096).map(|piece| piece.hash(&vec![0; piece.size()]));
+        let last = layout.chunk(layout.chunk_count().saturating_sub(1)).and_then(|chunk| chunk.extent.slices().last());
+        last.filter(|extent| extent.size() < 4096).map(|extent| extent.hash(&vec![0; extent.size()]));
         true
     });
 }
@@ -89,7 +89,8 @@ fn batches() {
     let packed = zstd::bulk::compress(&[7; 1000], 1).unwrap();
     let slice = |encoding, length| Slice { chunk: 1, index: 0, hash: Hash::default(), encoding, length };
     let slices = vec![slice(Encoding::Zstd, packed.len() as u32), slice(Encoding::Zeros, 0)];
-    let header = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices }.to_header(Version::LATEST).unwrap();
+    let header =
+        BatchIndex { attempt: AttemptId(1), stream_length: Some(9), slices }.to_header(Version::LATEST).unwrap();
     fuzz(vec![[header, packed].concat()], |bytes| {
         let decodes = |(slice, sent): (&Slice, &[u8])| {
             slice.encoding.decode(sent, 1000, &mut [0; 2000]).inspect(|bytes| assert_eq!(bytes.len(), 1000)).is_ok()
@@ -105,7 +106,7 @@ fn invites() {
         Invite { receiver: PublicKey([1; 32]), secret: InviteSecret([2; 16]), name: "hq".parse().unwrap(), addresses };
     // Under a fresh checksum, or none would get past that.
     fuzz(vec![encode(&invite)], |bytes| {
-        let Ok(read) = word::encode("eojinvite1", bytes).parse::<Invite>() else { return false };
+        let Ok(read) = text_encoding::encode("eojinvite1", bytes).parse::<Invite>() else { return false };
         assert_eq!(read.to_string().parse(), Ok(read));
         true
     });

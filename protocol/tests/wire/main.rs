@@ -41,7 +41,7 @@ fn offer() -> Offer {
     };
     Offer {
         job: JobId([0xaa; 16]),
-        place: Some(Place { queue: QueueId([0xbb; 16]), number: 7 }),
+        sequence: Some(Sequence { queue: QueueId([0xbb; 16]), number: 7 }),
         is_head: true,
         folder: RelativePath::new("in").unwrap(),
         chunk_size: ChunkSize::DEFAULT,
@@ -69,7 +69,7 @@ fn manifest() -> Manifest {
 
 fn receipt() -> Receipt {
     let (renamed, refused) =
-        (Outcome::Renamed(b"a-2".to_vec().into()), Outcome::Refused(Refusal::for_good(RefusalCode::CONFLICT, "no")));
+        (Outcome::Renamed(b"a-2".to_vec().into()), Outcome::Refused(Refusal::permanent(RefusalCode::CONFLICT, "no")));
     let outcomes = vec![Outcome::Published, renamed, Outcome::Unchanged, Outcome::Skipped, refused, Outcome::Withdrawn];
     Receipt {
         job: JobId([0xaa; 16]),
@@ -98,7 +98,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         your_name: "oslo".parse().unwrap(),
         socket_buffer: 1 << 22,
     };
-    let full = Refusal::for_now(RefusalCode::NO_SPACE, "full");
+    let full = Refusal::retryable(RefusalCode::NO_SPACE, "full");
     let entries = "04  01 'a 00 fd0000004001000000 fc70110100 fba401 03 03 01 09 02 00  01 'b 01 fba401 03 03 00 \
                    01 'c 02 fba401 03 03 00  01 'd 03 01 'a fba401 03 03 00";
     let end = EndOfJob { manifest: Signed::new(&manifest(), &key()), batches: 4 };
@@ -122,7 +122,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
         (Message::SpeedTest(SpeedTest), 0x16, String::new()),
         (
-            Message::Accept(Accept { ticket: Ticket(251), held: chunks.clone(), refused: vec![(6, full.clone())] }),
+            Message::Accept(Accept { attempt: AttemptId(251), held: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,
             format!("fbfb00 {ranges} 01 06 04 01 04 'full"),
         ),
@@ -131,7 +131,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         (Message::Durable(Durable { chunks }), 0x23, ranges.into()),
         (Message::Receipt(Signed::new(&receipt(), &key())), 0x24, format!("42 {RECEIPT} 40 {RECEIPT_SIGNATURE}")),
         (Message::Cancelled, 0x25, String::new()),
-        (Message::Strain(Strain { cause: StrainCause::DISK }), 0x26, "01".into()),
+        (Message::Backpressure(Backpressure { cause: BackpressureCause::DISK }), 0x26, "01".into()),
         (Message::Waiting(Waiting { reason: WaitReason::DURABLE }), 0x30, "04".into()),
     ]
 }
@@ -218,7 +218,7 @@ fn no_kind_is_left_unpinned_and_unknown_kinds_follow_the_rule() {
 fn a_batch_has_its_bytes() {
     let slice = |encoding, length| Slice { chunk: 300, index: 2, hash: Hash([0xcc; 32]), encoding, length };
     let slices = vec![slice(Encoding::Raw, 2), slice(Encoding::Zstd, 1), slice(Encoding::Zeros, 0)];
-    let index = BatchIndex { ticket: Ticket(1), stream_length: Some(9), slices };
+    let index = BatchIndex { attempt: AttemptId(1), stream_length: Some(9), slices };
     let whole =
         bytes("76000000 03000000 01 01 09 03 fb2c01 02 cc*32 00 02 fb2c01 02 cc*32 01 01 fb2c01 02 cc*32 02 00 'abc");
     assert_eq!([index.to_header(Version::LATEST).unwrap(), b"abc".into()].concat(), whole);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_ledger::Role;
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE};
@@ -92,7 +92,7 @@ async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
 
     let (shared, sender) = (peer.shared.clone(), peer.sender.clone());
     let admitted = Admitted { offer, layout, names, largest_message, most_arriving, claim, grant };
-    Ok(unblock(move || {
+    Ok(blocking(move || {
         let receipt = consult_ledger(&shared, &sender, &admitted.offer)?;
         Ok::<_, Failure>(receipt.map_or_else(|| Admission::New(admitted.into()), Admission::Published))
     })
@@ -147,19 +147,21 @@ fn consult_ledger(shared: &Shared, sender: &Sender, offer: &Offer) -> Result<Opt
     crate::publish::recover_stranded(shared, sender, offer.job)?;
     let standing = shared.state.ledger.read(|tables| {
         let is_trusted = tables.partners().accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
-        let published =
-            offer.place.map(|place| tables.publishing().published_in(sender.identity.id, place.queue)).transpose()?;
+        let published = offer
+            .sequence
+            .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))
+            .transpose()?;
         Ok((is_trusted, tables.receipts().get(Role::Receiver, sender.peer(), offer.job)?, published))
     });
     // The job may have a receipt, so its sender must not give it up.
-    let (is_trusted, proof, published) = standing.map_err(|error| Failure::from(error).for_now())?;
+    let (is_trusted, proof, published) = standing.map_err(|error| Failure::from(error).retryable())?;
     match proof {
         // The sender hears the reason when it connects again.
         _ if !is_trusted => {
-            Err(Failure(Refusal::for_now(RefusalCode::INTERRUPTED, "the receiver's partners have changed")))
+            Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "the receiver's partners have changed")))
         }
         Some(proof) => Ok(Some(proof.receipt)),
-        None if offer.place.zip(published).is_some_and(|(place, published)| place.number <= published) => {
+        None if offer.sequence.zip(published).is_some_and(|(sequence, published)| sequence.number <= published) => {
             Err(crate::publish::out_of_order())
         }
         None => Ok(None),

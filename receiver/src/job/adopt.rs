@@ -7,7 +7,7 @@ use eoj_protocol::wire::EntryKind;
 use super::assembly::Assembly;
 use super::chunks::State;
 use crate::error::Failure;
-use crate::staging::Record;
+use crate::staging::ResumeRecord;
 
 /// A smaller file is hashed again after an interruption sooner than a record for it is kept.
 const RECORDED_FROM: u64 = 16 * MIB;
@@ -25,7 +25,7 @@ impl Assembly {
             EntryKind::Folder | EntryKind::Link(_) => return Ok(0),
         };
         let mut record =
-            Record::new(self.targets[index].partial.name, self.offer.chunk_size, size, self.shared.root.run);
+            ResumeRecord::new(self.targets[index].partial.name, self.offer.chunk_size, size, self.shared.root.run);
         let left = self.adopt(index, size, &mut record)?;
         if self.may_have_record(index) {
             self.records.get_mut().push((index, record));
@@ -37,10 +37,10 @@ impl Assembly {
         let progress = &mut *self.progress.lock();
         for chunk in progress.layout.chunks(progress.chunks_of(index)) {
             match progress.chunks.state(chunk.number) {
-                State::Missing if chunk.piece.end() <= in_partial => {
-                    progress.chunks.set(chunk.number, State::InPartial { flushed: false })
+                State::Missing if chunk.extent.end() <= in_partial => {
+                    progress.chunks.set(chunk.number, State::InPartial { synced: false })
                 }
-                State::Missing if chunk.piece.end() <= old_size.unwrap_or(0) => {
+                State::Missing if chunk.extent.end() <= old_size.unwrap_or(0) => {
                     progress.chunks.set(chunk.number, State::InOldFile)
                 }
                 _ => {}
@@ -51,19 +51,19 @@ impl Assembly {
     }
 
     /// Takes over the partial that an earlier attempt left, with what its record says.
-    fn adopt(&self, index: usize, size: u64, record: &mut Record) -> Result<Option<Stat>, Failure> {
+    fn adopt(&self, index: usize, size: u64, record: &mut ResumeRecord) -> Result<Option<Stat>, Failure> {
         let (staging, path) = (&*self.staging.folder, || self.path_of(index));
-        let left = self.targets[index].partial.adopt(staging).doing("resume", path)?;
+        let left = self.targets[index].partial.adopt(staging).context("resume", path)?;
         if left.is_none() && !self.may_have_record(index) {
             return Ok(None);
         }
         let length = left.map_or(0, |left| left.size);
         if length > size {
-            self.open(index)?.set_length(size).doing("resume", path)?;
+            self.open(index)?.set_length(size).context("resume", path)?;
         }
         // A short partial may be a small file's, made beside a record that had lost its own.
         if length == 0 || (length.min(size) < RECORDED_FROM && !self.is_stream()) {
-            return Ok(record.remove(staging).doing("resume", path).map(|()| left)?);
+            return Ok(record.remove(staging).context("resume", path).map(|()| left)?);
         }
 
         let progress = &mut *self.progress.lock();
@@ -74,16 +74,16 @@ impl Assembly {
         let mut is_sound = true;
         let loaded = record.load(staging, |within, hash, is_ours| {
             let chunk = progress.layout.chunk(numbers.start.saturating_add(within));
-            match chunk.filter(|chunk| chunk.entry == index && chunk.piece.end() <= length) {
-                Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, State::Held { flushed: true }, hash),
-                Some(chunk) => progress.chunks.set(chunk.number, State::InPartial { flushed: true }),
+            match chunk.filter(|chunk| chunk.entry == index && chunk.extent.end() <= length) {
+                Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, State::Held { synced: true }, hash),
+                Some(chunk) => progress.chunks.set(chunk.number, State::InPartial { synced: true }),
                 None => is_sound = false,
             }
         });
-        loaded.doing("resume", path)?;
+        loaded.context("resume", path)?;
         if !is_sound {
             // Someone has cut the partial short, so the record describes another file.
-            record.remove(staging).doing("resume", path)?;
+            record.remove(staging).context("resume", path)?;
             progress.chunks_of(index).for_each(|number| progress.chunks.set(number, State::Missing));
         }
         Ok(left)

@@ -19,10 +19,10 @@ use super::chunks::Chunks;
 use super::open_files::OpenFiles;
 use super::target::Target;
 use crate::error::Failure;
-use crate::policy::{Reservation, Terms};
+use crate::policy::{JobPolicy, Reservation};
 use crate::shared::{Sender, Shared};
 use crate::spelling::Spellings;
-use crate::staging::{Claim, Record, Staging};
+use crate::staging::{PartialLock, ResumeRecord, Staging};
 
 /// Whoever works on a job holds one of these. The job's claim and memory go with the last, so a
 /// write that is still under way can never land in another job's partial.
@@ -30,7 +30,7 @@ pub struct Assembly {
     pub shared: Arc<Shared>,
     pub sender: Sender,
     pub offer: Offer,
-    pub terms: Terms,
+    pub terms: JobPolicy,
     pub reservation: Reservation,
     pub staging: Staging,
     pub capabilities: Capabilities,
@@ -39,25 +39,25 @@ pub struct Assembly {
     /// Whether there are more files than can stay open.
     pub has_many_files: bool,
     /// Whether one flush of the volume stands in for a flush of each file. Then none stays open.
-    pub flush_whole_volume: bool,
+    pub sync_whole_volume: bool,
     pub open_files: OpenFiles,
     /// The job has memory for no larger one.
     pub largest_message: usize,
     pub progress: Mutex<Progress>,
     /// The records of the large files, by entry. Holding this lock makes one checkpoint wait for another.
-    pub records: Mutex<Vec<(usize, Record)>>,
+    pub records: Mutex<Vec<(usize, ResumeRecord)>>,
     /// Held for reading during every write. `false` once the job takes no more.
     pub writable: RwLock<bool>,
     /// Signalled when the job's task has something to look at.
     pub changed: Notify,
-    pub _claim: Claim,
+    pub _claim: PartialLock,
 }
 
 pub struct Progress {
     pub layout: Layout,
     pub chunks: Chunks,
     /// For each entry, its outcome if that is settled without publishing anything.
-    pub verdicts: Vec<Option<Outcome>>,
+    pub outcomes: Vec<Option<Outcome>>,
     /// For each entry, whether its partial has its final length and attributes, and any flush of its own.
     pub finished: Vec<bool>,
     pub batches: u64,
@@ -66,20 +66,20 @@ pub struct Progress {
     pub corrupt_in_a_row: u32,
     pub failure: Option<Failure>,
     /// A flush failed, so what has been written since the last good one may never reach the disk.
-    pub flush_failed: bool,
+    pub sync_failed: bool,
     pub grants: Vec<Grant>,
 }
 
 /// A stream's list of chunks grows by this many at a time.
 pub const STREAM_STEP: u32 = 2048;
 /// The disk is given work in runs of this length. Shorter ones cost more in requests than they save in waiting.
-const FLUSH_STEP: u64 = 4 << 20;
+const WRITE_BACK_STEP: u64 = 4 << 20;
 
 impl Assembly {
     /// Checks and writes a batch. The outcome shows in [`Progress`].
     pub fn store(&self, batch: &Batch) {
         let bytes: usize = batch.slices().map(|(_, sent)| sent.len()).sum();
-        self.shared.state.board.count(&self.sender.name, |totals| totals.bytes += bytes as u64);
+        self.shared.state.live.count(&self.sender.name, |totals| totals.bytes += bytes as u64);
         let writable = self.writable.read();
         let store = || {
             if let Some(length) = batch.index.stream_length {
@@ -102,33 +102,33 @@ impl Assembly {
     fn store_slice(&self, slice: &Slice, sent: &[u8]) -> Result<(), Failure> {
         let outside = || Invalid(format!("slice {} of chunk {} lies outside the job", slice.index, slice.chunk));
         let chunk = self.locate(slice.chunk)?.ok_or_else(outside)?;
-        let piece = chunk.piece.slice(slice.index).ok_or_else(outside)?;
+        let extent = chunk.extent.slice(slice.index).ok_or_else(outside)?;
         if self.is_stream() {
-            self.terms.check_size(&self.offer.entries[0].path, piece.end()).map_err(Failure)?;
-            self.reservation.grow_to(piece.end())?;
+            self.terms.check_size(&self.offer.entries[0].path, extent.end()).map_err(Failure)?;
+            self.reservation.grow_to(extent.end())?;
         }
         let mut scratch = (slice.encoding != Encoding::Raw).then(|| self.shared.buffers.take());
-        let bytes = slice.encoding.decode(sent, piece.size(), scratch.as_deref_mut().unwrap_or_default())?;
-        if piece.hash(bytes) != slice.hash {
+        let bytes = slice.encoding.decode(sent, extent.size(), scratch.as_deref_mut().unwrap_or_default())?;
+        if extent.hash(bytes) != slice.hash {
             return self.progress.lock().note_corrupt(chunk.number);
         }
 
         if !self.progress.lock().begin_slice(chunk, slice.index) {
             return Ok(());
         }
-        let finishes = piece.is_whole_file() && self.has_many_files;
-        let file = self.write(chunk.entry, piece.offset(), bytes)?;
+        let finishes = extent.is_whole_file() && self.has_many_files;
+        let file = self.write(chunk.entry, extent.offset(), bytes)?;
         if finishes {
             // Small files are many, so finish this one while it is open.
-            self.finish_file(chunk.entry, &*file, piece.end())?;
-        } else if piece.end() % FLUSH_STEP == 0 {
+            self.finish_file(chunk.entry, &*file, extent.end())?;
+        } else if extent.end() % WRITE_BACK_STEP == 0 {
             // Reaching back takes in slices that came late, and frees the pages that are on disk by now.
-            let from = piece.end().saturating_sub(4 * FLUSH_STEP);
-            file.start_flush(from, (piece.end() - from) as usize);
+            let from = extent.end().saturating_sub(4 * WRITE_BACK_STEP);
+            file.start_write_back(from, (extent.end() - from) as usize);
         }
 
         let mut progress = self.progress.lock();
-        progress.bytes += piece.size() as u64;
+        progress.bytes += extent.size() as u64;
         progress.finished[chunk.entry] = finishes;
         match progress.chunks.end_slice(chunk, slice.index, slice.hash) {
             Some(true) => progress.corrupt_in_a_row = 0,
@@ -155,7 +155,7 @@ impl Assembly {
         while count > progress.grants.len() as u32 * STREAM_STEP {
             let why = "the receiver has no memory for so long a stream just now; a larger --memory there would help";
             let grant = self.shared.long_streams.try_take(u64::from(STREAM_STEP) * Chunks::BYTES_EACH);
-            progress.grants.push(grant.ok_or_else(|| Failure(Refusal::for_now(RefusalCode::INTERRUPTED, why)))?);
+            progress.grants.push(grant.ok_or_else(|| Failure(Refusal::retryable(RefusalCode::INTERRUPTED, why)))?);
         }
         progress.chunks.resize(count);
         Ok(())
@@ -189,7 +189,7 @@ impl Assembly {
     pub fn write(&self, entry: usize, offset: u64, bytes: &[u8]) -> Result<Arc<dyn File>, Error> {
         let sparse = matches!(self.offer.entries[entry].kind, EntryKind::File { size, stored } if stored < size);
         let file = self.open(entry)?;
-        self.targets[entry].partial.write(&*file, offset, bytes, sparse).doing("write", || self.path_of(entry))?;
+        self.targets[entry].partial.write(&*file, offset, bytes, sparse).context("write", || self.path_of(entry))?;
         Ok(file)
     }
 
@@ -202,11 +202,11 @@ impl Assembly {
                 staging.folder.open_file(name, Access::Create)
             }
         };
-        let open = || target.partial.open(&*staging.folder, create).doing("stage", || self.path_of(entry));
-        if self.flush_whole_volume {
+        let open = || target.partial.open(&*staging.folder, create).context("stage", || self.path_of(entry));
+        if self.sync_whole_volume {
             return open();
         }
-        self.open_files.get(entry, open, |entry, file| self.flush(entry, file))
+        self.open_files.get(entry, open, |entry, file| self.sync(entry, file))
     }
 
     /// Gives a partial its final form and, unless the whole volume will be flushed, flushes it.
@@ -224,8 +224,8 @@ impl Assembly {
                 stat => Ok(stat),
             }
         };
-        let stat = examine().inspect_err(|_| self.progress.lock().flush_failed = true);
-        let stat = stat.doing("write", || self.path_of(entry))?;
+        let stat = examine().inspect_err(|_| self.progress.lock().sync_failed = true);
+        let stat = stat.context("write", || self.path_of(entry))?;
         let finish = || {
             // A hole at the end leaves the file short. Setting a length that it has would cost a journal entry.
             if stat.size != length {
@@ -237,9 +237,9 @@ impl Assembly {
             }
             file.set_attributes(self.attributes(entry))
         };
-        finish().doing("finish", || self.path_of(entry))?;
-        if !self.flush_whole_volume {
-            self.flush(entry, file)?;
+        finish().context("finish", || self.path_of(entry))?;
+        if !self.sync_whole_volume {
+            self.sync(entry, file)?;
             self.open_files.close(entry);
         }
         Ok(())
@@ -273,7 +273,7 @@ impl Assembly {
             let (path, name) = (target.named.as_bytes(), target.named.name());
             let key = match entry.kind {
                 EntryKind::Folder => continue,
-                _ if progress.verdicts[index].is_some() => continue,
+                _ if progress.outcomes[index].is_some() => continue,
                 _ if target.is_duplicate => Key::Alone(index),
                 _ if !self.is_in_tree(index) => Key::Named,
                 EntryKind::Link(_) => Key::Alone(index),
@@ -311,14 +311,14 @@ impl Progress {
         self.corrupt.insert(chunk);
         self.corrupt_in_a_row += 1;
         if self.corrupt_in_a_row > MOST_IN_A_ROW {
-            return Err(Failure(Refusal::for_good(RefusalCode::INCOMPLETE, "chunks keep failing their hash")));
+            return Err(Failure(Refusal::permanent(RefusalCode::INCOMPLETE, "chunks keep failing their hash")));
         }
         Ok(())
     }
 
     /// Settles an entry, which then needs no data.
     pub fn decide(&mut self, entry: usize, outcome: Outcome) {
-        self.verdicts[entry] = Some(outcome);
+        self.outcomes[entry] = Some(outcome);
         self.chunks_of(entry).for_each(|number| self.chunks.set(number, super::chunks::State::Unwanted));
     }
 

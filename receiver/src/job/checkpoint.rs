@@ -12,25 +12,25 @@ impl Assembly {
     pub fn checkpoint(&self) -> Result<ChunkSet, Error> {
         let mut durable = ChunkSet::default();
         for (entry, record) in self.records.lock().iter_mut() {
-            let (entry, unflushed) = (*entry, State::Held { flushed: false });
+            let (entry, unflushed) = (*entry, State::Held { synced: false });
             let (first, fresh, end) = {
                 let progress = self.progress.lock();
                 let fresh =
-                    if progress.flush_failed { Vec::new() } else { self.recordable(&progress, entry, unflushed) };
+                    if progress.sync_failed { Vec::new() } else { self.recordable(&progress, entry, unflushed) };
                 let first = progress.chunks_of(entry).start;
                 let last = fresh.last().and_then(|&(within, _)| progress.layout.chunk(first + within));
                 let Some(last) = last else { continue };
-                (first, fresh, last.piece.end())
+                (first, fresh, last.extent.end())
             };
             let file = self.open(entry)?;
             self.reach(entry, &*file, end)?;
-            self.flush(entry, &*file)?;
-            record.append(&*self.staging.folder, &fresh).doing("record the progress of", || self.path_of(entry))?;
+            self.sync(entry, &*file)?;
+            record.append(&*self.staging.folder, &fresh).context("record the progress of", || self.path_of(entry))?;
 
             let mut progress = self.progress.lock();
             for number in fresh.into_iter().map(|(within, _)| first + within) {
                 if progress.chunks.state(number) == unflushed {
-                    progress.chunks.set(number, State::Held { flushed: true });
+                    progress.chunks.set(number, State::Held { synced: true });
                     durable.insert(number);
                 }
             }
@@ -44,17 +44,17 @@ impl Assembly {
         for (entry, record) in records.iter_mut() {
             let progress = self.progress.lock();
             if progress.chunks_of(*entry).any(|number| progress.chunks.state(number) == State::Stale) {
-                let kept = self.recordable(&progress, *entry, State::Held { flushed: true });
+                let kept = self.recordable(&progress, *entry, State::Held { synced: true });
                 drop(progress);
                 record
                     .replace(&*self.staging.folder, &kept)
-                    .doing("record the progress of", || self.path_of(*entry))?;
+                    .context("record the progress of", || self.path_of(*entry))?;
             }
         }
         let progress = &mut *self.progress.lock();
         for chunk in progress.layout.chunks(0..progress.chunks.count()) {
             if progress.chunks.state(chunk.number) == State::Stale {
-                let in_old = chunk.piece.end() <= self.targets[chunk.entry].old_size().unwrap_or(0);
+                let in_old = chunk.extent.end() <= self.targets[chunk.entry].old_size().unwrap_or(0);
                 progress.chunks.set(chunk.number, if in_old { State::InOldFile } else { State::Missing });
             }
         }
@@ -62,8 +62,8 @@ impl Assembly {
     }
 
     /// Every flush of a partial goes through here, because a second one can succeed after the first has lost the data.
-    pub fn flush(&self, entry: usize, file: &dyn File) -> Result<(), Error> {
-        file.flush().inspect_err(|_| self.progress.lock().flush_failed = true).doing("flush", || self.path_of(entry))
+    pub fn sync(&self, entry: usize, file: &dyn File) -> Result<(), Error> {
+        file.sync().inspect_err(|_| self.progress.lock().sync_failed = true).context("flush", || self.path_of(entry))
     }
 
     /// An entry's chunks in that state, numbered within the entry.
@@ -80,12 +80,12 @@ impl Assembly {
 
     /// A recorded chunk must lie within the file, even if it is a hole at the end.
     fn reach(&self, entry: usize, file: &dyn File, length: u64) -> Result<(), Error> {
-        let is_short = || file.stat().map(|stat| stat.size < length).doing("examine", || self.path_of(entry));
+        let is_short = || file.stat().map(|stat| stat.size < length).context("examine", || self.path_of(entry));
         if is_short()? {
             // A write further on, between the look and the change, would be cut off.
             let _no_writes = self.writable.write();
             if is_short()? {
-                file.set_length(length).doing("write", || self.path_of(entry))?;
+                file.set_length(length).context("write", || self.path_of(entry))?;
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ pub enum State {
     Missing,
     /// An earlier attempt may have left it in the partial. It has not been hashed yet.
     InPartial {
-        flushed: bool,
+        synced: bool,
     },
     /// The file that has the final name may have it. It has not been hashed yet.
     InOldFile,
@@ -19,7 +19,7 @@ pub enum State {
     Old,
     /// Hashed, and in the partial.
     Held {
-        flushed: bool,
+        synced: bool,
     },
     /// In the partial, and not what the manifest lists. It must leave the record before it is overwritten.
     Stale,
@@ -141,7 +141,7 @@ impl Chunks {
         if self.state(chunk.number) != State::Missing || (is_new && self.arriving.len() >= self.most_arriving) {
             return false;
         }
-        let count = chunk.piece.slice_count().into();
+        let count = chunk.extent.slice_count().into();
         let slots = self.arriving.entry(chunk.number).or_insert_with(|| vec![Slot::Empty; count].into());
         slots
             .get_mut(usize::from(index))
@@ -160,7 +160,7 @@ impl Chunks {
         if self.state(chunk.number) != State::Missing {
             return None;
         }
-        let held = self.found(chunk.number, State::Held { flushed: false }, chunk.piece.merge(&hashes));
+        let held = self.found(chunk.number, State::Held { synced: false }, chunk.extent.merge(&hashes));
         if !held {
             // It was never recorded, so it can be overwritten at once.
             self.set(chunk.number, State::Missing);
@@ -181,7 +181,7 @@ mod tests {
 
     use super::*;
 
-    const HELD: State = State::Held { flushed: false };
+    const HELD: State = State::Held { synced: false };
 
     fn hash(n: u8) -> Hash {
         Hash([n; 32])

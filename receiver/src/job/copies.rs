@@ -77,7 +77,8 @@ impl<'a> Copies<'a> {
                 let could_be_same = match (&offered.kind, stat.kind) {
                     (EntryKind::File { size, .. }, Kind::File) => *size == stat.size,
                     (EntryKind::Link(target), Kind::Link) => {
-                        folder.read_link(path.name()).doing("read", || self.tree.full_path(&path))? == target.as_bytes()
+                        folder.read_link(path.name()).context("read", || self.tree.full_path(&path))?
+                            == target.as_bytes()
                     }
                     _ => false,
                 };

@@ -8,7 +8,7 @@ use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 
 use crate::error::Failure;
-use crate::policy::{Rule, Terms};
+use crate::policy::{JobPolicy, Rule};
 use crate::shared::{Sender, Shared};
 use crate::spelling::Spellings;
 use crate::staging::Staging;
@@ -35,7 +35,7 @@ impl Site {
     }
 }
 
-pub struct Destination<'a> {
+pub struct DestinationProbe<'a> {
     staging: &'a Staging,
     capabilities: Capabilities,
     staged: Inheritance,
@@ -44,12 +44,12 @@ pub struct Destination<'a> {
     good_names: HashSet<Vec<u8>>,
 }
 
-impl<'a> Destination<'a> {
+impl<'a> DestinationProbe<'a> {
     /// Fails if no entry could be delivered.
-    pub fn new(shared: &Shared, sender: &Sender, terms: &Terms, staging: &'a Staging) -> Result<Self, Failure> {
+    pub fn new(shared: &Shared, sender: &Sender, terms: &JobPolicy, staging: &'a Staging) -> Result<Self, Failure> {
         let start = RelativePath::default();
         let (nearest, path) = staging.tree.nearest(&start)?;
-        nearest.check_writable().doing("write in", || path)?;
+        nearest.check_writable().context("write in", || path)?;
         let mut destination = Self {
             capabilities: check_policy(shared, &terms.rule, staging)?,
             staged: staging.inheritance()?,
@@ -91,10 +91,10 @@ impl<'a> Destination<'a> {
             return Ok(site.clone());
         }
         let (nearest, path) = self.staging.isolate(|_| self.staging.tree.nearest(folder))?;
-        let inheritance = nearest.inheritance().doing("examine", || &path)?;
+        let inheritance = nearest.inheritance().context("examine", || &path)?;
         let obstacle = match self.check_folder(&*nearest, &path) {
             Ok(()) => None,
-            Err(error) if error.is_lasting() => Some(Failure::from(error).0.into()),
+            Err(error) if error.is_permanent() => Some(Failure::from(error).0.into()),
             Err(error) => return Err(error),
         };
         let site = Site {
@@ -108,7 +108,7 @@ impl<'a> Destination<'a> {
     }
 
     fn check_folder(&self, folder: &dyn Folder, path: &Path) -> Result<(), Error> {
-        let stat = folder.stat(b".").doing("examine", || path)?;
+        let stat = folder.stat(b".").context("examine", || path)?;
         let unusable = |why: &str| Err(Error::Unusable { path: path.into(), why: why.into() });
         if stat.volume != self.staging.volume {
             return unusable("it is a volume or subvolume of its own; send to that folder directly");
@@ -120,7 +120,7 @@ impl<'a> Destination<'a> {
         // One that came in a tree may have a read-only mode, which publishing lifts for a moment.
         let can_be_opened_up =
             stat.mode & 0o200 == 0 && system::is_own_user(stat.owner) && self.staging.tree.is_below_start(path);
-        if can_be_opened_up { Ok(()) } else { folder.check_writable().doing("write in", || path) }
+        if can_be_opened_up { Ok(()) } else { folder.check_writable().context("write in", || path) }
     }
 }
 
@@ -139,17 +139,17 @@ pub fn check_policy(shared: &Shared, rule: &Rule, staging: &Staging) -> Result<C
 }
 
 /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
-fn check_own_folder(shared: &Shared, sender: &Sender, terms: &Terms) -> Result<(), Failure> {
+fn check_own_folder(shared: &Shared, sender: &Sender, terms: &JobPolicy) -> Result<(), Failure> {
     let (own, landing) = (sender.name.as_str(), &terms.landing);
     let partners = shared.state.ledger.read(|tables| tables.partners().all())?;
     let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
     let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
-    let top = shared.root.disk.open(&landing.top).doing("open", || &landing.top)?;
+    let top = shared.root.disk.open(&landing.top).context("open", || &landing.top)?;
     let mut tree = Tree::new(top, &landing.top, []);
     if tree.open(&landing.base)?.is_some() && Spellings::new(&tree, &RelativePath::default()).is_alias(&landing.base)? {
         let why =
             format!("its volume folds case, so '{own}' would share the folder of '{twin}'; give one another name");
-        return Err(Failure(Refusal::for_good(RefusalCode::POLICY, why)));
+        return Err(Failure(Refusal::permanent(RefusalCode::POLICY, why)));
     }
     Ok(())
 }

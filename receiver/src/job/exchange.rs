@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
-use eoj_ledger::NoteKind;
+use eoj_agent::blocking;
+use eoj_ledger::AuditKind;
 use eoj_protocol::chunk::{ChunkSet, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Signed};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{
-    Durable, EndOfJob, Message, Missing, MissingReason, Refusal, RefusalCode, Strain, StrainCause, WaitReason,
+    Backpressure, BackpressureCause, Durable, EndOfJob, Message, Missing, MissingReason, Refusal, RefusalCode,
+    WaitReason,
 };
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use tokio::time::{Instant, sleep_until};
@@ -36,7 +37,7 @@ pub struct Exchange<'a> {
     /// When the sender last spoke, and the batches seen by then.
     last_heard: (Instant, u64),
     next_tick: Instant,
-    strain: Option<StrainCause>,
+    backpressure: Option<BackpressureCause>,
     checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_disk::Error>>>,
     /// A stream's sender is waiting for one, so it should follow the one under way.
     checkpoint_wanted: bool,
@@ -54,7 +55,7 @@ impl<'a> Exchange<'a> {
             batches_announced: 0,
             last_heard: (now, 0),
             next_tick: now + BETWEEN_CHECKPOINTS,
-            strain: None,
+            backpressure: None,
             checkpoint: None,
             checkpoint_wanted: false,
         }
@@ -128,7 +129,7 @@ impl<'a> Exchange<'a> {
         }
         for (index, entry) in manifest.entries.iter().enumerate() {
             match entry.content {
-                Content::Withdrawn if progress.verdicts[index].as_ref().is_none_or(Outcome::is_delivered) => {
+                Content::Withdrawn if progress.outcomes[index].as_ref().is_none_or(Outcome::is_delivered) => {
                     progress.decide(index, Outcome::Withdrawn);
                 }
                 Content::File { hash, .. } if hash != file_hash(progress.chunks.hashes(layout.chunks_of(index))) => {
@@ -173,8 +174,8 @@ impl<'a> Exchange<'a> {
             Step::GiveUp { answered } => {
                 let (have, tries) = (total - missing.len(), Recheck::TRIES);
                 let why = format!("only {have} of {total} chunks came, after {tries} requests for the rest");
-                let failure = Failure(Refusal::for_good(RefusalCode::INCOMPLETE, why));
-                return Err(if answered { failure } else { failure.for_now() }.into());
+                let failure = Failure(Refusal::permanent(RefusalCode::INCOMPLETE, why));
+                return Err(if answered { failure } else { failure.retryable() }.into());
             }
             _ => self.ask(missing, MissingReason::Absent).await?,
         }
@@ -188,11 +189,11 @@ impl<'a> Exchange<'a> {
         };
         let have = total - if reason == MissingReason::Absent { chunks.len() } else { lacking };
         let (partner, job) = (self.assembly.sender.name.to_string(), self.assembly.offer.job.to_string());
-        self.line.note(NoteKind::Missing, format!("have {have} of {total} chunks"));
+        self.line.note(AuditKind::Missing, format!("have {have} of {total} chunks"));
         self.assembly
             .shared
             .state
-            .board
+            .live
             .count(&self.assembly.sender.name, |totals| totals.chunks_resent += u64::from(chunks.len()));
         self.assembly.shared.report(match reason {
             MissingReason::Absent => Event::Missing { partner, job, have, total },
@@ -219,9 +220,9 @@ impl<'a> Exchange<'a> {
         } else if now - self.last_heard.0 > LONGEST_SILENCE {
             return Err(silence());
         }
-        let cause = self.assembly.shared.strain(&self.assembly.sender.name, &self.assembly.offer.folder);
-        if self.strain.replace(cause) != Some(cause) {
-            self.line.send(Message::Strain(Strain { cause })).await?;
+        let cause = self.assembly.shared.backpressure(&self.assembly.sender.name, &self.assembly.offer.folder);
+        if self.backpressure.replace(cause) != Some(cause) {
+            self.line.send(Message::Backpressure(Backpressure { cause })).await?;
         }
         if self.checkpoint.is_none() {
             self.start_checkpoint();
@@ -242,7 +243,7 @@ impl<'a> Exchange<'a> {
     fn start_checkpoint(&mut self) {
         self.checkpoint_wanted = self.checkpoint.is_some();
         let assembly = self.assembly.clone();
-        self.checkpoint.get_or_insert_with(|| unblock(move || assembly.checkpoint()).boxed());
+        self.checkpoint.get_or_insert_with(|| blocking(move || assembly.checkpoint()).boxed());
     }
 
     async fn checkpointed(&mut self, mut durable: ChunkSet) -> Result<(), Stop> {

@@ -26,31 +26,32 @@ impl Assembly {
         // Waits for a checkpoint that is under way, whose failure would be ours.
         let mut records = self.records.lock();
         *self.writable.write() = false;
-        let (verdicts, finished, layout) = {
+        let (outcomes, finished, layout) = {
             let progress = self.progress.lock();
             let is_verified =
                 progress.chunks.is_complete() && progress.chunks.listed() == progress.layout.chunk_count();
-            if !is_verified || progress.flush_failed || progress.failure.is_some() {
-                let unknown = || Failure(Refusal::for_now(RefusalCode::STORAGE, "the job's data could not be flushed"));
+            if !is_verified || progress.sync_failed || progress.failure.is_some() {
+                let unknown =
+                    || Failure(Refusal::retryable(RefusalCode::STORAGE, "the job's data could not be flushed"));
                 return Err(progress.failure.clone().unwrap_or_else(unknown));
             }
-            (progress.verdicts.clone(), progress.finished.clone(), progress.layout.clone())
+            (progress.outcomes.clone(), progress.finished.clone(), progress.layout.clone())
         };
 
         let staging = &*self.staging.folder;
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
             let (partial, path) = (&target.partial, || self.path_of(index));
             // Before it can be removed, which some volumes refuse for an open file.
-            if verdicts[index].is_some() {
+            if outcomes[index].is_some() {
                 self.open_files.close(index);
             }
             match &entry.kind {
-                _ if finished[index] && verdicts[index].is_none() => {}
+                _ if finished[index] && outcomes[index].is_none() => {}
                 // What a withdrawn entry left may serve its next version.
-                _ if verdicts[index] == Some(Outcome::Unchanged) && partial.exists() => {
-                    partial.name.remove(staging).doing("tidy", path)?
+                _ if outcomes[index] == Some(Outcome::Unchanged) && partial.exists() => {
+                    partial.name.remove(staging).context("tidy", path)?
                 }
-                _ if verdicts[index].is_some() => {}
+                _ if outcomes[index].is_some() => {}
                 EntryKind::Folder => {}
                 EntryKind::Link(link) => {
                     let name = partial.name.file();
@@ -61,8 +62,8 @@ impl Assembly {
                             staging.create_link(&name, link.as_bytes())
                         }
                     };
-                    partial.name.remove(staging).and_then(|()| make()).doing("make the link", path)?;
-                    self.finish_link(index).doing("finish", path)?;
+                    partial.name.remove(staging).and_then(|()| make()).context("make the link", path)?;
+                    self.finish_link(index).context("finish", path)?;
                 }
                 EntryKind::File { .. } | EntryKind::Stream => {
                     self.finish_file(index, &*self.open(index)?, layout.size_of(index))?;
@@ -93,7 +94,11 @@ impl Assembly {
         self.records.lock().clear();
         for (index, target) in self.targets.iter().enumerate() {
             self.open_files.close(index);
-            target.partial.name.remove(&*self.staging.folder).doing("remove the partial of", || self.path_of(index))?;
+            target
+                .partial
+                .name
+                .remove(&*self.staging.folder)
+                .context("remove the partial of", || self.path_of(index))?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! An attempt lasts as long as its control stream. What it leaves in the staging folder is taken
 //! over by the next, on whichever connection that comes.
 
+mod active_jobs;
 mod admission;
 mod adopt;
 mod assembly;
@@ -21,15 +22,14 @@ mod run;
 mod speed_test;
 mod survey;
 mod target;
-mod tickets;
 
+pub use active_jobs::ActiveJobs;
 pub use admission::admit;
 pub use assembly::Assembly;
 pub use budget::Budget;
 pub use destination::check_policy;
 use eoj_protocol::types::Invalid;
 pub use finish::Verified;
-pub use tickets::Tickets;
 
 use crate::error::Failure;
 

@@ -13,12 +13,12 @@ impl OpenFiles {
     /// It holds more only while they are all being written.
     pub const CAPACITY: usize = 8;
 
-    /// If it must make room, it first calls `flush` on the one that was used longest ago.
+    /// If it must make room, it first calls `sync` on the one that was used longest ago.
     pub fn get(
         &self,
         entry: usize,
         open: impl FnOnce() -> Result<Arc<dyn File>, Error>,
-        flush: impl Fn(usize, &dyn File) -> Result<(), Error>,
+        sync: impl Fn(usize, &dyn File) -> Result<(), Error>,
     ) -> Result<Arc<dyn File>, Error> {
         let mut files = self.0.lock();
         let known = files.iter().position(|(open, _)| *open == entry).and_then(|index| files.remove(index));
@@ -26,7 +26,7 @@ impl OpenFiles {
             // Only this lock gives out copies, so one that has none now cannot be written after its flush.
             let idle = files.iter().position(|(_, file)| Arc::strong_count(file) == 1);
             if let Some((evicted, file)) = idle.and_then(|index| files.remove(index)) {
-                flush(evicted, &*file)?;
+                sync(evicted, &*file)?;
             }
         }
         let file = match known {

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use eoj_disk::{Access, Context, Error, File, Kind};
-use eoj_protocol::chunk::{Chunk, Piece};
+use eoj_protocol::chunk::{Chunk, Extent};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::OnConflict;
@@ -34,10 +34,10 @@ impl Assembly {
             let state = self.progress.lock().chunks.state(chunk.number);
             let (found, hash) = match state {
                 _ if !*writable => break,
-                State::InPartial { flushed } => {
+                State::InPartial { synced } => {
                     // Bytes that were never recorded may be left from a failed flush, which only a new write undoes.
-                    let hash = self.pass(chunk, &*self.open(chunk.entry)?, !flushed)?;
-                    (State::Held { flushed: false }, Some(hash))
+                    let hash = self.pass(chunk, &*self.open(chunk.entry)?, !synced)?;
+                    (State::Held { synced: false }, Some(hash))
                 }
                 State::InOldFile => (State::Old, old_files.hash(chunk, false)?),
                 _ => continue,
@@ -56,7 +56,7 @@ impl Assembly {
                 // The old file may have changed since, and then the chunk is simply missing.
                 let (_, listed) = self.listed(chunk.number);
                 let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
-                self.settle(chunk, State::Old, State::Held { flushed: false }, hash);
+                self.settle(chunk, State::Old, State::Held { synced: false }, hash);
             }
         }
         Ok(())
@@ -68,7 +68,7 @@ impl Assembly {
         let mut spellings = self.spellings();
         let to_publish_whole = self.match_sets_with_copies(&mut old_files)?;
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
-            if target.old_size().is_none() || self.progress.lock().verdicts[index].is_some() {
+            if target.old_size().is_none() || self.progress.lock().outcomes[index].is_some() {
                 continue;
             }
             if !to_publish_whole.contains(&index)
@@ -156,7 +156,7 @@ impl Assembly {
                 return Ok(false);
             }
         }
-        file.flush().doing("flush", || tree.full_path(&copy.path)).map(|()| true)
+        file.sync().context("flush", || tree.full_path(&copy.path)).map(|()| true)
     }
 
     /// A chunk, and its hash in the manifest.
@@ -194,27 +194,27 @@ impl Assembly {
         if crate::publish::may_overwrite(&self.terms.rule, self.offer.on_conflict) {
             // The content is what counts, and the file may be another user's.
             old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
-            *self.targets[entry].old.lock() = Some(old.stat().doing("examine", || self.path_of(entry))?);
+            *self.targets[entry].old.lock() = Some(old.stat().context("examine", || self.path_of(entry))?);
         }
         let is_on_staging_volume = self.targets[entry].old.lock().is_some_and(|old| old.volume == self.staging.volume);
-        if self.flush_whole_volume && is_on_staging_volume {
+        if self.sync_whole_volume && is_on_staging_volume {
             return Ok(());
         }
-        old.flush().doing("flush", || self.path_of(entry))
+        old.sync().context("flush", || self.path_of(entry))
     }
 
     /// Reads and hashes a chunk from `from`, and with `write` puts it in the partial.
     fn pass(&self, chunk: Chunk, from: &dyn File, write: bool) -> Result<Hash, Error> {
         let mut buffer = self.shared.buffers.take();
-        let pass_slice = |slice: Piece| {
+        let pass_slice = |slice: Extent| {
             let bytes = &mut buffer[..slice.size()];
-            from.read(slice.offset(), bytes).doing("read", || self.path_of(chunk.entry))?;
+            from.read(slice.offset(), bytes).context("read", || self.path_of(chunk.entry))?;
             if write {
                 self.write(chunk.entry, slice.offset(), bytes)?;
             }
             Ok(slice.hash(bytes))
         };
-        Ok(chunk.piece.merge(&chunk.piece.slices().map(pass_slice).collect::<Result<Vec<_>, Error>>()?))
+        Ok(chunk.extent.merge(&chunk.extent.slices().map(pass_slice).collect::<Result<Vec<_>, Error>>()?))
     }
 
     /// The entry may have been withdrawn while its chunk was read, so it must still be in the state `was`.
@@ -239,7 +239,7 @@ impl<'a> OldFiles<'a> {
     fn get(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
         if self.open.as_ref().is_none_or(|(open, _)| *open != entry) {
             let file = match self.open_anew(entry) {
-                Err(error) if error.is_lasting() => None,
+                Err(error) if error.is_permanent() => None,
                 opened => opened?,
             };
             self.open = Some((entry, file));
@@ -251,7 +251,8 @@ impl<'a> OldFiles<'a> {
         let (path, target) = (&self.assembly.targets[entry].path(), &self.assembly.targets[entry]);
         let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
-        eoj_disk::if_present(folder.open_file(path.name(), Access::Read)).doing("read", || self.assembly.path_of(entry))
+        eoj_disk::if_present(folder.open_file(path.name(), Access::Read))
+            .context("read", || self.assembly.path_of(entry))
     }
 
     fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {

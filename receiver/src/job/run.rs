@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use eoj_agent::unblock;
-use eoj_ledger::{Note, NoteKind};
+use eoj_agent::blocking;
+use eoj_ledger::{AuditEvent, AuditKind};
 use eoj_protocol::chunk::Chunk;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
-use eoj_protocol::wire::{Accept, Message, Refusal, RefusalCode, Ticket};
+use eoj_protocol::wire::{Accept, AttemptId, Message, Refusal, RefusalCode};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ use crate::error::Failure;
 
 pub async fn run(mut line: Line, admitted: Admitted) {
     let (shared, sender) = (line.peer.shared.clone(), line.peer.sender.clone());
-    let assembly = match unblock(move || survey(shared, sender, admitted)).await {
+    let assembly = match blocking(move || survey(shared, sender, admitted)).await {
         Ok(assembly) => Arc::new(assembly),
         Err(failure) => return line.stop(failure.into()).await,
     };
@@ -36,7 +36,7 @@ pub async fn run(mut line: Line, admitted: Admitted) {
         Err(stop) => {
             let is_void = matches!(&stop, Stop::Failed(Failure(refusal)) if refusal.code == RefusalCode::INVALID);
             let keep = !is_void && !matches!(stop, Stop::Cancelled { keep_partials: false });
-            if let Err(failure) = unblock(move || assembly.set_aside(keep)).await {
+            if let Err(failure) = blocking(move || assembly.set_aside(keep)).await {
                 tracing::debug!("while setting a job aside: {}", failure.0);
             }
             line.stop(stop).await;
@@ -45,8 +45,8 @@ pub async fn run(mut line: Line, admitted: Admitted) {
 }
 
 async fn carry_out(line: &mut Line, assembly: &Arc<Assembly>) -> Result<Signed<Receipt>, Stop> {
-    let issued = assembly.shared.tickets.issue(assembly.clone());
-    let accept = accept(line, assembly, issued.ticket);
+    let issued = assembly.shared.active_jobs.issue(assembly.clone());
+    let accept = accept(line, assembly, issued.attempt);
     line.send(Message::Accept(accept)).await?;
     let mut exchange = Exchange::new(line, assembly.clone());
 
@@ -63,7 +63,7 @@ async fn carry_out(line: &mut Line, assembly: &Arc<Assembly>) -> Result<Signed<R
         exchange.during(off_thread(assembly, |assembly| assembly.compare_with_old())).await??;
     }
 
-    exchange.recheck = Some(Recheck::new(Instant::now(), assembly.shared.rulebook().recheck));
+    exchange.recheck = Some(Recheck::new(Instant::now(), assembly.shared.policies().recheck));
     exchange.during(for_each_chunk(assembly, |state| state == State::Old, Assembly::copy_old)).await??;
     exchange.until(|exchange| exchange.assembly.progress.lock().chunks.is_complete()).await?;
     exchange.recheck = None;
@@ -81,25 +81,25 @@ async fn carry_out(line: &mut Line, assembly: &Arc<Assembly>) -> Result<Signed<R
             Ok(None) => continue,
             Err(stop) => stop,
         };
-        // Once publishing has begun it cannot be called off, and its outcome is the answer.
+        // Once publishing has begun it cannot be cancelled, and its outcome is the answer.
         return if waiting.withdraw() { Err(stop) } else { Ok(waiting.outcome().await?) };
     }
 }
 
-fn accept(line: &Line, assembly: &Assembly, ticket: Ticket) -> Accept {
+fn accept(line: &Line, assembly: &Assembly, attempt: AttemptId) -> Accept {
     let (offer, progress) = (&assembly.offer, &mut *assembly.progress.lock());
     let held = progress.chunks.select(0..progress.chunks.count(), |state| state != State::Missing).first_page();
-    let refused = (0..).zip(&progress.verdicts).filter_map(|(index, verdict)| match verdict {
+    let refused = (0..).zip(&progress.outcomes).filter_map(|(index, verdict)| match verdict {
         Some(Outcome::Refused(refusal)) => Some((index, refusal.clone())),
-        Some(Outcome::Skipped) => Some((index, Refusal::for_good(RefusalCode::CONFLICT, "the name is taken"))),
+        Some(Outcome::Skipped) => Some((index, Refusal::permanent(RefusalCode::CONFLICT, "the name is taken"))),
         _ => None,
     });
     let refused = refused.collect();
 
     progress.bytes =
-        held.iter().filter_map(|number| progress.layout.chunk(number)).map(|chunk| chunk.piece.size() as u64).sum();
+        held.iter().filter_map(|number| progress.layout.chunk(number)).map(|chunk| chunk.extent.size() as u64).sum();
     let bytes = offer.entries.iter().map(|entry| entry.size()).sum();
-    line.note(NoteKind::Offered, Note::of_offer(progress.chunks.count(), held.len()));
+    line.note(AuditKind::Offered, AuditEvent::of_offer(progress.chunks.count(), held.len()));
     line.show(progress, None);
     assembly.shared.report(Event::Accepted {
         partner: assembly.sender.name.to_string(),
@@ -109,7 +109,7 @@ fn accept(line: &Line, assembly: &Assembly, ticket: Ticket) -> Accept {
         bytes,
         held: progress.bytes,
     });
-    Accept { ticket, held, refused }
+    Accept { attempt, held, refused }
 }
 
 fn has_any(assembly: &Assembly, state: State) -> bool {
@@ -122,7 +122,7 @@ async fn off_thread<T: Send + 'static>(
     step: impl FnOnce(Arc<Assembly>) -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let assembly = assembly.clone();
-    unblock(move || step(assembly)).await
+    blocking(move || step(assembly)).await
 }
 
 /// Runs `work` on the workers over the chunks that are `wanted`, in runs short enough to let new data in between.
@@ -141,7 +141,7 @@ async fn for_each_chunk(
             && let Some(chunk) = left.pop_first().and_then(|number| layout.chunk(number))
         {
             // Opening a small file costs about as much as hashing this many bytes.
-            bytes += chunk.piece.size().max(16 << 10) as u64;
+            bytes += chunk.extent.size().max(16 << 10) as u64;
             run.push(chunk);
         }
         (!run.is_empty()).then_some(run)

@@ -1,7 +1,7 @@
 //! Answers a speed test. Its batches take the usual way, and are dropped because they belong to no job.
 
 use eoj_protocol::types::{Invalid, RelativePath};
-use eoj_protocol::wire::{Message, Strain};
+use eoj_protocol::wire::{Backpressure, Message};
 use tokio::time::timeout;
 
 use super::Stop;
@@ -21,8 +21,8 @@ pub async fn answer(line: &mut Line) -> Stop {
 }
 
 async fn answer_and_listen(line: &mut Line) -> Result<(), Stop> {
-    let cause = line.peer.shared.strain(&line.peer.sender.name, &RelativePath::default());
-    line.send(Message::Strain(Strain { cause })).await?;
+    let cause = line.peer.shared.backpressure(&line.peer.sender.name, &RelativePath::default());
+    line.send(Message::Backpressure(Backpressure { cause })).await?;
     match timeout(LONGEST_SILENCE, line.receiver.receive_at_most(LONGEST_MESSAGE)).await.map_err(|_| silence())?? {
         Message::SpeedTest(_) => Ok(()),
         other => Err(Invalid(format!("{} came in a speed test", other.name())).into()),

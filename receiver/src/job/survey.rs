@@ -13,14 +13,14 @@ use super::assembly::{Assembly, Progress};
 use super::budget::Grant;
 use super::chunks::Chunks;
 use super::copies::Copies;
-use super::destination::Destination;
+use super::destination::DestinationProbe;
 use super::open_files::OpenFiles;
 use super::target::Target;
 use crate::error::Failure;
 use crate::publish::{Occupant, conflict, may_overwrite};
 use crate::shared::{Sender, Shared};
 use crate::spelling::Spellings;
-use crate::staging::{Claim, PartialName, Staging};
+use crate::staging::{PartialLock, PartialName, Staging};
 use crate::tree::Tree;
 
 /// What admission found and reserved.
@@ -30,12 +30,12 @@ pub struct Admitted {
     pub names: Vec<PartialName>,
     pub largest_message: usize,
     pub most_arriving: usize,
-    pub claim: Claim,
+    pub claim: PartialLock,
     pub grant: Grant,
 }
 
 /// What the file with an entry's final name means for it.
-enum Prospect {
+enum TargetState {
     /// Nothing is in the way, or the sender has said what to do about it.
     Send,
     /// The file there may have some of the chunks, or be the same.
@@ -52,7 +52,7 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
         for set in assembly.sets().into_iter().filter(|set| assembly.is_in_tree(set[0])) {
             match copies.aim(&set) {
                 // Such an entry is refused below.
-                Err(error) if error.is_lasting() => {}
+                Err(error) if error.is_permanent() => {}
                 aimed => aimed?,
             }
         }
@@ -61,23 +61,23 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
     let (mut tree, mut spellings) = (assembly.staging.tree.clone(), assembly.spellings());
     let mut needed = 0u64;
     for index in 0..assembly.targets.len() {
-        let prospect = match assembly.progress.get_mut().verdicts[index].take() {
-            Some(outcome) => Prospect::Settled(outcome),
-            None => unless_lasting(assembly.prospect(&mut tree, &mut spellings, index))?
-                .unwrap_or_else(|refusal| Prospect::Settled(Outcome::Refused(refusal))),
+        let target_state = match assembly.progress.get_mut().outcomes[index].take() {
+            Some(outcome) => TargetState::Settled(outcome),
+            None => unless_permanent(assembly.target_state(&mut tree, &mut spellings, index))?
+                .unwrap_or_else(|refusal| TargetState::Settled(Outcome::Refused(refusal))),
         };
-        match prospect {
-            Prospect::Settled(outcome) => {
+        match target_state {
+            TargetState::Settled(outcome) => {
                 assembly.check_all_or_none(index, &outcome)?;
                 assembly.progress.get_mut().decide(index, outcome);
                 continue;
             }
-            Prospect::SameLink(old) => {
+            TargetState::SameLink(old) => {
                 *assembly.targets[index].old.get_mut() = Some(old);
                 assembly.progress.get_mut().decide(index, Outcome::Unchanged);
             }
-            Prospect::Compare(old) => *assembly.targets[index].old.get_mut() = Some(old),
-            Prospect::Send => {}
+            TargetState::Compare(old) => *assembly.targets[index].old.get_mut() = Some(old),
+            TargetState::Send => {}
         }
         needed = needed.saturating_add(assembly.take_stock(index)?);
     }
@@ -89,7 +89,7 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
                 "{} has {free} bytes free, and the job needs {needed}; make room there",
                 Printable::path(&place)
             );
-            Err(Failure(Refusal::for_now(RefusalCode::NO_SPACE, why)))
+            Err(Failure(Refusal::retryable(RefusalCode::NO_SPACE, why)))
         }
         _ => Ok(assembly),
     }
@@ -98,41 +98,41 @@ pub fn survey(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result
 /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its verdict.
 fn prepare(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<Assembly, Failure> {
     let Admitted { offer, layout, names, largest_message, most_arriving, claim, grant } = admitted;
-    let terms = shared.rulebook().terms(&shared.root.path, &sender.name, &offer.folder)?;
+    let terms = shared.policies().terms(&shared.root.path, &sender.name, &offer.folder)?;
     let paths = terms.final_paths(&sender.name, &offer).map_err(Failure)?;
     let staging = shared.root.enter(&shared.state.ledger, &terms.landing)?;
-    let mut destination = Destination::new(&shared, &sender, &terms, &staging)?;
+    let mut destination = DestinationProbe::new(&shared, &sender, &terms, &staging)?;
 
     let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
-    let mut verdicts = Vec::new();
+    let mut outcomes = Vec::new();
     for (entry, target) in offer.entries.iter().zip(&mut targets) {
         let checked = match terms.check(&offer, entry, &target.named) {
-            Ok(()) => unless_lasting(examine(&mut destination, &staging, entry, target))?,
+            Ok(()) => unless_permanent(examine(&mut destination, &staging, entry, target))?,
             refused => refused,
         };
-        verdicts.push(checked.err().map(Outcome::Refused));
+        outcomes.push(checked.err().map(Outcome::Refused));
     }
-    mark_duplicates(&offer, &verdicts, &mut targets);
+    mark_duplicates(&offer, &outcomes, &mut targets);
 
     let has_many_files = offer.entries.iter().filter(|entry| entry.has_data()).count() > OpenFiles::CAPACITY;
     let progress = Progress {
         chunks: Chunks::new(if layout.is_open_ended() { 0 } else { layout.chunk_count() }, most_arriving),
         layout,
-        verdicts,
+        outcomes,
         finished: vec![false; targets.len()],
         batches: 0,
         bytes: 0,
         corrupt: Default::default(),
         corrupt_in_a_row: 0,
         failure: None,
-        flush_failed: false,
+        sync_failed: false,
         grants: vec![grant],
     };
     Ok(Assembly {
         capabilities: destination.capabilities(),
         targets,
         has_many_files,
-        flush_whole_volume: has_many_files && staging.info.flushes_whole,
+        sync_whole_volume: has_many_files && staging.info.syncs_whole,
         open_files: OpenFiles::default(),
         progress: progress.into(),
         records: Default::default(),
@@ -149,7 +149,12 @@ fn prepare(shared: Arc<Shared>, sender: Sender, admitted: Admitted) -> Result<As
     })
 }
 
-fn examine(destination: &mut Destination, staging: &Staging, entry: &Entry, target: &mut Target) -> Result<(), Error> {
+fn examine(
+    destination: &mut DestinationProbe,
+    staging: &Staging,
+    entry: &Entry,
+    target: &mut Target,
+) -> Result<(), Error> {
     let path = || staging.tree.full_path(&target.named);
     if matches!(entry.kind, EntryKind::Link(_)) && !destination.capabilities().has_symlinks {
         return Err(Error::Unusable { path: path(), why: "its volume has no symbolic links".into() });
@@ -162,8 +167,8 @@ fn examine(destination: &mut Destination, staging: &Staging, entry: &Entry, targ
 }
 
 /// Of the entries that the volume takes for one, a folder keeps the name, and otherwise the first does.
-fn mark_duplicates(offer: &Offer, verdicts: &[Option<Outcome>], targets: &mut [Target]) {
-    let is_at_risk = |index: &usize| verdicts[*index].is_none() && targets[*index].site.folding != Folding::NONE;
+fn mark_duplicates(offer: &Offer, outcomes: &[Option<Outcome>], targets: &mut [Target]) {
+    let is_at_risk = |index: &usize| outcomes[*index].is_none() && targets[*index].site.folding != Folding::NONE;
     let at_risk: Vec<_> = (0..targets.len()).filter(is_at_risk).collect();
     let is_folder = |index: usize| offer.entries[index].kind == EntryKind::Folder;
     let key = |target: &Target, path: &RelativePath| {
@@ -183,48 +188,48 @@ fn mark_duplicates(offer: &Offer, verdicts: &[Option<Outcome>], targets: &mut [T
 }
 
 /// An error that will not pass refuses one entry. Any other stops the attempt.
-fn unless_lasting<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, Error> {
+fn unless_permanent<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, Error> {
     match result {
-        Err(error) if error.is_lasting() => Ok(Err(Failure::from(error).0)),
+        Err(error) if error.is_permanent() => Ok(Err(Failure::from(error).0)),
         result => result.map(Ok),
     }
 }
 
 impl Assembly {
-    fn prospect(&self, tree: &mut Tree, spellings: &mut Spellings, index: usize) -> Result<Prospect, Error> {
+    fn target_state(&self, tree: &mut Tree, spellings: &mut Spellings, index: usize) -> Result<TargetState, Error> {
         let (entry, target) = (&self.offer.entries[index], &self.targets[index]);
         let (path, full) = (target.path(), || self.path_of(index));
         let blocked = || target.site.obstacle.as_deref().cloned().map(Outcome::Refused);
         let outcome_with = |old| conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, old, &full());
         let Some((folder, old)) = self.staging.find(tree, &path)? else {
             let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
-            return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(Prospect::Send, Prospect::Settled));
+            return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(TargetState::Send, TargetState::Settled));
         };
         if entry.kind == EntryKind::Folder && old.kind == Kind::Folder {
-            return Ok(Prospect::Send);
+            return Ok(TargetState::Send);
         }
         if entry.source == Some(SourceId { inode: old.inode, changed: old.changed }) {
             let why = format!("{} is the source itself, which would then be removed", Printable::path(&full()));
-            return Ok(Prospect::Settled(Outcome::Refused(Refusal::for_good(RefusalCode::SAME_FILE, why))));
+            return Ok(TargetState::Settled(Outcome::Refused(Refusal::permanent(RefusalCode::SAME_FILE, why))));
         }
         let mut is_alias = || target.site.is_alias(spellings, &path);
         // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
         let may_be_same = !may_overwrite(&self.terms.rule, self.offer.on_conflict) || !is_alias()?;
         match (&entry.kind, old.kind) {
             (EntryKind::Link(link), Kind::Link)
-                if may_be_same && folder.read_link(path.name()).doing("read", full)? == link.as_bytes() =>
+                if may_be_same && folder.read_link(path.name()).context("read", full)? == link.as_bytes() =>
             {
-                return Ok(Prospect::SameLink(old));
+                return Ok(TargetState::SameLink(old));
             }
             (&EntryKind::File { size, .. }, Kind::File) if may_be_same && old.size == size => {
-                return Ok(Prospect::Compare(old));
+                return Ok(TargetState::Compare(old));
             }
             _ => {}
         }
         Ok(match outcome_with(Occupant { kind: old.kind, is_alias: is_alias()? }).or_else(blocked) {
-            Some(outcome) => Prospect::Settled(outcome),
-            None if matches!(entry.kind, EntryKind::File { .. }) && old.kind == Kind::File => Prospect::Compare(old),
-            None => Prospect::Send,
+            Some(outcome) => TargetState::Settled(outcome),
+            None if matches!(entry.kind, EntryKind::File { .. }) && old.kind == Kind::File => TargetState::Compare(old),
+            None => TargetState::Send,
         })
     }
 
@@ -237,7 +242,7 @@ impl Assembly {
                 self.targets[index].old_size().filter(|&old| replaces || (!is_compared && old == size)).unwrap_or(0),
             )
         };
-        let wanted: Vec<_> = self.progress.lock().verdicts.iter().map(Option::is_none).collect();
+        let wanted: Vec<_> = self.progress.lock().outcomes.iter().map(Option::is_none).collect();
         self.reservation.grow_to((0..wanted.len()).filter(|&index| wanted[index]).map(growth).sum())
     }
 

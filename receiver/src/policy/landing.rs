@@ -8,7 +8,7 @@ const PARTNER: &str = "{partner}";
 
 /// Where a job's files go. It is part of records in the ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Landing {
+pub struct Destination {
     /// The operator's path. Nothing below it is reached through a link.
     #[serde(with = "eoj_disk::path_bytes")]
     pub top: PathBuf,
@@ -18,7 +18,7 @@ pub struct Landing {
     pub rest: RelativePath,
 }
 
-impl Landing {
+impl Destination {
     pub fn at(top: &Path) -> Self {
         Self { top: top.into(), base: RelativePath::default(), rest: RelativePath::default() }
     }
@@ -34,19 +34,19 @@ impl Landing {
 
 /// A checked `into`.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct DestTemplate {
     /// `None` for the receiver's own folder.
     top: Option<PathBuf>,
     below: String,
 }
 
-impl Default for Place {
+impl Default for DestTemplate {
     fn default() -> Self {
         Self { top: None, below: PARTNER.into() }
     }
 }
 
-impl Place {
+impl DestTemplate {
     pub fn new(into: &Path, root: &Path) -> Result<Self, Invalid> {
         let text = into.to_str().ok_or_else(|| Invalid::new("it is not UTF-8"))?;
         if text.replace(PARTNER, "").contains(['{', '}']) {
@@ -67,8 +67,8 @@ impl Place {
         })
     }
 
-    pub fn landing(&self, root: &Path, partner: &PartnerName, rest: RelativePath) -> Result<Landing, Invalid> {
-        Ok(Landing { top: self.top.as_deref().unwrap_or(root).into(), base: self.base(partner)?, rest })
+    pub fn landing(&self, root: &Path, partner: &PartnerName, rest: RelativePath) -> Result<Destination, Invalid> {
+        Ok(Destination { top: self.top.as_deref().unwrap_or(root).into(), base: self.base(partner)?, rest })
     }
 
     fn base(&self, partner: &PartnerName) -> Result<RelativePath, Invalid> {

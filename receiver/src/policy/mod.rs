@@ -2,8 +2,8 @@
 
 mod forward;
 mod landing;
+mod policies;
 mod quota;
-mod rulebook;
 mod template;
 mod terms;
 
@@ -13,10 +13,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use forward::Forward;
-pub(crate) use landing::Landing;
+pub(crate) use landing::Destination;
+pub(crate) use policies::{Policies, Rule};
 pub(crate) use quota::{Quotas, Reservation};
-pub(crate) use rulebook::{Rule, Rulebook};
-pub(crate) use terms::Terms;
+pub(crate) use terms::JobPolicy;
 
 use crate::NoticeFormat;
 

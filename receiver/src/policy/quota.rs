@@ -30,7 +30,7 @@ pub struct Quotas {
 struct Account {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    books: Mutex<Books>,
+    queue_lock: Mutex<Books>,
     /// Reservations that have ended since the last count began. It is outside the lock, which a count holds for long.
     released: AtomicU64,
 }
@@ -64,7 +64,7 @@ impl Quotas {
             let new = || Account {
                 disk: self.disk.clone(),
                 folder: folder.clone(),
-                books: Mutex::default(),
+                queue_lock: Mutex::default(),
                 released: 0.into(),
             };
             Share {
@@ -88,35 +88,36 @@ impl Share {
         let (account, quota, folder) = (&*self.account, self.quota, Printable::path(&self.account.folder));
         if bytes > quota {
             let why = format!("the job needs {bytes} bytes, and the whole quota of {folder} is {quota}");
-            return Err(Failure(Refusal::for_good(RefusalCode::POLICY, why)));
+            return Err(Failure(Refusal::permanent(RefusalCode::POLICY, why)));
         }
-        let books = &mut *account.books.lock();
+        let queue_lock = &mut *account.queue_lock.lock();
         let more = bytes.saturating_sub(self.bytes.load(SeqCst));
         if more == 0 {
             return Ok(());
         }
-        let used = |books: &Books| books.counted.saturating_add(books.reserved);
-        let fits = |books: &Books| used(books).saturating_add(more) <= quota;
+        let used = |queue_lock: &Books| queue_lock.counted.saturating_add(queue_lock.reserved);
+        let fits = |queue_lock: &Books| used(queue_lock).saturating_add(more) <= quota;
         // Counting a large folder is slow, and gets at most a tenth of the time.
         let is_due = |(at, took): (Instant, Duration)| {
             (took < Duration::from_millis(50) || at.elapsed() > 10 * took)
-                && (!fits(books) || at.elapsed() > OLDEST_COUNT)
+                && (!fits(queue_lock) || at.elapsed() > OLDEST_COUNT)
         };
-        if books.last.is_none_or(is_due) {
+        if queue_lock.last.is_none_or(is_due) {
             let (began, released) = (Instant::now(), account.released.load(SeqCst));
-            books.counted = count(&*account.disk, &account.folder).doing("count the files in", || &account.folder)?;
-            books.reserved -= released;
+            queue_lock.counted =
+                count(&*account.disk, &account.folder).context("count the files in", || &account.folder)?;
+            queue_lock.reserved -= released;
             account.released.fetch_sub(released, SeqCst);
-            books.last = Some((Instant::now(), began.elapsed()));
+            queue_lock.last = Some((Instant::now(), began.elapsed()));
         }
-        if !fits(books) {
+        if !fits(queue_lock) {
             let why = format!(
                 "{folder} has {} bytes of its quota of {quota}, and the job needs {more} more; take files away",
-                used(books)
+                used(queue_lock)
             );
-            return Err(Failure(Refusal::for_now(RefusalCode::NO_SPACE, why)));
+            return Err(Failure(Refusal::retryable(RefusalCode::NO_SPACE, why)));
         }
-        books.reserved += more;
+        queue_lock.reserved += more;
         self.bytes.fetch_add(more, SeqCst);
         Ok(())
     }

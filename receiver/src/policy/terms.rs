@@ -7,12 +7,12 @@ use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode};
 
 use super::landing::under;
 use super::template::Values;
-use super::{Landing, Rule};
+use super::{Destination, Rule};
 
 /// What the policy means for one attempt at a job. A reload does not change it.
-pub struct Terms {
+pub struct JobPolicy {
     pub rule: Arc<Rule>,
-    pub landing: Landing,
+    pub landing: Destination,
     /// Folders that the job counts toward, and the bytes that each may hold.
     pub quotas: Vec<(PathBuf, u64)>,
     /// Folders under the job's that have a policy of their own.
@@ -20,16 +20,16 @@ pub struct Terms {
 }
 
 fn refusal(why: String) -> Refusal {
-    Refusal::for_good(RefusalCode::POLICY, why)
+    Refusal::permanent(RefusalCode::POLICY, why)
 }
 
-impl Terms {
+impl JobPolicy {
     /// Each entry's path as it is to be published. A fault here refuses the whole job.
     pub fn final_paths(&self, partner: &PartnerName, offer: &Offer) -> Result<Vec<RelativePath>, Refusal> {
         let Some(template) = &self.rule.template else {
             return Ok(offer.entries.iter().map(|entry| entry.path.clone()).collect());
         };
-        let sequence = offer.place.map(|place| place.number);
+        let sequence = offer.sequence.map(|place| place.number);
         let values = Values { job: offer.job, sequence, partner, meta: &offer.meta, now: jiff::ZonedDateTime::now() };
         let mut owners = HashMap::new();
         let name = |entry: &Entry| {

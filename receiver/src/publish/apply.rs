@@ -8,12 +8,12 @@ use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{PartnerId, Printable, RelativePath, Timestamp};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 
-use super::intent::{Action, Intent, Step};
+use super::intent::{Action, EntryPlan, Intent};
 use crate::error::Failure;
 use crate::policy::Rule;
 use crate::shared::Shared;
 use crate::spelling::Spellings;
-use crate::staging::{PartialName, Pin, Staging};
+use crate::staging::{ForwardLink, PartialName, Staging};
 use crate::tree::{Tree, despite_read_only, set_folder_attributes};
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
@@ -21,9 +21,9 @@ const MANY_FOLDERS: usize = 16;
 
 /// Whether some of the intent's steps may have been done already.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Attempt {
-    First,
-    Again,
+pub enum Progress {
+    Unstarted,
+    Unknown,
 }
 
 /// Makes the names, and corrects the outcome of any step that cannot be done.
@@ -32,9 +32,9 @@ pub fn apply(
     staging: &Staging,
     partner: PartnerId,
     intent: &mut Intent,
-    attempt: Attempt,
+    progress: Progress,
 ) -> Result<(), Failure> {
-    let rule = shared.rulebook().rule(&intent.partner, &intent.folder);
+    let rule = shared.policies().rule(&intent.partner, &intent.folder);
     let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
     let mut mover =
         Mover { rule: &rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.landing.rest.clone() };
@@ -50,13 +50,14 @@ pub fn apply(
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let must_stop = intent.is_all_or_none && has_refused;
-        let refusal =
-            match staging.isolate(|has_failed| mover.step(step, attempt == Attempt::Again || has_failed, must_stop)) {
-                Ok(refusal) => refusal,
-                // Waiting would not help, and would hold up the partner's later jobs for good.
-                Err(error) if error.is_lasting() => Some(Failure::from(error).0),
-                Err(error) => return Err(error.into()),
-            };
+        let refusal = match staging
+            .isolate(|has_failed| mover.step(step, progress == Progress::Unknown || has_failed, must_stop))
+        {
+            Ok(refusal) => refusal,
+            // Waiting would not help, and would hold up the partner's later jobs for good.
+            Err(error) if error.is_permanent() => Some(Failure::from(error).0),
+            Err(error) => return Err(error.into()),
+        };
         has_refused |= refusal.is_some() || matches!(step.outcome, Outcome::Refused(_));
         if let Some(refusal) = refusal {
             (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
@@ -83,10 +84,10 @@ pub fn is_untouched(staging: &Staging, intent: &Intent) -> Result<bool, Error> {
 /// If it has, and a power cut has kept both of its names, this removes the old one.
 fn has_moved(staging: &Staging, tree: &mut Tree, partial: PartialName, path: &RelativePath) -> Result<bool, Error> {
     let (name, full) = (partial.file(), || staging.tree.full_path(path));
-    let Some(staged) = if_present(staging.folder.stat(&name)).doing("publish", full)? else { return Ok(true) };
+    let Some(staged) = if_present(staging.folder.stat(&name)).context("publish", full)? else { return Ok(true) };
     let is_same_file = |there: Stat| (there.volume.device, there.inode) == (staged.volume.device, staged.inode);
     if tree.find(path)?.is_some_and(|(_, there)| is_same_file(there)) {
-        return staging.folder.remove(&name).doing("publish", full).map(|()| true);
+        return staging.folder.remove(&name).context("publish", full).map(|()| true);
     }
     Ok(false)
 }
@@ -105,23 +106,23 @@ impl Mover<'_> {
     fn pin(&mut self, intent: &Intent) -> Result<(), Error> {
         let staging = &*self.staging.folder;
         for step in intent.steps.iter().filter(|step| step.outcome.is_delivered()) {
-            let pin = Pin::new(&intent.partner, intent.job, &step.path);
+            let pin = ForwardLink::new(&intent.partner, intent.job, &step.path);
             let pinned = match step.action {
                 Action::Move { partial, .. } => pin.make(staging, &partial.file(), staging),
                 Action::None => match self.tree.open(&step.path.parent()) {
                     Ok(Some(folder)) => pin.make(&*folder, step.path.name(), staging),
-                    Err(error) if !error.is_lasting() => return Err(error),
+                    Err(error) if !error.is_permanent() => return Err(error),
                     _ => Ok(()),
                 },
                 Action::MakeFolder { .. } | Action::KeepFolder => Ok(()),
             };
-            pinned.doing("keep a copy of", || self.tree.full_path(&step.path))?;
+            pinned.context("keep a copy of", || self.tree.full_path(&step.path))?;
         }
-        self.staging.flush_names()
+        self.staging.sync_names()
     }
 
     /// With `is_repeat`, it may have been done already. With `must_stop`, an earlier file of its set was refused.
-    fn step(&mut self, step: &Step, is_repeat: bool, must_stop: bool) -> Result<Option<Refusal>, Error> {
+    fn step(&mut self, step: &EntryPlan, is_repeat: bool, must_stop: bool) -> Result<Option<Refusal>, Error> {
         let path = &step.path;
         match step.action {
             Action::None | Action::KeepFolder => Ok(None),
@@ -138,10 +139,10 @@ impl Mover<'_> {
                 }
                 if must_stop {
                     let why = format!("{} comes after a file that was refused", Printable::path(&full()));
-                    return Ok(Some(Refusal::for_good(RefusalCode::OUT_OF_ORDER, why)));
+                    return Ok(Some(Refusal::permanent(RefusalCode::OUT_OF_ORDER, why)));
                 }
                 if has_record {
-                    if_present(self.staging.folder.remove(&partial.record())).doing("publish", full)?;
+                    if_present(self.staging.folder.remove(&partial.record())).context("publish", full)?;
                 }
                 self.rename(partial, path, if replace { Existing::Replace } else { Existing::Keep })
             }
@@ -152,7 +153,7 @@ impl Mover<'_> {
     fn has_alias(&mut self, path: &RelativePath) -> Result<bool, Error> {
         let Some((folder, _)) = self.tree.find(path)? else { return Ok(false) };
         let folds = self.capabilities.folding != Folding::NONE
-            || folder.inheritance().doing("examine", || self.tree.full_path(path))?.folds_names;
+            || folder.inheritance().context("examine", || self.tree.full_path(path))?.folds_names;
         Ok(folds && Spellings::new(&self.tree, &self.chosen).is_alias(path)?)
     }
 
@@ -173,12 +174,12 @@ impl Mover<'_> {
                 RefusalCode::STORAGE,
                 "is on a volume or under a quota of its own; give that folder an `into` of its own",
             ),
-            ErrorKind::NotFound if if_present(staging.stat(&name)).doing("publish", full)?.is_none() => {
+            ErrorKind::NotFound if if_present(staging.stat(&name)).context("publish", full)?.is_none() => {
                 (RefusalCode::STORAGE, "was removed from the staging folder; send it again")
             }
-            _ => return Err(error).doing("publish", full),
+            _ => return Err(error).context("publish", full),
         };
-        Ok(Some(Refusal::for_good(code, format!("{} {why}", Printable::path(&full())))))
+        Ok(Some(Refusal::permanent(code, format!("{} {why}", Printable::path(&full())))))
     }
 
     fn make_folder(&mut self, path: &RelativePath, mode: u16, modified: Timestamp) -> Result<(), Error> {
@@ -187,14 +188,14 @@ impl Mover<'_> {
         let demanded = self.rule.policy.folder_mode.is_some();
         // It may be someone else's.
         let set = if_supported(set_folder_attributes(&*folder, self.capabilities.restrict(attributes), demanded));
-        set.doing("finish", || self.tree.full_path(path))
+        set.context("finish", || self.tree.full_path(path))
     }
 }
 
 /// Flushes every folder that holds a name of these jobs, every folder above those, and the staging folders.
 ///
 /// Those above may be ours from an attempt that failed before its flush.
-pub fn flush_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
+pub fn sync_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
     let touched =
         |intent: &Intent| -> BTreeSet<RelativePath> {
             let delivered = intent.steps.iter().filter(|step| step.outcome.is_delivered());
@@ -212,26 +213,30 @@ pub fn flush_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
     let is_many = touched.iter().flatten().collect::<HashSet<_>>().len() > MANY_FOLDERS;
     let (mut volumes, mut folders) = (HashSet::new(), HashSet::new());
     for ((staging, _), paths) in jobs.iter().zip(&touched) {
-        if is_many && staging.info.flushes_whole {
+        if is_many && staging.info.syncs_whole {
             if volumes.insert(staging.volume) {
-                staging.flush_volume()?;
+                staging.sync_volume()?;
             }
             continue;
         }
         for path in paths {
-            let flushed = staging.tree.visit(path, |folder, full| {
+            let synced = staging.tree.visit(path, |folder, full| {
                 // A folder above a mount point is on another volume, which may be one that cannot flush.
                 let is_ours = full.starts_with(&staging.home);
-                if is_ours && folders.insert(full.to_owned()) { folder.flush().doing("flush", || full) } else { Ok(()) }
+                if is_ours && folders.insert(full.to_owned()) {
+                    folder.sync().context("flush", || full)
+                } else {
+                    Ok(())
+                }
             });
-            match flushed {
+            match synced {
                 // Someone has since closed a folder to us, or put a file in its place.
-                Err(error) if error.is_lasting() => staging.flush_volume()?,
-                flushed => flushed?,
+                Err(error) if error.is_permanent() => staging.sync_volume()?,
+                synced => synced?,
             }
         }
         if folders.insert(staging.path.clone()) {
-            staging.flush_names()?;
+            staging.sync_names()?;
         }
     }
     Ok(())

@@ -1,27 +1,27 @@
 //! What the ledger keeps of a job that is being published, as a record.
 
 use eoj_disk::FileId;
-use eoj_ledger::StoredPlace;
+use eoj_ledger::StoredSequence;
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{JobId, PartnerName, QueueId, RelativePath, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Landing;
-use crate::staging::{Marker, PartialName};
+use crate::policy::Destination;
+use crate::staging::{PartialName, StagingId};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Intent {
     pub partner: PartnerName,
     pub job: JobId,
-    pub place: Option<StoredPlace>,
+    pub sequence: Option<StoredSequence>,
     /// As the sender named it.
     pub folder: RelativePath,
-    pub landing: Landing,
+    pub landing: Destination,
     /// The staging folder in which the partials were.
-    pub marker: Marker,
+    pub marker: StagingId,
     pub manifest: Signed<Manifest>,
     /// One for each entry.
-    pub steps: Vec<Step>,
+    pub steps: Vec<EntryPlan>,
     #[serde(default)]
     pub is_all_or_none: bool,
     /// Whether the sender asked to overwrite, and was allowed to.
@@ -30,7 +30,7 @@ pub struct Intent {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Step {
+pub struct EntryPlan {
     /// The final path, under the job's folder.
     pub path: RelativePath,
     pub action: Action,
@@ -75,8 +75,10 @@ impl Intent {
 
     /// The queue whose later jobs must wait, because this one had to arrive whole and did not.
     pub fn blocked_queue(&self) -> Option<QueueId> {
-        let is_refused = |step: &Step| matches!(step.outcome, Outcome::Refused(_));
-        self.place.filter(|_| self.is_all_or_none && self.steps.iter().any(is_refused)).map(|place| place.queue)
+        let is_refused = |step: &EntryPlan| matches!(step.outcome, Outcome::Refused(_));
+        self.sequence
+            .filter(|_| self.is_all_or_none && self.steps.iter().any(is_refused))
+            .map(|sequence| sequence.queue)
     }
 }
 
@@ -114,8 +116,10 @@ mod stored_outcome {
             Stored::Renamed(name) => Outcome::Renamed(name),
             Stored::Unchanged => Outcome::Unchanged,
             Stored::Skipped => Outcome::Skipped,
-            Stored::Refused { code, retry: true, text } => Outcome::Refused(Refusal::for_now(RefusalCode(code), text)),
-            Stored::Refused { code, text, .. } => Outcome::Refused(Refusal::for_good(RefusalCode(code), text)),
+            Stored::Refused { code, retry: true, text } => {
+                Outcome::Refused(Refusal::retryable(RefusalCode(code), text))
+            }
+            Stored::Refused { code, text, .. } => Outcome::Refused(Refusal::permanent(RefusalCode(code), text)),
             Stored::Withdrawn => Outcome::Withdrawn,
         })
     }

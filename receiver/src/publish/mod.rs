@@ -25,7 +25,7 @@ pub use publisher::Publisher;
 pub use settle::{Occupant, check_all_or_none, conflict, may_overwrite};
 pub use stranded::recover_stranded;
 
-use self::apply::{Attempt, apply, flush_folders, is_untouched};
+use self::apply::{Progress, apply, is_untouched, sync_folders};
 use self::intent::Intent;
 use crate::error::Failure;
 use crate::shared::Shared;
@@ -50,16 +50,16 @@ fn carry_out(
     shared: &Shared,
     partner: PartnerId,
     jobs: Vec<(&Staging, &mut Intent)>,
-    attempt: Attempt,
+    progress: Progress,
 ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
     let (mut blocked, mut applied, mut is_applied) = (HashSet::new(), Vec::new(), Vec::new());
     for (staging, intent) in jobs {
-        let must_wait = intent.place.is_some_and(|place| blocked.contains(&place.queue));
-        let is_taken_back = must_wait && (attempt == Attempt::First || is_untouched(staging, intent)?);
+        let must_wait = intent.sequence.is_some_and(|sequence| blocked.contains(&sequence.queue));
+        let is_taken_back = must_wait && (progress == Progress::Unstarted || is_untouched(staging, intent)?);
         if is_taken_back {
             shared.state.ledger.commit(|tables| tables.publishing().remove_intent(partner, intent.job))?;
         } else {
-            apply(shared, staging, partner, intent, attempt)?;
+            apply(shared, staging, partner, intent, progress)?;
             blocked.extend(intent.blocked_queue());
             applied.push((staging, &*intent));
         }
@@ -68,12 +68,12 @@ fn carry_out(
     if applied.is_empty() {
         return Ok(vec![None; is_applied.len()]);
     }
-    flush_folders(&applied)?;
+    sync_folders(&applied)?;
     let intents: Vec<_> = applied.into_iter().map(|(_, intent)| intent).collect();
     let mut receipts = record::record(shared, partner, &intents)?.into_iter();
     Ok(is_applied.into_iter().map(|is_applied| if is_applied { receipts.next() } else { None }).collect())
 }
 
 pub fn out_of_order() -> Failure {
-    Failure(Refusal::for_good(RefusalCode::OUT_OF_ORDER, "a later job of its queue has been published"))
+    Failure(Refusal::permanent(RefusalCode::OUT_OF_ORDER, "a later job of its queue has been published"))
 }

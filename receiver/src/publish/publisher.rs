@@ -11,13 +11,13 @@ use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::apply::Attempt;
+use super::apply::Progress;
 use super::carry_out;
 use super::intent::Intent;
 use super::settle::{Settled, Taken, settle};
 use crate::error::Failure;
 use crate::job::Verified;
-use crate::shared::{Inbox, Shared};
+use crate::shared::{PartnerState, Shared};
 
 type Answer = Result<Signed<Receipt>, Failure>;
 
@@ -26,7 +26,7 @@ const MOST_ENTRIES_AT_ONCE: usize = 4000;
 
 pub struct Publisher {
     partner: PartnerId,
-    line: Mutex<Line>,
+    line: Mutex<PublishQueue>,
     /// Held while names are being made.
     publishing: Mutex<()>,
     /// Whether the ledger may hold an intent that nobody is carrying out.
@@ -34,7 +34,7 @@ pub struct Publisher {
 }
 
 #[derive(Default)]
-struct Line {
+struct PublishQueue {
     ready: Vec<Ready>,
     is_running: bool,
     has_news: bool,
@@ -50,7 +50,7 @@ struct Ready {
 /// A job's hold on its place in the line.
 pub struct Waiting {
     shared: Arc<Shared>,
-    inbox: Arc<Inbox>,
+    inbox: Arc<PartnerState>,
     job: JobId,
     is_head: bool,
     answer: oneshot::Receiver<Answer>,
@@ -78,7 +78,7 @@ impl Publisher {
 
     /// Finishes any intent that a crash or a failure left behind.
     pub fn recover(&self, shared: &Shared) -> Result<(), Failure> {
-        self.roll_forward(shared).map_err(Failure::for_now)
+        self.roll_forward(shared).map_err(Failure::retryable)
     }
 
     fn roll_forward(&self, shared: &Shared) -> Result<(), Failure> {
@@ -100,7 +100,7 @@ impl Publisher {
             }
         }
         let jobs = jobs.iter_mut().map(|(staging, intent)| (&*staging, intent)).collect();
-        carry_out(shared, self.partner, jobs, Attempt::Again)?;
+        carry_out(shared, self.partner, jobs, Progress::Unknown)?;
         self.needs_recovery.store(false, Ordering::SeqCst);
         Ok(())
     }
@@ -124,9 +124,9 @@ impl Publisher {
 
     /// The jobs whose turn it is, in order.
     fn take_due(&self, shared: &Shared) -> Result<Vec<Ready>, Failure> {
-        let place = |job: &Ready| job.verified.assembly().offer.place;
+        let sequence = |job: &Ready| job.verified.assembly().offer.sequence;
         let queues: HashSet<QueueId> =
-            self.line.lock().ready.iter().filter_map(place).map(|place| place.queue).collect();
+            self.line.lock().ready.iter().filter_map(sequence).map(|sequence| sequence.queue).collect();
         let mut published: HashMap<_, _> = shared.state.ledger.read(|tables| {
             queues
                 .into_iter()
@@ -135,11 +135,11 @@ impl Publisher {
         })?;
 
         let mut line = self.line.lock();
-        line.ready.sort_by_key(|job| place(job).map(|place| place.number));
+        line.ready.sort_by_key(|job| sequence(job).map(|sequence| sequence.number));
         let (mut due, mut entries) = (Vec::new(), HashMap::<_, usize>::new());
         for job in std::mem::take(&mut line.ready) {
-            let entries = entries.entry(place(&job).map(|place| place.queue)).or_default();
-            match place(&job).map(|place| (place.number, published.get_mut(&place.queue))) {
+            let entries = entries.entry(sequence(&job).map(|sequence| sequence.queue)).or_default();
+            match sequence(&job).map(|sequence| (sequence.number, published.get_mut(&sequence.queue))) {
                 _ if *entries >= MOST_ENTRIES_AT_ONCE => {
                     line.has_news = true;
                     line.ready.push(job);
@@ -159,15 +159,15 @@ impl Publisher {
 
     fn publish(&self, shared: &Shared, due: Vec<Ready>) {
         let _publishing = self.publishing.lock();
-        if let Err(failure) = flush_partials(&due) {
+        if let Err(failure) = sync_partials(&due) {
             return due.into_iter().for_each(|job| job.answer(Err(failure.clone())));
         }
         // Where partners may share a folder, a name that was found free must stay so.
-        let is_shared = shared.rulebook().has_own_places();
+        let is_shared = shared.policies().has_own_places();
         let _naming = (is_shared.then(|| shared.naming.write()), (!is_shared).then(|| shared.naming.read()));
         let (mut jobs, mut taken, mut stalled) = (Vec::new(), Taken::new(), HashSet::new());
         for job in due {
-            let queue = job.verified.assembly().offer.place.map(|place| place.queue);
+            let queue = job.verified.assembly().offer.sequence.map(|sequence| sequence.queue);
             // It had its turn only because the job before it was about to be published.
             if queue.is_some_and(|queue| stalled.contains(&queue)) {
                 job.answer(Err(lost_turn()));
@@ -192,7 +192,7 @@ impl Publisher {
             }
             Err(failure) => {
                 self.needs_recovery.store(true, Ordering::SeqCst);
-                let failure = failure.for_now();
+                let failure = failure.retryable();
                 jobs.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())));
             }
         }
@@ -216,7 +216,7 @@ impl Publisher {
             Ok(())
         })?;
         let jobs = jobs.iter_mut().map(|(job, settled)| (&job.verified.assembly().staging, &mut settled.intent));
-        carry_out(shared, self.partner, jobs.collect(), Attempt::First)
+        carry_out(shared, self.partner, jobs.collect(), Progress::Unstarted)
     }
 }
 
@@ -225,13 +225,13 @@ fn lost_turn() -> Failure {
 }
 
 /// Makes the partials' data and names durable, where each job has not seen to that itself.
-fn flush_partials(jobs: &[Ready]) -> Result<(), Failure> {
+fn sync_partials(jobs: &[Ready]) -> Result<(), Failure> {
     let mut assemblies: Vec<_> = jobs.iter().map(|job| job.verified.assembly()).collect();
     // A volume reports the failures since a handle was opened, so the oldest handle speaks for all.
-    assemblies.sort_by_key(|assembly| (!assembly.flush_whole_volume, assembly.staging.opened));
-    let mut flushed = HashSet::new();
-    for assembly in assemblies.into_iter().filter(|assembly| flushed.insert(&assembly.staging.path)) {
-        if assembly.flush_whole_volume { assembly.staging.flush_volume()? } else { assembly.staging.flush_names()? }
+    assemblies.sort_by_key(|assembly| (!assembly.sync_whole_volume, assembly.staging.opened));
+    let mut synced = HashSet::new();
+    for assembly in assemblies.into_iter().filter(|assembly| synced.insert(&assembly.staging.path)) {
+        if assembly.sync_whole_volume { assembly.staging.sync_volume()? } else { assembly.staging.sync_names()? }
     }
     Ok(())
 }
@@ -247,7 +247,7 @@ impl Waiting {
     pub async fn outcome(&mut self) -> Answer {
         (&mut self.answer)
             .await
-            .unwrap_or_else(|_| Err(Failure(Refusal::for_now(RefusalCode::INTERRUPTED, "publishing was cut short"))))
+            .unwrap_or_else(|_| Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "publishing was cut short"))))
     }
 
     pub fn make_head(&mut self) {

@@ -3,14 +3,14 @@
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
 use eoj_agent::{describe_receipt, live};
 use eoj_disk::system;
-use eoj_ledger::{JobKey, Listing, Note, NoteKind, Peer, Proof, Query, Role, Scope, Tables};
+use eoj_ledger::{AuditEvent, AuditKind, ExpiryScope, JobKey, Listing, PartnerRef, Proof, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::{PartnerId, RelativePath};
 
-use super::intent::{Action, Intent, Step};
+use super::intent::{Action, EntryPlan, Intent};
 use crate::Event;
 use crate::error::Failure;
-use crate::outbox::{self, FollowUp};
+use crate::follow_ups::{self, FollowUp};
 use crate::shared::Shared;
 
 struct Published<'a> {
@@ -28,7 +28,7 @@ pub fn record<'a>(
 ) -> Result<Vec<Signed<Receipt>>, Failure> {
     let sign = |&intent: &&'a Intent| {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
-        let is_copy = |step: &Step| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
+        let is_copy = |step: &EntryPlan| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
         let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index])).collect();
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes, copies };
@@ -38,25 +38,33 @@ pub fn record<'a>(
     };
     let jobs = intents.iter().map(sign).collect::<Result<Vec<_>, Failure>>()?;
     shared.state.ledger.commit(|tables| jobs.iter().try_for_each(|job| job.write(shared, partner, tables)))?;
-    shared.outbox_news.notify_one();
+    shared.follow_ups_added.notify_one();
     Ok(jobs.into_iter().map(|job| job.report(shared)).collect())
 }
 
 impl Published<'_> {
     fn write(&self, shared: &Shared, id: PartnerId, tables: &Tables) -> Query<()> {
-        let &Intent { ref partner, job, ref folder, place, ref steps, .. } = self.intent;
+        let &Intent { ref partner, job, ref folder, sequence, ref steps, .. } = self.intent;
         tables.publishing().remove_intent(id, job)?;
-        tables.receipts().add(Role::Receiver, partner, Peer { id, key: self.manifest.sender }, job, &self.proof)?;
+        tables.receipts().add(
+            Role::Receiver,
+            partner,
+            PartnerRef { id, key: self.manifest.sender },
+            job,
+            &self.proof,
+        )?;
         // If it blocks its queue, the next job goes only once its sender says so.
-        if let Some(place) = place.filter(|_| self.intent.blocked_queue().is_none()) {
-            tables.publishing().mark_published(id, place)?;
+        if let Some(sequence) = sequence.filter(|_| self.intent.blocked_queue().is_none()) {
+            tables.publishing().mark_published(id, sequence)?;
         }
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
-        self.write_trail(tables)?;
+        self.write_audit(tables)?;
 
-        let rule = shared.rulebook().rule(partner, folder);
-        let (scope, expires) =
-            (Scope { owner: shared.root.id, partner: id, folder: folder.clone() }, rule.policy.delete_after.is_some());
+        let rule = shared.policies().rule(partner, folder);
+        let (scope, expires) = (
+            ExpiryScope { owner: shared.root.id, partner: id, folder: folder.clone() },
+            rule.policy.delete_after.is_some(),
+        );
         for step in delivered() {
             let path = || self.intent.landing.path_of(&step.path);
             match step.action {
@@ -68,7 +76,7 @@ impl Published<'_> {
                 _ => {}
             }
         }
-        let first = eoj_ledger::Step::ALL.into_iter().find(|&step| outbox::wants(&rule, step));
+        let first = eoj_ledger::Step::ALL.into_iter().find(|&step| follow_ups::wants(&rule, step));
         match first.map(|step| (step, self.follow_up())) {
             Some((step, follow_up)) if !follow_up.files.is_empty() => {
                 tables.follow_ups().add_task(scope.owner, id, job, step, &follow_up)
@@ -77,10 +85,10 @@ impl Published<'_> {
         }
     }
 
-    fn write_trail(&self, tables: &Tables) -> Query<()> {
+    fn write_audit(&self, tables: &Tables) -> Query<()> {
         let &Intent { ref partner, job, ref landing, ref steps, .. } = self.intent;
         let (folder, note) = (landing.path_of(&RelativePath::default()), |kind, detail: String| {
-            Note::new(Role::Receiver, partner, Some(job), kind, detail)
+            AuditEvent::new(Role::Receiver, partner, Some(job), kind, detail)
         });
         let files = steps
             .iter()
@@ -91,10 +99,10 @@ impl Published<'_> {
             .correct(&Listing::new(JobKey { role: Role::Receiver, partner: partner.clone(), job }, files))?;
         for step in steps {
             if let Outcome::Refused(refusal) = &step.outcome {
-                tables.audit().add(&note(NoteKind::Refused, format!("{}: {refusal}", step.path)))?;
+                tables.audit().add(&note(AuditKind::Refused, format!("{}: {refusal}", step.path)))?;
             }
         }
-        tables.audit().add(&note(NoteKind::Published, self.receipt.summary()))
+        tables.audit().add(&note(AuditKind::Published, self.receipt.summary()))
     }
 
     fn follow_up(&self) -> FollowUp {
@@ -124,7 +132,7 @@ impl Published<'_> {
             forward: None,
         };
         // Release 1 said so only in the steps.
-        let replaces = |step: &Step| matches!(step.action, Action::Move { replace: true, .. });
+        let replaces = |step: &EntryPlan| matches!(step.action, Action::Move { replace: true, .. });
         let may_replace = self.intent.may_replace || steps.iter().any(replaces);
         FollowUp { folder: folder.clone(), landing: landing.clone(), files: paths, may_replace, notice }
     }
@@ -142,7 +150,7 @@ impl Published<'_> {
                 });
             }
         }
-        shared.state.board.count_job(partner, live::Outcome::of(&self.receipt));
+        shared.state.live.count_job(partner, live::JobResult::of(&self.receipt));
         // A folder with a policy of its own may land under another name.
         let as_landed = Manifest { folder: landing.rest.clone(), ..self.manifest };
         let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);

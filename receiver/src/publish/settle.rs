@@ -9,7 +9,7 @@ use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{EntryKind, Offer, OnConflict, Refusal, RefusalCode};
 
-use super::intent::{Action, Intent, Step};
+use super::intent::{Action, EntryPlan, Intent};
 use crate::error::Failure;
 use crate::job::{Assembly, Verified};
 use crate::policy::Rule;
@@ -58,7 +58,7 @@ pub fn conflict(rule: &Rule, mode: OnConflict, new: &EntryKind, old: Occupant, p
             format!("{path} exists, with other content; use --on-conflict overwrite, rename or skip"),
         ),
     };
-    Some(Outcome::Refused(Refusal::for_good(code, why)))
+    Some(Outcome::Refused(Refusal::permanent(code, why)))
 }
 
 /// Fails if `outcome`, for the entry at `path`, stops the whole job.
@@ -66,7 +66,7 @@ pub fn check_all_or_none(offer: &Offer, path: &Path, outcome: &Outcome) -> Resul
     match outcome {
         Outcome::Refused(refusal) if offer.all_or_none => Err(Failure(refusal.clone())),
         Outcome::Skipped if offer.all_or_none => {
-            Err(Failure(Refusal::for_good(RefusalCode::CONFLICT, format!("{} exists", Printable::path(path)))))
+            Err(Failure(Refusal::permanent(RefusalCode::CONFLICT, format!("{} exists", Printable::path(path)))))
         }
         _ => Ok(()),
     }
@@ -86,9 +86,9 @@ pub fn settle(verified: &Verified, manifest: Signed<Manifest>, taken: &mut Taken
     let assembly = verified.assembly();
     let (offer, tree) = (&assembly.offer, &assembly.staging.tree);
     let mut names = Names { assembly, tree: tree.clone(), spellings: assembly.spellings(), taken };
-    let verdicts = assembly.progress.lock().verdicts.clone();
-    let (mut steps, mut clashing) = (Vec::with_capacity(verdicts.len()), HashSet::new());
-    for (index, verdict) in verdicts.into_iter().enumerate() {
+    let outcomes = assembly.progress.lock().outcomes.clone();
+    let (mut steps, mut clashing) = (Vec::with_capacity(outcomes.len()), HashSet::new());
+    for (index, verdict) in outcomes.into_iter().enumerate() {
         let (step, clashes) = names.step(index, verdict)?;
         check_all_or_none(offer, &assembly.path_of(index), &step.outcome)?;
         steps.push(step);
@@ -113,7 +113,7 @@ pub fn settle(verified: &Verified, manifest: Signed<Manifest>, taken: &mut Taken
     let intent = Intent {
         partner: assembly.sender.name.clone(),
         job: offer.job,
-        place: offer.place.map(Into::into),
+        sequence: offer.sequence.map(Into::into),
         folder: offer.folder.clone(),
         landing: assembly.terms.landing.clone(),
         marker: assembly.staging.marker,
@@ -135,11 +135,11 @@ struct Names<'a> {
 
 impl Names<'_> {
     /// With whether its name is taken.
-    fn step(&mut self, index: usize, verdict: Option<Outcome>) -> Result<(Step, bool), Failure> {
+    fn step(&mut self, index: usize, verdict: Option<Outcome>) -> Result<(EntryPlan, bool), Failure> {
         let assembly = self.assembly;
         let (entry, target, path) =
             (&assembly.offer.entries[index], &assembly.targets[index], assembly.targets[index].path());
-        let step = |action, outcome| Step { path: path.clone(), action, outcome, kept: None };
+        let step = |action, outcome| EntryPlan { path: path.clone(), action, outcome, kept: None };
         match verdict {
             Some(Outcome::Unchanged) => {
                 // The job may have waited for its turn since the two were compared.
@@ -147,13 +147,13 @@ impl Names<'_> {
                 let Some(now) = now.filter(|_| !self.taken.contains_key(&self.key(index, &path))) else {
                     return Err(Failure::interrupted("a file at the receiver changed after it was compared"));
                 };
-                return Ok((Step { kept: Some(now.into()), ..step(Action::None, Outcome::Unchanged) }, false));
+                return Ok((EntryPlan { kept: Some(now.into()), ..step(Action::None, Outcome::Unchanged) }, false));
             }
             Some(outcome) => return Ok((step(Action::None, outcome), false)),
             None => {}
         }
         let occupant = match self.occupant(index, &path) {
-            Err(error) if error.is_lasting() => {
+            Err(error) if error.is_permanent() => {
                 return Ok((step(Action::None, Outcome::Refused(Failure::from(error).0)), false));
             }
             found => found?.or(target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true })),
@@ -167,7 +167,7 @@ impl Names<'_> {
         }
         // Once the intent is recorded, a partial that someone has removed would pass for published.
         let partial = target.partial.name;
-        let staged = assembly.staging.folder.stat(&partial.file()).doing("find the partial of", || &full)?;
+        let staged = assembly.staging.folder.stat(&partial.file()).context("find the partial of", || &full)?;
         let action = Action::Move {
             partial,
             replace: occupant.is_some() && may_overwrite(rule, mode),
@@ -193,7 +193,7 @@ impl Names<'_> {
         Ok(Action::MakeFolder { mode: assembly.attributes(index).mode.unwrap_or(0o777), modified: entry.modified })
     }
 
-    fn unfinished_folders(&mut self, steps: &[Step]) -> Result<Vec<PathBuf>, Failure> {
+    fn unfinished_folders(&mut self, steps: &[EntryPlan]) -> Result<Vec<PathBuf>, Failure> {
         // A job that must arrive whole is from a watcher, which sends no folders.
         if self.assembly.terms.rule.policy.allow_overwrite || self.assembly.offer.all_or_none {
             return Ok(Vec::new());
@@ -226,7 +226,7 @@ impl Names<'_> {
     }
 
     /// Gives one suffix to all the files of a set that are to be published. `own` has the keys of the job's paths.
-    fn rename(&mut self, set: &[usize], steps: &mut [Step], own: &mut HashSet<Vec<u8>>) -> Result<(), Failure> {
+    fn rename(&mut self, set: &[usize], steps: &mut [EntryPlan], own: &mut HashSet<Vec<u8>>) -> Result<(), Failure> {
         let assembly = self.assembly;
         let moves: Vec<_> =
             set.iter().copied().filter(|&index| matches!(steps[index].action, Action::Move { .. })).collect();
@@ -246,7 +246,7 @@ impl Names<'_> {
             Ok(true)
         })?;
         let why = "no suffix gives the job's files names that are free and distinct";
-        let number = number.ok_or_else(|| Failure(Refusal::for_good(RefusalCode::CONFLICT, why)))?;
+        let number = number.ok_or_else(|| Failure(Refusal::permanent(RefusalCode::CONFLICT, why)))?;
         for index in moves {
             steps[index].path = renamed(index, number)?;
             own.insert(self.key(index, &steps[index].path));

@@ -18,7 +18,7 @@ pub async fn receive(peer: &Arc<Peer>, mut grant: Grant<'_>) {
     let connection = &peer.connection;
     // Under a rate limit, more slots would only make the bursts longer.
     let limit = || {
-        let throttles = peer.shared.rulebook().throttles(&peer.sender.name, &RelativePath::default());
+        let throttles = peer.shared.policies().throttles(&peer.sender.name, &RelativePath::default());
         throttles.iter().filter_map(|throttle| throttle.limit()).min()
     };
     let most = |rtt: std::time::Duration| match limit() {
@@ -76,7 +76,7 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
     let work = move || {
         let batch = Batch::parse(&buffer[..length], version)?;
         // A job that has ended leaves batches on their way.
-        if let Some(assembly) = working.tickets.find(batch.index.ticket, sender) {
+        if let Some(assembly) = working.active_jobs.find(batch.index.attempt, sender) {
             assembly.store(&batch);
         }
         Ok(())
@@ -89,11 +89,11 @@ async fn store(peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
 
 /// When the batch will have been paid for under every rate limit that covers it.
 fn pay(peer: &Peer, batch: &[u8]) -> Option<Instant> {
-    let rulebook = peer.shared.rulebook();
+    let policies = peer.shared.policies();
     let version = peer.connection.version();
-    let job = || peer.shared.tickets.find(Batch::parse(batch, version).ok()?.index.ticket, peer.sender.key);
-    let folder = rulebook.has_exceptions(&peer.sender.name).then(job).flatten().map(|job| job.offer.folder.clone());
-    rulebook
+    let job = || peer.shared.active_jobs.find(Batch::parse(batch, version).ok()?.index.attempt, peer.sender.key);
+    let folder = policies.has_exceptions(&peer.sender.name).then(job).flatten().map(|job| job.offer.folder.clone());
+    policies
         .throttles(&peer.sender.name, &folder.unwrap_or_default())
         .iter()
         .filter_map(|throttle| throttle.spend(batch.len()))

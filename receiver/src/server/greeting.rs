@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_disk::system;
-use eoj_ledger::{Identity, Note, NoteKind, Partner, PartnerError, Role};
+use eoj_ledger::{AuditEvent, AuditKind, Identity, Partner, PartnerError, Role};
 use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{Capabilities, CloseCode, Join, Message, Welcome};
 use eoj_transport::{Connection, ControlSender, Handshake};
@@ -51,7 +51,7 @@ pub async fn greet(shared: &Arc<Shared>, handshake: Handshake, socket_buffer: u6
     let (code, reason) = match timeout_at(deadline, hello).await {
         Ok(Ok((send, hello))) => {
             let (looking, key) = (shared.clone(), connection.peer());
-            match unblock(move || identify(&looking, key, hello.join.as_ref())).await {
+            match blocking(move || identify(&looking, key, hello.join.as_ref())).await {
                 Ok(Standing::Partner { partner, identity, has_joined }) => {
                     shared.state.ledger.saw(&partner.name);
                     if has_joined {
@@ -102,7 +102,7 @@ fn identify(shared: &Shared, key: PublicKey, join: Option<&Join>) -> Result<Stan
             refused => refused,
         };
         match joined {
-            Ok(partner) => ledger.note(Note::new(Role::Receiver, &partner.name, None, NoteKind::Joined, key)),
+            Ok(partner) => ledger.note(AuditEvent::new(Role::Receiver, &partner.name, None, AuditKind::Joined, key)),
             Err(why) => return Ok(Standing::BadInvite(why)),
         }
     }

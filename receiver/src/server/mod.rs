@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use eoj_protocol::wire::CloseCode;
 use eoj_transport::Listener;
 pub use peer::Peer;
-pub use slots::{Share, Slots};
+pub use slots::{BatchCredit, Share};
 use tokio::sync::Semaphore;
 
 use crate::shared::Shared;
@@ -19,7 +19,7 @@ use crate::shared::Shared;
 /// Hosts that have not yet shown themselves to be partners. Past a quarter of this, a host must
 /// first prove its address.
 const MOST_STRANGERS: usize = 256;
-/// Partners past [`Slots`] wait on an open connection, up to this many in all, and half as many each.
+/// Partners past [`BatchCredit`] wait on an open connection, up to this many in all, and half as many each.
 const MOST_CONNECTIONS: usize = 1024;
 
 /// Returns only if the socket fails.

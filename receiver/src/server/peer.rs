@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_protocol::wire::CloseCode;
 use eoj_transport::Connection;
 use parking_lot::Mutex;
@@ -83,7 +83,7 @@ impl Peer {
     }
 
     pub fn is_busy(&self) -> bool {
-        let just_now = |at: Instant| at.elapsed() < self.shared.rulebook().recheck;
+        let just_now = |at: Instant| at.elapsed() < self.shared.policies().recheck;
         self.open_batches.load(Relaxed) > 0 || self.signs.lock().batch.is_some_and(just_now)
     }
 
@@ -152,7 +152,7 @@ impl Peer {
                 return self.connection.close(CloseCode::Done, "the connection was idle");
             }
             let (shared, key) = (self.shared.clone(), self.sender.key);
-            match unblock(move || shared.state.ledger.read(|tables| tables.partners().accepted(key))).await {
+            match blocking(move || shared.state.ledger.read(|tables| tables.partners().accepted(key))).await {
                 Ok(None) => return self.connection.close(CloseCode::NotTrusted, "its key is no longer trusted"),
                 Ok(Some(partner)) if partner.name != self.sender.name => {
                     return self.connection.close(CloseCode::TryLater, "the receiver has renamed this host");

@@ -11,7 +11,7 @@ use eoj_protocol::limits::MAX_BATCH;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-pub struct Slots {
+pub struct BatchCredit {
     total: u32,
     free: Semaphore,
     /// Connections that have a seat or wait for one.
@@ -26,7 +26,7 @@ pub struct Share {
 
 /// One connection's slots, given back when dropped.
 pub struct Grant<'a> {
-    slots: &'a Slots,
+    slots: &'a BatchCredit,
     share: &'a Share,
     _seat: Option<SemaphorePermit<'a>>,
     count: u32,
@@ -40,7 +40,7 @@ const BASE: u32 = 32;
 /// a rate that is still climbing needs credit a round trip ahead.
 const HEADROOM: u32 = 5;
 
-impl Slots {
+impl BatchCredit {
     pub fn new(bytes: u64) -> Self {
         let total = (bytes / MAX_BATCH as u64).clamp(1, 1 << 16) as u32;
         Self { total, free: Semaphore::new(total as usize), connections: 0.into() }
@@ -135,7 +135,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_busy_connection_grows_and_then_makes_room_for_another() {
-        let slots = Slots::new(400 * MAX_BATCH as u64);
+        let slots = BatchCredit::new(400 * MAX_BATCH as u64);
         let (now, rtt) = (Instant::now(), Duration::from_millis(100));
         let settle = |grant: &mut Grant| (0..400).map(|_| grant.finish_batch(now, rtt, u32::MAX)).last();
         let shares = [slots.share(), slots.share()];

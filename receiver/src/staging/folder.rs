@@ -22,7 +22,7 @@ pub struct Staging {
     pub path: PathBuf,
     /// The folder that has `.eoj-staging` in it.
     pub home: PathBuf,
-    pub marker: Marker,
+    pub marker: StagingId,
     pub volume: VolumeId,
     pub info: VolumeInfo,
     /// Starts at the job's destination.
@@ -37,33 +37,33 @@ pub(super) type Probe = Mutex<Option<Capabilities>>;
 
 /// Tells this staging folder from another made at the same path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marker([u8; 16]);
+pub struct StagingId([u8; 16]);
 
-impl Marker {
-    /// Reads it, or makes one. Unless it is `flushed`, whoever made it may have died before flushing it.
-    pub(super) fn settle(staging: &dyn Folder, flushed: Option<Self>) -> io::Result<Self> {
+impl StagingId {
+    /// Reads it, or makes one. Unless it is `synced`, whoever made it may have died before flushing it.
+    pub(super) fn settle(staging: &dyn Folder, synced: Option<Self>) -> io::Result<Self> {
         let file = open_or_create(staging, MARKER)?;
         let mut marker = Self([0; 16]);
         file.read(0, &mut marker.0)?;
         if marker.0 == [0; 16] {
             marker.0 = random_bytes();
         }
-        if flushed != Some(marker) {
+        if synced != Some(marker) {
             file.write(0, &marker.0)?;
             // Its name is flushed with the partials', before any intent refers to it.
-            file.flush()?;
+            file.sync()?;
         }
         Ok(marker)
     }
 }
 
 impl Staging {
-    pub fn flush_names(&self) -> Result<(), Error> {
-        self.folder.flush().doing("flush", || &self.path)
+    pub fn sync_names(&self) -> Result<(), Error> {
+        self.folder.sync().context("flush", || &self.path)
     }
 
-    pub fn flush_volume(&self) -> Result<(), Error> {
-        self.folder.flush_volume().doing("flush the volume of", || &self.path)
+    pub fn sync_volume(&self) -> Result<(), Error> {
+        self.folder.sync_volume().context("flush the volume of", || &self.path)
     }
 
     /// The first call for a volume finds them out, and gives `warn` what files lose there.
@@ -93,7 +93,7 @@ impl Staging {
                       may not be in it"
                         .into(),
             }),
-            set => set.doing("give that group to files in", || &self.home),
+            set => set.context("give that group to files in", || &self.home),
         }
     }
 
@@ -111,7 +111,7 @@ impl Staging {
         let mut tries = 0;
         loop {
             let error = match step(tries > 0) {
-                Err(error) if !error.is_lasting() && !error.is_no_space() => error,
+                Err(error) if !error.is_permanent() && !error.is_no_space() => error,
                 result => return result,
             };
             let _scratch = self.probe.lock();
@@ -143,7 +143,7 @@ impl Staging {
 
     /// What it passes on. That is no quota project if that can be helped, so that it can hold the files of any.
     pub fn inheritance(&self) -> Result<Inheritance, Error> {
-        let examine = || self.folder.inheritance().doing("examine", || &self.path);
+        let examine = || self.folder.inheritance().context("examine", || &self.path);
         match examine()? {
             inheritance if inheritance.has_project && self.folder.stop_passing_on_project().is_ok() => examine(),
             inheritance => Ok(inheritance),
@@ -171,7 +171,7 @@ impl Staging {
     }
 
     fn in_scratch<T>(&self, work: impl FnOnce(&dyn Folder) -> io::Result<T>) -> Result<T, Error> {
-        open_private(&*self.folder, SCRATCH).and_then(|scratch| work(&*scratch)).doing("write in", || &self.path)
+        open_private(&*self.folder, SCRATCH).and_then(|scratch| work(&*scratch)).context("write in", || &self.path)
     }
 }
 

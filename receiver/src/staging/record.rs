@@ -36,7 +36,7 @@ impl RunId {
     }
 }
 
-pub struct Record {
+pub struct ResumeRecord {
     name: PartialName,
     chunk_size: ChunkSize,
     /// A chunk's hash depends on where the file ends, so a record holds for one size only.
@@ -46,7 +46,7 @@ pub struct Record {
     end: u64,
 }
 
-impl Record {
+impl ResumeRecord {
     pub fn new(name: PartialName, chunk_size: ChunkSize, file_size: u64, run: RunId) -> Self {
         Self { name, chunk_size, file_size, run, end: 0 }
     }
@@ -89,9 +89,9 @@ impl Record {
             file.write(end, &block)?;
             end += block.len() as u64;
         }
-        file.flush()?;
+        file.sync()?;
         if self.end == 0 {
-            staging.flush()?;
+            staging.sync()?;
         }
         self.end = end;
         Ok(())
@@ -145,11 +145,11 @@ mod tests {
 
     use super::*;
 
-    fn record() -> Record {
-        Record::new(PartialName(Hash::default()), ChunkSize::MIN, 1 << 30, RunId([1; 16]))
+    fn record() -> ResumeRecord {
+        ResumeRecord::new(PartialName(Hash::default()), ChunkSize::MIN, 1 << 30, RunId([1; 16]))
     }
 
-    fn load(record: &mut Record, staging: &dyn Folder) -> Vec<(u32, Hash)> {
+    fn load(record: &mut ResumeRecord, staging: &dyn Folder) -> Vec<(u32, Hash)> {
         let mut found = Vec::new();
         record.load(staging, |chunk, hash, _| found.push((chunk, hash))).unwrap();
         found

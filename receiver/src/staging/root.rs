@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eoj_agent::live::Board;
+use eoj_agent::live::LiveStatus;
 use eoj_disk::{Context, Disk, Error, File, Folder, VolumeId, if_present};
 use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
@@ -12,9 +12,9 @@ use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 
 use super::folder::{Probe, open_or_create, open_private};
-use super::{Marker, RunId, Staging};
+use super::{RunId, Staging, StagingId};
 use crate::error::Failure;
-use crate::policy::Landing;
+use crate::policy::Destination;
 use crate::tree::Tree;
 
 /// Apart from the marker, since a locked file on an SMB share cannot be read through another handle.
@@ -39,7 +39,7 @@ pub struct Root {
 struct Volumes {
     mount_points: HashMap<PathBuf, PathBuf>,
     /// The markers that this run has flushed.
-    markers: HashMap<PathBuf, (Marker, Arc<Probe>)>,
+    markers: HashMap<PathBuf, (StagingId, Arc<Probe>)>,
     /// Only for top folders, since a lock keeps its volume from being unmounted.
     locks: HashMap<PathBuf, Lock>,
 }
@@ -63,14 +63,14 @@ pub struct Visit {
 impl Root {
     /// Creates the folder if need be, and locks its staging folder.
     pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger) -> Result<(Self, Staging), Failure> {
-        let path = disk.resolve(path).doing("receive into", || path)?;
+        let path = disk.resolve(path).context("receive into", || path)?;
         let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
         let known = ledger.read(|tables| tables.places().volumes(id))?.into_iter();
         let mount_points = known.map(|volume| (volume.folder, volume.mount_point)).collect();
         let volumes = Volumes { mount_points, ..Volumes::default() }.into();
         let root = Self { disk, path, id, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
-        let staging = root.enter(ledger, &Landing::at(&root.path))?;
-        staging.folder.check_writable().doing("write in", || &staging.path)?;
+        let staging = root.enter(ledger, &Destination::at(&root.path))?;
+        staging.folder.check_writable().context("write in", || &staging.path)?;
         Ok((root, staging))
     }
 
@@ -85,24 +85,26 @@ impl Root {
         Ok(stagings)
     }
 
-    pub fn show_volumes(&self, board: &Board) {
+    pub fn show_volumes(&self, live: &LiveStatus) {
         // A volume that hangs must not keep jobs for the others from the lock.
         let volumes = Volumes { mount_points: self.volumes.lock().mount_points.clone(), ..Volumes::default() };
         for path in volumes.mount_points.keys() {
             let paused = self.check_mounted(&volumes, path).err().map(|failure| failure.0.to_string());
             let free = self.disk.open(path).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
-            board.update_folder(self.id, path, |folder| {
+            live.update_folder(self.id, path, |folder| {
                 (folder.free, folder.paused) = (free.filter(|_| paused.is_none()), paused)
             });
         }
     }
 
-    pub fn enter(&self, ledger: &Ledger, landing: &Landing) -> Result<Staging, Failure> {
+    pub fn enter(&self, ledger: &Ledger, landing: &Destination) -> Result<Staging, Failure> {
         let (volumes, top_path) = (&mut *self.volumes.lock(), &landing.top);
         self.check_mounted(volumes, &landing.path_of(&RelativePath::default()))?;
-        let top = match if_present(self.disk.open(top_path)).doing("receive into", || top_path)? {
+        let top = match if_present(self.disk.open(top_path)).context("receive into", || top_path)? {
             Some(top) => top,
-            None => self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).doing("create", || top_path)?,
+            None => {
+                self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).context("create", || top_path)?
+            }
         };
         let staging = self.open(ledger, volumes, Home::find(top, landing)?)?;
         let mount_point = self.disk.mount_point(&staging.home);
@@ -114,42 +116,42 @@ impl Root {
     }
 
     /// For where a receiver into another folder left off. It makes no folder there, and remembers nothing.
-    pub fn visit(&self, ledger: &Ledger, landing: &Landing) -> Result<Visit, Error> {
-        let home = Home::find(self.disk.open(&landing.top).doing("open", || &landing.top)?, landing)?;
-        home.folder.stat(STAGING_FOLDER.as_bytes()).doing("open", || home.path.join(STAGING_FOLDER))?;
+    pub fn visit(&self, ledger: &Ledger, landing: &Destination) -> Result<Visit, Error> {
+        let home = Home::find(self.disk.open(&landing.top).context("open", || &landing.top)?, landing)?;
+        home.folder.stat(STAGING_FOLDER.as_bytes()).context("open", || home.path.join(STAGING_FOLDER))?;
         let mut volumes = self.volumes.lock().clone();
         Ok(Visit { staging: self.open(ledger, &mut volumes, home)?, _locks: volumes })
     }
 
     fn open(&self, ledger: &Ledger, volumes: &mut Volumes, home: Home) -> Result<Staging, Error> {
         let mut path = home.path.join(STAGING_FOLDER);
-        let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).doing("write in", || &home.path)?;
+        let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?;
         let own = own_folder(ledger, &home.path)?;
         if let Some(name) = &own {
-            folder = open_private(&*folder, name.as_bytes()).doing("write in", || &path)?;
+            folder = open_private(&*folder, name.as_bytes()).context("write in", || &path)?;
             path.push(name);
         }
-        let identity = (home.volume.device, folder.stat(b".").doing("examine", || &path)?.inode);
+        let identity = (home.volume.device, folder.stat(b".").context("examine", || &path)?.inode);
         if home.is_top && volumes.locks.get(&home.path).is_none_or(|lock| lock.folder != identity) {
             // A share may give the same folder a new number, and our own lock must not stand in the way then.
             volumes.locks.remove(&home.path);
-            let lock = Lock::take(&*folder, identity, own.is_none()).doing("lock", || &path)?;
+            let lock = Lock::take(&*folder, identity, own.is_none()).context("lock", || &path)?;
             let why = "another receiver is using it; stop that one, or pick another folder";
             let lock = lock.ok_or_else(|| Error::InUse { path: home.path.clone(), why: why.into() })?;
             volumes.locks.insert(home.path.clone(), lock);
         }
         let known = volumes.markers.get(&home.path).cloned();
-        let marker = Marker::settle(&*folder, known.as_ref().map(|known| known.0)).doing("write in", || &path)?;
+        let marker = StagingId::settle(&*folder, known.as_ref().map(|known| known.0)).context("write in", || &path)?;
         let probe = match known {
-            Some((flushed, probe)) if flushed == marker => probe,
+            Some((synced, probe)) if synced == marker => probe,
             _ => {
-                self.disk.flush_way_to(&path).doing("flush the folders above", || &path)?;
+                self.disk.sync_way_to(&path).context("flush the folders above", || &path)?;
                 Arc::default()
             }
         };
         volumes.markers.insert(home.path.clone(), (marker, probe.clone()));
         Ok(Staging {
-            info: folder.volume().doing("examine", || &path)?,
+            info: folder.volume().context("examine", || &path)?,
             opened: self.opened.fetch_add(1, Ordering::Relaxed),
             home: home.path,
             volume: home.volume,
@@ -169,7 +171,7 @@ impl Root {
                 let why = format!(
                     "paused: nothing is mounted on {mount_point}; mount it or, if it is gone for good, create {staging}"
                 );
-                return Err(Failure(Refusal::for_now(RefusalCode::STORAGE, why)));
+                return Err(Failure(Refusal::retryable(RefusalCode::STORAGE, why)));
             }
         }
         Ok(())
@@ -193,9 +195,9 @@ struct Home {
 }
 
 impl Home {
-    fn find(top: Arc<dyn Folder>, landing: &Landing) -> Result<Self, Error> {
+    fn find(top: Arc<dyn Folder>, landing: &Destination) -> Result<Self, Error> {
         let volume_of =
-            |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).doing("examine", || path);
+            |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).context("examine", || path);
         let tree = Tree::new(top.clone(), &landing.top, landing.base.names().chain(landing.rest.names()));
         let (mut volume, mut folder, mut path) = (volume_of(&*top, &landing.top)?, top, landing.top.clone());
         tree.visit(&RelativePath::default(), |next, next_path| {

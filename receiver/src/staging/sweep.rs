@@ -5,7 +5,7 @@ use eoj_disk::{Context, Folder, if_present, system};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, LedgerId, Printable};
 
-use super::{Owner, PartialName, Pin};
+use super::{ForwardLink, Owner, PartialName};
 use crate::error::Failure;
 use crate::shared::Shared;
 
@@ -16,22 +16,22 @@ pub fn sweep(shared: &Shared) -> Result<(), Failure> {
         let (mut names, mut pins) = (BTreeSet::new(), Vec::new());
         let mut sort = |file: &[u8]| {
             names.extend(parse(file));
-            pins.extend(Pin::job_of(file).map(|job| (job, file.to_vec())));
+            pins.extend(ForwardLink::job_of(file).map(|job| (job, file.to_vec())));
         };
-        staging.list(&mut sort).doing("list", || &path)?;
+        staging.list(&mut sort).context("list", || &path)?;
         for (job, pin) in pins {
             if !shared.state.ledger.read(|tables| tables.follow_ups().may_yet_forward(job))? {
-                if_present(staging.remove(&pin)).doing("remove a file from", || &path)?;
+                if_present(staging.remove(&pin)).context("remove a file from", || &path)?;
             }
         }
         for name in names {
             let Ok(_claim) = shared.claims.try_take(vec![name], &owner) else { continue };
-            if !has_expired(shared, &*staging, PartialName(name)).doing("examine", || &path)? {
+            if !has_expired(shared, &*staging, PartialName(name)).context("examine", || &path)? {
                 continue;
             }
             // An intent reads a missing partial as published. Asking with the claim in hand leaves no race.
             if !crate::publish::is_pinned(shared, PartialName(name))? {
-                PartialName(name).remove(&*staging).doing("remove a partial from", || &path)?;
+                PartialName(name).remove(&*staging).context("remove a partial from", || &path)?;
             }
         }
     }
@@ -47,7 +47,7 @@ pub fn warn_of_other_ledgers(shared: &Shared) -> Result<(), Failure> {
             let id = str::from_utf8(name).ok().filter(|name| name.parse::<LedgerId>().is_ok());
             others.extend(id.map(|id| common.join(id)));
         };
-        shared.root.disk.open(common).and_then(|common| common.list(&mut add)).doing("list", || common)?;
+        shared.root.disk.open(common).and_then(|common| common.list(&mut add)).context("list", || common)?;
         for path in others.into_iter().filter(|path| *path != own) {
             let Ok(other) = shared.root.disk.open(&path) else { continue };
             let mut has_old_partial = false;
@@ -69,7 +69,7 @@ pub fn warn_of_other_ledgers(shared: &Shared) -> Result<(), Failure> {
 fn has_expired(shared: &Shared, staging: &dyn Folder, name: PartialName) -> std::io::Result<bool> {
     // The time of the last change, since a finished partial has its source's time of modification.
     let partial = if_present(staging.stat(&name.file()))?;
-    Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= shared.rulebook().keep_partials))
+    Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= shared.policies().keep_partials))
 }
 
 fn parse(file: &[u8]) -> Option<Hash> {

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eoj_disk::system;
-use eoj_ledger::{Note, NoteKind};
+use eoj_ledger::{AuditEvent, AuditKind};
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::Accept;
 
 use super::pump::Pump;
 use super::{Job, Plan, Problem};
 use crate::Event;
-use crate::session::{Session, Setback};
+use crate::session::{AttemptError, Session};
 
 impl Plan {
     /// A change within one tick of the file system's clock leaves no trace in a file's times, so a
@@ -36,7 +36,7 @@ impl Plan {
 }
 
 impl Job {
-    pub(super) fn start<'s>(&mut self, session: &'s Arc<Session>, accept: Accept) -> Result<Pump<'s>, Setback> {
+    pub(super) fn start<'s>(&mut self, session: &'s Arc<Session>, accept: Accept) -> Result<Pump<'s>, AttemptError> {
         let (job, route) = (self, &session.route);
         let chunks = job.hashes.len() as u32;
         if accept.held.last().is_some_and(|last| last >= chunks)
@@ -57,7 +57,7 @@ impl Job {
                 .for_each(|(entry, refusal)| job.problems[entry as usize] = Some(Problem::Refused(refusal)));
         }
         let (id, entries, bytes) = (job.plan.offer.job, job.problems.len(), job.bytes());
-        route.note(id, NoteKind::Offered, Note::of_offer(chunks, held));
+        route.note(id, AuditKind::Offered, AuditEvent::of_offer(chunks, held));
         route.report(Event::Accepted {
             job: id.to_string(),
             source: job.plan.sources[0].path().into(),
@@ -74,6 +74,6 @@ impl Job {
             withheld.iter().for_each(|&number| not_to_send.insert(number));
             route.report(Event::Withheld { job: id.to_string(), chunks: withheld });
         }
-        Ok(Pump::new(session, job, accept.ticket, &not_to_send))
+        Ok(Pump::new(session, job, accept.attempt, &not_to_send))
     }
 }

@@ -14,12 +14,12 @@ const LONGEST_REST: u32 = 64;
 pub struct Compressor {
     mode: Compress,
     threads: usize,
-    record: Mutex<Record>,
+    record: Mutex<History>,
     idle: Mutex<Vec<zstd::bulk::Compressor<'static>>>,
 }
 
 #[derive(Default)]
-struct Record {
+struct History {
     /// Input and the time that it took, with old figures fading.
     bytes: f64,
     seconds: f64,
@@ -63,7 +63,7 @@ impl Compressor {
     }
 }
 
-impl Record {
+impl History {
     fn is_worth_it(&mut self, pressure: Pressure, threads: usize) -> bool {
         // The network needs some of the cores too.
         let is_fast_enough = self.bytes * threads as f64 / 2.0 >= pressure.rate * self.seconds;
@@ -117,7 +117,7 @@ mod tests {
 
     /// Of 1,000 batches of 1 MB, each taking 2 ms, how many are compressed.
     fn compressed(output: usize, has_backlog: bool, rate: f64) -> usize {
-        let mut record = Record::default();
+        let mut record = History::default();
         let mut batch = || {
             record
                 .is_worth_it(Pressure { has_backlog, rate }, 2)

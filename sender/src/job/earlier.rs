@@ -49,7 +49,7 @@ impl Earlier {
         let (requested, mut jobs, mut locks) = (Requested::new(route, sources), Vec::new(), HashMap::new());
         for (id, owner) in sealed {
             let is_own = owner == route.identity;
-            let Some(mut job) = requested.revive(id, is_own)? else { continue };
+            let Some(mut job) = requested.restore(id, is_own)? else { continue };
             if !is_own {
                 let overlaps = job.stakes.contains(&Stake::Requested);
                 let is_left_to_tidy = route.remove_sources
@@ -58,15 +58,15 @@ impl Earlier {
                 if !overlaps && !is_left_to_tidy {
                     continue;
                 }
-                if let hash_map::Entry::Vacant(place) = locks.entry(owner) {
+                if let hash_map::Entry::Vacant(sequence) = locks.entry(owner) {
                     match state.try_lock(owner).map_err(Error::storage)? {
-                        Some(lock) => _ = place.insert(lock),
+                        Some(lock) => _ = sequence.insert(lock),
                         None if overlaps => return Ok(None),
                         None => continue,
                     }
                 }
                 // Its owner may have ended it just before letting go of the lock.
-                let Some(now) = requested.revive(id, is_own)? else { continue };
+                let Some(now) = requested.restore(id, is_own)? else { continue };
                 job = now;
             }
             jobs.push(job);
@@ -96,8 +96,8 @@ impl<'a> Requested<'a> {
     }
 
     /// The job with its stakes. The sources that this send has too get this send's spelling.
-    fn revive(&self, id: JobId, is_own: bool) -> Result<Option<Job>, Error> {
-        let Some((mut job, history)) = Job::revive_with_history(self.route, id)? else { return Ok(None) };
+    fn restore(&self, id: JobId, is_own: bool) -> Result<Option<Job>, Error> {
+        let Some((mut job, history)) = Job::restore_with_history(self.route, id)? else { return Ok(None) };
         let (Plan { offer, sources, .. }, mut folders) = (Arc::make_mut(&mut job.plan), FolderCache::default());
         for (index, (entry, source)) in offer.entries.iter().zip(sources).enumerate() {
             let stake = if entry.kind == EntryKind::Folder || job.problems[index].is_some() || history[index].is_settled
@@ -113,7 +113,7 @@ impl<'a> Requested<'a> {
             };
             job.stakes.push(stake);
         }
-        Ok(Some(Job { is_inherited: true, ..job }))
+        Ok(Some(Job { is_recovered: true, ..job }))
     }
 
     /// The way by which this send's walk would come to that source, for that target.
@@ -138,10 +138,10 @@ impl<'a> Requested<'a> {
 /// Its place counts too, since it may have been removed or have changed.
 fn leads_to(way: &SourcePath, source: &Source) -> bool {
     let Ok(folder) = way.folder() else { return false };
-    let place = |folder: &SourceFolder| folder.own_stat().ok().map(|stat| (stat.volume.device, stat.inode));
+    let sequence = |folder: &SourceFolder| folder.own_stat().ok().map(|stat| (stat.volume.device, stat.inode));
     let is_same_place = || {
         way.name() == source.at.name()
-            && source.at.folder().is_ok_and(|own| place(&own).is_some() && place(&own) == place(&folder))
+            && source.at.folder().is_ok_and(|own| sequence(&own).is_some() && sequence(&own) == sequence(&folder))
     };
     folder.stat(way.name(), source.links).is_ok_and(|stat| source.version.looks_like(stat)) || is_same_place()
 }

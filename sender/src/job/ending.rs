@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use eoj_ledger::Proof;
 use eoj_protocol::signed::{Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::Invalid;
-use eoj_protocol::wire::{OnConflict, Place, Refusal, RefusalCode};
+use eoj_protocol::wire::{OnConflict, Refusal, RefusalCode, Sequence};
 
 use super::{Doubt, End, Job, Problem};
 use crate::route::Route;
@@ -13,11 +13,11 @@ use crate::source::Source;
 
 pub enum Ending {
     Receipt(Box<Delivered>),
-    Refused(Refusal, Option<Place>),
+    Refused(Refusal, Option<Sequence>),
     /// A name is taken, and the job said to leave that be.
     Skipped,
     Unreadable(PathBuf, String),
-    /// It was called off, on request or because a source has changed.
+    /// It was cancelled, on request or because a source has changed.
     Changed,
     InDoubt(Doubt),
     /// The receiver has a receipt for it, and our ledger is from before it was sealed.
@@ -39,7 +39,7 @@ impl Job {
         let (offer, sources) = (&self.plan.offer, &self.plan.sources);
         let unreadable = |(problem, source): (&Option<Problem>, &Source)| match problem {
             Some(Problem::Unreadable(why)) => Some(Ending::Unreadable(source.path().into(), why.clone())),
-            Some(Problem::Refused(refusal)) => Some(Ending::Refused(refusal.clone(), offer.place)),
+            Some(Problem::Refused(refusal)) => Some(Ending::Refused(refusal.clone(), offer.sequence)),
             _ => None,
         };
         Ok(match end {
@@ -55,7 +55,7 @@ impl Job {
             End::Refused(refusal) if refusal.code == RefusalCode::CONFLICT && offer.on_conflict == OnConflict::Skip => {
                 Ending::Skipped
             }
-            End::Refused(refusal) => Ending::Refused(refusal, offer.place),
+            End::Refused(refusal) => Ending::Refused(refusal, offer.sequence),
             End::Cancelled => self.problems.iter().zip(sources).find_map(unreadable).unwrap_or(Ending::Changed),
             End::InDoubt(doubt) => Ending::InDoubt(doubt),
         })

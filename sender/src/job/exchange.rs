@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{
@@ -17,7 +17,7 @@ use super::requests::Requests;
 use super::settle::End;
 use super::{Doubt, Job, Problem};
 use crate::Event;
-use crate::session::{Session, Setback};
+use crate::session::{AttemptError, Session};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const BETWEEN_SHOWINGS: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub async fn attempt(
     session: &Arc<Session>,
     (sender, receiver): (ControlSender, ControlReceiver),
     head: Head,
-) -> Result<End, Setback> {
+) -> Result<End, AttemptError> {
     let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut exchange =
@@ -44,14 +44,14 @@ pub async fn attempt(
     let end = match exchange.run().await {
         Ok(end) => end,
         // A receiver stops reading once it has said its last word, which may be waiting for us.
-        Err(Setback::Transport(eoj_transport::Error::StreamEnded)) => exchange.last_word().await?,
-        Err(setback) => return Err(setback),
+        Err(AttemptError::Transport(eoj_transport::Error::StreamEnded)) => exchange.last_word().await?,
+        Err(failure) => return Err(failure),
     };
 
     match end {
-        End::Refused(refusal) if refusal.retry => Err(Setback::Refused(refusal)),
+        End::Refused(refusal) if refusal.retry => Err(AttemptError::Refused(refusal)),
         End::Refused(refusal) if refusal.code == RefusalCode::IN_DOUBT => {
-            Ok(End::InDoubt(Doubt { why: format!("on {}, {refusal}", session.route.partner), is_spent: true }))
+            Ok(End::InDoubt(Doubt { why: format!("on {}, {refusal}", session.route.partner), needs_new_id: true }))
         }
         End::Receipt(_) => {
             // It can overtake the last acknowledgements.
@@ -82,21 +82,21 @@ enum Heard {
 }
 
 impl Exchange<'_> {
-    async fn run(&mut self) -> Result<End, Setback> {
+    async fn run(&mut self) -> Result<End, AttemptError> {
         if let Some(ledger) = self.job.ledger
             && ledger != self.session.welcomed().await?
         {
             let partner = &self.session.route.partner;
             let why = format!("{partner} has lost its ledger, or gone back to a backup of it");
-            return Ok(End::InDoubt(Doubt { why, is_spent: false }));
+            return Ok(End::InDoubt(Doubt { why, needs_new_id: false }));
         }
         sleep(self.job.plan.settling_time()).await;
         let is_head = self.head.take_if(|head| *head.current.borrow() == head.turn).is_some();
         self.sender.send(&Message::Offer(Offer { is_head, ..self.job.plan.offer.clone() })).await?;
         // All we want of an earlier run's job is its receipt, if it has one. Finishing it could publish
         // it ahead of jobs that were never sealed, or with sources that have changed. A job that was
-        // being called off when its connection broke is called off again.
-        if self.job.is_inherited || (self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some)) {
+        // being cancelled when its connection broke is cancelled again.
+        if self.job.is_recovered || (self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some)) {
             return self.cancel().await;
         }
         self.job.wait_for("it has been offered, and the receiver has not taken it yet");
@@ -114,13 +114,13 @@ impl Exchange<'_> {
         let (mut pump, mut requests) = (self.job.start(session, accept)?, Requests::default());
         let (mut is_closed, mut announced, mut next_showing) = (false, 0, Instant::now());
         loop {
-            if pump.is_idle() || pump.awaits_turn() || Instant::now() >= next_showing {
+            if pump.is_idle() || pump.awaits_send_lock() || Instant::now() >= next_showing {
                 self.job.show_progress(&pump, self.head.is_none());
-                next_showing = Instant::now() + if pump.awaits_turn() { Duration::ZERO } else { BETWEEN_SHOWINGS };
+                next_showing = Instant::now() + if pump.awaits_send_lock() { Duration::ZERO } else { BETWEEN_SHOWINGS };
             }
             if pump.is_idle() && !is_closed {
                 if self.job.manifest.is_none() {
-                    self.job.problems = self.with_heartbeat(unblock(self.job.last_look())).await?;
+                    self.job.problems = self.with_heartbeat(blocking(self.job.last_look())).await?;
                     if self.job.plan.offer.all_or_none && self.job.problems.iter().any(Option::is_some) {
                         return self.cancel().await;
                     }
@@ -151,7 +151,7 @@ impl Exchange<'_> {
     }
 
     /// Waits for the receiver or for `work`, whose result is the `Err`. It keeps the receiver informed meanwhile.
-    async fn listen<T>(&mut self, work: impl Future<Output = T>) -> Result<Result<Heard, T>, Setback> {
+    async fn listen<T>(&mut self, work: impl Future<Output = T>) -> Result<Result<Heard, T>, AttemptError> {
         let becomes_head = async {
             let Some(Head { turn, current }) = &mut self.head else { return false };
             current.wait_for(|current| current == turn).await.is_ok()
@@ -177,7 +177,7 @@ impl Exchange<'_> {
     }
 
     /// For work during which the receiver can have nothing to say that will not keep.
-    async fn with_heartbeat<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Setback> {
+    async fn with_heartbeat<T>(&mut self, work: impl Future<Output = T>) -> Result<T, AttemptError> {
         tokio::pin!(work);
         loop {
             tokio::select! {
@@ -187,7 +187,7 @@ impl Exchange<'_> {
         }
     }
 
-    fn hear(&mut self, message: Message) -> Result<Heard, Setback> {
+    fn hear(&mut self, message: Message) -> Result<Heard, AttemptError> {
         let route = &self.session.route;
         match message {
             Message::Accept(accept) => return Ok(Heard::Accept(accept)),
@@ -199,14 +199,14 @@ impl Exchange<'_> {
                 self.job.release();
                 self.job.note_held(route);
             }
-            Message::Strain(strain) => route.gauges.set_strain(strain.cause),
+            Message::Backpressure(backpressure) => route.gauges.set_backpressure(backpressure.cause),
             Message::Waiting(_) => route.report(Event::Waiting { job: self.job.plan.offer.job.to_string() }),
             other => return Err(out_of_turn(other.name())),
         }
         Ok(Heard::Nothing)
     }
 
-    async fn close(&mut self, end: EndOfJob) -> Result<(), Setback> {
+    async fn close(&mut self, end: EndOfJob) -> Result<(), AttemptError> {
         for (first, hashes) in (0..).step_by(MAX_HASHES_IN_PAGE).zip(self.job.hashes.chunks(MAX_HASHES_IN_PAGE)) {
             self.sender.send(&Message::ChunkHashes(ChunkHashes { first, hashes: hashes.into() })).await?;
         }
@@ -219,20 +219,20 @@ impl Exchange<'_> {
     }
 
     /// Its files will go again in another job, which can use what has arrived.
-    async fn cancel(&mut self) -> Result<End, Setback> {
+    async fn cancel(&mut self) -> Result<End, AttemptError> {
         match self.sender.send(&Message::Cancel(Cancel { keep_partials: self.job.plan.spool.is_none() })).await {
             Ok(()) | Err(eoj_transport::Error::StreamEnded) => {}
             Err(error) => return Err(error.into()),
         }
         let end = self.last_word().await?;
         // A change that the file's times did not show must still count, or the job would go round for ever.
-        if !self.job.is_inherited && self.job.problems.iter().all(Option::is_none) {
+        if !self.job.is_recovered && self.job.problems.iter().all(Option::is_none) {
             self.job.problems.fill(Some(Problem::Changed));
         }
         Ok(end)
     }
 
-    async fn last_word(&mut self) -> Result<End, Setback> {
+    async fn last_word(&mut self) -> Result<End, AttemptError> {
         loop {
             match self.receiver.receive().await? {
                 Message::Receipt(receipt) => return Ok(End::Receipt(receipt)),
@@ -244,6 +244,6 @@ impl Exchange<'_> {
     }
 }
 
-fn out_of_turn(name: &str) -> Setback {
+fn out_of_turn(name: &str) -> AttemptError {
     Invalid(format!("its {name} came out of turn")).into()
 }

@@ -1,7 +1,6 @@
 //! One job, from its offer to its receipt. It outlives any connection.
 
 mod accept;
-mod card;
 mod compress;
 mod earlier;
 mod ending;
@@ -15,6 +14,7 @@ mod rerun;
 mod schedule;
 mod seal;
 mod settle;
+mod status_entry;
 mod stream;
 
 use std::sync::Arc;
@@ -22,11 +22,11 @@ use std::sync::Arc;
 pub use compress::{Compressor, Pressure};
 pub use earlier::Earlier;
 pub use ending::{Delivered, Ending};
-use eoj_agent::live::Card;
+use eoj_agent::live::StatusEntry;
 use eoj_protocol::chunk::{ChunkSet, Layout};
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
-use eoj_protocol::wire::{Offer, Place, Refusal};
+use eoj_protocol::wire::{Offer, Refusal, Sequence};
 pub use exchange::{Head, attempt};
 pub use record::is_sealed;
 pub use rerun::DoneEarlier;
@@ -51,7 +51,7 @@ pub struct Job {
     /// The receiver's ledger when it was sealed.
     ledger: Option<LedgerId>,
     /// It was sealed before, and only its receipt is wanted, if it has one.
-    is_inherited: bool,
+    is_recovered: bool,
     /// For such a job of an earlier send, what each entry is to this one.
     stakes: Vec<Stake>,
     /// The most chunks that the receiver has claimed so far.
@@ -59,7 +59,7 @@ pub struct Job {
     /// What it has added to its route's progress.
     bytes_counted: u64,
     /// From when it is in a queue.
-    card: Option<Card>,
+    status_entry: Option<StatusEntry>,
 }
 
 /// The part of a job that never changes, except that a stream's gets its length at the end.
@@ -79,11 +79,11 @@ enum Problem {
 }
 
 impl Job {
-    pub fn new(route: &Route, place: Place, group: Group) -> Result<Self, Invalid> {
+    pub fn new(route: &Route, sequence: Sequence, group: Group) -> Result<Self, Invalid> {
         let (entries, sources) = group.items.into_iter().map(|item| (item.entry, item.source)).unzip();
         let offer = Offer {
             job: JobId::generate(),
-            place: Some(place),
+            sequence: Some(sequence),
             is_head: false,
             folder: route.folder.clone(),
             chunk_size: group.chunk_size,
@@ -105,11 +105,11 @@ impl Job {
             problems: vec![None; sources.len()],
             manifest: None,
             ledger: None,
-            is_inherited: false,
+            is_recovered: false,
             stakes: Vec::new(),
             most_held: 0,
             bytes_counted: 0,
-            card: None,
+            status_entry: None,
             plan: Arc::new(Plan { offer, sources, layout, spool: None }),
         })
     }

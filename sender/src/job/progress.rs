@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::schedule::Part;
+use super::schedule::SliceRef;
 
 /// For one attempt at a job. A slice counts once it has been acknowledged, not when QUIC takes it.
 #[derive(Default)]
@@ -43,17 +43,17 @@ impl Progress {
         self.missing += bytes;
     }
 
-    pub fn on_sent(&mut self, parts: &[Part]) {
-        for part in parts {
-            *self.in_flight.entry(part.chunk.number).or_default() += 1;
+    pub fn on_sent(&mut self, slice_refs: &[SliceRef]) {
+        for slice_ref in slice_refs {
+            *self.in_flight.entry(slice_ref.chunk.number).or_default() += 1;
         }
     }
 
-    pub fn on_acknowledged(&mut self, parts: &[Part]) {
-        for part in parts {
-            self.acknowledged += part.piece.size() as u64;
-            if let Some(slices @ 2..) = self.in_flight.remove(&part.chunk.number) {
-                self.in_flight.insert(part.chunk.number, slices - 1);
+    pub fn on_acknowledged(&mut self, slice_refs: &[SliceRef]) {
+        for slice_ref in slice_refs {
+            self.acknowledged += slice_ref.extent.size() as u64;
+            if let Some(slices @ 2..) = self.in_flight.remove(&slice_ref.chunk.number) {
+                self.in_flight.insert(slice_ref.chunk.number, slices - 1);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use eoj_agent::Buffer;
 use eoj_protocol::chunk::{ChunkSet, Layout};
-use eoj_protocol::wire::{BatchIndex, Ticket};
+use eoj_protocol::wire::{AttemptId, BatchIndex};
 use eoj_transport::Connection;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -14,38 +14,38 @@ use tokio::sync::{MutexGuard, mpsc};
 
 use super::progress::Progress;
 use super::read::{Read, Reader};
-use super::schedule::{Merger, Part, Schedule};
+use super::schedule::{Merger, Schedule, SliceRef};
 use super::stream::Feed;
 use super::{Job, Pressure, Problem};
 use crate::bottleneck::Wait;
-use crate::session::{Pass, Session};
-use crate::source::Reach;
+use crate::session::{InFlightPermit, Session};
+use crate::source::StreamProgress;
 
 pub struct Pump<'a> {
     session: &'a Arc<Session>,
     reader: Arc<Reader>,
-    ticket: Ticket,
+    attempt: AttemptId,
     to_send: Schedule,
     /// Chunks that the receiver may hold. The manifest needs their hashes all the same.
     to_hash: Schedule,
     /// Chunks that the receiver has asked for.
     asked: ChunkSet,
     merger: Merger,
-    turn: Turn<'a>,
+    turn: SendLock<'a>,
     /// For a stream that has not ended.
     feed: Option<Feed>,
-    entering: Option<BoxFuture<'a, (&'a Connection, Pass)>>,
+    entering: Option<BoxFuture<'a, (&'a Connection, InFlightPermit)>>,
     sending: FuturesUnordered<BoxFuture<'a, Result<Read, eoj_transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
     batches: u64,
     progress: Progress,
     /// The batches that QUIC has let go of. It holds those that a lost connection leaves until the attempt is over.
-    acknowledged: mpsc::UnboundedReceiver<Vec<Part>>,
-    acknowledge: mpsc::UnboundedSender<Vec<Part>>,
+    acknowledged: mpsc::UnboundedReceiver<Vec<SliceRef>>,
+    acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
 }
 
-/// A job's place in the line for [`Session::first_pass`].
-enum Turn<'a> {
+/// A job's place in the line for [`Session::send_lock`].
+enum SendLock<'a> {
     Waiting(BoxFuture<'a, MutexGuard<'a, ()>>),
     Ours { _guard: MutexGuard<'a, ()> },
     Over,
@@ -53,10 +53,10 @@ enum Turn<'a> {
 
 pub enum Step<'a> {
     Moved,
-    Fed(Reach),
-    Entered(&'a Connection, Pass),
+    Fed(StreamProgress),
+    Entered(&'a Connection, InFlightPermit),
     Sent(Read),
-    Acknowledged(Vec<Part>),
+    Acknowledged(Vec<SliceRef>),
     Hashed(Read),
 }
 
@@ -64,14 +64,14 @@ pub enum Step<'a> {
 struct Payload {
     buffer: Buffer,
     length: usize,
-    parts: Vec<Part>,
-    acknowledge: mpsc::UnboundedSender<Vec<Part>>,
-    _pass: Pass,
+    slice_refs: Vec<SliceRef>,
+    acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
+    _permit: InFlightPermit,
 }
 
 impl Drop for Payload {
     fn drop(&mut self) {
-        _ = self.acknowledge.send(std::mem::take(&mut self.parts));
+        _ = self.acknowledge.send(std::mem::take(&mut self.slice_refs));
     }
 }
 
@@ -82,7 +82,7 @@ impl AsRef<[u8]> for Payload {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(session: &'a Arc<Session>, job: &Job, ticket: Ticket, held: &ChunkSet) -> Self {
+    pub fn new(session: &'a Arc<Session>, job: &Job, attempt: AttemptId, held: &ChunkSet) -> Self {
         let (mut to_send, mut to_hash) = (Schedule::default(), Schedule::default());
         to_send.add(0..job.hashes.len() as u32);
         for range in held.ranges() {
@@ -99,7 +99,7 @@ impl<'a> Pump<'a> {
         let progress = Progress::new(bytes_in(layout, held.ranges()), bytes_in(layout, to_hash.waiting()));
         let (acknowledge, acknowledged) = mpsc::unbounded_channel();
         let mut pump = Self {
-            turn: if to_send.is_empty() { Turn::Over } else { Turn::Waiting(session.first_pass.lock().boxed()) },
+            turn: if to_send.is_empty() { SendLock::Over } else { SendLock::Waiting(session.send_lock.lock().boxed()) },
             reader: Arc::new(Reader::new(session.route.clone(), job.plan.clone())),
             feed: Feed::new(job),
             asked: ChunkSet::default(),
@@ -112,7 +112,7 @@ impl<'a> Pump<'a> {
             acknowledged,
             acknowledge,
             session,
-            ticket,
+            attempt,
             to_send,
             to_hash,
         };
@@ -125,8 +125,8 @@ impl<'a> Pump<'a> {
         self.batches
     }
 
-    pub fn awaits_turn(&self) -> bool {
-        matches!(self.turn, Turn::Waiting(_))
+    pub fn awaits_send_lock(&self) -> bool {
+        matches!(self.turn, SendLock::Waiting(_))
     }
 
     /// The bytes and the chunks that the receiver has.
@@ -164,30 +164,30 @@ impl<'a> Pump<'a> {
     pub async fn step(&mut self) -> Result<Step<'a>, eoj_transport::Error> {
         let session = self.session;
         if self.to_send.is_empty() {
-            (self.turn, self.entering) = (Turn::Over, None);
+            (self.turn, self.entering) = (SendLock::Over, None);
         }
         // Enough to keep every worker busy. The rest of the read-ahead waits in QUIC.
         let has_room = self.sending.len() < 2 * session.route.workers.count() + 2;
-        if has_room && !self.to_send.is_empty() && !matches!(self.turn, Turn::Waiting(_)) {
+        if has_room && !self.to_send.is_empty() && !matches!(self.turn, SendLock::Waiting(_)) {
             self.entering.get_or_insert_with(|| session.enter().boxed());
         }
         let is_starved = self.to_send.is_empty() && self.sending.is_empty();
-        let waiting = if let Turn::Waiting(waiting) = &mut self.turn { Some(waiting) } else { None };
+        let waiting = if let SendLock::Waiting(waiting) = &mut self.turn { Some(waiting) } else { None };
         tokio::select! {
             biased;
             Some(read) = self.sending.next() => read.map(Step::Sent),
-            Some(parts) = self.acknowledged.recv() => Ok(Step::Acknowledged(parts)),
-            Some((connection, pass)) = OptionFuture::from(self.entering.as_mut()) => {
+            Some(slice_refs) = self.acknowledged.recv() => Ok(Step::Acknowledged(slice_refs)),
+            Some((connection, permit)) = OptionFuture::from(self.entering.as_mut()) => {
                 self.entering = None;
-                Ok(Step::Entered(connection, pass))
+                Ok(Step::Entered(connection, permit))
             }
             Some(read) = self.hashing.next() => Ok(Step::Hashed(read)),
             Some(guard) = OptionFuture::from(waiting) => {
-                self.turn = Turn::Ours { _guard: guard };
+                self.turn = SendLock::Ours { _guard: guard };
                 Ok(Step::Moved)
             }
             Some(reach) = OptionFuture::from(self.feed.as_mut().map(|feed| feed.next(&session.route, is_starved))) => Ok(Step::Fed(reach)),
-            error = session.lane_lost() => Err(error),
+            error = session.connection_lost() => Err(error),
         }
     }
 
@@ -204,23 +204,23 @@ impl<'a> Pump<'a> {
                     .into_iter()
                     .collect()
             }
-            Step::Entered(connection, pass) => {
-                self.start_sending(job, connection, pass);
+            Step::Entered(connection, permit) => {
+                self.start_sending(job, connection, permit);
                 Vec::new()
             }
             Step::Sent(read) => {
                 self.batches += 1;
                 let route = &self.session.route;
                 route.tally.count(|summary| summary.bytes_sent += read.length as u64);
-                route.shared.state.board.count(&route.partner, |totals| totals.bytes += read.length as u64);
+                route.shared.state.live.count(&route.partner, |totals| totals.bytes += read.length as u64);
                 self.take_hashes(job, read)
             }
-            Step::Acknowledged(parts) => {
-                self.progress.on_acknowledged(&parts);
+            Step::Acknowledged(slice_refs) => {
+                self.progress.on_acknowledged(&slice_refs);
                 Vec::new()
             }
             Step::Hashed(read) => {
-                self.progress.on_hashed(read.slices.iter().map(|(part, _)| part.piece.size() as u64).sum());
+                self.progress.on_hashed(read.slices.iter().map(|(slice_ref, _)| slice_ref.extent.size() as u64).sum());
                 self.take_hashes(job, read)
             }
         };
@@ -231,27 +231,29 @@ impl<'a> Pump<'a> {
         problems
     }
 
-    fn start_sending(&mut self, job: &mut Job, connection: &'a Connection, mut pass: Pass) {
-        let parts = self.to_send.next_batch(&job.plan.layout);
-        pass.set_bytes(parts.iter().map(|part| part.piece.size() as u64).sum());
-        self.progress.on_sent(&parts);
-        for number in parts.iter().filter(|part| part.index == 0).map(|part| part.chunk.number) {
+    fn start_sending(&mut self, job: &mut Job, connection: &'a Connection, mut permit: InFlightPermit) {
+        let slice_refs = self.to_send.next_batch(&job.plan.layout);
+        permit.set_bytes(slice_refs.iter().map(|slice_ref| slice_ref.extent.size() as u64).sum());
+        self.progress.on_sent(&slice_refs);
+        for number in slice_refs.iter().filter(|slice_ref| slice_ref.index == 0).map(|slice_ref| slice_ref.chunk.number)
+        {
             if job.sent.contains(number) || self.asked.contains(number) {
                 let route = &self.session.route;
                 route.tally.count(|summary| summary.chunks_resent += 1);
-                route.shared.state.board.count(&route.partner, |totals| totals.chunks_resent += 1);
+                route.shared.state.live.count(&route.partner, |totals| totals.chunks_resent += 1);
             }
             job.sent.insert(number);
         }
         let stream_length = job.stream_length();
-        let (gauges, ticket, acknowledge) = (&self.session.route.gauges, self.ticket, self.acknowledge.clone());
-        let reading = self.read(parts.clone(), Some(pass.pressure));
+        let (gauges, attempt, acknowledge) = (&self.session.route.gauges, self.attempt, self.acknowledge.clone());
+        let reading = self.read(slice_refs.clone(), Some(permit.pressure));
         let send = async move {
             let (read, buffer) = reading.await;
             let index =
-                BatchIndex { ticket, stream_length, slices: read.slices.iter().map(|(_, slice)| *slice).collect() };
-            pass.set_bytes(read.length as u64);
-            let data = Bytes::from_owner(Payload { buffer, length: read.length, parts, acknowledge, _pass: pass });
+                BatchIndex { attempt, stream_length, slices: read.slices.iter().map(|(_, slice)| *slice).collect() };
+            permit.set_bytes(read.length as u64);
+            let data =
+                Bytes::from_owner(Payload { buffer, length: read.length, slice_refs, acknowledge, _permit: permit });
             let _waiting = gauges.wait(Wait::Credit);
             connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
             Ok(read)
@@ -263,29 +265,33 @@ impl<'a> Pump<'a> {
     fn start_hashing(&mut self, job: &Job) {
         let workers = self.session.route.workers.count();
         while !self.to_hash.is_empty() && self.hashing.len() < if self.to_send.is_empty() { workers + 1 } else { 1 } {
-            let parts = self.to_hash.next_batch(&job.plan.layout);
-            self.hashing.push(self.read(parts, None).map(|(read, _)| read).boxed());
+            let slice_refs = self.to_hash.next_batch(&job.plan.layout);
+            self.hashing.push(self.read(slice_refs, None).map(|(read, _)| read).boxed());
         }
     }
 
-    fn read(&self, parts: Vec<Part>, pressure: Option<Pressure>) -> impl Future<Output = (Read, Buffer)> + use<> {
+    fn read(
+        &self,
+        slice_refs: Vec<SliceRef>,
+        pressure: Option<Pressure>,
+    ) -> impl Future<Output = (Read, Buffer)> + use<> {
         let shared = &self.session.route.shared;
         let (reader, buffers) = (self.reader.clone(), shared.buffers.clone());
         self.session.route.workers.run(move || {
             let mut buffer = buffers.take();
-            (reader.read(parts, &mut buffer, pressure), buffer)
+            (reader.read(slice_refs, &mut buffer, pressure), buffer)
         })
     }
 
     fn take_hashes(&mut self, job: &mut Job, mut read: Read) -> Vec<(usize, Problem)> {
-        for (part, slice) in read.slices {
-            let Some(hash) = self.merger.add(part, slice.hash) else { continue };
-            let known = &mut job.hashes[part.chunk.number as usize];
-            if !job.hashed.contains(part.chunk.number) {
+        for (slice_ref, slice) in read.slices {
+            let Some(hash) = self.merger.add(slice_ref, slice.hash) else { continue };
+            let known = &mut job.hashes[slice_ref.chunk.number as usize];
+            if !job.hashed.contains(slice_ref.chunk.number) {
                 *known = hash;
-                job.hashed.insert(part.chunk.number);
+                job.hashed.insert(slice_ref.chunk.number);
             } else if *known != hash {
-                read.problems.push((part.chunk.entry, Problem::Changed));
+                read.problems.push((slice_ref.chunk.entry, Problem::Changed));
             }
         }
         read.problems
@@ -293,5 +299,5 @@ impl<'a> Pump<'a> {
 }
 
 fn bytes_in(layout: &Layout, numbers: impl Iterator<Item = Range<u32>>) -> u64 {
-    numbers.flat_map(|range| layout.chunks(range)).map(|chunk| chunk.piece.size() as u64).sum()
+    numbers.flat_map(|range| layout.chunks(range)).map(|chunk| chunk.extent.size() as u64).sum()
 }

@@ -8,7 +8,7 @@ use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::wire::{Encoding, Slice};
 use parking_lot::Mutex;
 
-use super::schedule::Part;
+use super::schedule::SliceRef;
 use super::{Plan, Pressure, Problem};
 use crate::bottleneck::Wait;
 use crate::route::Route;
@@ -25,7 +25,7 @@ pub struct Reader {
 /// What came of a batch's slices.
 #[derive(Default)]
 pub struct Read {
-    pub slices: Vec<(Part, Slice)>,
+    pub slices: Vec<(SliceRef, Slice)>,
     /// Bytes of the buffer that were filled.
     pub length: usize,
     pub problems: Vec<(usize, Problem)>,
@@ -37,18 +37,18 @@ impl Reader {
     }
 
     /// With no `pressure`, the bytes are only hashed.
-    pub fn read(&self, parts: Vec<Part>, buffer: &mut [u8], pressure: Option<Pressure>) -> Read {
+    pub fn read(&self, slice_refs: Vec<SliceRef>, buffer: &mut [u8], pressure: Option<Pressure>) -> Read {
         let _busy = self.route.gauges.wait(Wait::Hashing);
         let packer = pressure.and_then(|pressure| self.route.compressor.packer(pressure));
         let mut packer = packer.map(|packer| (packer, self.route.shared.buffers.take()));
         let mut read = Read::default();
-        for part in parts {
-            let bytes = &mut buffer[read.length..][..part.piece.size()];
-            if let Err(problem) = self.read_part(part, bytes) {
-                read.problems.push((part.chunk.entry, problem));
+        for slice_ref in slice_refs {
+            let bytes = &mut buffer[read.length..][..slice_ref.extent.size()];
+            if let Err(problem) = self.read_slice(slice_ref, bytes) {
+                read.problems.push((slice_ref.chunk.entry, problem));
                 continue;
             }
-            let hash = part.piece.hash(bytes);
+            let hash = slice_ref.extent.hash(bytes);
             let (encoding, length) = if is_all_zeros(bytes) {
                 (Encoding::Zeros, 0)
             } else {
@@ -56,8 +56,8 @@ impl Reader {
                 packed.map_or((Encoding::Raw, bytes.len()), |length| (Encoding::Zstd, length))
             };
             read.slices.push((
-                part,
-                Slice { chunk: part.chunk.number, index: part.index, hash, encoding, length: length as u32 },
+                slice_ref,
+                Slice { chunk: slice_ref.chunk.number, index: slice_ref.index, hash, encoding, length: length as u32 },
             ));
             read.length += length;
         }
@@ -65,18 +65,18 @@ impl Reader {
         read
     }
 
-    fn read_part(&self, part: Part, bytes: &mut [u8]) -> Result<(), Problem> {
+    fn read_slice(&self, slice_ref: SliceRef, bytes: &mut [u8]) -> Result<(), Problem> {
         if let Some(spool) = &self.plan.spool {
-            return if spool.copy(part.chunk.number, part.piece.offset(), bytes) {
+            return if spool.copy(slice_ref.chunk.number, slice_ref.extent.offset(), bytes) {
                 Ok(())
             } else {
                 Err(super::stream::lost())
             };
         }
         let _waiting = self.route.gauges.wait(Wait::Reading);
-        let source = &self.plan.sources[part.chunk.entry];
-        let file = self.open(part, source).map_err(|why| judge(source, &why))?;
-        let read = file.read(part.piece.offset(), bytes);
+        let source = &self.plan.sources[slice_ref.chunk.entry];
+        let file = self.open(slice_ref, source).map_err(|why| judge(source, &why))?;
+        let read = file.read(slice_ref.extent.offset(), bytes);
         // After the read, so that it vouches for these very bytes. If only the time of change has moved, the last look decides.
         if file.stat().is_ok_and(|stat| !source.version.looks_like(stat)) {
             return Err(Problem::Changed);
@@ -84,17 +84,17 @@ impl Reader {
         read.map_err(|why| judge(source, &why))
     }
 
-    fn open(&self, part: Part, source: &Source) -> io::Result<Arc<SourceFile>> {
+    fn open(&self, slice_ref: SliceRef, source: &Source) -> io::Result<Arc<SourceFile>> {
         let open_anew = || {
             let folder = self.folders.lock().folder_of(&source.at)?;
             source.open_in(&folder).map(Arc::new)
         };
-        if part.piece.is_whole_file() {
+        if slice_ref.extent.is_whole_file() {
             return open_anew();
         }
         match &mut *self.open.lock() {
-            Some((entry, file)) if *entry == part.chunk.entry => Ok(file.clone()),
-            open => Ok(open.insert((part.chunk.entry, open_anew()?)).1.clone()),
+            Some((entry, file)) if *entry == slice_ref.chunk.entry => Ok(file.clone()),
+            open => Ok(open.insert((slice_ref.chunk.entry, open_anew()?)).1.clone()),
         }
     }
 }

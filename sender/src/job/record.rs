@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use eoj_disk::source::{Links, SourceFolder, SourcePath, Version};
-use eoj_ledger::{Query, StoredPlace, Tables};
+use eoj_ledger::{Query, StoredSequence, Tables};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
@@ -28,7 +28,7 @@ pub(super) struct Sealed {
 #[derive(Serialize, Deserialize)]
 struct StoredOffer {
     job: JobId,
-    place: Option<StoredPlace>,
+    sequence: Option<StoredSequence>,
     is_head: bool,
     folder: RelativePath,
     chunk_size: ChunkSize,
@@ -96,7 +96,7 @@ impl FolderId {
     }
 }
 
-/// What is known of a source of a revived job, beyond what any job knows.
+/// What is known of a source of a restored job, beyond what any job knows.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct History {
     pub folder: Option<FolderId>,
@@ -137,12 +137,12 @@ impl Sealed {
 }
 
 impl Job {
-    /// `None` if it is not sealed. It is taken up where it was, or with `call_off` only asked about.
-    pub fn revive(route: &Route, job: JobId, call_off: bool) -> Result<Option<Self>, Error> {
-        Ok(Self::revive_with_history(route, job)?.map(|(job, _)| Self { is_inherited: call_off, ..job }))
+    /// `None` if it is not sealed. It is taken up where it was, or with `cancel_pending` only asked about.
+    pub fn restore(route: &Route, job: JobId, cancel_pending: bool) -> Result<Option<Self>, Error> {
+        Ok(Self::restore_with_history(route, job)?.map(|(job, _)| Self { is_recovered: cancel_pending, ..job }))
     }
 
-    pub(super) fn revive_with_history(route: &Route, job: JobId) -> Result<Option<(Self, Vec<History>)>, Error> {
+    pub(super) fn restore_with_history(route: &Route, job: JobId) -> Result<Option<(Self, Vec<History>)>, Error> {
         let state = &route.shared.state;
         let sealed = state.ledger.read(|tables| tables.sealed().get(job)).map_err(Error::storage)?;
         let Some(Sealed { offer, sources, manifest, ledger }) = sealed else { return Ok(None) };
@@ -170,29 +170,32 @@ impl Job {
 }
 
 impl From<Offer> for StoredOffer {
-    fn from(Offer { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }: Offer) -> Self {
+    fn from(
+        Offer { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }: Offer,
+    ) -> Self {
         let on_conflict = match on_conflict {
             OnConflict::Fail => StoredConflict::Fail,
             OnConflict::Overwrite => StoredConflict::Overwrite,
             OnConflict::Rename => StoredConflict::Rename,
             OnConflict::Skip => StoredConflict::Skip,
         };
-        let (place, entries) = (place.map(Into::into), entries.into_iter().map(Into::into).collect());
-        Self { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
+        let (sequence, entries) = (sequence.map(Into::into), entries.into_iter().map(Into::into).collect());
+        Self { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
     }
 }
 
 impl From<StoredOffer> for Offer {
     fn from(stored: StoredOffer) -> Self {
-        let StoredOffer { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries } = stored;
+        let StoredOffer { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries } =
+            stored;
         let on_conflict = match on_conflict {
             StoredConflict::Fail => OnConflict::Fail,
             StoredConflict::Overwrite => OnConflict::Overwrite,
             StoredConflict::Rename => OnConflict::Rename,
             StoredConflict::Skip => OnConflict::Skip,
         };
-        let (place, entries) = (place.map(Into::into), entries.into_iter().map(Into::into).collect());
-        Self { job, place, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
+        let (sequence, entries) = (sequence.map(Into::into), entries.into_iter().map(Into::into).collect());
+        Self { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
     }
 }
 

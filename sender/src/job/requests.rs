@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use eoj_ledger::NoteKind;
+use eoj_ledger::AuditKind;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::types::Invalid;
 use eoj_protocol::wire::{Missing, MissingReason};
@@ -11,7 +11,7 @@ use super::Job;
 use super::pump::Pump;
 use crate::Event;
 use crate::route::Route;
-use crate::session::Setback;
+use crate::session::AttemptError;
 
 /// An honest receiver gives up sooner.
 const MOST_REQUESTS_FOR_A_CHUNK: u8 = 16;
@@ -26,7 +26,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn answer(&mut self, job: &Job, route: &Route, pump: &mut Pump, missing: Missing) -> Result<(), Setback> {
+    pub fn answer(&mut self, job: &Job, route: &Route, pump: &mut Pump, missing: Missing) -> Result<(), AttemptError> {
         let corrupt = missing.reason == MissingReason::Corrupt;
         let without_end = || Invalid::new("it asks for the same chunks without end").into();
         let (batches, count) = self.idle;
@@ -56,7 +56,7 @@ impl Requests {
             }
         }
         let (id, Missing { have, total, .. }) = (job.plan.offer.job, missing);
-        route.note(id, NoteKind::Missing, format!("the receiver has {have} of {total} chunks"));
+        route.note(id, AuditKind::Missing, format!("the receiver has {have} of {total} chunks"));
         route.report(Event::Missing { job: id.to_string(), have, total, resending: wanted.len(), corrupt });
         pump.resend(&job.plan.layout, &wanted);
         Ok(())

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use eoj_disk::source::{FolderCache, SourceFolder, Version};
-use eoj_ledger::NoteKind;
+use eoj_ledger::AuditKind;
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::RelativePath;
 
@@ -11,7 +11,7 @@ use super::earlier::Stake;
 use super::record::unseal_but;
 use super::{Delivered, Plan};
 use crate::route::Route;
-use crate::session::Setback;
+use crate::session::AttemptError;
 use crate::{Event, source};
 
 /// A source that an earlier job has dealt with, and that this send's walk must pass over.
@@ -36,7 +36,7 @@ impl<'a> Rerun<'a> {
         Self { route, plan, stakes, folders: FolderCache::default(), removed: 0, done: Vec::new() }
     }
 
-    pub fn with_receipt(mut self, delivered: Delivered) -> Result<Vec<DoneEarlier>, Setback> {
+    pub fn with_receipt(mut self, delivered: Delivered) -> Result<Vec<DoneEarlier>, AttemptError> {
         let Delivered { manifest, receipt, .. } = &delivered;
         let mut left = vec![false; self.stakes.len()];
         let mut ours = left.clone();
@@ -63,9 +63,9 @@ impl<'a> Rerun<'a> {
     }
 
     /// Sending it again could deliver it twice, so that is left to a person. Each source is reported once.
-    pub fn in_doubt(mut self, why: &str) -> Result<Vec<DoneEarlier>, Setback> {
+    pub fn in_doubt(mut self, why: &str) -> Result<Vec<DoneEarlier>, AttemptError> {
         let (route, job) = (self.route, self.plan.offer.job);
-        route.note(job, NoteKind::Interrupted, why);
+        route.note(job, AuditKind::Interrupted, why);
         for (index, source) in self.plan.sources.iter().enumerate() {
             if matches!(self.stakes[index], Stake::Requested | Stake::Aside) {
                 self.put_back(index);

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use eoj_protocol::chunk::{Chunk, ChunkSet, Layout, Piece};
+use eoj_protocol::chunk::{Chunk, ChunkSet, Extent, Layout};
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_BATCH_SLICES};
 use eoj_protocol::types::Hash;
 
 /// A slice to read.
 #[derive(Debug, Clone, Copy)]
-pub struct Part {
+pub struct SliceRef {
     pub chunk: Chunk,
     pub index: u8,
-    pub piece: Piece,
+    pub extent: Extent,
 }
 
 /// Chunks that wait to be read, lowest first.
@@ -42,20 +42,25 @@ impl Schedule {
     }
 
     /// As many slices as one batch holds.
-    pub fn next_batch(&mut self, layout: &Layout) -> Vec<Part> {
-        let (mut parts, mut bytes) = (Vec::new(), 0);
-        while parts.len() < MAX_BATCH_SLICES {
+    pub fn next_batch(&mut self, layout: &Layout) -> Vec<SliceRef> {
+        let (mut slice_refs, mut bytes) = (Vec::new(), 0);
+        while slice_refs.len() < MAX_BATCH_SLICES {
             let next = self.current.or_else(|| Some((layout.chunk(self.chunks.first()?)?, 0)));
-            let part = next.and_then(|(chunk, index)| Some(Part { chunk, index, piece: chunk.piece.slice(index)? }));
-            let Some(part) = part.filter(|part| bytes + part.piece.size() <= MAX_BATCH_DATA) else { break };
-            if part.index == 0 {
+            let slice_ref =
+                next.and_then(|(chunk, index)| Some(SliceRef { chunk, index, extent: chunk.extent.slice(index)? }));
+            let Some(slice_ref) = slice_ref.filter(|slice_ref| bytes + slice_ref.extent.size() <= MAX_BATCH_DATA)
+            else {
+                break;
+            };
+            if slice_ref.index == 0 {
                 self.chunks.pop_first();
             }
-            self.current = Some((part.chunk, part.index + 1)).filter(|(chunk, next)| *next < chunk.piece.slice_count());
-            bytes += part.piece.size();
-            parts.push(part);
+            self.current =
+                Some((slice_ref.chunk, slice_ref.index + 1)).filter(|(chunk, next)| *next < chunk.extent.slice_count());
+            bytes += slice_ref.extent.size();
+            slice_refs.push(slice_ref);
         }
-        parts
+        slice_refs
     }
 }
 
@@ -65,13 +70,13 @@ pub struct Merger(HashMap<u32, Vec<Option<Hash>>>);
 
 impl Merger {
     /// Returns the chunk's hash if this was its last slice.
-    pub fn add(&mut self, part: Part, hash: Hash) -> Option<Hash> {
-        let Part { chunk, index, .. } = part;
-        let slots = self.0.entry(chunk.number).or_insert_with(|| vec![None; chunk.piece.slice_count().into()]);
+    pub fn add(&mut self, slice_ref: SliceRef, hash: Hash) -> Option<Hash> {
+        let SliceRef { chunk, index, .. } = slice_ref;
+        let slots = self.0.entry(chunk.number).or_insert_with(|| vec![None; chunk.extent.slice_count().into()]);
         slots[usize::from(index)] = Some(hash);
         let hashes: Vec<_> = slots.iter().copied().collect::<Option<_>>()?;
         self.0.remove(&chunk.number);
-        Some(chunk.piece.merge(&hashes))
+        Some(chunk.extent.merge(&hashes))
     }
 }
 
@@ -86,7 +91,7 @@ mod tests {
         schedule.add(0..layout.chunk_count());
         let next = || (!schedule.is_empty()).then(|| schedule.next_batch(&layout));
         std::iter::from_fn(next)
-            .map(|parts| parts.iter().map(|part| (part.chunk.number, part.index)).collect())
+            .map(|slice_refs| slice_refs.iter().map(|slice_ref| (slice_ref.chunk.number, slice_ref.index)).collect())
             .collect()
     }
 

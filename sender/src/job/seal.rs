@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_disk::source::FolderCache;
 use eoj_protocol::chunk::file_hash;
 use eoj_protocol::signed::{Content, Manifest, Signed};
@@ -62,7 +62,7 @@ impl Job {
                 .commit(|tables| tables.sealed().seal(route.identity, route.peer(), job, &sealed))
                 .map(|()| sealed.manifest)
         };
-        (self.manifest, self.ledger) = (Some(unblock(commit).await?), Some(ledger));
+        (self.manifest, self.ledger) = (Some(blocking(commit).await?), Some(ledger));
         Ok(self.manifest.clone())
     }
 

@@ -2,7 +2,7 @@
 
 use eoj_agent::{describe_receipt, live};
 use eoj_disk::source::{FolderCache, SourceFolder};
-use eoj_ledger::{NoteKind, Role, Tables};
+use eoj_ledger::{AuditKind, Role, Tables};
 use eoj_protocol::signed::{Content, Outcome, Receipt, Signed};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
 
@@ -11,7 +11,7 @@ use super::rerun::Rerun;
 use super::{Delivered, DoneEarlier, Job, Plan, Problem};
 use crate::Event;
 use crate::route::Route;
-use crate::session::Setback;
+use crate::session::AttemptError;
 use crate::source::{self, Item, Source, unreadable};
 
 /// Times that a file may change while being sent, before it is reported.
@@ -29,7 +29,7 @@ pub enum End {
 pub struct Doubt {
     pub why: String,
     /// It will say so for as long as the job has this id.
-    pub is_spent: bool,
+    pub needs_new_id: bool,
 }
 
 #[derive(Default)]
@@ -45,9 +45,9 @@ impl Job {
         &self,
         route: std::sync::Arc<Route>,
         end: End,
-    ) -> impl FnOnce() -> Result<Settled, Setback> + use<> {
+    ) -> impl FnOnce() -> Result<Settled, AttemptError> + use<> {
         let (plan, problems, manifest) = (self.plan.clone(), self.problems.clone(), self.manifest.clone());
-        let stakes = self.is_inherited.then(|| self.stakes.clone());
+        let stakes = self.is_recovered.then(|| self.stakes.clone());
         move || {
             let rerun = stakes.as_ref().map(|stakes| Rerun::new(&route, &plan, stakes));
             let mut settling = Settling { route: &route, plan: &plan, problems, again: Vec::new() };
@@ -87,8 +87,8 @@ impl Plan {
         let mut described = describe_receipt(&route.partner, manifest, receipt, source);
         described.deliveries.retain(|delivery| delivery.source.is_some());
         route.report(Event::Receipt(described));
-        route.note(self.offer.job, NoteKind::Published, receipt.summary());
-        route.count(live::Outcome::of(receipt));
+        route.note(self.offer.job, AuditKind::Published, receipt.summary());
+        route.count(live::JobResult::of(receipt));
     }
 
     pub(super) fn count_delivered(&self, route: &Route, delivered: &Delivered, index: usize) {
@@ -111,12 +111,12 @@ impl Plan {
         delivered: &Delivered,
         removed: usize,
         left: &[bool],
-    ) -> Result<(), Setback> {
+    ) -> Result<(), AttemptError> {
         let job = self.offer.job;
         if route.remove_sources {
             // A source that came back after a power cut, with its job forgotten, would be sent again.
-            source::flush_folders(&self.sources)?;
-            route.note(job, NoteKind::Removed, format!("{removed} of its sources"));
+            source::sync_folders(&self.sources)?;
+            route.note(job, AuditKind::Removed, format!("{removed} of its sources"));
         }
         let record = |tables: &Tables| {
             tables.listings().correct(&self.listing(route))?;
@@ -126,12 +126,12 @@ impl Plan {
         Ok(route.shared.state.ledger.commit(record)?)
     }
 
-    fn record_no_receipt(&self, route: &Route, refusal: Option<&Refusal>) -> Result<(), Setback> {
+    fn record_no_receipt(&self, route: &Route, refusal: Option<&Refusal>) -> Result<(), AttemptError> {
         let job = self.offer.job;
-        route.count(if refusal.is_some() { live::Outcome::Refused } else { live::Outcome::Cancelled });
+        route.count(if refusal.is_some() { live::JobResult::Refused } else { live::JobResult::Cancelled });
         match refusal {
-            Some(refusal) => route.note(job, NoteKind::Refused, refusal),
-            None => route.note(job, NoteKind::Cancelled, "a source changed"),
+            Some(refusal) => route.note(job, AuditKind::Refused, refusal),
+            None => route.note(job, AuditKind::Cancelled, "a source changed"),
         }
         Ok(route.shared.state.ledger.commit(|tables| tables.sealed().unseal(job))?)
     }
@@ -146,11 +146,11 @@ struct Settling<'a> {
 }
 
 impl Settling<'_> {
-    fn with_receipt(&mut self, delivered: Delivered) -> Result<(), Setback> {
+    fn with_receipt(&mut self, delivered: Delivered) -> Result<(), AttemptError> {
         let (mut folders, mut removed) = (FolderCache::default(), 0);
         self.plan.report_receipt(self.route, &delivered, |_| true);
         for (index, outcome) in delivered.receipt.outcomes.iter().enumerate() {
-            let refused = |code, why| Problem::Refused(Refusal::for_good(code, why));
+            let refused = |code, why| Problem::Refused(Refusal::permanent(code, why));
             let problem = match (outcome, self.problems[index].take()) {
                 (outcome, _) if outcome.is_delivered() => {
                     self.plan.count_delivered(self.route, &delivered, index);
@@ -182,7 +182,7 @@ impl Settling<'_> {
         removed.is_ok()
     }
 
-    fn without_receipt(&mut self, refusal: Option<Refusal>) -> Result<(), Setback> {
+    fn without_receipt(&mut self, refusal: Option<Refusal>) -> Result<(), AttemptError> {
         self.plan.record_no_receipt(self.route, refusal.as_ref())?;
         for index in 0..self.problems.len() {
             let problem = self.problems[index].take().or(refusal.clone().map(Problem::Refused));
@@ -192,9 +192,9 @@ impl Settling<'_> {
     }
 
     /// Sending it again could deliver it twice, so that is left to a person.
-    fn in_doubt(&mut self, why: &str) -> Result<(), Setback> {
+    fn in_doubt(&mut self, why: &str) -> Result<(), AttemptError> {
         let (route, job) = (self.route, self.plan.offer.job);
-        route.note(job, NoteKind::Interrupted, why);
+        route.note(job, AuditKind::Interrupted, why);
         for (index, source) in self.plan.sources.iter().enumerate() {
             match self.problems[index].take() {
                 None if self.plan.offer.entries[index].kind != EntryKind::Folder => {

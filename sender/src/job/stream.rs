@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{Job, Problem};
 use crate::bottleneck::Wait;
 use crate::route::Route;
-use crate::source::{Reach, Source, Spool, Version};
+use crate::source::{Source, Spool, StreamProgress, Version};
 use crate::{Error, Stream};
 
 impl Job {
@@ -23,7 +23,7 @@ impl Job {
         let chunk_size = route.shared.chunk_size.unwrap_or(ChunkSize::DEFAULT_FOR_STREAMS);
         let offer = Offer {
             job: JobId::generate(),
-            place: None,
+            sequence: None,
             is_head: false,
             folder: route.folder.clone(),
             chunk_size,
@@ -51,7 +51,7 @@ impl Job {
     }
 
     /// Takes in what has been read since the last call, and returns the new chunks.
-    pub(super) fn extend(&mut self, reach: Reach) -> Result<Range<u32>, Problem> {
+    pub(super) fn extend(&mut self, reach: StreamProgress) -> Result<Range<u32>, Problem> {
         if let Some(end) = reach.end {
             let layout = Layout::new(self.plan.offer.chunk_size, vec![end.map_err(Problem::Unreadable)?]);
             Arc::make_mut(&mut self.plan).layout = layout.map_err(|why| Problem::Unreadable(why.0))?;
@@ -83,7 +83,7 @@ pub fn lost() -> Problem {
 /// Tells a pump when a stream has more.
 pub struct Feed {
     spool: Arc<Spool>,
-    reach: watch::Receiver<Reach>,
+    reach: watch::Receiver<StreamProgress>,
 }
 
 impl Feed {
@@ -94,7 +94,7 @@ impl Feed {
     }
 
     /// Safe to cancel. `is_starved` is whether the pump has nothing else to send.
-    pub async fn next(&mut self, route: &Route, is_starved: bool) -> Reach {
+    pub async fn next(&mut self, route: &Route, is_starved: bool) -> StreamProgress {
         let _waiting =
             is_starved.then(|| route.gauges.wait(if self.spool.is_full() { Wait::Durable } else { Wait::Reading }));
         // The spool holds the sending half, so this cannot fail.

@@ -1,7 +1,7 @@
 //! The connections to a partner, and what to do when they fail.
 
-mod gate;
-mod setback;
+mod failure;
+mod limiter;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +11,9 @@ use std::time::Duration;
 use eoj_protocol::types::{Invalid, LedgerId};
 use eoj_protocol::wire::{Capabilities, CloseCode, Hello, Message, Welcome};
 use eoj_transport::{Connection, dial};
+pub use failure::{AttemptError, RetryPolicy};
 use futures_util::future::{join_all, select_all, try_join_all};
-pub use gate::{Gate, Pass};
-pub use setback::{Patience, Setback};
+pub use limiter::{InFlightLimiter, InFlightPermit};
 use tokio::sync::{Mutex, watch};
 
 use crate::Event;
@@ -23,63 +23,63 @@ use crate::route::Route;
 pub struct Session {
     pub route: Arc<Route>,
     /// Held by the job that is sending its chunks for the first time, so that jobs end one after another.
-    pub first_pass: Mutex<()>,
+    pub send_lock: Mutex<()>,
     /// Never empty. All carry batches, and the first the jobs too.
-    lanes: Vec<Lane>,
-    next_lane: AtomicUsize,
+    peers: Vec<PeerConnection>,
+    next_peer: AtomicUsize,
     announced: Once,
 }
 
-struct Lane {
+struct PeerConnection {
     connection: Connection,
-    gate: Arc<Gate>,
+    limiter: Arc<InFlightLimiter>,
     /// A receiver that is full sends it only when the connection's turn has come.
     welcome: watch::Receiver<Option<Result<Welcome, eoj_transport::Error>>>,
 }
 
 impl Session {
     /// Does not wait for the receiver's welcome: offers may follow the hello at once.
-    pub async fn open(route: &Arc<Route>, patience: Duration) -> Result<Arc<Self>, Setback> {
-        let mut lanes = vec![Lane::open(route, patience).await?];
+    pub async fn open(route: &Arc<Route>, patience: Duration) -> Result<Arc<Self>, AttemptError> {
+        let mut peers = vec![PeerConnection::open(route, patience).await?];
         let more = route.shared.config.connections.get() - 1;
         if more > 0 {
             // The others are of no use without the first, and must not take the last seats from it.
-            lanes[0].welcomed().await?;
-            lanes.extend(try_join_all((0..more).map(|_| Lane::open(route, patience))).await?);
+            peers[0].welcomed().await?;
+            peers.extend(try_join_all((0..more).map(|_| PeerConnection::open(route, patience))).await?);
         }
-        route.gauges.set_connections(lanes.iter().map(|lane| lane.connection.clone()).collect());
+        route.gauges.set_connections(peers.iter().map(|peer| peer.connection.clone()).collect());
         Ok(Arc::new(Self {
             route: route.clone(),
-            lanes,
-            next_lane: 0.into(),
-            first_pass: Mutex::new(()),
+            peers,
+            next_peer: 0.into(),
+            send_lock: Mutex::new(()),
             announced: Once::new(),
         }))
     }
 
     /// The one that carries the jobs.
     pub fn connection(&self) -> &Connection {
-        &self.lanes[0].connection
+        &self.peers[0].connection
     }
 
     /// Waits until some connection has room for a batch. Safe to cancel.
-    pub async fn enter(&self) -> (&Connection, Pass) {
-        let first = self.next_lane.fetch_add(1, Relaxed) % self.lanes.len();
-        let in_turn = self.lanes[first..].iter().chain(&self.lanes[..first]);
-        select_all(in_turn.map(|lane| Box::pin(lane.enter()))).await.0
+    pub async fn enter(&self) -> (&Connection, InFlightPermit) {
+        let first = self.next_peer.fetch_add(1, Relaxed) % self.peers.len();
+        let in_turn = self.peers[first..].iter().chain(&self.peers[..first]);
+        select_all(in_turn.map(|peer| Box::pin(peer.enter()))).await.0
     }
 
     /// Ready when a connection other than the first has ended. The jobs see the first's end for themselves.
-    pub async fn lane_lost(&self) -> eoj_transport::Error {
-        match &self.lanes[1..] {
+    pub async fn connection_lost(&self) -> eoj_transport::Error {
+        match &self.peers[1..] {
             [] => std::future::pending().await,
-            others => select_all(others.iter().map(|lane| Box::pin(lane.connection.closed()))).await.0,
+            others => select_all(others.iter().map(|peer| Box::pin(peer.connection.closed()))).await.0,
         }
     }
 
     /// Waits for the welcome, and gives the id of the receiver's ledger.
     pub async fn welcomed(&self) -> Result<LedgerId, eoj_transport::Error> {
-        let welcome = self.lanes[0].welcomed().await?;
+        let welcome = self.peers[0].welcomed().await?;
         self.announced.call_once(|| {
             let (partner, known_as) = (self.route.partner.to_string(), welcome.your_name.to_string());
             self.route.shared.state.ledger.saw(&self.route.partner);
@@ -89,15 +89,15 @@ impl Session {
         Ok(welcome.ledger)
     }
 
-    pub async fn close_for(&self, setback: &Setback) {
-        if let Setback::Transport(eoj_transport::Error::Protocol(why)) = setback {
+    pub async fn close_for(&self, failure: &AttemptError) {
+        if let AttemptError::Transport(eoj_transport::Error::Protocol(why)) = failure {
             self.connection().close(CloseCode::BrokeProtocol, &why.0);
         }
         self.close("the sender has set the job aside").await;
     }
 
     pub async fn close(&self, reason: &str) {
-        join_all(self.lanes.iter().map(|lane| lane.connection.hang_up(reason))).await;
+        join_all(self.peers.iter().map(|peer| peer.connection.hang_up(reason))).await;
     }
 }
 
@@ -107,11 +107,12 @@ impl Drop for Session {
     }
 }
 
-impl Lane {
-    async fn open(route: &Arc<Route>, patience: Duration) -> Result<Self, Setback> {
+impl PeerConnection {
+    async fn open(route: &Arc<Route>, patience: Duration) -> Result<Self, AttemptError> {
         let (shared, addresses) = (&route.shared, std::slice::from_ref(&route.address));
-        let (connection, _) =
-            dial(addresses, &shared.state.key, route.key, &shared.tuning, patience).await.map_err(Setback::Dial)?;
+        let (connection, _) = dial(addresses, &shared.state.key, route.key, &shared.tuning, patience)
+            .await
+            .map_err(AttemptError::Dial)?;
         let (mut send, mut receive) = connection.open_control().await?;
         send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join: None })).await?;
         let (welcomed, welcome) = watch::channel(None);
@@ -121,7 +122,7 @@ impl Lane {
                 other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
             })));
         });
-        Ok(Self { connection, gate: Arc::new(Gate::new(route.clone())), welcome })
+        Ok(Self { connection, limiter: Arc::new(InFlightLimiter::new(route.clone())), welcome })
     }
 
     async fn welcomed(&self) -> Result<Welcome, eoj_transport::Error> {
@@ -129,14 +130,14 @@ impl Lane {
         answer.unwrap_or(Err(eoj_transport::Error::StreamEnded))
     }
 
-    async fn enter(&self) -> (&Connection, Pass) {
+    async fn enter(&self) -> (&Connection, InFlightPermit) {
         // Without a welcome it has failed, which sending on it will show.
         _ = self.welcomed().await;
-        (&self.connection, self.gate.enter(&self.connection).await)
+        (&self.connection, self.limiter.enter(&self.connection).await)
     }
 }
 
-impl Drop for Lane {
+impl Drop for PeerConnection {
     fn drop(&mut self) {
         self.connection.close(CloseCode::Done, "the sender has stopped");
     }

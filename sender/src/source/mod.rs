@@ -18,9 +18,9 @@ use eoj_protocol::signed::Content;
 use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, SourceId};
 pub use group::{Group, Grouper};
-pub use remove::{dispose, flush_folders, name_aside, undo_dispose};
+pub use remove::{dispose, name_aside, sync_folders, undo_dispose};
 pub use roots::{Roots, means_contents};
-pub use spool::{Reach, Spool};
+pub use spool::{Spool, StreamProgress};
 pub use walk::walk;
 
 use crate::route::Route;

@@ -75,10 +75,10 @@ pub fn name_aside(job: JobId, index: usize) -> OsString {
 }
 
 /// Makes the removal of these sources durable.
-pub fn flush_folders(sources: &[Source]) -> Result<(), eoj_disk::Error> {
+pub fn sync_folders(sources: &[Source]) -> Result<(), eoj_disk::Error> {
     let folders: BTreeSet<_> =
         sources.iter().filter_map(|source| Some(absolute(source.path()).parent()?.to_owned())).collect();
-    folders.iter().try_for_each(|folder| source::flush_folder(folder).doing("flush", || folder))
+    folders.iter().try_for_each(|folder| source::sync_folder(folder).context("flush", || folder))
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub struct Spool {
 
 /// How far the stream has been read.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Reach {
+pub struct StreamProgress {
     pub chunks: u32,
     /// Its length, or why it must not be published. It comes together with the last chunk.
     pub end: Option<Result<u64, String>>,
@@ -36,7 +36,7 @@ struct Shared {
     capacity: usize,
     kept: Mutex<Kept>,
     has_room: Condvar,
-    reach: watch::Sender<Reach>,
+    reach: watch::Sender<StreamProgress>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Spool {
     }
 
     /// The first call starts the reading. It waits until then so that a command does not run for a job that is refused.
-    pub fn watch(&self) -> watch::Receiver<Reach> {
+    pub fn watch(&self) -> watch::Receiver<StreamProgress> {
         if !std::mem::replace(&mut self.shared.kept.lock().has_started, true)
             && let Err(why) = self.start()
         {
@@ -114,7 +114,9 @@ impl Spool {
         let read = move || {
             let end = shared.fill(BufReader::new(input));
             let chunks = end.as_ref().ok().map(|length| length.div_ceil(shared.chunk_size as u64) as u32);
-            shared.reach.send_modify(|reach| *reach = Reach { chunks: chunks.unwrap_or(reach.chunks), end: Some(end) });
+            shared.reach.send_modify(|reach| {
+                *reach = StreamProgress { chunks: chunks.unwrap_or(reach.chunks), end: Some(end) }
+            });
         };
         // Not a worker: it may wait on the pipe for hours.
         std::thread::Builder::new().name("eoj-stream".into()).spawn(read).map(drop)

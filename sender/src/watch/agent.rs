@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_agent::steps::outbox;
-use eoj_agent::{Workers, unblock};
+use eoj_agent::steps::runner;
+use eoj_agent::{Workers, blocking};
 use eoj_disk::Context;
 use eoj_ledger::Role;
 use eoj_protocol::types::{Hash, PartnerId};
@@ -42,7 +42,7 @@ impl Watcher {
             stop: CancellationToken::new(),
         });
         let watcher = Self(Reloader(routes.clone()));
-        unblock(move || routes.set(&folders).and_then(|()| routes.warn_of_backlogs())).await.map(|()| watcher)
+        blocking(move || routes.set(&folders).and_then(|()| routes.warn_of_backlogs())).await.map(|()| watcher)
     }
 
     /// A handle that can change the routes.
@@ -55,7 +55,7 @@ impl Watcher {
         let routes = self.0.0.clone();
         tokio::select! {
             () = stop => {}
-            never = routes.shared.state.board.keep_posted(Role::Sender) => match never {},
+            never = routes.shared.state.live.keep_written(Role::Sender) => match never {},
         }
         routes.stop.cancel();
         routes.tasks.close();
@@ -66,7 +66,7 @@ impl Watcher {
             routes.tasks.wait(),
         )
         .await;
-        unblock(move || routes.shared.state.ledger.commit_notes()).await;
+        blocking(move || routes.shared.state.ledger.commit_deferred()).await;
     }
 }
 
@@ -82,7 +82,7 @@ impl Reloader {
     /// Of `config`, only the rate limit can change. Any other change needs a restart, and is reported as a warning.
     pub async fn reload(&self, config: Config, folders: Vec<WatchedFolder>) -> Result<(), Error> {
         let routes = self.0.clone();
-        unblock(move || {
+        blocking(move || {
             config.check()?;
             routes.set(&folders)?;
             let shared = &routes.shared;
@@ -120,7 +120,7 @@ impl Routes {
                 .inspect(|&rules| *watched.rules.write() = rules.clone());
             watched.is_retired.store(rules.is_none(), Relaxed);
             watched.changes.rescan();
-            watched.queue_news.notify_one();
+            watched.jobs_queued.notify_one();
         }
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Routes {
             find_partner(&shared, &rules.partner)?;
             rules
                 .roots()
-                .try_for_each(|root| std::fs::read_dir(root).doing("watch", || root).map(drop))
+                .try_for_each(|root| std::fs::read_dir(root).context("watch", || root).map(drop))
                 .map_err(Error::config)?;
         }
         let busy =
@@ -147,9 +147,9 @@ impl Routes {
             workers: Workers::new(shared.config.threads).map_err(Error::no_threads)?,
             rules: rules.into(),
             changes: Arc::default(),
-            books: Mutex::default(),
-            queue_news: Default::default(),
-            outbox_news: Default::default(),
+            queue_lock: Mutex::default(),
+            jobs_queued: Default::default(),
+            follow_ups_added: Default::default(),
             is_retired: false.into(),
             stop: self.stop.clone(),
             _lock: lock,
@@ -166,7 +166,7 @@ impl Routes {
         self.tasks.spawn(run::run(watched.clone()));
         self.tasks.spawn(steps::expire(watched.clone()));
         self.tasks.spawn(async move {
-            outbox::run(watched.clone(), watched.id, &watched.outbox_news, watched.stop.clone()).await
+            runner::run(watched.clone(), watched.id, &watched.follow_ups_added, watched.stop.clone()).await
         });
     }
 

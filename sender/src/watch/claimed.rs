@@ -14,7 +14,7 @@ use eoj_ledger::Ledger;
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{JobId, Printable, RelativePath, native_name};
 
-use super::parcel::Parcel;
+use super::queued_job::QueuedJob;
 use crate::Error;
 
 const PREFIX: &str = ".eoj-claimed.";
@@ -60,8 +60,8 @@ pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, E
         }
         // A job can get a new id, and its files keep their names.
         if unknown.iter().any(|path| path.exists()) {
-            tables.routes().each_queued(|parcel: Parcel| {
-                parcel.members.iter().for_each(|member| _ = unknown.remove(&member.at))
+            tables.routes().each_queued(|queued_job: QueuedJob| {
+                queued_job.members.iter().for_each(|member| _ = unknown.remove(&member.at))
             })?;
         }
         Ok(unknown)
@@ -76,7 +76,7 @@ pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, E
 /// `report` where it was and where it is. For eoj's own command. Not part of the stable interface.
 #[doc(hidden)]
 pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path)) -> Result<(), Error> {
-    let top = RealDisk.resolve(folder).doing("open", || folder).map_err(Error::storage)?;
+    let top = RealDisk.resolve(folder).context("open", || folder).map_err(Error::storage)?;
     // With another state than the watcher's, every file in its queue would pass for an orphan.
     if !state.ledger.read(|tables| tables.routes().watched_folders()).map_err(Error::storage)?.contains(&top) {
         return Err(Error::config(format!(
@@ -85,8 +85,8 @@ pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path
             Printable::path(&state.folder)
         )));
     }
-    let folder = SourceFolder::open(&top).doing("open", || &top).map_err(Error::storage)?;
-    let names = folder.list().doing("list", || &top).map_err(Error::storage)?;
+    let folder = SourceFolder::open(&top).context("open", || &top).map_err(Error::storage)?;
+    let names = folder.list().context("list", || &top).map_err(Error::storage)?;
     for orphan in orphans(&state.ledger, names.iter().map(|name| top.join(name)).collect())? {
         let Some((_, path)) = parse(orphan.file_name().unwrap_or_default()) else { continue };
         let (from, to) = (SourcePath::under(&top, &orphan), SourcePath::under(&top, &top.join(path.as_path())));
@@ -100,10 +100,10 @@ pub fn put_back(from: &SourcePath, to: &SourcePath) -> Result<PathBuf, eoj_disk:
     let restore = || {
         let name = from.folder()?.move_to_free_name(from.name(), &to.create_folder()?, to.name())?;
         let path = to.path().with_file_name(name);
-        RealDisk.flush_way_to(&path)?;
-        source::flush_folders_of([from.path()]).map(|()| path)
+        RealDisk.sync_way_to(&path)?;
+        source::sync_folders_of([from.path()]).map(|()| path)
     };
-    restore().doing("put back", || from.path())
+    restore().context("put back", || from.path())
 }
 
 #[cfg(test)]

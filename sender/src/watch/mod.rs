@@ -7,7 +7,7 @@
 mod agent;
 mod claimed;
 mod config;
-mod parcel;
+mod queued_job;
 mod rules;
 mod run;
 mod scan;
@@ -20,17 +20,17 @@ use std::sync::atomic::AtomicBool;
 pub use agent::{Reloader, Watcher};
 pub use claimed::unclaim;
 pub use config::{After, Order, WatchedFolder};
-use eoj_agent::live::{Folder, Outcome};
+use eoj_agent::live::{FolderStatus, JobResult};
 use eoj_agent::{Lock, Workers};
 use eoj_disk::source::SourcePath;
 use eoj_disk::{Context, Disk, RealDisk};
-use eoj_ledger::{JobKey, Ledger, Listing, Note, NoteKind, Query, Role, Tables};
+use eoj_ledger::{AuditEvent, AuditKind, JobKey, Ledger, Listing, Query, Role, Tables};
 use eoj_protocol::types::{Hash, JobId, PartnerId, Printable};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use self::parcel::Parcel;
+use self::queued_job::QueuedJob;
 use self::rules::Rules;
 use crate::agent::Shared;
 use crate::{Error, ErrorKind, Event};
@@ -48,9 +48,9 @@ struct Watched {
     workers: Workers,
     changes: Arc<scan::Changes>,
     /// Held while files are queued or put back, so that the ledger and the folder agree.
-    books: Mutex<()>,
-    queue_news: Notify,
-    outbox_news: Notify,
+    queue_lock: Mutex<()>,
+    jobs_queued: Notify,
+    follow_ups_added: Notify,
     /// A reload has removed it. It finishes what it has queued, and takes no more.
     is_retired: AtomicBool,
     stop: CancellationToken,
@@ -75,24 +75,24 @@ impl Watched {
     }
 
     fn commit<T>(&self, change: impl FnOnce(&Tables) -> Query<T>) -> Result<T, Error> {
-        self.ledger().commit(change).map_err(Error::storage).inspect(|_| self.outbox_news.notify_one())
+        self.ledger().commit(change).map_err(Error::storage).inspect(|_| self.follow_ups_added.notify_one())
     }
 
-    fn note(&self, tables: &Tables, job: JobId, kind: NoteKind, detail: impl ToString) -> Query<()> {
-        tables.audit().add(&Note::new(Role::Sender, &self.rules().partner, Some(job), kind, detail))
+    fn note(&self, tables: &Tables, job: JobId, kind: AuditKind, detail: impl ToString) -> Query<()> {
+        tables.audit().add(&AuditEvent::new(Role::Sender, &self.rules().partner, Some(job), kind, detail))
     }
 
-    fn list(&self, tables: &Tables, job: JobId, parcel: &Parcel) -> Query<()> {
+    fn list(&self, tables: &Tables, job: JobId, queued_job: &QueuedJob) -> Query<()> {
         let key = JobKey { role: Role::Sender, partner: self.rules().partner.clone(), job };
-        tables.listings().add(&Listing::new(key, parcel.work().map(|member| (&member.path, member.version.size))))
+        tables.listings().add(&Listing::new(key, queued_job.work().map(|member| (&member.path, member.version.size))))
     }
 
-    fn count(&self, outcome: Outcome) {
-        self.shared.state.board.count_job(&self.rules().partner, outcome);
+    fn count(&self, outcome: JobResult) {
+        self.shared.state.live.count_job(&self.rules().partner, outcome);
     }
 
-    fn show(&self, change: impl FnOnce(&mut Folder)) {
-        self.shared.state.board.update_folder(self.id, &self.rules().settings.path, change);
+    fn show(&self, change: impl FnOnce(&mut FolderStatus)) {
+        self.shared.state.live.update_folder(self.id, &self.rules().settings.path, change);
     }
 
     fn report(&self, event: Event) {
@@ -115,7 +115,7 @@ impl Watched {
                 let why = format!("nothing is mounted on {before}; mount it or, if it is gone for good, create {mark}");
                 return Err(Error::new(ErrorKind::Temporary, why));
             }
-            std::fs::read_dir(folder).doing("watch", || folder).map_err(Error::storage)?;
+            std::fs::read_dir(folder).context("watch", || folder).map_err(Error::storage)?;
             if before != Some(&now) {
                 self.commit(|tables| tables.places().set_volume(self.id, folder, &now))?;
                 _ = std::fs::remove_file(mark);

@@ -7,9 +7,9 @@ use std::time::Duration;
 use eoj_agent::steps::expiry::{Sweep, repeat};
 use eoj_agent::steps::hook;
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
-use eoj_agent::steps::outbox::{Courier, Done};
+use eoj_agent::steps::runner::{Done, StepRunner};
 use eoj_disk::system;
-use eoj_ledger::{Ledger, Query, Role, Scope, Step, Tables, Task};
+use eoj_ledger::{ExpiryScope, Ledger, Query, Role, Step, Tables, Task};
 use eoj_protocol::types::{JobId, Metadata};
 use tokio_util::sync::CancellationToken;
 
@@ -37,8 +37,8 @@ impl Watched {
         }
     }
 
-    pub(super) fn scope(&self) -> Scope {
-        Scope { owner: self.id, partner: self.partner_id, folder: Default::default() }
+    pub(super) fn scope(&self) -> ExpiryScope {
+        ExpiryScope { owner: self.id, partner: self.partner_id, folder: Default::default() }
     }
 
     /// Has the hook for this outcome run, if there is one.
@@ -52,7 +52,7 @@ impl Watched {
     }
 }
 
-impl Courier for Watched {
+impl StepRunner for Watched {
     type Record = Notice;
     const ROLE: Role = Role::Sender;
 

@@ -15,7 +15,7 @@ use super::join::Joined;
 use super::settings::USUAL_DONE_FOLDER;
 use super::{Done, Event, Job};
 use crate::Error;
-use crate::chunks::files::{Found, Spot};
+use crate::chunks::files::{FileLocation, Found};
 use crate::stream::go_on;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -114,16 +114,16 @@ impl Job<'_> {
     }
 
     /// The done folder or, if an earlier job has any of these names there, a folder in it. Either way the set stays whole.
-    fn archive(&mut self, intent: &mut Intent) -> Result<Option<Spot>, Error> {
+    fn archive(&mut self, intent: &mut Intent) -> Result<Option<FileLocation>, Error> {
         let (Done::Move(named), Next::PutAway(chosen)) = (&self.settings.done, &intent.next) else { return Ok(None) };
         let top: Arc<Path> = named
             .as_ref()
             .map_or(Ok(self.files.homes()[0].join(USUAL_DONE_FOLDER)), |named| self.files.locate(named))?
             .into();
-        let (stem, mut archive) = (self.stem().to_vec(), Spot { top: top.clone(), path: chosen.clone() });
+        let (stem, mut archive) = (self.stem().to_vec(), FileLocation { top: top.clone(), path: chosen.clone() });
         if !self.has_room(&archive, intent)? {
             let numbered = |number| {
-                Ok::<_, Error>(Spot {
+                Ok::<_, Error>(FileLocation {
                     top: top.clone(),
                     path: RelativePath::new(with_suffix(&stem, number, MAX_NAME))?,
                 })
@@ -136,7 +136,7 @@ impl Job<'_> {
         Ok(Some(archive))
     }
 
-    fn has_room(&mut self, archive: &Spot, intent: &Intent) -> Result<bool, Error> {
+    fn has_room(&mut self, archive: &FileLocation, intent: &Intent) -> Result<bool, Error> {
         for file in intent.files().rev() {
             // A power cut can leave this very file in both places.
             let is_another = |there: Found| there.version.inode == 0 || !file.version.looks_like(there.version);

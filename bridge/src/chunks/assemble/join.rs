@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::intent::{Known, Next};
 use super::survey::Whole;
-use super::{Conflict, Event, Job, Lack};
+use super::{Conflict, Event, Incomplete, Job};
 use crate::Error;
 use crate::chunks::files::fill;
-use crate::stream::{hashed, pour};
+use crate::stream::{copy_to, hashed};
 
 /// A file in the staging folder. It is part of a record in the ledger.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,13 +53,13 @@ impl Job<'_> {
         on_conflict: Conflict,
         mode: Option<u16>,
         clash: &mut Option<Clash>,
-    ) -> Result<Result<Next, Lack>, Error> {
-        let (into, name) = (self.disk.resolve(into).doing("write in", || into)?, RelativePath::new(self.stem())?);
+    ) -> Result<Result<Next, Incomplete>, Error> {
+        let (into, name) = (self.disk.resolve(into).context("write in", || into)?, RelativePath::new(self.stem())?);
         let (staging, path) = (self.staging(&into)?, into.join(name.as_path()));
-        if let Err(why) = staging.check_name(name.as_bytes()).doing("write in", || &staging.path)? {
+        if let Err(why) = staging.check_name(name.as_bytes()).context("write in", || &staging.path)? {
             return Err(Error::refused(format!("cannot write {}: {why}", Printable::path(&path))));
         }
-        let occupant = || if_present(staging.into.stat(name.as_bytes())).doing("examine", || &path);
+        let occupant = || if_present(staging.into.stat(name.as_bytes())).context("examine", || &path);
         let clash_with =
             |old: Stat| Some(Clash(whole.chunks.iter().map(|chunk| chunk.file.clone()).collect(), old.into()));
         let taken = || {
@@ -90,7 +90,7 @@ impl Job<'_> {
         let (mode, mut read, mut hash) =
             (mode.or(whole.mode.map(|mode| mode & 0o666)).unwrap_or(0o644), Ok(()), Hash::default());
         fill(&*staging.folder, staging.file.as_bytes(), &path, mode, &mut |sink| {
-            hash = hashed(&mut |sink| self.pour(whole, sink).map(|verdict| read = verdict), sink)?;
+            hash = hashed(&mut |sink| self.copy_to(whole, sink).map(|verdict| read = verdict), sink)?;
             Ok(())
         })?;
         let mut joined = Joined { into, name: name.clone(), size, hash, replace: false, unchanged: false };
@@ -100,7 +100,7 @@ impl Job<'_> {
                 Some(old) if holds(&*staging.into, &joined, old, &path)? => joined.unchanged = true,
                 Some(_)
                     if on_conflict == Conflict::Overwrite
-                        && staging.into.is_alias(name.as_bytes()).doing("examine", || &path)? =>
+                        && staging.into.is_alias(name.as_bytes()).context("examine", || &path)? =>
                 {
                     return Err(Error::refused(format!(
                         "{} is taken by a name that differs only in case or Unicode form; use --on-conflict rename",
@@ -149,9 +149,9 @@ impl Job<'_> {
                     }
                 }
             }
-            staging.into.flush().and_then(|()| staging.folder.flush()).map(|()| true)
+            staging.into.sync().and_then(|()| staging.folder.sync()).map(|()| true)
         };
-        Ok(publish().doing("publish", || &path)?)
+        Ok(publish().context("publish", || &path)?)
     }
 
     pub fn clear_staging(&self, joined: &Joined) {
@@ -167,7 +167,7 @@ impl Job<'_> {
                 _ => Ok((into.open_folder(STAGING_FOLDER.as_bytes())?, into)),
             }
         };
-        let (folder, into) = open().doing("write in", || path)?;
+        let (folder, into) = open().context("write in", || path)?;
         let file = format!("joined-{}", Hash::of_parts("eoj joined", [&self.id.0[..], self.list.as_bytes()]));
         Ok(Staging { into, folder, path: path.join(STAGING_FOLDER), witness: format!("{file}.witness"), file })
     }
@@ -188,7 +188,7 @@ impl Staging {
     }
 
     fn flush(&self, disk: &dyn Disk) -> Result<(), Error> {
-        Ok(self.folder.flush().and_then(|()| disk.flush_way_to(&self.path)).doing("flush", || &self.path)?)
+        Ok(self.folder.sync().and_then(|()| disk.sync_way_to(&self.path)).context("flush", || &self.path)?)
     }
 
     /// What is left here after a failure does no harm.
@@ -224,16 +224,16 @@ fn holds(folder: &dyn Folder, joined: &Joined, old: Stat, path: &Path) -> Result
     if old.kind != Kind::File || old.size != joined.size {
         return Ok(false);
     }
-    let file = folder.open_file(joined.name.as_bytes(), Access::Read).doing("read", || path)?;
-    let read = |offset, piece: &mut [u8]| file.read(offset, piece).doing("read", || path);
-    let is_same = hashed(&mut |sink| pour(0..old.size, read, sink), &mut |_| Ok(()))? == joined.hash;
-    Ok(is_same.then(|| file.flush()).transpose().doing("flush", || path)?.is_some())
+    let file = folder.open_file(joined.name.as_bytes(), Access::Read).context("read", || path)?;
+    let read = |offset, piece: &mut [u8]| file.read(offset, piece).context("read", || path);
+    let is_same = hashed(&mut |sink| copy_to(0..old.size, read, sink), &mut |_| Ok(()))? == joined.hash;
+    Ok(is_same.then(|| file.sync()).transpose().context("flush", || path)?.is_some())
 }
 
 fn free_name(folder: &dyn Folder, name: &RelativePath, path: &Path) -> Result<RelativePath, Error> {
     let numbered = |number| with_suffix(name.as_bytes(), number, MAX_NAME);
     let number = free_number(|number| if_present(folder.stat(&numbered(number))).map(|stat| stat.is_none()));
     let number =
-        number.and_then(|number| number.ok_or(ErrorKind::AlreadyExists.into())).doing("find a name for", || path)?;
+        number.and_then(|number| number.ok_or(ErrorKind::AlreadyExists.into())).context("find a name for", || path)?;
     Ok(RelativePath::new(numbered(number))?)
 }

@@ -19,7 +19,7 @@ use eoj_agent::{Lock, State};
 use eoj_disk::names::strip_ending;
 use eoj_disk::{Context, Disk};
 use eoj_protocol::types::{Hash, RelativePath};
-pub use settings::{Conflict, Done, Event, Goal, Lack, Pass, Settings};
+pub use settings::{Conflict, Done, Event, Goal, Incomplete, Scan, Settings};
 use tokio_util::sync::CancellationToken;
 
 use self::intent::Intent;
@@ -49,12 +49,12 @@ pub struct Assembler {
 struct Wait {
     until: Option<Instant>,
     /// `None` while it has only had no time to settle.
-    setback: Option<Setback>,
+    failure: Option<JobError>,
     memory: Memory,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Setback {
+enum JobError {
     Incomplete,
     Refused,
 }
@@ -89,14 +89,14 @@ impl Assembler {
             (_, files) => Some(files?),
         };
         if let Location::Folder(path) = &settings.from {
-            disk.open(path).doing("open", || path).map_err(Error::config)?;
+            disk.open(path).context("open", || path).map_err(Error::config)?;
         }
         files.as_deref().map(|files| settings.check(files)).transpose()?;
         Ok(Self { settings, disk, state, id, _lock, files, waits: HashMap::new(), stop, report: Box::new(report) })
     }
 
     /// Takes up each job whose time has come, oldest first. An error is for the whole folder.
-    pub fn pass(&mut self) -> Result<Pass, Error> {
+    pub fn pass(&mut self) -> Result<Scan, Error> {
         let mut intents: BTreeMap<_, Intent> =
             self.state.ledger.read(|tables| tables.chunk_jobs().all(self.id))?.into_iter().collect();
         let listed = self.with_files(|_, files| lists(files))?;
@@ -121,9 +121,9 @@ impl Assembler {
             go_on(&self.stop)?;
             self.take_up(intents.remove(&list), list)?;
         }
-        let refused = self.waits.values().filter(|wait| wait.setback == Some(Setback::Refused)).count();
-        let settling = self.waits.values().filter(|wait| wait.setback.is_none()).filter_map(|wait| wait.until);
-        Ok(Pass {
+        let refused = self.waits.values().filter(|wait| wait.failure == Some(JobError::Refused)).count();
+        let settling = self.waits.values().filter(|wait| wait.failure.is_none()).filter_map(|wait| wait.until);
+        Ok(Scan {
             incomplete: self.waits.len() - refused,
             refused,
             settles_in: settling.max().map(|until| until.saturating_duration_since(Instant::now())),
@@ -142,27 +142,27 @@ impl Assembler {
                 None => job.survey_and_finish(&mut memory),
             }
         });
-        let (pause, setback) = match verdict {
+        let (pause, failure) = match verdict {
             Ok(Verdict::Over) => return Ok(()),
             Ok(Verdict::Young(pause)) => (pause, None),
             Ok(Verdict::Incomplete(lack)) => {
                 (self.report)(Event::Incomplete { list: shown, lack });
-                (self.settings.recheck, Some(Setback::Incomplete))
+                (self.settings.recheck, Some(JobError::Incomplete))
             }
             Err(error) if shown.is_empty() || error.kind == ErrorKind::Stopped => return Err(error),
             Err(Error { kind: ErrorKind::Temporary, message }) => {
                 (self.report)(Event::Failed { list: shown, reason: message });
-                (self.settings.recheck, Some(Setback::Incomplete))
+                (self.settings.recheck, Some(JobError::Incomplete))
             }
             Err(Error { message, .. }) => {
                 if memory.refusal.replace(message.clone()).as_ref() != Some(&message) {
                     (self.report)(Event::Refused { list: shown, reason: message });
                 }
-                (self.settings.recheck, Some(Setback::Refused))
+                (self.settings.recheck, Some(JobError::Refused))
             }
         };
         let until = Instant::now() + pause.min(Duration::from_secs(1 << 30));
-        self.waits.insert(list, Wait { until: Some(until), setback, memory });
+        self.waits.insert(list, Wait { until: Some(until), failure, memory });
         Ok(())
     }
 

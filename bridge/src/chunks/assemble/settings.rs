@@ -51,7 +51,7 @@ pub enum Done {
 pub enum Event {
     Incomplete {
         list: String,
-        lack: Lack,
+        lack: Incomplete,
     },
     /// It needs a person. This comes once for each reason, though the job is looked at again.
     Refused {
@@ -79,7 +79,7 @@ pub enum Event {
 
 /// Which of a job's chunks cannot be used yet.
 #[derive(Debug, Clone, Default)]
-pub struct Lack {
+pub struct Incomplete {
     pub total: usize,
     pub missing: Vec<RelativePath>,
     /// Being written. This can name the list too.
@@ -93,7 +93,7 @@ pub struct Lack {
 
 /// The jobs that are left after a pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Pass {
+pub struct Scan {
     pub incomplete: usize,
     pub refused: usize,
     /// When all that are too new to judge will have had their time to settle.

@@ -8,7 +8,7 @@ use eoj_disk::system;
 use eoj_protocol::types::{Hash, Invalid, RelativePath};
 
 use super::intent::{Intent, Known, Next};
-use super::{Goal, Job, Lack};
+use super::{Goal, Incomplete, Job};
 use crate::Error;
 use crate::chunks::files::{Found, Writers};
 use crate::chunks::list::{HASHES_ENDING, Hashes, LARGEST_MIB, check_agreement, read_hashes, read_list};
@@ -19,7 +19,7 @@ pub enum Verdict {
     Over,
     /// It may be whole, and will have settled after this long.
     Young(Duration),
-    Incomplete(Lack),
+    Incomplete(Incomplete),
 }
 
 /// What earlier looks at a job have shown.
@@ -66,7 +66,7 @@ impl Job<'_> {
         let next = match self.settings.goal.clone() {
             Goal::Join { into, on_conflict, mode } => self.join(&whole, &into, on_conflict, mode, &mut memory.clash)?,
             Goal::Rename { ending } if whole.chunks[0].hash.is_none() => Ok(Next::Rename { ending }),
-            Goal::Rename { ending } => self.pour(&whole, &mut |_| Ok(()))?.map(|()| Next::Rename { ending }),
+            Goal::Rename { ending } => self.copy_to(&whole, &mut |_| Ok(()))?.map(|()| Next::Rename { ending }),
         };
         match next {
             Ok(next) => {
@@ -83,8 +83,8 @@ impl Job<'_> {
     }
 
     /// Reads the chunks in order. What the sink got counts only if they match their hashes, and nothing has changed.
-    pub fn pour(&mut self, whole: &Whole, sink: Sink) -> Result<Result<(), Lack>, Error> {
-        let mut lack = Lack { total: whole.chunks.len(), ..Lack::default() };
+    pub fn copy_to(&mut self, whole: &Whole, sink: Sink) -> Result<Result<(), Incomplete>, Error> {
+        let mut lack = Incomplete { total: whole.chunks.len(), ..Incomplete::default() };
         for Chunk { file, hash, .. } in &whole.chunks {
             let (spot, mut size) = (self.files.at(file.path.clone()), 0);
             let sink = &mut |piece: &[u8]| {
@@ -131,7 +131,7 @@ impl Job<'_> {
             Ok(read) => read,
             Err(why) if young.paths.is_empty() => return Err(why.into()),
             // What is wrong with it may only be that it is not all there yet.
-            Err(_) => return Ok(Err(young.verdict(memory, Lack::default()))),
+            Err(_) => return Ok(Err(young.verdict(memory, Incomplete::default()))),
         };
         // Hashes for just these chunks show that the list is whole, and will show that of each chunk.
         if hashes.as_ref().is_some_and(|hashes| hashes.len() == paths.len()) && list.writers != Writers::Some {
@@ -146,7 +146,7 @@ impl Job<'_> {
             }
         }
 
-        let mut lack = Lack { total: paths.len(), ..Lack::default() };
+        let mut lack = Incomplete { total: paths.len(), ..Incomplete::default() };
         let mut whole = Whole { papers, chunks: Vec::new(), mode: None };
         let has_same_papers = whole.papers.iter().all(|paper| memory.damaged.contains(paper));
         for path in paths {
@@ -241,11 +241,11 @@ impl Young {
     }
 
     /// A job gets one wait to settle before it is reported, so that the report says what it really lacks.
-    fn verdict(self, memory: &mut Memory, lack: Lack) -> Verdict {
+    fn verdict(self, memory: &mut Memory, lack: Incomplete) -> Verdict {
         memory.has_waited = !self.paths.is_empty() && !memory.has_waited;
         match memory.has_waited {
             true => Verdict::Young(self.needs),
-            false => Verdict::Incomplete(Lack { unsettled: self.paths, ..lack }),
+            false => Verdict::Incomplete(Incomplete { unsettled: self.paths, ..lack }),
         }
     }
 }

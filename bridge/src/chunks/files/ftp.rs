@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use eoj_disk::source::Version;
 use eoj_protocol::types::Printable;
 
-use super::{Files, Found, Spot, Writers};
+use super::{FileLocation, Files, Found, Writers};
 use crate::remote::ftp::Ftp;
 use crate::stream::{Sink, Source};
 use crate::{Error, Remote};
@@ -19,7 +19,7 @@ impl OnFtp {
     }
 }
 
-fn path(spot: &Spot) -> Result<String, Error> {
+fn path(spot: &FileLocation) -> Result<String, Error> {
     let unusable =
         |path| Error::refused(format!("{} is not UTF-8, which FTP needs", Printable::path(Path::new(&path))));
     spot.full_path().into_os_string().into_string().map_err(unusable)
@@ -34,7 +34,7 @@ impl Files for OnFtp {
         Ok(self.homes[0].join(folder))
     }
 
-    fn show(&self, spot: &Spot) -> String {
+    fn show(&self, spot: &FileLocation) -> String {
         self.ftp.show(&spot.full_path().to_string_lossy())
     }
 
@@ -42,7 +42,7 @@ impl Files for OnFtp {
         self.ftp.names(&self.ftp.home.clone())
     }
 
-    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error> {
+    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error> {
         let path = path(spot)?;
         let Some(size) = self.ftp.size(&path)? else { return Ok(None) };
         let Some(modified) = self.ftp.modified(&path)? else {
@@ -57,29 +57,29 @@ impl Files for OnFtp {
         }))
     }
 
-    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error> {
+    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error> {
         self.ftp.read(&path(spot)?, sink)
     }
 
-    fn write(&mut self, spot: &Spot, _: u16, source: Source) -> Result<(), Error> {
+    fn write(&mut self, spot: &FileLocation, _: u16, source: Source) -> Result<(), Error> {
         let (temporary, path) = (path(&spot.temporary()?)?, path(spot)?);
         self.ftp.make_way_to(&path)?;
         let temporary = self.ftp.write_temporary(&temporary, source)?;
         self.ftp.replace(&temporary, &path)
     }
 
-    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error> {
+    fn rename(&mut self, from: &FileLocation, to: &FileLocation) -> Result<(), Error> {
         let to = path(to)?;
         self.ftp.make_way_to(&to)?;
         self.ftp.rename_new(&path(from)?, &to)
     }
 
-    fn remove(&mut self, spot: &Spot) -> Result<(), Error> {
+    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error> {
         self.ftp.remove(&path(spot)?)
     }
 
     /// FTP has no way to ask.
-    fn flush(&mut self, _: &[Spot]) -> Result<(), Error> {
+    fn flush(&mut self, _: &[FileLocation]) -> Result<(), Error> {
         Ok(())
     }
 }

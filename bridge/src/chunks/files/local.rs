@@ -9,9 +9,9 @@ use eoj_disk::{
 };
 use eoj_protocol::types::Printable;
 
-use super::{Files, Found, Spot, Writers};
+use super::{FileLocation, Files, Found, Writers};
 use crate::Error;
-use crate::stream::{Sink, Source, pour};
+use crate::stream::{Sink, Source, copy_to};
 
 pub struct Local {
     disk: Arc<dyn Disk>,
@@ -22,16 +22,16 @@ pub struct Local {
 impl Local {
     pub fn new(disk: Arc<dyn Disk>, path: &Path) -> Result<Self, Error> {
         let homes =
-            disk.resolve(path).and_then(|home| Ok([home, std::path::absolute(path)?])).doing("open", || path)?;
+            disk.resolve(path).and_then(|home| Ok([home, std::path::absolute(path)?])).context("open", || path)?;
         Ok(Self { disk, homes, lock: None })
     }
 
     /// The folder that holds `spot`.
-    fn open(&self, spot: &Spot) -> io::Result<Arc<dyn Folder>> {
+    fn open(&self, spot: &FileLocation) -> io::Result<Arc<dyn Folder>> {
         spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| folder.open_folder(name))
     }
 
-    fn make_way_to(&self, spot: &Spot) -> io::Result<Arc<dyn Folder>> {
+    fn make_way_to(&self, spot: &FileLocation) -> io::Result<Arc<dyn Folder>> {
         if if_present(self.open(spot))?.is_none() {
             self.disk.create(&spot.top)?;
             spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| {
@@ -44,7 +44,7 @@ impl Local {
         self.open(spot)
     }
 
-    fn move_name(&self, from: &Spot, to: &Spot) -> io::Result<()> {
+    fn move_name(&self, from: &FileLocation, to: &FileLocation) -> io::Result<()> {
         let (old, new) = (self.open(from)?, self.make_way_to(to)?);
         let (old_name, new_name) = (from.path.name(), to.path.name());
         match old.rename(old_name, &*new, new_name, Existing::Keep) {
@@ -69,19 +69,19 @@ impl Local {
 pub fn fill(folder: &dyn Folder, name: &[u8], shown: &Path, mode: u16, source: Source) -> Result<(), Error> {
     let file = if_present(folder.remove(name))
         .and_then(|_| folder.open_file(name, Access::Create))
-        .doing("write", || shown)?;
+        .context("write", || shown)?;
     let mut size = 0;
     let filled = source(&mut |piece| {
-        file.write(size, piece).doing("write", || shown)?;
-        file.start_flush(size, piece.len());
+        file.write(size, piece).context("write", || shown)?;
+        file.start_write_back(size, piece.len());
         size += piece.len() as u64;
         Ok(())
     });
     let finish = || {
         if_supported(file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }))?;
-        file.flush()
+        file.sync()
     };
-    filled.and_then(|()| Ok(finish().doing("write", || shown)?)).inspect_err(|_| _ = folder.remove(name))
+    filled.and_then(|()| Ok(finish().context("write", || shown)?)).inspect_err(|_| _ = folder.remove(name))
 }
 
 impl Files for Local {
@@ -90,16 +90,16 @@ impl Files for Local {
     }
 
     fn locate(&self, folder: &Path) -> Result<PathBuf, Error> {
-        Ok(self.disk.resolve(folder).doing("open", || folder)?)
+        Ok(self.disk.resolve(folder).context("open", || folder)?)
     }
 
-    fn show(&self, spot: &Spot) -> String {
+    fn show(&self, spot: &FileLocation) -> String {
         Printable::path(&spot.full_path()).to_string()
     }
 
     fn try_lock(&mut self) -> Result<bool, Error> {
         let home = &self.homes[0];
-        let folder = self.disk.create(home).and_then(|()| self.disk.open(home)).doing("write in", || home)?;
+        let folder = self.disk.create(home).and_then(|()| self.disk.open(home)).context("write in", || home)?;
         match LockFile::try_take(folder, b".eoj-split.lock") {
             Ok(lock) => self.lock = lock,
             // Some network volumes have no locks, or no names that start with a dot.
@@ -113,13 +113,13 @@ impl Files for Local {
         self.disk
             .open(home)
             .and_then(|folder| folder.list(&mut |name| names.push(name.into())))
-            .doing("list", || home)?;
+            .context("list", || home)?;
         Ok(names)
     }
 
-    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error> {
+    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error> {
         let found = if_present(self.open(spot).and_then(|folder| folder.stat(spot.path.name())));
-        let Some(stat) = found.doing("examine", || spot.full_path())? else { return Ok(None) };
+        let Some(stat) = found.context("examine", || spot.full_path())? else { return Ok(None) };
         if stat.kind != Kind::File {
             return Err(Error::refused(format!("{} is {}, where a file is needed", self.show(spot), stat.kind)));
         }
@@ -135,34 +135,34 @@ impl Files for Local {
         Ok(Some(Found { version: stat.into(), mode: Some(stat.mode), writers }))
     }
 
-    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error> {
+    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error> {
         let file = self.open(spot).and_then(|folder| folder.open_file(spot.path.name(), Access::Read));
-        let (size, file) = file.and_then(|file| Ok((file.stat()?.size, file))).doing("read", || spot.full_path())?;
-        pour(0..size, |offset, piece| file.read(offset, piece).doing("read", || spot.full_path()), sink)
+        let (size, file) = file.and_then(|file| Ok((file.stat()?.size, file))).context("read", || spot.full_path())?;
+        copy_to(0..size, |offset, piece| file.read(offset, piece).context("read", || spot.full_path()), sink)
     }
 
-    fn write(&mut self, spot: &Spot, mode: u16, source: Source) -> Result<(), Error> {
+    fn write(&mut self, spot: &FileLocation, mode: u16, source: Source) -> Result<(), Error> {
         let (temporary, full) = (spot.temporary()?, spot.full_path());
-        let folder = self.make_way_to(spot).doing("write", || &full)?;
+        let folder = self.make_way_to(spot).context("write", || &full)?;
         fill(&*folder, temporary.path.name(), &full, mode, source)?;
         let renamed = folder.rename(temporary.path.name(), &*folder, spot.path.name(), Existing::Replace);
         let tidy = |error| if folder.remove(temporary.path.name()).is_ok() { blame_name(error) } else { error };
-        Ok(renamed.map_err(tidy).doing("write", || &full)?)
+        Ok(renamed.map_err(tidy).context("write", || &full)?)
     }
 
-    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error> {
-        Ok(self.move_name(from, to).doing("move a file to", || to.full_path())?)
+    fn rename(&mut self, from: &FileLocation, to: &FileLocation) -> Result<(), Error> {
+        Ok(self.move_name(from, to).context("move a file to", || to.full_path())?)
     }
 
-    fn remove(&mut self, spot: &Spot) -> Result<(), Error> {
-        Ok(self.open(spot).and_then(|folder| folder.remove(spot.path.name())).doing("remove", || spot.full_path())?)
+    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error> {
+        Ok(self.open(spot).and_then(|folder| folder.remove(spot.path.name())).context("remove", || spot.full_path())?)
     }
 
-    fn flush(&mut self, spots: &[Spot]) -> Result<(), Error> {
+    fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error> {
         let by_folder: BTreeMap<_, _> =
             spots.iter().map(|spot| ((&spot.top, spot.path.parent()), spot.full_path())).collect();
         let flush =
-            |path: &PathBuf| if_present(self.disk.flush_way_to(path)).map(drop).doing("flush the folder of", || path);
+            |path: &PathBuf| if_present(self.disk.sync_way_to(path)).map(drop).context("flush the folder of", || path);
         Ok(by_folder.values().try_for_each(flush)?)
     }
 }

@@ -26,7 +26,7 @@ pub enum Location {
 
 /// A path under a folder that the operator named. No link is followed below that folder.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Spot {
+pub struct FileLocation {
     pub top: Arc<Path>,
     pub path: RelativePath,
 }
@@ -51,27 +51,27 @@ pub trait Files: Send {
     fn homes(&self) -> &[PathBuf];
     /// The full path of another folder that the operator named.
     fn locate(&self, folder: &Path) -> Result<PathBuf, Error>;
-    fn show(&self, spot: &Spot) -> String;
+    fn show(&self, spot: &FileLocation) -> String;
 
     fn names(&mut self) -> Result<Vec<Vec<u8>>, Error>;
     /// It fails on anything but a regular file.
-    fn find(&mut self, spot: &Spot) -> Result<Option<Found>, Error>;
-    fn read(&mut self, spot: &Spot, sink: Sink) -> Result<(), Error>;
+    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error>;
+    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error>;
     /// The file appears whole, in place of any other.
-    fn write(&mut self, spot: &Spot, mode: u16, source: Source) -> Result<(), Error>;
+    fn write(&mut self, spot: &FileLocation, mode: u16, source: Source) -> Result<(), Error>;
     /// Makes the folders that `to` needs. It never replaces a file.
-    fn rename(&mut self, from: &Spot, to: &Spot) -> Result<(), Error>;
-    fn remove(&mut self, spot: &Spot) -> Result<(), Error>;
+    fn rename(&mut self, from: &FileLocation, to: &FileLocation) -> Result<(), Error>;
+    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error>;
     /// Makes it durable that these names have come or gone, even if that was the work of a try that failed.
-    fn flush(&mut self, spots: &[Spot]) -> Result<(), Error>;
+    fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error>;
 
     /// Keeps other `split`s out for as long as this lasts. `false` if one has it. FTP has no locks.
     fn try_lock(&mut self) -> Result<bool, Error> {
         Ok(true)
     }
 
-    fn at(&self, path: RelativePath) -> Spot {
-        Spot { top: self.homes()[0].as_path().into(), path }
+    fn at(&self, path: RelativePath) -> FileLocation {
+        FileLocation { top: self.homes()[0].as_path().into(), path }
     }
 }
 
@@ -90,14 +90,14 @@ impl Location {
     /// The same for each spelling of a folder.
     pub(super) fn id(&self, disk: &dyn Disk) -> Result<Hash, Error> {
         let name = match self {
-            Self::Folder(path) => disk.resolve(path).doing("open", || path)?.into_os_string().into_encoded_bytes(),
+            Self::Folder(path) => disk.resolve(path).context("open", || path)?.into_os_string().into_encoded_bytes(),
             Self::Server(remote) => remote.identity().into_bytes(),
         };
         Ok(Hash::of_parts("eoj chunk files", [&*name]))
     }
 }
 
-impl Spot {
+impl FileLocation {
     pub fn full_path(&self) -> PathBuf {
         self.top.iter().chain(self.path.as_path()).collect()
     }

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_disk::names::strip_ending;
 use eoj_disk::source::Links;
 use eoj_disk::text::xml;
 use eoj_ledger::Stage;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{JobId, Metadata, Printable, RelativePath};
-use eoj_protocol::wire::{Extensible, Offer, Place, SourceId};
+use eoj_protocol::wire::{Extensible, Offer, Sequence, SourceId};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -22,7 +22,7 @@ use crate::job::Job;
 use crate::queue::Work;
 use crate::route::Route;
 use crate::source::{Item, Source, unreadable};
-use crate::watch::parcel::{Dropped, Member, Parcel, Row};
+use crate::watch::queued_job::{Dropped, QueuedFile, QueuedJob, Row};
 use crate::watch::rules::Rules;
 use crate::watch::{After, Watched};
 
@@ -58,15 +58,15 @@ impl Feeder<'_> {
             }
             let watched = self.watched.clone();
             let mut page =
-                unblock(move || watched.read(|tables| tables.routes().queued_after::<Parcel>(watched.id, last)))
+                blocking(move || watched.read(|tables| tables.routes().queued_after::<QueuedJob>(watched.id, last)))
                     .await?;
             page.truncate(page.iter().take_while(|row| row.stage != Stage::Claiming).count());
             if page.is_empty() {
-                self.halt.run_until_cancelled(self.watched.queue_news.notified()).await;
+                self.halt.run_until_cancelled(self.watched.jobs_queued.notified()).await;
             }
             for mut row in page {
                 last = row.number;
-                if row.held.is_none() && (!is_blocked || row.record.is_called_off) {
+                if row.held.is_none() && (!is_blocked || row.record.cancel_pending) {
                     let Some(Ok(permit)) = self.halt.run_until_cancelled(unfinished.clone().acquire_owned()).await
                     else {
                         break;
@@ -87,7 +87,7 @@ impl Feeder<'_> {
         while !self.halt.is_cancelled() {
             let (watched, route, mut changed) = (self.watched.clone(), self.route.clone(), row.clone());
             let prepared;
-            (prepared, *row) = unblock(move || (prepare(&watched, &route, &mut changed), changed)).await;
+            (prepared, *row) = blocking(move || (prepare(&watched, &route, &mut changed), changed)).await;
             match prepared? {
                 Prepared::Job(job) => return Ok(Some(job)),
                 Prepared::Later(wait) => _ = self.halt.run_until_cancelled(sleep(wait)).await,
@@ -111,29 +111,29 @@ impl Feeder<'_> {
         }
         row.stage = Stage::Passed;
         let watched = self.watched.clone();
-        unblock(move || watched.commit(|tables| tables.routes().update_queued(&row))).await.map(|()| true)
+        blocking(move || watched.commit(|tables| tables.routes().update_queued(&row))).await.map(|()| true)
     }
 }
 
 fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, Error> {
-    if let Some(job) = Job::revive(route, row.job, row.record.is_called_off)? {
+    if let Some(job) = Job::restore(route, row.job, row.record.cancel_pending)? {
         return Ok(Prepared::Job(job.into()));
     }
-    if row.record.is_called_off {
-        let _books = watched.books.lock();
+    if row.record.cancel_pending {
+        let _queue_lock = watched.queue_lock.lock();
         return watched.drop_job(row, &Dropped::Cancelled).map(|()| Prepared::Gone);
     }
     let rules = watched.rules();
     let queue = watched
         .read(|tables| tables.routes().queue_of(watched.id))?
         .ok_or_else(|| Error::config("the ledger has lost the route"))?;
-    let built = build(&rules, route, row, Place { queue, number: row.number });
+    let built = build(&rules, route, row, Sequence { queue, number: row.number });
     // A file that is missing or unreadable may only be on a volume that is away. The scanner says so.
     let changed = row.record.work().find_map(|member| Some((member, Dropped::unless_same(&rules, member).ok()??)));
     if (built.is_err() || changed.is_some()) && watched.check_present().is_err() {
         return Ok(Prepared::Later(Duration::from_secs(1)));
     }
-    let _books = watched.books.lock();
+    let _queue_lock = watched.queue_lock.lock();
     match (changed, built) {
         // Nothing can replace a claimed file, so this is a writer that we could not see, or a person's repair.
         (Some((member, _)), _) if member.is_claimed() && member.at.exists() => {
@@ -149,8 +149,8 @@ fn prepare(watched: &Watched, route: &Route, row: &mut Row) -> Result<Prepared, 
 }
 
 /// The error says why it cannot be sent.
-fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, String> {
-    let item = |member: &Member| {
+fn build(rules: &Rules, route: &Route, row: &Row, sequence: Sequence) -> Result<Job, String> {
+    let item = |member: &QueuedFile| {
         let at = rules.source(&member.at);
         let folder = at.folder().map_err(|why| unreadable(&why))?;
         let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
@@ -168,7 +168,7 @@ fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, S
     let bytes = entries.iter().map(|entry| entry.size()).sum();
     let offer = Offer {
         job: row.job,
-        place: Some(place),
+        sequence: Some(sequence),
         is_head: false,
         folder: route.folder.clone(),
         chunk_size: ChunkSize::for_file(bytes, route.shared.chunk_size).map_err(|why| why.0)?,
@@ -183,21 +183,21 @@ fn build(rules: &Rules, route: &Route, row: &Row, place: Place) -> Result<Job, S
     Job::from_offer(offer, sources).map_err(|why| why.0)
 }
 
-fn metadata(rules: &Rules, parcel: &Parcel) -> Result<Metadata, String> {
+fn metadata(rules: &Rules, queued_job: &QueuedJob) -> Result<Metadata, String> {
     let mut pairs = rules.settings.meta.clone();
-    let is_source = |member: &&Member| {
+    let is_source = |member: &&QueuedFile| {
         member.is_signal || strip_ending(member.path.as_os_str().as_encoded_bytes(), ".xml").is_some()
     };
-    let read = |member: &Member| {
+    let read = |member: &QueuedFile| {
         let bytes = rules.source(&member.at).open().and_then(|file| file.read_whole(LARGEST_XML_MIB));
         bytes.map_err(|why| blame(member, unreadable(&why)))
     };
-    let source = parcel.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());
+    let source = queued_job.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());
     let document = source.map(|member| read(member).map(|bytes| (member, bytes))).transpose()?;
     let document = document.filter(|(member, bytes)| !member.is_signal || xml::is_xml(bytes));
     for (key, selector) in &rules.selectors {
         let select =
-            |(member, bytes): &(&Member, Vec<u8>)| xml::select(bytes, selector).map_err(|why| blame(member, why));
+            |(member, bytes): &(&QueuedFile, Vec<u8>)| xml::select(bytes, selector).map_err(|why| blame(member, why));
         let values = document.as_ref().map(select).transpose()?;
         pairs.push((key.clone(), values.into_iter().flatten().next().unwrap_or_default()));
     }
@@ -205,6 +205,6 @@ fn metadata(rules: &Rules, parcel: &Parcel) -> Result<Metadata, String> {
 }
 
 /// Names the file where a person will find it.
-fn blame(member: &Member, why: impl std::fmt::Display) -> String {
+fn blame(member: &QueuedFile, why: impl std::fmt::Display) -> String {
     format!("{}: {why}", Printable::path(&member.at))
 }

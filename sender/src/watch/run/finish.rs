@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
-use eoj_agent::{describe_receipt, live, unblock};
+use eoj_agent::{blocking, describe_receipt, live};
 use eoj_disk::source::{self, FolderCache, Links, SourceFolder, SourcePath};
 use eoj_disk::{Context, Disk, FileId, RealDisk};
-use eoj_ledger::{NoteKind, Query, Role, Stage, Tables, Taken};
+use eoj_ledger::{AuditKind, Query, Role, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{JobId, Printable};
 use eoj_protocol::wire::RefusalCode;
@@ -20,7 +20,7 @@ use super::News;
 use crate::job::{Delivered, Doubt, Ending};
 use crate::route::Route;
 use crate::source::{Source, dispose};
-use crate::watch::parcel::{Dropped, Member, Row};
+use crate::watch::queued_job::{Dropped, QueuedFile, Row};
 use crate::watch::{After, Watched};
 use crate::{Error, Event};
 
@@ -49,7 +49,7 @@ pub async fn run(
         if !receipts.is_empty() || !others.is_empty() {
             let (watched, route) = (watched.clone(), route.clone());
             let finish = move || {
-                let _books = watched.books.lock();
+                let _queue_lock = watched.queue_lock.lock();
                 let mut held = with_receipts(&watched, &route, receipts)?;
                 for (mut row, ending) in others {
                     without_receipt(&watched, &mut row, ending)?;
@@ -57,7 +57,7 @@ pub async fn run(
                 }
                 Ok::<_, Error>(held)
             };
-            held.extend(unblock(finish).await?);
+            held.extend(blocking(finish).await?);
         }
     }
     Ok(held)
@@ -66,23 +66,23 @@ pub async fn run(
 fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(), Error> {
     let partner = &watched.rules().partner;
     let reason = match ending {
-        Ending::InDoubt(Doubt { why, is_spent }) => {
+        Ending::InDoubt(Doubt { why, needs_new_id }) => {
             // Later jobs have no need to wait for the answer.
-            (row.stage, row.record.is_spent) = (Stage::Passed, is_spent);
+            (row.stage, row.record.needs_new_id) = (Stage::Passed, needs_new_id);
             format!("it is in doubt: {why}, so look there for whether it was delivered")
         }
         Ending::Forgotten => {
-            (row.stage, row.record.is_spent) = (Stage::Passed, true);
+            (row.stage, row.record.needs_new_id) = (Stage::Passed, true);
             format!(
                 "{partner} has a receipt for it from after this ledger was backed up, so a retry would send it twice"
             )
         }
-        _ if row.record.is_called_off => return watched.drop_job(row, &Dropped::Cancelled),
+        _ if row.record.cancel_pending => return watched.drop_job(row, &Dropped::Cancelled),
         Ending::Skipped => return watched.drop_job(row, &Dropped::Skipped),
         // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
-        Ending::Refused(refusal, Some(place)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
+        Ending::Refused(refusal, Some(sequence)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
             return watched.commit(|tables| {
-                tables.routes().leave_queue(watched.id, place.queue).and(tables.sealed().unseal(row.job))
+                tables.routes().leave_queue(watched.id, sequence.queue).and(tables.sealed().unseal(row.job))
             });
         }
         Ending::Refused(refusal, _) => format!("on {partner}: {refusal}"),
@@ -101,7 +101,7 @@ struct Finished {
     row: Row,
     delivered: Delivered,
     /// Files that are not claimed, and what the route is to remember of each.
-    records: Vec<(Member, Option<Taken>)>,
+    records: Vec<(QueuedFile, Option<SeenFile>)>,
     moved: Vec<(PathBuf, FileId)>,
     notices: Vec<Notice>,
     events: Vec<Event>,
@@ -110,7 +110,8 @@ struct Finished {
 /// The commit comes last, so that after a crash the jobs are still sealed, and this is done again.
 fn with_receipts(watched: &Watched, route: &Route, jobs: Vec<(Row, Delivered)>) -> Result<Vec<JobId>, Error> {
     let after = watched.rules().settings.after.clone();
-    let touches_files = |(row, _): &(Row, _)| after != After::Keep || row.record.members.iter().any(Member::is_claimed);
+    let touches_files =
+        |(row, _): &(Row, _)| after != After::Keep || row.record.members.iter().any(QueuedFile::is_claimed);
     let touched: Vec<_> = jobs
         .iter()
         .filter(|job| touches_files(job))
@@ -127,17 +128,17 @@ fn with_receipts(watched: &Watched, route: &Route, jobs: Vec<(Row, Delivered)>) 
     let mut targets: Vec<_> = jobs.iter().flat_map(|job| &job.moved).map(|(path, _)| path).collect();
     targets.dedup_by_key(|path| path.parent());
     let flush = || {
-        targets.iter().try_for_each(|path| RealDisk.flush_way_to(path))?;
-        source::flush_folders_of(touched.iter().map(PathBuf::as_path))
+        targets.iter().try_for_each(|path| RealDisk.sync_way_to(path))?;
+        source::sync_folders_of(touched.iter().map(PathBuf::as_path))
     };
-    flush().doing("flush the folders of", || watched.rules().settings.path.clone()).map_err(Error::storage)?;
+    flush().context("flush the folders of", || watched.rules().settings.path.clone()).map_err(Error::storage)?;
     if !jobs.is_empty() {
         watched.commit(|tables| jobs.iter().try_for_each(|job| job.write(watched, route, tables)))?;
     }
     let mut held = Vec::new();
     for job in jobs {
         job.records.iter().for_each(|(member, _)| watched.changes.forget(&member.path));
-        watched.count(if job.row.held.is_some() { live::Outcome::Held } else { live::Outcome::Delivered });
+        watched.count(if job.row.held.is_some() { live::JobResult::Held } else { live::JobResult::Delivered });
         watched.show(|folder| folder.trouble = None);
         job.events.into_iter().for_each(|event| watched.report(event));
         watched.report_held(&job.row);
@@ -155,7 +156,7 @@ impl Finished {
         if let Some(outcome) = receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
             let why =
                 if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };
-            (row.held, row.record.is_spent) = (Some(format!("on {partner}: {why}")), true);
+            (row.held, row.record.needs_new_id) = (Some(format!("on {partner}: {why}")), true);
         }
         let events = vec![Event::Receipt(described)];
         let mut job = Self { row, delivered, records: Vec::new(), moved: Vec::new(), notices: Vec::new(), events };
@@ -170,7 +171,7 @@ impl Finished {
             let hash = if let Some(Content::File { hash, .. }) = content { Some(hash) } else { None };
             let as_queued = || Source::new(watched.source(&member.at), Links::Keep, member.version);
             let sent = sources.get(index).cloned().unwrap_or_else(as_queued);
-            let taken = Taken { version: sent.version, hash };
+            let taken = SeenFile { version: sent.version, hash };
             files.extend(hash.map(|_| NoticeFile { path: member.path.clone(), size: sent.version.size, hash }));
             let is_gone = job.dispose(watched, after, &member, &sent, index);
             match (member.is_claimed(), is_gone) {
@@ -187,7 +188,7 @@ impl Finished {
     }
 
     /// Removes or moves the version that was sent, and says whether it has gone.
-    fn dispose(&mut self, watched: &Watched, after: &After, member: &Member, sent: &Source, index: usize) -> bool {
+    fn dispose(&mut self, watched: &Watched, after: &After, member: &QueuedFile, sent: &Source, index: usize) -> bool {
         let (job, source) = (self.row.job, member.path.clone());
         let content = self.delivered.manifest.entries.get(index).map(|entry| &entry.content);
         let folders = &mut FolderCache::default();
@@ -229,21 +230,21 @@ impl Finished {
     fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
         let job = self.row.job;
         tables.receipts().add(Role::Sender, &route.partner, route.peer(), job, &self.delivered.proof)?;
-        watched.note(tables, job, NoteKind::Published, self.delivered.receipt.summary())?;
+        watched.note(tables, job, AuditKind::Published, self.delivered.receipt.summary())?;
         for event in &self.events {
             let (kind, detail) = match event {
-                Event::Removed { source } => (NoteKind::Removed, Printable::path(source).to_string()),
+                Event::Removed { source } => (AuditKind::Removed, Printable::path(source).to_string()),
                 Event::Moved { source, path } => {
-                    (NoteKind::Removed, format!("{}, to {}", Printable::path(source), Printable::path(path)))
+                    (AuditKind::Removed, format!("{}, to {}", Printable::path(source), Printable::path(path)))
                 }
                 Event::Failed { source, reason } => {
-                    (NoteKind::Failed, format!("{}: {reason}", Printable::path(source)))
+                    (AuditKind::Failed, format!("{}: {reason}", Printable::path(source)))
                 }
                 _ => continue,
             };
             watched.note(tables, job, kind, detail)?;
         }
-        self.records.iter().try_for_each(|(member, taken)| member.replace_taken(tables, watched.id, *taken))?;
+        self.records.iter().try_for_each(|(member, taken)| member.replace_seen(tables, watched.id, *taken))?;
         if watched.rules().settings.delete_after.is_some() {
             let scope = watched.scope();
             self.moved.iter().try_for_each(|(path, mark)| tables.expiring().add(&scope, job, path, *mark))?;
@@ -254,7 +255,7 @@ impl Finished {
 }
 
 /// A signal from a folder of its own may have the very name of its work file.
-fn place_in_archive(watched: &Watched, member: &Member) -> PathBuf {
+fn place_in_archive(watched: &Watched, member: &QueuedFile) -> PathBuf {
     let rules = watched.rules();
     match rules.locate(&member.path) {
         Some((root, rest)) if root == rules.settings.path => rest.into(),

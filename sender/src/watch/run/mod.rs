@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::unblock;
+use eoj_agent::blocking;
 use eoj_protocol::types::JobId;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -16,11 +16,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Watched;
-use super::parcel::{Parcel, Row};
+use super::queued_job::{QueuedJob, Row};
 use crate::job::{Ending, Settled};
 use crate::queue::{Queue, Settler};
 use crate::route::{Route, find_partner};
-use crate::session::Setback;
+use crate::session::AttemptError;
 use crate::{Error, ErrorKind, Event, Request};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -52,7 +52,7 @@ pub async fn run(watched: Arc<Watched>) {
 
 async fn run_once(watched: &Arc<Watched>, reported_held: &mut HashSet<JobId>) -> Result<(), Error> {
     let starting = watched.clone();
-    let route = unblock(move || requests::carry_out(&starting).and_then(|()| route_of(&starting))).await?;
+    let route = blocking(move || requests::carry_out(&starting).and_then(|()| route_of(&starting))).await?;
     let halt = watched.stop.child_token();
     let ((work, jobs), (news, hearing)) = (mpsc::channel(2), mpsc::unbounded_channel());
     let mut queue = Queue::endless(route.clone(), settler(route.clone(), news.clone()));
@@ -69,7 +69,7 @@ async fn run_once(watched: &Arc<Watched>, reported_held: &mut HashSet<JobId>) ->
         sending,
         feeder.run().inspect(|_| halt.cancel()),
         finish::run(watched, &route, hearing).inspect(|_| halt.cancel()),
-        await_surprise(watched, &route, &halt).inspect(|_| halt.cancel()),
+        restart_requested(watched, &route, &halt).inspect(|_| halt.cancel()),
     );
     reported_held.extend(finished?);
     sent.and(fed).and(watching)
@@ -88,25 +88,25 @@ fn route_of(watched: &Watched) -> Result<Arc<Route>, Error> {
 /// Only a receipt for all of a job lets the next job become the head. Any other end must be in the ledger first.
 fn settler(route: Arc<Route>, news: mpsc::UnboundedSender<News>) -> Settler {
     Arc::new(move |job, end| {
-        let settled = job.ending(&route, end).map_err(Setback::from).and_then(|ending| {
+        let settled = job.ending(&route, end).map_err(AttemptError::from).and_then(|ending| {
             let is_delivered = matches!(&ending, Ending::Receipt(delivered) if delivered.is_whole());
             _ = news.send(News::Ended(job.id(), ending));
-            if is_delivered { Ok(Settled::default()) } else { Err(Setback::SetAside) }
+            if is_delivered { Ok(Settled::default()) } else { Err(AttemptError::SetAside) }
         });
         std::future::ready(settled).boxed()
     })
 }
 
 /// Returns when there is a request, or the partner's key or address has changed.
-async fn await_surprise(watched: &Arc<Watched>, route: &Arc<Route>, halt: &CancellationToken) -> Result<(), Error> {
+async fn restart_requested(watched: &Arc<Watched>, route: &Arc<Route>, halt: &CancellationToken) -> Result<(), Error> {
     while halt.run_until_cancelled(sleep(POLL)).await.is_some() {
         let (watched, route) = (watched.clone(), route.clone());
         let look = move || {
-            watched.ledger().commit_notes();
+            watched.ledger().commit_deferred();
             let is_same = find_partner(&watched.shared, &route.partner)? == (route.key, route.address.clone());
-            Ok(!is_same || !watched.read(|tables| tables.routes().requested::<Parcel>(watched.id))?.is_empty())
+            Ok(!is_same || !watched.read(|tables| tables.routes().requested::<QueuedJob>(watched.id))?.is_empty())
         };
-        if unblock(look).await? {
+        if blocking(look).await? {
             break;
         }
     }

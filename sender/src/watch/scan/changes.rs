@@ -20,12 +20,12 @@ const MOST_TOUCHED: usize = 50_000;
 
 #[derive(Default)]
 pub struct Changes {
-    news: Mutex<News>,
+    news: Mutex<PendingChanges>,
     has_news: Condvar,
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct PendingChanges {
     /// Paths that had a file event.
     pub touched: HashSet<PathBuf>,
     /// Paths whose record in the ledger has changed.
@@ -42,7 +42,7 @@ impl Changes {
         self.tell(|news| news.forgotten.push(path.into()));
     }
 
-    pub(super) fn take(&self) -> News {
+    pub(super) fn take(&self) -> PendingChanges {
         std::mem::take(&mut self.news.lock())
     }
 
@@ -58,14 +58,14 @@ impl Changes {
         }
     }
 
-    fn hear(&self, event: notify::Result<notify::Event>) {
+    fn apply(&self, event: notify::Result<notify::Event>) {
         self.tell(|news| match event {
             Ok(event) if !event.need_rescan() && news.touched.len() < MOST_TOUCHED => news.touched.extend(event.paths),
             _ => news.wants_scan = true,
         });
     }
 
-    fn tell(&self, change: impl FnOnce(&mut News)) {
+    fn tell(&self, change: impl FnOnce(&mut PendingChanges)) {
         change(&mut self.news.lock());
         self.has_news.notify_one();
     }
@@ -100,7 +100,7 @@ impl Events {
 
 fn listen(changes: Arc<Changes>, rules: &Rules) -> notify::Result<RecommendedWatcher> {
     let config = notify::Config::default().with_follow_symlinks(false).with_event_kinds(EventKindMask::CORE);
-    let mut watcher = RecommendedWatcher::new(move |event| changes.hear(event), config)?;
+    let mut watcher = RecommendedWatcher::new(move |event| changes.apply(event), config)?;
     rules.roots().try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive))?;
     Ok(watcher)
 }

@@ -6,37 +6,37 @@
 use std::path::Path;
 
 use eoj_disk::Context;
-use eoj_disk::source::{SourcePath, Use, flush_folders_of, if_reachable};
-use eoj_ledger::{NoteKind, Stage, Taken};
+use eoj_disk::source::{SourcePath, Use, if_reachable, sync_folders_of};
+use eoj_ledger::{AuditKind, SeenFile, Stage};
 use eoj_protocol::types::{JobId, Printable};
 
-use crate::watch::parcel::{Dropped, Member, Parcel, Row};
+use crate::watch::queued_job::{Dropped, QueuedFile, QueuedJob, Row};
 use crate::watch::rules::Rules;
 use crate::watch::{After, Watched, claimed};
 use crate::{Error, Event};
 
-pub fn enqueue(watched: &Watched, rules: &Rules, parcels: &[Parcel]) -> Result<(), Error> {
-    if parcels.is_empty() {
+pub fn enqueue(watched: &Watched, rules: &Rules, queued_jobs: &[QueuedJob]) -> Result<(), Error> {
+    if queued_jobs.is_empty() {
         return Ok(());
     }
-    let stage = if rules.settings.after == After::Keep { Stage::InLine } else { Stage::Claiming };
-    let jobs: Vec<_> = parcels.iter().map(|parcel| (JobId::generate(), parcel)).collect();
+    let stage = if rules.settings.after == After::Keep { Stage::Ready } else { Stage::Claiming };
+    let jobs: Vec<_> = queued_jobs.iter().map(|queued_job| (JobId::generate(), queued_job)).collect();
     watched.commit(|tables| {
-        for &(job, parcel) in &jobs {
-            tables.routes().enqueue(watched.id, job, stage, parcel)?;
-            watched.list(tables, job, parcel)?;
-            watched.note(tables, job, NoteKind::Queued, "")?;
-            for Member { path, version, .. } in &parcel.members {
-                tables.routes().set_seen_file(watched.id, path, Some(Taken { version: *version, hash: None }))?;
+        for &(job, queued_job) in &jobs {
+            tables.routes().enqueue(watched.id, job, stage, queued_job)?;
+            watched.list(tables, job, queued_job)?;
+            watched.note(tables, job, AuditKind::Queued, "")?;
+            for QueuedFile { path, version, .. } in &queued_job.members {
+                tables.routes().set_seen_file(watched.id, path, Some(SeenFile { version: *version, hash: None }))?;
             }
         }
         Ok(())
     })?;
-    if stage == Stage::InLine {
-        jobs.iter().for_each(|(job, parcel)| {
-            watched.report(Event::Queued { job: job.to_string(), sources: parcel.sources() })
+    if stage == Stage::Ready {
+        jobs.iter().for_each(|(job, queued_job)| {
+            watched.report(Event::Queued { job: job.to_string(), sources: queued_job.sources() })
         });
-        watched.queue_news.notify_one();
+        watched.jobs_queued.notify_one();
     }
     Ok(())
 }
@@ -51,21 +51,21 @@ pub fn finish(watched: &Watched, rules: &Rules) -> Result<(), Error> {
     for mut row in rows {
         match claim(watched, rules, &mut row).map_err(Error::storage)? {
             Some(why) => watched.drop_job(&row, &why)?,
-            None => claimed.push(Row { stage: Stage::InLine, ..row }),
+            None => claimed.push(Row { stage: Stage::Ready, ..row }),
         }
     }
     let moved = || claimed.iter().flat_map(|row| &row.record.members).filter(|member| member.is_claimed());
-    let flushed = flush_folders_of(moved().flat_map(|member| [&*member.path, &*member.at]));
-    flushed.doing("flush", || &rules.settings.path).map_err(Error::storage)?;
+    let flushed = sync_folders_of(moved().flat_map(|member| [&*member.path, &*member.at]));
+    flushed.context("flush", || &rules.settings.path).map_err(Error::storage)?;
     watched.commit(|tables| {
-        moved().try_for_each(|member| member.replace_taken(tables, watched.id, None))?;
+        moved().try_for_each(|member| member.replace_seen(tables, watched.id, None))?;
         claimed.iter().try_for_each(|row| tables.routes().update_queued(row))
     })?;
     moved().for_each(|member| watched.changes.forget(&member.path));
     claimed
         .iter()
         .for_each(|row| watched.report(Event::Queued { job: row.job.to_string(), sources: row.record.sources() }));
-    watched.queue_news.notify_one();
+    watched.jobs_queued.notify_one();
     Ok(())
 }
 

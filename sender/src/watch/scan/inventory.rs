@@ -8,15 +8,15 @@ use std::time::Instant;
 
 use eoj_disk::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
 use eoj_disk::{Kind, Stat};
-use eoj_ledger::Taken;
+use eoj_ledger::SeenFile;
 use eoj_protocol::types::Printable;
 use walkdir::WalkDir;
 
-use super::changes::News;
+use super::changes::PendingChanges;
 use super::downloads::{Downloads, is_under_way};
 use super::sets::Set;
 use crate::Error;
-use crate::watch::parcel::{Member, Parcel};
+use crate::watch::queued_job::{QueuedFile, QueuedJob};
 use crate::watch::rules::{Role, Rules};
 use crate::watch::{Watched, claimed};
 
@@ -32,7 +32,7 @@ pub struct Inventory<'a> {
     /// When the last scan began.
     pub scanned: Instant,
     /// Changes to the ledger's records: the path, the version that it must still have there, and the new record.
-    unsaved: Vec<(PathBuf, Version, Option<Taken>)>,
+    unsaved: Vec<(PathBuf, Version, Option<SeenFile>)>,
     warned: HashSet<PathBuf>,
     watched: &'a Watched,
     rules: Arc<Rules>,
@@ -80,7 +80,7 @@ impl<'a> Inventory<'a> {
     }
 
     /// Returns whether it takes a scan to know more.
-    pub fn hear(&mut self, news: News) -> Result<bool, Error> {
+    pub fn apply(&mut self, news: PendingChanges) -> Result<bool, Error> {
         let mut wants_scan = news.wants_scan;
         for path in &news.forgotten {
             self.fresh.remove(path);
@@ -184,16 +184,16 @@ impl<'a> Inventory<'a> {
         self.fresh.get_mut(path).is_some_and(|fresh| !std::mem::replace(&mut fresh.is_opaque, true))
     }
 
-    pub fn parcel(&self, set: &Set) -> Parcel {
+    pub fn queued_job(&self, set: &Set) -> QueuedJob {
         let member = |path: &PathBuf| {
             let is_signal = set.signal.as_ref() == Some(path);
-            Some(Member { path: path.clone(), at: path.clone(), version: self.version_of(path)?, is_signal })
+            Some(QueuedFile { path: path.clone(), at: path.clone(), version: self.version_of(path)?, is_signal })
         };
-        Parcel { members: set.paths().filter_map(member).collect(), ..Parcel::default() }
+        QueuedJob { members: set.paths().filter_map(member).collect(), ..QueuedJob::default() }
     }
 
-    pub fn note_queued(&mut self, parcels: &[Parcel]) {
-        for member in parcels.iter().flat_map(|parcel| &parcel.members) {
+    pub fn note_queued(&mut self, queued_jobs: &[QueuedJob]) {
+        for member in queued_jobs.iter().flat_map(|queued_job| &queued_job.members) {
             self.fresh.remove(&member.path);
             self.known.insert(member.path.clone(), (member.version, self.scans));
         }
@@ -262,7 +262,7 @@ impl<'a> Inventory<'a> {
 
     /// A `chmod`, a backup or a remount changes a file's version and not its content.
     fn is_taken(&mut self, path: &Path, now: Version) -> Result<bool, Error> {
-        let Some(Taken { version: old, hash }) =
+        let Some(SeenFile { version: old, hash }) =
             self.watched.read(|tables| tables.routes().seen_file(self.watched.id, path))?
         else {
             return Ok(false);
@@ -271,7 +271,7 @@ impl<'a> Inventory<'a> {
         let Some(hash) = hash else { return Ok(old.looks_like(now)) };
         let has_hash = || self.rules.source(path).open().and_then(SourceFile::hash).map_or(true, |found| found == hash);
         let is_same = (old.size, old.modified) == (now.size, now.modified) && (old == now || has_hash());
-        self.unsaved.extend(is_same.then(|| (path.into(), old, Some(Taken { version: now, hash: Some(hash) }))));
+        self.unsaved.extend(is_same.then(|| (path.into(), old, Some(SeenFile { version: now, hash: Some(hash) }))));
         Ok(is_same)
     }
 

@@ -4,9 +4,9 @@ mod changes;
 mod claim;
 mod downloads;
 mod inventory;
+mod readiness;
 mod sets;
 mod signals;
-mod turn;
 mod waits;
 
 use std::collections::HashSet;
@@ -21,8 +21,8 @@ use eoj_protocol::types::Printable;
 
 use self::changes::Events;
 use self::inventory::Inventory;
+use self::readiness::{Readiness, ReadyOrder};
 use self::sets::Set;
-use self::turn::{Line, Turn};
 use self::waits::Waits;
 use super::Watched;
 use super::rules::Rules;
@@ -131,42 +131,42 @@ impl<'a> Scanner<'a> {
 
     fn take(&mut self, waits: &mut Waits) -> Result<Rest, Error> {
         // With the lock held, no file can be put back between hearing the news and acting on it.
-        let books = self.watched.books.lock();
-        self.wants_scan |= self.inventory.hear(self.watched.changes.take())?;
+        let queue_lock = self.watched.queue_lock.lock();
+        self.wants_scan |= self.inventory.apply(self.watched.changes.take())?;
         self.inventory.save()?;
         let began = Instant::now();
         let mut sets = sets::gather(&self.rules, &self.inventory);
         let gathering = began.elapsed();
-        let (mut line, mut used, mut ready) =
-            (Line::new(began, self.rules.settle(), self.inventory.scanned), HashSet::new(), Vec::new());
+        let (mut order, mut used, mut ready) =
+            (ReadyOrder::new(began, self.rules.settle(), self.inventory.scanned), HashSet::new(), Vec::new());
         for (index, set) in sets.iter_mut().enumerate() {
-            let due = turn::due(&self.rules, set, &self.inventory);
+            let due = readiness::due(&self.rules, set, &self.inventory);
             if set.lacks.is_some() {
-                line.is_busy |= due.is_none_or(|due| due > began);
+                order.is_busy |= due.is_none_or(|due| due > began);
                 set.lacks.take_if(|_| due.is_none_or(|due| due > began));
             } else if ready.len() == MOST_IN_COMMIT || set.paths().any(|path| used.contains(path)) {
-                line.hold_back();
-            } else if line.judge(due) == Turn::Now {
+                order.hold_back();
+            } else if order.judge(due) == Readiness::Now {
                 match self.last_look(set)? {
                     true if set.lacks.is_none() => {
                         used.extend(set.paths().cloned());
                         ready.push(index);
                     }
                     true => {}
-                    false => line.hold_back(),
+                    false => order.hold_back(),
                 }
             }
         }
-        let parcels: Vec<_> = ready.iter().map(|&index| self.inventory.parcel(&sets[index])).collect();
-        claim::enqueue(self.watched, &self.rules, &parcels)?;
-        self.inventory.note_queued(&parcels);
+        let queued_jobs: Vec<_> = ready.iter().map(|&index| self.inventory.queued_job(&sets[index])).collect();
+        claim::enqueue(self.watched, &self.rules, &queued_jobs)?;
+        self.inventory.note_queued(&queued_jobs);
         claim::finish(self.watched, &self.rules)?;
-        drop(books);
+        drop(queue_lock);
         waits.update(self.watched, &self.rules, &sets, &self.inventory)?;
         // Many files that wait for signals make each pass dear.
-        let least =
-            if parcels.is_empty() { (10 * gathering).min(BETWEEN_SCANS) } else { Duration::ZERO }.max(BUSY_TICK / 5);
-        let most = if line.is_busy || self.wants_scan {
+        let least = if queued_jobs.is_empty() { (10 * gathering).min(BETWEEN_SCANS) } else { Duration::ZERO }
+            .max(BUSY_TICK / 5);
+        let most = if order.is_busy || self.wants_scan {
             BUSY_TICK
         } else {
             (100 * gathering).clamp(IDLE_TICK, 12 * BETWEEN_SCANS)
@@ -199,7 +199,7 @@ impl<'a> Scanner<'a> {
                 }
                 self.warn_of_leases();
                 if self.inventory.mark_opaque(&path)
-                    && turn::due(&self.rules, set, &self.inventory).is_none_or(|due| due > Instant::now())
+                    && readiness::due(&self.rules, set, &self.inventory).is_none_or(|due| due > Instant::now())
                 {
                     return Ok(false);
                 }
@@ -211,7 +211,7 @@ impl<'a> Scanner<'a> {
     fn warn_of_leases(&mut self) {
         if !std::mem::replace(&mut self.has_warned_of_leases, true) {
             let (folder, seconds) =
-                (Printable::path(&self.rules.settings.path), turn::settle_when_opaque(&self.rules).as_secs_f64());
+                (Printable::path(&self.rules.settings.path), readiness::settle_when_opaque(&self.rules).as_secs_f64());
             self.watched.warn(format!(
                 "cannot tell whether files in {folder} are open, as on a network share or for another owner's without CAP_LEASE; \
                  one that has no newer signal is taken after {seconds}s without a change (--settle)"

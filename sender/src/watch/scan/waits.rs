@@ -7,7 +7,7 @@ use std::time::Instant;
 use eoj_agent::live::Pending;
 use eoj_agent::steps::notice::{NoticeFile, Status};
 use eoj_disk::system;
-use eoj_ledger::NoteKind;
+use eoj_ledger::AuditKind;
 use eoj_protocol::types::{JobId, Printable, Timestamp};
 
 use super::inventory::Inventory;
@@ -72,7 +72,7 @@ impl Waits {
             watched.commit(|tables| {
                 notices.iter().try_for_each(|notice| {
                     watched
-                        .note(tables, notice.job, NoteKind::Incomplete, &notice.reason)
+                        .note(tables, notice.job, AuditKind::Incomplete, &notice.reason)
                         .and(watched.announce(tables, notice))
                 })
             })?;

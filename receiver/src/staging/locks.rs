@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 /// Gives each partial, and each job id, to one job at a time.
 #[derive(Default)]
-pub struct Claims {
+pub struct PartialLocks {
     owners: Mutex<HashMap<Hash, Arc<Owner>>>,
     released: Notify,
 }
@@ -24,17 +24,17 @@ pub struct Owner {
 }
 
 /// Released when dropped.
-pub struct Claim {
-    claims: Arc<Claims>,
+pub struct PartialLock {
+    claims: Arc<PartialLocks>,
     names: Vec<Hash>,
 }
 
-impl Claims {
+impl PartialLocks {
     /// Waits until all of `names` are free, and takes them at once.
     ///
     /// An owner is evicted if it is an earlier attempt at the same job, or if its sender has gone
     /// silent. A rerun after a crash thus need not wait for the dead connection to time out.
-    pub async fn take(self: &Arc<Self>, mut names: Vec<Hash>, owner: &Arc<Owner>) -> Claim {
+    pub async fn take(self: &Arc<Self>, mut names: Vec<Hash>, owner: &Arc<Owner>) -> PartialLock {
         names.push(owner.job);
         loop {
             let released = self.released.notified();
@@ -56,17 +56,17 @@ impl Claims {
     }
 
     /// Gives the names back if any is taken.
-    pub fn try_take(self: &Arc<Self>, names: Vec<Hash>, owner: &Arc<Owner>) -> Result<Claim, Vec<Hash>> {
+    pub fn try_take(self: &Arc<Self>, names: Vec<Hash>, owner: &Arc<Owner>) -> Result<PartialLock, Vec<Hash>> {
         let mut owners = self.owners.lock();
         if names.iter().any(|name| owners.contains_key(name)) {
             return Err(names);
         }
         owners.extend(names.iter().map(|&name| (name, owner.clone())));
-        Ok(Claim { claims: self.clone(), names })
+        Ok(PartialLock { claims: self.clone(), names })
     }
 }
 
-impl Drop for Claim {
+impl Drop for PartialLock {
     fn drop(&mut self) {
         let mut owners = self.claims.owners.lock();
         self.names.iter().for_each(|name| _ = owners.remove(name));
@@ -87,7 +87,7 @@ mod tests {
     #[tokio::test]
     async fn only_a_silent_owner_or_the_same_job_is_evicted() {
         for (job, silent, evicted) in [(b"a", false, false), (b"a", true, true), (b"b", false, true)] {
-            let (claims, first, second) = (Arc::<Claims>::default(), owner(job, silent), owner(b"b", false));
+            let (claims, first, second) = (Arc::<PartialLocks>::default(), owner(job, silent), owner(b"b", false));
             let held = claims.take(vec![Hash::of(b"file")], &first).await;
             let mut waiting = Box::pin(claims.take(vec![Hash::of(b"file")], &second));
             assert!((&mut waiting).now_or_never().is_none());

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use eoj_agent::steps::notice::Notice;
 use eoj_disk::names::with_suffix;
 use eoj_disk::{Access, Attributes, Context, Existing, File, FileId, Kind, if_present, if_supported};
-use eoj_ledger::{Scope, Task};
+use eoj_ledger::{ExpiryScope, Task};
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::RelativePath;
 
@@ -48,14 +48,16 @@ pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> 
                 };
                 fill(&*file, "", inheritance.limit(USUAL_MODE), rule)
             };
-            Ok((full.clone(), create().doing("write", || full)?))
+            Ok((full.clone(), create().context("write", || full)?))
         };
         let marks = files.iter().map(write).collect::<Result<Vec<_>, Failure>>()?;
-        staging.flush_names()?;
+        staging.sync_names()?;
         commit_staged(shared, rule, task, &marks)?;
     }
     for (name, full, done) in &files {
-        let Some(staged) = if_present(staging.folder.stat(name.as_bytes())).doing("write", || full)? else { continue };
+        let Some(staged) = if_present(staging.folder.stat(name.as_bytes())).context("write", || full)? else {
+            continue;
+        };
         let folder = staging.tree.create(&done.parent(), rule.new_folder_attributes())?;
         let place = || match if_present(folder.stat(done.name()))? {
             // A file with content is someone's data, and does as a signal. A power cut can keep both of our names.
@@ -64,13 +66,13 @@ pub fn write_done_files(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> 
             }
             _ => staging.folder.rename(name.as_bytes(), &*folder, done.name(), Existing::Replace),
         };
-        despite_read_only(&*folder, !done.parent().is_empty(), place).doing("write", || full)?;
+        despite_read_only(&*folder, !done.parent().is_empty(), place).context("write", || full)?;
     }
     for parent in files.iter().map(|(.., done)| done.parent()).collect::<BTreeSet<_>>() {
-        let flushed = staging.tree.open(&parent)?.map(|folder| folder.flush()).transpose();
-        flushed.doing("flush", || staging.tree.full_path(&parent))?;
+        let synced = staging.tree.open(&parent)?.map(|folder| folder.sync()).transpose();
+        synced.context("flush", || staging.tree.full_path(&parent))?;
     }
-    Ok(staging.flush_names()?)
+    Ok(staging.sync_names()?)
 }
 
 pub fn write_notice(shared: &Shared, rule: &Rule, task: &Task<FollowUp>) -> Result<(), Failure> {
@@ -87,24 +89,24 @@ pub fn write_notice_as(
 ) -> Result<(), Failure> {
     let Some(path) = &rule.policy.notice_folder else { return Ok(()) };
     let (disk, format) = (&shared.root.disk, rule.policy.notice_format);
-    let path = disk.resolve(path).doing("write notices in", || path)?;
+    let path = disk.resolve(path).context("write notices in", || path)?;
     let (temporary, name) = (format!(".eoj-{}-{stem}.tmp", notice.sender), format!("{stem}.{}", format.extension()));
-    let (full, failed) = (path.join(&name), |result: io::Result<()>| result.doing("write a notice in", || &path));
+    let (full, failed) = (path.join(&name), |result: io::Result<()>| result.context("write a notice in", || &path));
     if !task.is_staged && disk.open(&path).is_err() {
         failed(
             disk.create(&path)
                 .and_then(|()| set_folder_attributes(&*disk.open(&path)?, rule.new_folder_attributes(), true)),
         )?;
     }
-    let folder = disk.open(&path).doing("write a notice in", || &path)?;
+    let folder = disk.open(&path).context("write a notice in", || &path)?;
     if !task.is_staged {
         let create = || {
             if_present(folder.remove(temporary.as_bytes()))?;
             let file = folder.open_file(temporary.as_bytes(), Access::Create)?;
             fill(&*file, &notice.write(format), folder.inheritance()?.limit(USUAL_MODE), rule)
         };
-        let mark = create().doing("write", || &full)?;
-        failed(disk.flush_way_to(&full))?;
+        let mark = create().context("write", || &full)?;
+        failed(disk.sync_way_to(&full))?;
         commit_staged(shared, rule, task, &[(full, mark)])?;
     }
     // The sender chooses the job's id, so two partners' may be the same.
@@ -113,7 +115,9 @@ pub fn write_notice_as(
     {
         match if_present(folder.rename(temporary.as_bytes(), &*folder, &name, Existing::Keep)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            renamed => return Ok(renamed.and_then(|_| folder.flush()).doing("write", || path.join(as_path(&name)))?),
+            renamed => {
+                return Ok(renamed.and_then(|_| folder.sync()).context("write", || path.join(as_path(&name)))?);
+            }
         }
     }
     Ok(failed(Err(ErrorKind::AlreadyExists.into()))?)
@@ -128,7 +132,7 @@ fn fill(file: &dyn File, content: &str, mode: u16, rule: &Rule) -> io::Result<Fi
     if rule.policy.file_mode.is_some() || rule.group.is_some() {
         file.set_attributes(Attributes { mode: rule.policy.file_mode, modified: None, group: rule.group })?;
     }
-    file.flush()?;
+    file.sync()?;
     Ok(file.stat()?.into())
 }
 
@@ -138,7 +142,7 @@ fn commit_staged(
     task: &Task<FollowUp>,
     files: &[(impl AsRef<Path>, FileId)],
 ) -> Result<(), Failure> {
-    let scope = Scope { owner: shared.root.id, partner: task.partner_id, folder: task.record.folder.clone() };
+    let scope = ExpiryScope { owner: shared.root.id, partner: task.partner_id, folder: task.record.folder.clone() };
     Ok(shared.state.ledger.commit(|tables| {
         for (path, mark) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
             tables.expiring().add(&scope, task.job, path.as_ref(), *mark)?;

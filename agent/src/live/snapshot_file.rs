@@ -11,21 +11,21 @@ use eoj_disk::{Context, Error};
 use eoj_ledger::Role;
 use eoj_protocol::types::{Hash, random_bytes};
 
-use super::{Board, Snapshot};
-use crate::unblock;
+use super::{LiveStatus, Snapshot};
+use crate::blocking;
 
 const BEAT: Duration = Duration::from_secs(1);
 const ENDING: &str = "live";
 
-struct Post {
+struct SnapshotFile {
     path: PathBuf,
     _lock: File,
 }
 
-impl Board {
-    /// Posts each change, every second, until the future is dropped. Failing to is no reason to stop a transfer.
-    pub async fn keep_posted(&self, role: Role) -> Infallible {
-        let (mut post, mut posted): (Option<Arc<Post>>, _) = (None, Vec::new());
+impl LiveStatus {
+    /// Writes each change, every second, until the future is dropped. Failing to is no reason to stop a transfer.
+    pub async fn keep_written(&self, role: Role) -> Infallible {
+        let (mut post, mut posted): (Option<Arc<SnapshotFile>>, _) = (None, Vec::new());
         loop {
             self.measure_rates();
             let (snapshot, folder) =
@@ -33,10 +33,10 @@ impl Board {
             if snapshot != posted {
                 let known = post.clone();
                 let write = move || {
-                    let post = known.map_or_else(|| Post::new(&folder).map(Arc::new), Ok)?;
+                    let post = known.map_or_else(|| SnapshotFile::new(&folder).map(Arc::new), Ok)?;
                     post.write(&snapshot).map(|()| (Some(post), snapshot))
                 };
-                match unblock(write).await {
+                match blocking(write).await {
                     Ok(written) => (post, posted) = written,
                     Err(why) => tracing::debug!("cannot post the status: {why}"),
                 }
@@ -46,7 +46,7 @@ impl Board {
     }
 }
 
-impl Post {
+impl SnapshotFile {
     fn new(folder: &Path) -> io::Result<Self> {
         // This also clears away those of processes that were killed.
         _ = read_all(folder);
@@ -61,7 +61,7 @@ impl Post {
     }
 }
 
-impl Drop for Post {
+impl Drop for SnapshotFile {
     fn drop(&mut self) {
         remove(&self.path);
     }
@@ -70,8 +70,8 @@ impl Drop for Post {
 /// Those of every process that runs on this state.
 pub fn read_all(folder: &Path) -> Result<Vec<Snapshot>, Error> {
     let mut snapshots = Vec::new();
-    for entry in fs::read_dir(folder).doing("list", || folder)? {
-        let path = entry.doing("list", || folder)?.path();
+    for entry in fs::read_dir(folder).context("list", || folder)? {
+        let path = entry.context("list", || folder)?.path();
         if path.extension().is_none_or(|ending| ending != ENDING) {
             continue;
         }

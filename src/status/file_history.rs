@@ -6,36 +6,36 @@ use std::path::{Component, Path, PathBuf};
 use eoj_agent::live::Snapshot;
 use eoj_disk::source::{self, Links, SourceFile};
 use eoj_disk::{Disk, Kind, RealDisk, Stat};
-use eoj_ledger::{JobKey, Listing, Note, NoteKind, Query, Role, Selection, Tables};
+use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Selection, Tables};
 use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
 
 use super::history::last_notes;
-use super::{Overview, Scope, Standing};
+use super::{JobStatus, Overview, Scope};
 
 /// A name that is used every day has a long past.
 const MOST_CHAPTERS: usize = 5;
 
-pub struct Story {
+pub struct FileHistory {
     pub path: PathBuf,
     /// What keeps the file that is there now from being sent, if it is in no job.
     pub pending: Option<String>,
     /// Newest first.
-    pub chapters: Vec<Chapter>,
+    pub job_attempts: Vec<JobAttempt>,
 }
 
 /// One job that had the file.
-pub struct Chapter {
+pub struct JobAttempt {
     pub key: JobKey,
     pub path: PathBuf,
     pub time: Timestamp,
-    pub fate: Fate,
+    pub outcome: FileOutcome,
     /// If the job has not ended, or has a step left.
-    pub standing: Option<Standing>,
-    pub notes: Vec<Note>,
+    pub standing: Option<JobStatus>,
+    pub notes: Vec<AuditEvent>,
 }
 
-pub enum Fate {
+pub enum FileOutcome {
     /// `path` is under the sender's folder at the receiver.
     Delivered {
         time: Timestamp,
@@ -47,18 +47,18 @@ pub enum Fate {
     NoReceipt,
 }
 
-impl Story {
+impl FileHistory {
     /// If nothing is at `typed` and no job has had it, it is tried as the end of a path, so that a name alone will do.
     pub fn of(tables: &Tables, processes: &[Snapshot], typed: &Path) -> Query<Self> {
         let path = resolve(typed);
-        let mut chapters =
+        let mut job_attempts =
             find(tables, processes, &path, |other| other.file_name() == path.file_name() && resolve(other) == path)?;
-        let pending = pending(tables, processes, &path, chapters.first())?;
+        let pending = pending(tables, processes, &path, job_attempts.first())?;
         let is_bare = matches!(typed.components().next(), Some(Component::Normal(_)));
-        if chapters.is_empty() && is_bare && path.symlink_metadata().is_err() {
-            chapters = find(tables, processes, &path, |other| other.ends_with(typed))?;
+        if job_attempts.is_empty() && is_bare && path.symlink_metadata().is_err() {
+            job_attempts = find(tables, processes, &path, |other| other.ends_with(typed))?;
         }
-        Ok(Self { path, pending, chapters })
+        Ok(Self { path, pending, job_attempts })
     }
 }
 
@@ -72,14 +72,14 @@ fn resolve(path: &Path) -> PathBuf {
     resolved.unwrap_or(path)
 }
 
-impl Chapter {
+impl JobAttempt {
     /// A word that programs depend on, and the reason.
     pub fn verdict(&self) -> (&'static str, String) {
-        match (&self.fate, &self.standing, self.notes.last()) {
-            (Fate::Delivered { .. }, ..) => ("delivered", String::new()),
-            (Fate::LeftOut(reason), ..) => ("undelivered", reason.clone()),
+        match (&self.outcome, &self.standing, self.notes.last()) {
+            (FileOutcome::Delivered { .. }, ..) => ("delivered", String::new()),
+            (FileOutcome::LeftOut(reason), ..) => ("undelivered", reason.clone()),
             (_, Some(job), _) => (job.state.as_str(), job.reason.clone()),
-            (_, _, Some(note)) if [NoteKind::Offered, NoteKind::Missing].iter().all(|&kind| !note.is(kind)) => {
+            (_, _, Some(note)) if [AuditKind::Offered, AuditKind::Missing].iter().all(|&kind| !note.is(kind)) => {
                 ("undelivered", format!("{}: {}", note.kind, note.detail))
             }
             _ => ("undelivered", "it was cut off, or has only just begun".into()),
@@ -87,33 +87,33 @@ impl Chapter {
     }
 }
 
-fn find(tables: &Tables, processes: &[Snapshot], path: &Path, is_it: impl Fn(&Path) -> bool) -> Query<Vec<Chapter>> {
-    let (name, mut chapters) = (path.file_name().unwrap_or_default().as_encoded_bytes(), Vec::new());
+fn find(tables: &Tables, processes: &[Snapshot], path: &Path, is_it: impl Fn(&Path) -> bool) -> Query<Vec<JobAttempt>> {
+    let (name, mut job_attempts) = (path.file_name().unwrap_or_default().as_encoded_bytes(), Vec::new());
     tables.listings().each(i64::MAX, &[b"/", name, b"\0"].concat(), |_, listing| {
         if let Some((index, path)) = listing.paths().enumerate().find(|(_, path)| is_it(path)) {
-            let (key, fate) = (listing.key.clone(), fate(tables, &listing, index)?);
+            let (key, outcome) = (listing.key.clone(), outcome(tables, &listing, index)?);
             let standing =
                 Overview::gather(tables, processes, Scope::Job(key.job))?.jobs.into_iter().find(|job| job.key == key);
-            chapters.push(Chapter {
+            job_attempts.push(JobAttempt {
                 notes: last_notes(tables, &key)?,
                 key,
                 path: path.into(),
                 time: listing.time,
-                fate,
+                outcome,
                 standing,
             });
         }
-        Ok(if chapters.len() < MOST_CHAPTERS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        Ok(if job_attempts.len() < MOST_CHAPTERS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
-    Ok(chapters)
+    Ok(job_attempts)
 }
 
-fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
+fn outcome(tables: &Tables, listing: &Listing, index: usize) -> Query<FileOutcome> {
     let Some(Ok((manifest, receipt))) = tables.receipts().proof_of(&listing.key)?.map(|proof| proof.open()) else {
-        return Ok(Fate::NoReceipt);
+        return Ok(FileOutcome::NoReceipt);
     };
     let Some((entry, outcome)) = manifest.entries.get(index).zip(receipt.outcomes.get(index)) else {
-        return Ok(Fate::NoReceipt);
+        return Ok(FileOutcome::NoReceipt);
     };
     let is_inside = |other: &ManifestEntry| other.path.as_path().starts_with(entry.path.as_path());
     let left_out = manifest
@@ -124,12 +124,12 @@ fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
         .count();
     Ok(match outcome {
         _ if left_out > 0 && outcome.is_delivered() => {
-            Fate::LeftOut(format!("{left_out} of the entries in it did not arrive"))
+            FileOutcome::LeftOut(format!("{left_out} of the entries in it did not arrive"))
         }
-        Outcome::Refused(refusal) => Fate::LeftOut(refusal.to_string()),
-        Outcome::Skipped => Fate::LeftOut("its name was taken, so it was skipped".into()),
-        Outcome::Withdrawn => Fate::LeftOut("it changed, or could not be read".into()),
-        Outcome::Published | Outcome::Renamed(_) | Outcome::Unchanged => Fate::Delivered {
+        Outcome::Refused(refusal) => FileOutcome::LeftOut(refusal.to_string()),
+        Outcome::Skipped => FileOutcome::LeftOut("its name was taken, so it was skipped".into()),
+        Outcome::Withdrawn => FileOutcome::LeftOut("it changed, or could not be read".into()),
+        Outcome::Published | Outcome::Renamed(_) | Outcome::Unchanged => FileOutcome::Delivered {
             time: receipt.published,
             path: manifest.final_path(entry, outcome).unwrap_or_default(),
             file: if let Content::File { size, hash } = entry.content { Some((size, hash)) } else { None },
@@ -137,7 +137,7 @@ fn fate(tables: &Tables, listing: &Listing, index: usize) -> Query<Fate> {
     })
 }
 
-fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&Chapter>) -> Query<Option<String>> {
+fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&JobAttempt>) -> Query<Option<String>> {
     let mut watched =
         processes.iter().filter(|process| process.role == Role::Sender).flat_map(|process| &process.folders);
     if let Some(known) = watched.clone().flat_map(|folder| &folder.reasons).find(|known| known.path == path) {
@@ -165,11 +165,11 @@ fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&C
 }
 
 /// Whether the source at `path` is another than the one in `last`.
-fn has_changed(path: &Path, now: Stat, last: &Chapter) -> bool {
-    match last.fate {
+fn has_changed(path: &Path, now: Stat, last: &JobAttempt) -> bool {
+    match last.outcome {
         _ if last.key.role == Role::Receiver => false,
         // A copy can bring an old mtime, but not an old ctime. That moves for other reasons too, so the content decides.
-        Fate::Delivered { file: Some((size, hash)), .. } => {
+        FileOutcome::Delivered { file: Some((size, hash)), .. } => {
             let is_same =
                 || SourceFile::open(path, Links::Follow).and_then(SourceFile::hash).is_ok_and(|now| now == hash);
             let now = source::stat(path, Links::Follow).unwrap_or(now);

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use eoj_agent::live::Outcome;
+use eoj_agent::live::JobResult;
 use eoj_agent::steps::notice::{NoticeFile, Status};
 use eoj_disk::source::{Version, if_reachable};
 use eoj_disk::{Context, path_bytes};
-use eoj_ledger::{NoteKind, Query, Queued, Tables, Taken};
+use eoj_ledger::{AuditKind, Query, Queued, SeenFile, Tables};
 use eoj_protocol::types::{Hash, Printable};
 use serde::{Deserialize, Serialize};
 
@@ -14,21 +14,21 @@ use super::rules::Rules;
 use super::{Watched, claimed};
 use crate::{Error, Event};
 
-pub type Row = Queued<Parcel>;
+pub type Row = Queued<QueuedJob>;
 
 /// It is kept in the ledger as a record.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct QueuedJob {
     /// The files to send, in order, and last any signal.
-    pub members: Vec<Member>,
+    pub members: Vec<QueuedFile>,
     /// The receiver has a receipt under this job's id, so what is left needs a new one.
-    pub is_spent: bool,
+    pub needs_new_id: bool,
     /// It was cancelled after it was sealed, so the receiver must say whether it has published it.
-    pub is_called_off: bool,
+    pub cancel_pending: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Member {
+pub struct QueuedFile {
     /// Where it was found.
     #[serde(with = "path_bytes")]
     pub path: PathBuf,
@@ -39,8 +39,8 @@ pub struct Member {
     pub is_signal: bool,
 }
 
-impl Parcel {
-    pub fn work(&self) -> impl Iterator<Item = &Member> {
+impl QueuedJob {
+    pub fn work(&self) -> impl Iterator<Item = &QueuedFile> {
         self.members.iter().filter(|member| !member.is_signal)
     }
 
@@ -55,13 +55,13 @@ impl Parcel {
     }
 }
 
-impl Member {
+impl QueuedFile {
     pub fn is_claimed(&self) -> bool {
         self.at != self.path
     }
 
     /// Replaces the route's record of this version, and leaves that of any later one be.
-    pub fn replace_taken(&self, tables: &Tables, route: Hash, new: Option<Taken>) -> Query<()> {
+    pub fn replace_seen(&self, tables: &Tables, route: Hash, new: Option<SeenFile>) -> Query<()> {
         let is_ours =
             tables.routes().seen_file(route, &self.path)?.is_some_and(|taken| taken.version.looks_like(self.version));
         if is_ours { tables.routes().set_seen_file(route, &self.path, new) } else { Ok(()) }
@@ -81,14 +81,14 @@ pub enum Dropped {
 
 impl Dropped {
     /// `None` if the file is still the version that was queued.
-    pub fn unless_same(rules: &Rules, member: &Member) -> Result<Option<Self>, eoj_disk::Error> {
-        let now = if_reachable(rules.source(&member.at).stat()).doing("examine", || &member.at)?;
-        let fate = match now {
+    pub fn unless_same(rules: &Rules, member: &QueuedFile) -> Result<Option<Self>, eoj_disk::Error> {
+        let now = if_reachable(rules.source(&member.at).stat()).context("examine", || &member.at)?;
+        let outcome = match now {
             Some(stat) if member.version.looks_like(stat) => return Ok(None),
             Some(_) => "overwritten",
             None => "removed",
         };
-        Ok(Some(Self::Superseded(format!("{} was {fate} before it was sent", Printable::path(&member.path)))))
+        Ok(Some(Self::Superseded(format!("{} was {outcome} before it was sent", Printable::path(&member.path)))))
     }
 }
 
@@ -96,7 +96,7 @@ impl Watched {
     pub(super) fn hold(&self, row: &mut Row, reason: String) -> Result<(), Error> {
         row.held = Some(reason);
         self.commit(|tables| self.write_hold(tables, row))?;
-        self.count(Outcome::Held);
+        self.count(JobResult::Held);
         self.report_held(row);
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Watched {
         let reason = row.held.as_deref().unwrap_or_default();
         tables.routes().update_queued(row)?;
         tables.sealed().unseal(row.job)?;
-        self.note(tables, row.job, NoteKind::Held, reason)?;
+        self.note(tables, row.job, AuditKind::Held, reason)?;
         self.announce(tables, &self.notice(row.job, Status::Held, reason, row.record.files()))
     }
 
@@ -117,36 +117,36 @@ impl Watched {
 
     pub(super) fn drop_job(&self, row: &Row, why: &Dropped) -> Result<(), Error> {
         self.check_present()?;
-        let stays_taken = |member: &Member| match why {
+        let stays_taken = |member: &QueuedFile| match why {
             Dropped::NotReady => false,
             Dropped::Superseded(_) => member.is_signal,
             Dropped::Cancelled | Dropped::Skipped => true,
         };
         let (job, members) = (row.job, &row.record.members);
         for member in members.iter().filter(|member| member.is_claimed()) {
-            self.put_back(member, stays_taken(member).then_some(Taken { version: member.version, hash: None }))?;
+            self.put_back(member, stays_taken(member).then_some(SeenFile { version: member.version, hash: None }))?;
         }
         self.commit(|tables| {
             members
                 .iter()
                 .filter(|member| !stays_taken(member))
-                .try_for_each(|member| member.replace_taken(tables, self.id, None))?;
+                .try_for_each(|member| member.replace_seen(tables, self.id, None))?;
             match why {
-                Dropped::NotReady => self.note(tables, job, NoteKind::Cancelled, "a writer opened it again")?,
+                Dropped::NotReady => self.note(tables, job, AuditKind::Cancelled, "a writer opened it again")?,
                 Dropped::Superseded(reason) => {
-                    self.note(tables, job, NoteKind::Superseded, reason)?;
+                    self.note(tables, job, AuditKind::Superseded, reason)?;
                     self.announce(tables, &self.notice(job, Status::Superseded, reason, row.record.files()))?;
                 }
-                Dropped::Cancelled => self.note(tables, job, NoteKind::Cancelled, "on request")?,
-                Dropped::Skipped => self.note(tables, job, NoteKind::Cancelled, "its name is taken")?,
+                Dropped::Cancelled => self.note(tables, job, AuditKind::Cancelled, "on request")?,
+                Dropped::Skipped => self.note(tables, job, AuditKind::Cancelled, "its name is taken")?,
             }
             tables.routes().dequeue(job)
         })?;
         members.iter().for_each(|member| self.changes.forget(&member.path));
         match why {
             Dropped::NotReady => {}
-            Dropped::Superseded(_) => self.count(Outcome::Superseded),
-            Dropped::Cancelled | Dropped::Skipped => self.count(Outcome::Cancelled),
+            Dropped::Superseded(_) => self.count(JobResult::Superseded),
+            Dropped::Cancelled | Dropped::Skipped => self.count(JobResult::Cancelled),
         }
         let (job, sources) = (job.to_string(), row.record.sources());
         match why {
@@ -159,7 +159,7 @@ impl Watched {
     }
 
     /// Gives a claimed file its name back, with a suffix if that is in use. With `taken`, it is not queued again.
-    pub(super) fn put_back(&self, member: &Member, taken: Option<Taken>) -> Result<(), Error> {
+    pub(super) fn put_back(&self, member: &QueuedFile, taken: Option<SeenFile>) -> Result<(), Error> {
         let (from, to) = (self.source(&member.at), self.source(&member.path));
         if from.stat().is_err() {
             return Ok(());

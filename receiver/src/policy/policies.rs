@@ -11,12 +11,12 @@ use eoj_transport::Throttle;
 use parking_lot::Mutex;
 
 use super::forward::{Forward, Forwarding};
-use super::landing::{Place, under};
+use super::landing::{DestTemplate, under};
 use super::template::Template;
-use super::{Policy, Terms};
+use super::{JobPolicy, Policy};
 use crate::{Config, Error, ErrorKind};
 
-pub struct Rulebook {
+pub struct Policies {
     pub recheck: Duration,
     pub keep_partials: Duration,
     /// Over all partners.
@@ -34,11 +34,11 @@ pub struct Rule {
     pub forwarding: Option<Forwarding>,
     pub(super) filter: Filter,
     pub(super) template: Option<Template>,
-    place: Option<Place>,
+    place: Option<DestTemplate>,
     throttles: Mutex<HashMap<PartnerName, Arc<Throttle>>>,
 }
 
-impl Rulebook {
+impl Policies {
     pub fn new(config: &Config) -> Result<Self, Error> {
         let bad = |why: String| Error::new(ErrorKind::Config, why);
         let general = Rule::new(&config.policy, &config.folder).map_err(|why| bad(why.0))?.into();
@@ -95,8 +95,8 @@ impl Rulebook {
         own.chain(self.throttle.clone()).collect()
     }
 
-    pub fn terms(&self, root: &Path, partner: &PartnerName, folder: &RelativePath) -> Result<Terms, Invalid> {
-        let (mut place, mut from) = (&Place::default(), RelativePath::default());
+    pub fn terms(&self, root: &Path, partner: &PartnerName, folder: &RelativePath) -> Result<JobPolicy, Invalid> {
+        let (mut place, mut from) = (&DestTemplate::default(), RelativePath::default());
         let mut quotas: Vec<(PathBuf, u64)> = Vec::new();
         for (scope, rule) in self.levels(partner, folder) {
             let inherited = quotas.last().map(|quota| quota.1);
@@ -111,7 +111,7 @@ impl Rulebook {
             quotas.extend(rule.policy.quota.or(inherited.filter(|_| quotas.is_empty())).map(|quota| (path, quota)));
         }
         let narrower = self.exceptions.get(partner).into_iter().flatten().filter(|(scope, _)| scope != folder);
-        Ok(Terms {
+        Ok(JobPolicy {
             rule: self.rule(partner, folder),
             landing: place.landing(root, partner, under(&from, folder).unwrap_or_default())?,
             narrower: narrower.filter_map(|(scope, _)| under(folder, scope)).collect(),
@@ -171,7 +171,7 @@ impl Rule {
             text.parse().map_err(|why| Invalid(format!("the name template {text:?} cannot be used: {why}")))
         };
         let place = |into: &Path| {
-            Place::new(into, root).map_err(|why| Invalid(format!("files cannot land in {into:?}: {why}")))
+            DestTemplate::new(into, root).map_err(|why| Invalid(format!("files cannot land in {into:?}: {why}")))
         };
         Ok(Self {
             group: policy.group.as_deref().map(group).transpose()?,

@@ -37,7 +37,7 @@ pub fn due(rules: &Rules, set: &Set, inventory: &Inventory) -> Option<Instant> {
 ///
 /// One that the last scan found keeps its place until the next, however slow scans are. It gives way only to sets
 /// that were due before that scan began, or a stream of new files would hold up the route.
-pub struct Line {
+pub struct ReadyOrder {
     now: Instant,
     patience: Duration,
     scanned: Instant,
@@ -49,12 +49,12 @@ pub struct Line {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
+pub enum Readiness {
     Now,
     Later,
 }
 
-impl Line {
+impl ReadyOrder {
     pub fn new(now: Instant, patience: Duration, scanned: Instant) -> Self {
         Self {
             now,
@@ -67,14 +67,14 @@ impl Line {
         }
     }
 
-    pub fn judge(&mut self, due: Option<Instant>) -> Turn {
+    pub fn judge(&mut self, due: Option<Instant>) -> Readiness {
         self.is_behind_unconfirmed |= due.is_none();
         match due.filter(|&due| due <= self.now) {
             None => self.hold_back(),
             Some(due) if self.is_closed || self.must_wait(due) => (self.is_closed, self.is_busy) = (true, true),
-            Some(_) => return Turn::Now,
+            Some(_) => return Readiness::Now,
         }
-        Turn::Later
+        Readiness::Later
     }
 
     fn must_wait(&self, due: Instant) -> bool {
@@ -90,17 +90,17 @@ impl Line {
 
 #[cfg(test)]
 mod tests {
-    use super::Turn::{Later, Now};
+    use super::Readiness::{Later, Now};
     use super::*;
 
     const UNCONFIRMED: u64 = u64::MAX;
 
     /// At second 10, with a settle time of 5, after a scan that began at second 2.
-    fn turns<const N: usize>(due: [u64; N]) -> [Turn; N] {
+    fn turns<const N: usize>(due: [u64; N]) -> [Readiness; N] {
         let start = Instant::now();
-        let mut line =
-            Line::new(start + Duration::from_secs(10), Duration::from_secs(5), start + Duration::from_secs(2));
-        due.map(|due| line.judge((due != UNCONFIRMED).then(|| start + Duration::from_secs(due))))
+        let mut order =
+            ReadyOrder::new(start + Duration::from_secs(10), Duration::from_secs(5), start + Duration::from_secs(2));
+        due.map(|due| order.judge((due != UNCONFIRMED).then(|| start + Duration::from_secs(due))))
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::Event;
 use crate::shared::Shared;
 
 pub async fn run(shared: Arc<Shared>, stop: CancellationToken) {
-    let shortest = || shared.rulebook().rules().filter_map(|rule| rule.policy.delete_after).min();
+    let shortest = || shared.policies().rules().filter_map(|rule| rule.policy.delete_after).min();
     let (sweeping, stopping) = (shared.clone(), stop.clone());
     repeat(&stop, shortest, move |_| sweep(&sweeping, &stopping).unwrap_or_else(|error| sweeping.warn(error))).await;
 }
@@ -18,7 +18,7 @@ pub async fn run(shared: Arc<Shared>, stop: CancellationToken) {
 fn sweep(shared: &Shared, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
     let (ledger, owner) = (&shared.state.ledger, shared.root.id);
     for (scope, partner) in ledger.read(|tables| tables.expiring().scopes(owner))? {
-        let Some(keep) = shared.rulebook().rule(&partner, &scope.folder).policy.delete_after else { continue };
+        let Some(keep) = shared.policies().rule(&partner, &scope.folder).policy.delete_after else { continue };
         // A half-published job may be about to get a receipt for a file that is there already.
         let is_safe = |_: &_| {
             !stop.is_cancelled()

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind};
 
 /// Why a job came back unsettled.
 #[derive(Debug)]
-pub enum Setback {
+pub enum AttemptError {
     Dial(DialError),
     Transport(eoj_transport::Error),
     /// The receiver said to try again.
@@ -24,28 +24,28 @@ pub enum Setback {
     Fatal(Error),
 }
 
-impl From<eoj_transport::Error> for Setback {
+impl From<eoj_transport::Error> for AttemptError {
     fn from(error: eoj_transport::Error) -> Self {
         Self::Transport(error)
     }
 }
 
-impl From<Invalid> for Setback {
+impl From<Invalid> for AttemptError {
     fn from(why: Invalid) -> Self {
         Self::Transport(why.into())
     }
 }
 
-impl From<eoj_disk::Error> for Setback {
+impl From<eoj_disk::Error> for AttemptError {
     fn from(error: eoj_disk::Error) -> Self {
         Self::Fatal(Error::storage(error))
     }
 }
 
-impl Setback {
+impl AttemptError {
     /// When one job fails, the others mostly just see the connection close.
     pub fn says_more_than(&self, other: &Self) -> bool {
-        let weight = |setback: &Self| match setback {
+        let weight = |failure: &Self| match failure {
             Self::Fatal(_)
             | Self::SetAside
             | Self::Transport(eoj_transport::Error::Protocol(_) | eoj_transport::Error::PeerTooOld(_)) => 2,
@@ -100,7 +100,7 @@ impl Setback {
     }
 }
 
-pub struct Patience {
+pub struct RetryPolicy {
     connect_timeout: Duration,
     retry_for: Duration,
     waits_for_room: bool,
@@ -124,7 +124,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Each refusal is a line in the receiver's log, and a full disk can last for days.
 const LONGEST_PAUSE_IF_REFUSED: Duration = Duration::from_secs(30);
 
-impl Patience {
+impl RetryPolicy {
     pub fn new(route: &Route) -> Self {
         let config = &route.shared.config;
         // Longer than anyone waits, and short enough to add to any instant.
@@ -166,20 +166,21 @@ impl Patience {
     pub async fn wait(
         &mut self,
         route: &Route,
-        setback: Setback,
+        failure: AttemptError,
         announce: impl FnOnce(&str, bool),
     ) -> Result<(), Error> {
-        if matches!(setback, Setback::OfferedTooSoon) {
+        if matches!(failure, AttemptError::OfferedTooSoon) {
             return Ok(());
         }
         // A dial that had no answer has done its waiting.
-        let has_waited = matches!(setback, Setback::Dial(DialError::NoAnswer { .. }));
+        let has_waited = matches!(failure, AttemptError::Dial(DialError::NoAnswer { .. }));
         let was_idle =
-            matches!(setback, Setback::Transport(eoj_transport::Error::Closed { code: CloseCode::Done, .. }));
+            matches!(failure, AttemptError::Transport(eoj_transport::Error::Closed { code: CloseCode::Done, .. }));
         let lasted = self.connected_at.take().is_some_and(|at| at.elapsed() > LONG_CONNECTION);
-        self.spell.take_if(|_| lasted && matches!(setback, Setback::Transport(_)));
-        let longest = if matches!(setback, Setback::Refused(_)) { LONGEST_PAUSE_IF_REFUSED } else { LONGEST_PAUSE };
-        let reason = setback.judge(route, self.waits_for_room)?;
+        self.spell.take_if(|_| lasted && matches!(failure, AttemptError::Transport(_)));
+        let longest =
+            if matches!(failure, AttemptError::Refused(_)) { LONGEST_PAUSE_IF_REFUSED } else { LONGEST_PAUSE };
+        let reason = failure.judge(route, self.waits_for_room)?;
         if !self.has_connected {
             return Err(Error::new(ErrorKind::Temporary, reason));
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use eoj_agent::live::Progress;
+use eoj_agent::live::JobProgress;
 use eoj_ledger::{JobKey, Listing, Role};
 
 use super::pump::Pump;
@@ -13,25 +13,25 @@ impl Job {
     pub fn show(&mut self, route: &Route) {
         let (listing, state) = (self.plan.listing(route), &route.shared.state);
         let reason = format!("it has not been offered to {} yet", route.partner);
-        self.card = Some(state.board.open(listing.key.clone(), listing.label.clone(), route.identity, &reason));
+        self.status_entry = Some(state.live.open(listing.key.clone(), listing.label.clone(), route.identity, &reason));
         state.ledger.list(listing);
     }
 
     pub fn wait_for(&self, reason: &str) {
-        self.card.iter().for_each(|card| card.wait_for(reason));
+        self.status_entry.iter().for_each(|status_entry| status_entry.wait_for(reason));
     }
 
     pub(super) fn show_progress(&self, pump: &Pump, is_head: bool) {
         let waits_for = match is_head {
-            _ if pump.awaits_turn() => Some("an earlier job is being sent"),
+            _ if pump.awaits_send_lock() => Some("an earlier job is being sent"),
             true if pump.is_drained() => Some("all of it has been sent, and the receipt has not come yet"),
             false if pump.is_drained() => Some("all of it has been sent, and an earlier job must be published first"),
             _ => None,
         };
         let (bytes, chunks) = pump.at_receiver(self);
-        self.card
-            .iter()
-            .for_each(|card| card.advance(Progress::new(bytes, &chunks, self.hashes.len() as u32), waits_for));
+        self.status_entry.iter().for_each(|status_entry| {
+            status_entry.advance(JobProgress::new(bytes, &chunks, self.hashes.len() as u32), waits_for)
+        });
     }
 }
 

@@ -8,9 +8,9 @@ use eoj_protocol::types::{Hash, JobId, PartnerName, RelativePath};
 const PREFIX: &str = "forward-";
 
 /// A name in the staging folder.
-pub struct Pin(String);
+pub struct ForwardLink(String);
 
-impl Pin {
+impl ForwardLink {
     /// `path` is the file's final one, under the job's folder.
     pub fn new(partner: &PartnerName, job: JobId, path: &RelativePath) -> Self {
         Self(format!("{PREFIX}{job}.{}", Hash::of_parts("eoj pin", [partner.as_str().as_bytes(), path.as_bytes()])))

@@ -17,7 +17,7 @@ use crate::route::Route;
 /// more than that would only sit in memory, and be out of the processor's cache by its turn.
 ///
 /// It must not keep the connection: QUIC keeps passes, and the two would never be freed.
-pub struct Gate {
+pub struct InFlightLimiter {
     route: Arc<Route>,
     out: Mutex<Outstanding>,
     returned: Notify,
@@ -32,22 +32,22 @@ struct Outstanding {
 }
 
 /// Goes with a batch's buffer, which QUIC drops when the receiver has acknowledged all of it.
-pub struct Pass {
-    gate: Arc<Gate>,
+pub struct InFlightPermit {
+    limiter: Arc<InFlightLimiter>,
     bytes: u64,
     pub pressure: Pressure,
     _memory: Option<OwnedSemaphorePermit>,
     _waiter: Waiter,
 }
 
-impl Gate {
+impl InFlightLimiter {
     pub fn new(route: Arc<Route>) -> Self {
         let out = Outstanding { batches: 0, bytes: 0, lap: (0, Instant::now()), rate: 0.0 };
         Self { route, out: out.into(), returned: Notify::new() }
     }
 
     /// Waits for room for a batch. Safe to cancel.
-    pub async fn enter(self: &Arc<Self>, connection: &Connection) -> Pass {
+    pub async fn enter(self: &Arc<Self>, connection: &Connection) -> InFlightPermit {
         let (shared, gauges) = (&self.route.shared, &self.route.gauges);
         let most_batches = shared.config.streams.map_or(usize::MAX, |streams| streams.get());
         let mut has_waited = false;
@@ -64,10 +64,10 @@ impl Gate {
             };
             if let Some(pressure) = pressure {
                 let _waiter = gauges.wait(Wait::Acknowledgement);
-                let mut pass = Pass { gate: self.clone(), bytes: 0, pressure, _memory: None, _waiter };
+                let mut permit = InFlightPermit { limiter: self.clone(), bytes: 0, pressure, _memory: None, _waiter };
                 let _waiting = gauges.wait(Wait::Memory);
-                pass._memory = shared.batches.clone().acquire_owned().await.ok();
-                return pass;
+                permit._memory = shared.batches.clone().acquire_owned().await.ok();
+                return permit;
             }
             let _waiting = (!has_stream).then(|| gauges.wait(Wait::Streams));
             returned.await;
@@ -76,17 +76,17 @@ impl Gate {
     }
 }
 
-impl Pass {
+impl InFlightPermit {
     pub fn set_bytes(&mut self, bytes: u64) {
-        let mut out = self.gate.out.lock();
+        let mut out = self.limiter.out.lock();
         out.bytes = out.bytes + bytes - std::mem::replace(&mut self.bytes, bytes);
     }
 }
 
-impl Drop for Pass {
+impl Drop for InFlightPermit {
     // QUIC calls this with the connection locked, so it must not ask the connection anything.
     fn drop(&mut self) {
-        let mut out = self.gate.out.lock();
+        let mut out = self.limiter.out.lock();
         out.bytes -= self.bytes;
         out.batches -= 1;
         out.lap.0 += self.bytes;
@@ -96,6 +96,6 @@ impl Drop for Pass {
             out.lap = (0, Instant::now());
         }
         drop(out);
-        self.gate.returned.notify_waiters();
+        self.limiter.returned.notify_waiters();
     }
 }

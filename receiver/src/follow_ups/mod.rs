@@ -8,17 +8,17 @@ mod signals;
 
 use std::sync::Arc;
 
+use eoj_agent::blocking;
 use eoj_agent::steps::hook;
 use eoj_agent::steps::notice::Notice;
-use eoj_agent::steps::outbox::{Courier, Done};
-use eoj_agent::unblock;
+use eoj_agent::steps::runner::{Done, StepRunner};
 use eoj_ledger::{Ledger, Role, Step, Task};
 use eoj_protocol::types::RelativePath;
 pub use forward::Forwards;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::policy::{Landing, Rule};
+use crate::policy::{Destination, Rule};
 use crate::shared::Shared;
 
 /// It is kept in the ledger as a record.
@@ -26,7 +26,7 @@ use crate::shared::Shared;
 pub struct FollowUp {
     /// As the sender named it.
     pub folder: RelativePath,
-    pub landing: Landing,
+    pub landing: Destination,
     /// The final path of each file, under the job's folder.
     pub files: Vec<RelativePath>,
     /// Whether the sender asked to overwrite, and was allowed to.
@@ -43,7 +43,7 @@ pub fn wants(rule: &Rule, step: Step) -> bool {
     }
 }
 
-impl Courier for Shared {
+impl StepRunner for Shared {
     type Record = FollowUp;
     const ROLE: Role = Role::Receiver;
 
@@ -52,7 +52,7 @@ impl Courier for Shared {
     }
 
     fn wants(&self, task: &Task<FollowUp>, step: Step) -> bool {
-        wants(&self.rulebook().rule(&task.partner, &task.record.folder), step)
+        wants(&self.policies().rule(&task.partner, &task.record.folder), step)
     }
 
     async fn carry_out(
@@ -60,7 +60,7 @@ impl Courier for Shared {
         task: Arc<Task<FollowUp>>,
         stop: &CancellationToken,
     ) -> Result<Done<FollowUp>, String> {
-        let rule = self.rulebook().rule(&task.partner, &task.record.folder);
+        let rule = self.policies().rule(&task.partner, &task.record.folder);
         let write = match (task.step, &rule.policy.on_delivery) {
             (Step::DoneFiles, _) => signals::write_done_files,
             (Step::Forward, _) => return forward::run(self, rule, task, stop).await,
@@ -71,7 +71,7 @@ impl Courier for Shared {
                 return Ok(Done::default());
             }
         };
-        unblock(move || write(&self, &rule, &task))
+        blocking(move || write(&self, &rule, &task))
             .await
             .map(|()| Done::default())
             .map_err(|failure| failure.0.to_string())

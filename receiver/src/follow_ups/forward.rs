@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::blocking;
 use eoj_agent::steps::notice::{Forward, Notice, NoticeFile, Status};
-use eoj_agent::steps::outbox::Done;
-use eoj_agent::unblock;
+use eoj_agent::steps::runner::Done;
 use eoj_bridge::forward::{self, Item, Job, Plan};
 use eoj_disk::{Access, Context, Error, File, if_present};
-use eoj_ledger::{NoteKind, Task};
+use eoj_ledger::{AuditKind, Task};
 use eoj_protocol::limits::MIB;
 use eoj_protocol::types::RelativePath;
 use tokio::sync::Semaphore;
@@ -19,7 +19,7 @@ use crate::Event;
 use crate::error::Failure;
 use crate::policy::Rule;
 use crate::shared::Shared;
-use crate::staging::{Pin, Staging};
+use crate::staging::{ForwardLink, Staging};
 
 /// On a stop, an upload gets this long to clear up after itself. One to a silent server would need its whole timeout.
 const GRACE: Duration = Duration::from_secs(5);
@@ -54,13 +54,13 @@ pub async fn run(
     if outcome.is_err() && stop.is_cancelled() {
         return outcome.map(|_| Done::default());
     }
-    unblock(move || {
+    blocking(move || {
         // A notice that an earlier try began must appear before the one that takes it back.
         if outcome.is_err() || task.is_staged {
             tell_of_failure(&shared, &rule, &task, outcome.clone().err().unwrap_or_default());
         }
         let addresses = outcome?;
-        let notes = addresses.iter().map(|address| (NoteKind::Forwarded, address.clone())).collect();
+        let notes = addresses.iter().map(|address| (AuditKind::Forwarded, address.clone())).collect();
         if !addresses.is_empty() {
             let (partner, job) = (task.partner.to_string(), task.job.to_string());
             shared.report(Event::Forwarded { partner, job, addresses: addresses.clone() });
@@ -77,9 +77,10 @@ pub fn cancelled(task: &Task<FollowUp>) -> Done<FollowUp> {
 
 pub fn unpin(shared: &Shared, task: &Task<FollowUp>) -> Result<(), Failure> {
     let staging = shared.root.enter(&shared.state.ledger, &task.record.landing)?;
-    let unpin =
-        |path| if_present(staging.folder.remove(Pin::new(&task.record.notice.sender, task.job, path).name())).map(drop);
-    Ok(task.record.files.iter().try_for_each(unpin).doing("remove a file from", || &staging.path)?)
+    let unpin = |path| {
+        if_present(staging.folder.remove(ForwardLink::new(&task.record.notice.sender, task.job, path).name())).map(drop)
+    };
+    Ok(task.record.files.iter().try_for_each(unpin).context("remove a file from", || &staging.path)?)
 }
 
 async fn upload(
@@ -96,7 +97,7 @@ async fn upload(
     let sizes = chosen(&rule, &task.record).map(|(_, file)| file.size);
     let plan = Plan::new(&to.remote, sizes, to.as_zip, shared.forwards.budget).map_err(|why| why.message)?;
     let memory = shared.forwards.free_mib.clone().acquire_many_owned(plan.memory.div_ceil(MIB) as u32).await;
-    unblock(move || {
+    blocking(move || {
         let (_memory, Some(to), follow_up) = (memory, &rule.forwarding, &task.record) else { return Ok(Vec::new()) };
         let staging =
             shared.root.enter(&shared.state.ledger, &follow_up.landing).map_err(|failure| failure.0.to_string())?;
@@ -113,7 +114,7 @@ async fn upload(
             id: task.job,
             sender: &task.partner,
             meta: &follow_up.notice.meta,
-            folder: shared.rulebook().forward_folder(&task.partner, &follow_up.folder).map_err(|why| why.0)?,
+            folder: shared.policies().forward_folder(&task.partner, &follow_up.folder).map_err(|why| why.0)?,
             items: items.collect(),
             as_zip: to.as_zip,
         };
@@ -129,12 +130,12 @@ fn chosen<'a>(rule: &'a Rule, follow_up: &'a FollowUp) -> impl Iterator<Item = (
 }
 
 fn open(staging: &Staging, task: &Task<FollowUp>, path: &RelativePath) -> Result<Arc<dyn File>, Error> {
-    let (pin, full) = (Pin::new(&task.record.notice.sender, task.job, path), || staging.tree.full_path(path));
-    if let Some(file) = if_present(staging.folder.open_file(pin.name(), Access::Read)).doing("read", full)? {
+    let (pin, full) = (ForwardLink::new(&task.record.notice.sender, task.job, path), || staging.tree.full_path(path));
+    if let Some(file) = if_present(staging.folder.open_file(pin.name(), Access::Read)).context("read", full)? {
         return Ok(file);
     }
     let folder = staging.tree.clone().open(&path.parent())?.ok_or(std::io::ErrorKind::NotFound.into());
-    folder.and_then(|folder| folder.open_file(path.name(), Access::Read)).doing("read", full)
+    folder.and_then(|folder| folder.open_file(path.name(), Access::Read)).context("read", full)
 }
 
 fn tell_of_failure(shared: &Shared, rule: &Rule, task: &Task<FollowUp>, error: String) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_disk::Error;
-use eoj_ledger::{Ledger, Note, NoteKind, Query, Request, Role, Step, Tables, Task};
+use eoj_ledger::{AuditEvent, AuditKind, Ledger, OperatorRequest, Query, Role, Step, Tables, Task};
 use eoj_protocol::types::{Hash, PartnerId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,14 +17,14 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::unblock;
+use crate::blocking;
 
 const POLL: Duration = Duration::from_millis(500);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// One side's way of doing the steps.
-pub trait Courier: Send + Sync + 'static {
+pub trait StepRunner: Send + Sync + 'static {
     type Record: Serialize + DeserializeOwned + Send + Sync + 'static;
     const ROLE: Role;
 
@@ -49,8 +49,8 @@ pub trait Courier: Send + Sync + 'static {
 pub struct Done<R> {
     /// For the steps after it, if it has news for them.
     pub record: Option<R>,
-    /// For the audit trail, if there is more to say than that it was done.
-    pub notes: Vec<(NoteKind, String)>,
+    /// For the audit log, if there is more to say than that it was done.
+    pub notes: Vec<(AuditKind, String)>,
 }
 
 impl<R> Default for Done<R> {
@@ -60,13 +60,13 @@ impl<R> Default for Done<R> {
 }
 
 /// Runs until `stop`, and then finishes the steps in hand. `news` spares it the wait for its next look.
-pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: CancellationToken) {
-    let (mut lanes, mut running) = (JoinSet::new(), HashSet::new());
+pub async fn run<C: StepRunner>(runner: Arc<C>, owner: Hash, news: &Notify, stop: CancellationToken) {
+    let (mut workers, mut running) = (JoinSet::new(), HashSet::new());
     while !stop.is_cancelled() {
-        let wanted = read(&courier, move |tables| tables.follow_ups().queues(owner)).await;
+        let wanted = read(&runner, move |tables| tables.follow_ups().queues(owner)).await;
         for (partner, step) in wanted.unwrap_or_default() {
             if running.insert((partner, step)) {
-                lanes.spawn(Lane { courier: courier.clone(), owner, partner, step }.run(stop.clone()));
+                workers.spawn(StepWorker { runner: runner.clone(), owner, partner, step }.run(stop.clone()));
             }
         }
         tokio::select! {
@@ -74,32 +74,32 @@ pub async fn run<C: Courier>(courier: Arc<C>, owner: Hash, news: &Notify, stop: 
             () = sleep(POLL) => {}
             // A burst of jobs needs only one look.
             () = news.notified() => sleep(Duration::from_millis(10)).await,
-            Some(Ok(ended)) = lanes.join_next() => {
+            Some(Ok(ended)) = workers.join_next() => {
                 running.remove(&ended);
             }
         }
     }
-    lanes.join_all().await;
+    workers.join_all().await;
 }
 
-struct Lane<C> {
-    courier: Arc<C>,
+struct StepWorker<C> {
+    runner: Arc<C>,
     owner: Hash,
     partner: PartnerId,
     step: Step,
 }
 
-impl<C: Courier> Lane<C> {
+impl<C: StepRunner> StepWorker<C> {
     async fn run(self, stop: CancellationToken) -> (PartnerId, Step) {
         let (mut pause, mut due) = (FIRST_PAUSE, Instant::now());
         while !stop.is_cancelled() {
             let (owner, partner, step) = (self.owner, self.partner, self.step);
             let task =
-                match read(&self.courier, move |tables| tables.follow_ups().first_task(owner, partner, step)).await {
+                match read(&self.runner, move |tables| tables.follow_ups().first_task(owner, partner, step)).await {
                     Ok(Some(task)) => Arc::new(task),
                     Ok(None) => break,
                     Err(error) => {
-                        self.courier.warn(error.to_string());
+                        self.runner.warn(error.to_string());
                         stop.run_until_cancelled(sleep(LONGEST_PAUSE)).await;
                         continue;
                     }
@@ -113,17 +113,17 @@ impl<C: Courier> Lane<C> {
                 Err(_) if stop.is_cancelled() => {}
                 Err(why) => {
                     let (job, wait) = (task.job, pause.as_secs());
-                    self.courier.warn(format!(
+                    self.runner.warn(format!(
                         "{step} of job {job}: {why}; trying again in {wait}s, or `eoj cancel {job}` skips it"
                     ));
                     (pause, due) = ((pause * 2).min(LONGEST_PAUSE), Instant::now() + pause);
                     if task.error.as_ref() != Some(&why) {
                         let detail = format!("{step}: {why}");
-                        self.courier.ledger().note(Note::new(
+                        self.runner.ledger().note(AuditEvent::new(
                             C::ROLE,
                             &task.partner,
                             Some(job),
-                            NoteKind::Failed,
+                            AuditKind::Failed,
                             detail,
                         ));
                     }
@@ -143,35 +143,35 @@ impl<C: Courier> Lane<C> {
 
     async fn try_once(&self, task: Arc<Task<C::Record>>, stop: &CancellationToken) -> Result<(), String> {
         let (Done { record, mut notes }, kind) = match task.request {
-            Some(Request::Cancel) => (self.courier.skip(&task), NoteKind::Cancelled),
-            _ => (self.courier.clone().carry_out(task.clone(), stop).await?, NoteKind::Step),
+            Some(OperatorRequest::Cancel) => (self.runner.skip(&task), AuditKind::Cancelled),
+            _ => (self.runner.clone().carry_out(task.clone(), stop).await?, AuditKind::Step),
         };
         if notes.is_empty() {
             notes.push((kind, task.step.to_string()));
         }
-        let next = Step::ALL.into_iter().find(|&step| step > task.step && self.courier.wants(&task, step));
-        let (courier, done) = (self.courier.clone(), task.clone());
+        let next = Step::ALL.into_iter().find(|&step| step > task.step && self.runner.wants(&task, step));
+        let (runner, done) = (self.runner.clone(), task.clone());
         self.commit(move |tables| {
             record.iter().try_for_each(|record| tables.follow_ups().amend_task(task.id, record))?;
-            let note = |(kind, detail)| Note::new(C::ROLE, &task.partner, Some(task.job), kind, detail);
+            let note = |(kind, detail)| AuditEvent::new(C::ROLE, &task.partner, Some(task.job), kind, detail);
             notes.into_iter().map(note).try_for_each(|note| tables.audit().add(&note))?;
             tables.follow_ups().advance_task(task.id, next)
         })
         .await?;
-        unblock(move || courier.has_left(&done)).await;
+        blocking(move || runner.has_left(&done)).await;
         Ok(())
     }
 
     async fn commit(&self, change: impl FnOnce(&Tables) -> Query<()> + Send + 'static) -> Result<(), String> {
-        let courier = self.courier.clone();
-        unblock(move || courier.ledger().commit(change)).await.map_err(|error| error.to_string())
+        let runner = self.runner.clone();
+        blocking(move || runner.ledger().commit(change)).await.map_err(|error| error.to_string())
     }
 }
 
-async fn read<C: Courier, T: Send + 'static>(
-    courier: &Arc<C>,
+async fn read<C: StepRunner, T: Send + 'static>(
+    runner: &Arc<C>,
     query: impl FnOnce(&Tables) -> Query<T> + Send + 'static,
 ) -> Result<T, Error> {
-    let courier = courier.clone();
-    unblock(move || courier.ledger().read(query)).await
+    let runner = runner.clone();
+    blocking(move || runner.ledger().read(query)).await
 }
