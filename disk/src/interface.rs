@@ -182,7 +182,7 @@ impl std::fmt::Display for Kind {
 }
 
 /// Equal for two folders between which a rename works.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct VolumeId {
     pub device: u64,
     pub mount: u64,

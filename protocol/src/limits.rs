@@ -24,6 +24,8 @@ pub const MAX_BATCH_INDEX: usize = 16 << 10;
 /// A whole batch: two lengths, the index and the data.
 pub const MAX_BATCH: usize = 8 + MAX_BATCH_INDEX + MAX_BATCH_DATA;
 
+/// The most bytes of any message that holds no list.
+pub const SMALL_MESSAGE: usize = 16 << 10;
 pub const MAX_HASHES_IN_PAGE: usize = 1024;
 pub const MAX_RANGES: usize = 16_384;
 /// Jobs that one connection may have open.

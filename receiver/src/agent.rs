@@ -1,25 +1,48 @@
+//! Puts the receiver's components together, and runs them.
+
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
-use eoj_agent::{State, Workers, blocking, steps};
+use eoj_agent::{Buffers, State, blocking, steps};
 use eoj_disk::{Disk, RealDisk, system};
 use eoj_ledger::Role;
 use eoj_protocol::limits::DEFAULT_PORT;
+use eoj_protocol::types::Hash;
 use eoj_transport::Listener;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::error::Failure;
-use crate::shared::Shared;
-use crate::staging::{self, Root};
-use crate::{Config, Error, ErrorKind, Event, follow_ups, job, server};
+use crate::assembly::{Inspector, check_policy};
+use crate::backpressure::BackpressureGauge;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Failure};
+use crate::event::Event;
+use crate::follow_ups::{Expiry, FileWriter, FollowUpRunner, Forwarder};
+use crate::job::{ActiveJobs, Admission, JobDriver};
+use crate::memory::{BatchCredit, Budget, MemoryPlan};
+use crate::policy::CurrentPolicies;
+use crate::publish::{IntentRunner, Publisher};
+use crate::reload::Reloader;
+use crate::report::Reporter;
+use crate::server::{BatchStreams, ControlStreams, Greeter, Server};
+use crate::staging::{PartialLocks, Root};
+use crate::sweep::Sweeper;
 
 /// The receiver agent.
 pub struct Receiver {
-    shared: Arc<Shared>,
+    id: Hash,
+    state: Arc<State>,
     listener: Listener,
+    server: Arc<Server>,
+    publisher: Arc<Publisher>,
+    follow_ups: Arc<FollowUpRunner>,
+    follow_ups_added: Arc<Notify>,
+    expiry: Expiry,
+    sweeper: Sweeper,
+    reloader: Reloader,
+    tasks: TaskTracker,
 }
 
 impl Receiver {
@@ -40,36 +63,104 @@ impl Receiver {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let policies = config.policies()?.check_logins()?;
-        let workers = Workers::new(config.threads)
-            .map_err(|why| Error::new(ErrorKind::Temporary, format!("cannot start threads: {why}")))?;
-        let folder = config.folder.clone();
-        let (root, state) = blocking(move || (Root::take(disk, &folder, &state.ledger), state)).await;
-        let (root, staging) = root.map_err(Failure::into_error)?;
-        let listener = listen(config.listen, &state)?;
-
-        let receive_buffer = Arc::downgrade(listener.receive_buffer());
-        let shared = Arc::new(Shared::new(config, state, root, policies, workers, receive_buffer, Box::new(report)));
-        let (starting, address) = (shared.clone(), listener.address());
+        let state = Arc::new(state);
+        let policies = CurrentPolicies::new(config.policies()?.check_logins()?);
+        let reporter = Reporter::new(state.clone(), report);
         blocking(move || {
-            match job::check_policy(&starting, starting.policies().general(), &staging) {
+            let (root, staging) =
+                Root::take(disk, state.clone(), &config.folder, config.threads).map_err(Failure::into_error)?;
+            let listener = listen(config.listen, &state)?;
+            match check_policy(policies.get().general(), &staging, &reporter) {
                 // A volume that is too full to be tried is tried for each job.
-                Err(error) if error.is_permanent() => return Err(error.into()),
+                Err(error) if error.is_permanent() => return Err(Failure::from(error).into_error()),
                 _ => drop(staging),
             }
-            if let Some(warning) = starting.state.warning() {
-                starting.warn(warning);
+            if let Some(warning) = state.warning() {
+                reporter.warn(warning);
             }
-            starting.state.ledger.commit(|tables| tables.places().set_listen_address(address))?;
-            warn_of_strangers(&starting);
-            starting.root.show_volumes(&starting.state.live);
+            let recorded = state.ledger.commit(|tables| tables.places().set_listen_address(listener.address()));
+            recorded.map_err(|error| Failure::from(error).into_error())?;
+            root.show_volumes();
+
+            let receiver = Self::assemble(config, state, Arc::new(root), listener, policies, &reporter);
+            receiver.reloader.warn_of_strangers();
             // The other partners need not wait for one whose volume is away.
-            crate::publish::recover_all(&starting).unwrap_or_else(|failure| starting.warn(failure.0));
-            Ok(())
+            if let Err(failure) = receiver.publisher.recover_all() {
+                reporter.warn(failure.0);
+            }
+            Ok(receiver)
         })
         .await
-        .map_err(Failure::into_error)?;
-        Ok(Self { shared, listener })
+    }
+
+    /// Each component is given only those before it.
+    fn assemble(
+        config: Config,
+        state: Arc<State>,
+        root: Arc<Root>,
+        listener: Listener,
+        policies: CurrentPolicies,
+        reporter: &Reporter,
+    ) -> Self {
+        let id = root.id();
+        let tasks = TaskTracker::new();
+        let memory = MemoryPlan::new(config.memory);
+        let credit = Arc::new(BatchCredit::new(memory.batches));
+        let buffers = Buffers::default();
+        let locks = Arc::new(PartialLocks::default());
+        let active = Arc::new(ActiveJobs::default());
+        let follow_ups_added = Arc::new(Notify::new());
+
+        let long_streams = Budget::new(memory.long_streams);
+        let inspector = Inspector::new(
+            root.clone(),
+            state.clone(),
+            policies.clone(),
+            reporter.clone(),
+            buffers.clone(),
+            long_streams,
+        );
+        let inspector = Arc::new(inspector);
+        let intents = IntentRunner::new(
+            root.clone(),
+            state.clone(),
+            policies.clone(),
+            reporter.clone(),
+            follow_ups_added.clone(),
+        );
+        let publisher = Arc::new(Publisher::new(intents, tasks.clone()));
+
+        let gauge = Arc::new(BackpressureGauge::new(policies.clone(), credit.clone(), listener.receive_buffer()));
+        let admission =
+            Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector.clone(), publisher.clone());
+        let own_key = state.key.public();
+        let driver =
+            JobDriver::new(own_key, policies.clone(), inspector, active.clone(), publisher.clone(), gauge.clone());
+        let server = Server::new(
+            Greeter::new(state.clone(), reporter.clone()),
+            ControlStreams::new(admission, driver, gauge, reporter.clone(), tasks.clone()),
+            BatchStreams::new(active, buffers, policies.clone(), state.live.clone()),
+            credit,
+            &memory,
+        );
+
+        let files = FileWriter::new(root.clone(), state.clone());
+        let forwarder =
+            Forwarder::new(root.clone(), policies.clone(), reporter.clone(), files.clone(), memory.forwards);
+        let follow_ups = FollowUpRunner::new(state.clone(), policies.clone(), reporter.clone(), files, forwarder);
+        Self {
+            expiry: Expiry::new(id, state.clone(), policies.clone(), publisher.clone(), reporter.clone()),
+            sweeper: Sweeper::new(root, state.clone(), policies.clone(), locks, publisher.clone(), reporter.clone()),
+            reloader: Reloader::new(config, state.clone(), policies, reporter.clone()),
+            server: Arc::new(server),
+            follow_ups: Arc::new(follow_ups),
+            id,
+            state,
+            listener,
+            publisher,
+            follow_ups_added,
+            tasks,
+        }
     }
 
     /// The address that it listens on.
@@ -79,68 +170,31 @@ impl Receiver {
 
     /// A handle that can change the config while the receiver runs.
     pub fn reloader(&self) -> Reloader {
-        Reloader(self.shared.clone())
+        self.reloader.clone()
     }
 
     /// Serves partners until `stop` is ready, then finishes the steps in hand. Unfinished files are kept.
     ///
     /// It fails if its ledger is removed or replaced meanwhile.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { shared, listener } = self;
-        let (outbox_stop, working) = (CancellationToken::new(), shared.clone());
-        let _stop_if_dropped = outbox_stop.drop_guard_ref();
-        let stopping = outbox_stop.clone();
-        shared.tasks.spawn(async move {
-            steps::runner::run(working.clone(), working.root.id, &working.follow_ups_added, stopping).await
-        });
-        shared.tasks.spawn(follow_ups::expiry::run(shared.clone(), outbox_stop.clone()));
+        let Self { id, state, listener, server, follow_ups, follow_ups_added, expiry, sweeper, tasks, .. } = self;
+        let stop_follow_ups = CancellationToken::new();
+        let _stop_if_dropped = stop_follow_ups.drop_guard_ref();
+        let stopping = stop_follow_ups.clone();
+        tasks.spawn(async move { steps::runner::run(follow_ups, id, &follow_ups_added, stopping).await });
+        tasks.spawn(expiry.run(stop_follow_ups.clone()));
         let result = tokio::select! {
             () = stop => Ok(()),
-            () = server::accept(&shared, &listener) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
-            error = keep_house(&shared) => Err(error),
-            never = shared.state.live.keep_written(Role::Receiver) => match never {},
+            () = server.run(&listener, &tasks) => Err(Error::new(ErrorKind::Temporary, "the socket has failed")),
+            error = sweeper.run() => Err(Error::new(ErrorKind::Config, error)),
+            never = state.live.keep_written(Role::Receiver) => match never {},
         };
         listener.close("the receiver is stopping").await;
-        outbox_stop.cancel();
-        shared.tasks.close();
-        shared.tasks.wait().await;
-        blocking(move || shared.state.ledger.commit_deferred()).await;
+        stop_follow_ups.cancel();
+        tasks.close();
+        tasks.wait().await;
+        blocking(move || state.ledger.commit_deferred()).await;
         result
-    }
-}
-
-/// Changes a running [`Receiver`]'s config.
-#[derive(Clone)]
-pub struct Reloader(Arc<Shared>);
-
-impl Reloader {
-    /// Jobs under way end on the terms that they began with. After an error the old config stays in force.
-    ///
-    /// A new `state`, `folder`, `listen`, `memory` or `threads` needs a restart, and is reported as a warning.
-    pub async fn reload(&self, config: Config) -> Result<(), Error> {
-        let shared = self.0.clone();
-        blocking(move || {
-            let old = &shared.config;
-            shared.set_policies(Config { folder: old.folder.clone(), ..config.clone() }.policies()?.check_logins()?);
-            let fixed = |config: &Config| {
-                (config.state.clone(), config.folder.clone(), config.listen, config.memory, config.threads)
-            };
-            if fixed(old) != fixed(&config) {
-                shared.warn("a change of the folder, state, address, memory or threads takes effect at the next start");
-            }
-            warn_of_strangers(&shared);
-            Ok(())
-        })
-        .await
-    }
-}
-
-/// A slip in a partner's name would leave the real one on the general policy.
-fn warn_of_strangers(shared: &Shared) {
-    for name in shared.policies().partners() {
-        if shared.state.ledger.read(|tables| tables.partners().named(name)).is_ok_and(|partner| partner.is_none()) {
-            shared.warn(format!("there is a policy for '{name}', which is not a partner yet"));
-        }
     }
 }
 
@@ -166,37 +220,4 @@ fn listen(wanted: Option<SocketAddr>, state: &State) -> Result<Listener, Error> 
         };
         Error::new(kind, format!("cannot listen on {address} (UDP): {why}"))
     })
-}
-
-/// Returns only if the ledger is gone, after which no receipt could be kept.
-async fn keep_house(shared: &Arc<Shared>) -> Error {
-    let mut last_sweep: Option<Instant> = None;
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        if shared.slots.is_idle() {
-            shared.buffers.release_idle();
-        }
-        let between_sweeps =
-            (shared.policies().keep_partials / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-        let sweep = last_sweep.is_none_or(|last| last.elapsed() >= between_sweeps);
-        let is_first = last_sweep.is_none();
-        last_sweep = if sweep { Some(Instant::now()) } else { last_sweep };
-        let shared = shared.clone();
-        let look = move || {
-            shared.state.ledger.check_in_place()?;
-            shared.state.ledger.commit_deferred();
-            shared.root.show_volumes(&shared.state.live);
-            if sweep && let Err(failure) = crate::publish::recover_all(&shared).and_then(|()| staging::sweep(&shared)) {
-                shared.warn(failure.0);
-            }
-            if is_first && let Err(failure) = staging::warn_of_other_ledgers(&shared) {
-                shared.warn(failure.0);
-            }
-            Ok::<_, eoj_disk::Error>(())
-        };
-        match blocking(look).await {
-            Err(error) if error.is_permanent() => return Error::new(ErrorKind::Config, error),
-            _ => {}
-        }
-    }
 }

@@ -3,9 +3,10 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::policy::Policies;
-use crate::{Error, ErrorKind, Exception, Policy};
 use eoj_protocol::limits::MIB;
+
+use crate::policy::{Policies, Settings};
+use crate::{Error, ErrorKind, Exception, Policy};
 
 /// How a [`Receiver`](crate::Receiver) runs. Start from [`Config::new`], and set what you need.
 #[derive(Debug, Clone)]
@@ -19,7 +20,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Bytes of memory to stay within. At least 32 MiB.
     pub memory: u64,
-    /// Threads that hash and write. `None` means one for each core, up to 8.
+    /// Threads that hash and write, for each volume. `None` means one for each core, up to 8.
     pub threads: Option<NonZeroUsize>,
     /// Bytes a second, over all partners.
     pub bandwidth_limit: Option<NonZeroU64>,
@@ -61,7 +62,14 @@ impl Config {
         } else if self.recheck.is_zero() {
             "the time between rechecks must be more than zero"
         } else {
-            return Policies::new(self);
+            return Policies::new(Settings {
+                folder: &self.folder,
+                policy: &self.policy,
+                exceptions: &self.exceptions,
+                bandwidth_limit: self.bandwidth_limit,
+                recheck: self.recheck,
+                keep_partials: self.keep_partials,
+            });
         };
         Err(Error::new(ErrorKind::Config, fault))
     }

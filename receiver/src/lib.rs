@@ -20,23 +20,31 @@
 #![warn(missing_docs)]
 
 mod agent;
+mod assembly;
+mod backpressure;
 mod config;
 mod error;
 mod event;
 mod follow_ups;
 mod job;
+mod memory;
+mod partner;
+mod peer;
 mod policy;
 mod publish;
+mod reload;
+mod report;
 mod server;
-mod shared;
 mod spelling;
 mod staging;
+mod sweep;
 mod tree;
 
-pub use agent::{Receiver, Reloader};
+pub use agent::Receiver;
 pub use config::Config;
 pub use eoj_agent::steps::notice::NoticeFormat;
 pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use policy::{Exception, Forward, Policy};
+pub use reload::Reloader;

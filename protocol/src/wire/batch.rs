@@ -81,6 +81,15 @@ impl<'a> Batch<'a> {
         Ok(Self { index, data })
     }
 
+    /// The data is the end of the bytes that were parsed. Apart from them, the index can go to another thread.
+    pub fn into_parts(self) -> (BatchIndex, &'a [u8]) {
+        (self.index, self.data)
+    }
+
+    pub fn from_parts(index: BatchIndex, data: &'a [u8]) -> Self {
+        Self { index, data }
+    }
+
     /// Each slice, with its bytes as they were sent.
     pub fn slices(&self) -> impl Iterator<Item = (&Slice, &'a [u8])> {
         let mut rest = self.data;

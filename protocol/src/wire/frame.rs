@@ -1,14 +1,13 @@
 use bytes::Bytes;
 
 use super::{
-    Accept, Backpressure, Cancel, ChunkHashes, Durable, EndOfJob, Hello, Missing, Offer, Refusal, Sent, SpeedTest,
-    Waiting, Welcome,
+    Accept, Backpressure, Cancel, ChunkHashes, Durable, EndOfJob, Extensible, Hello, Missing, Offer, PeerTooOld,
+    Refusal, Sent, SpeedTest, Version, Waiting, Welcome,
 };
-use super::{Extensible, PeerTooOld, Version};
+use crate::limits::SMALL_MESSAGE;
 use crate::signed::{Receipt, Signed};
 use crate::types::Invalid;
 
-const SMALL: usize = 16 << 10;
 const PAGE: usize = 256 << 10;
 const LIST: usize = 12 << 20;
 
@@ -66,27 +65,27 @@ macro_rules! messages {
 }
 
 messages! {
-    0x01, SMALL => Hello(hello: Hello);
-    0x02, SMALL => Welcome(welcome: Welcome);
+    0x01, SMALL_MESSAGE => Hello(hello: Hello);
+    0x02, SMALL_MESSAGE => Welcome(welcome: Welcome);
 
     0x10, Offer::MAX_BYTES => Offer(offer: Offer);
     0x11, PAGE => ChunkHashes(page: ChunkHashes);
     0x12, LIST => EndOfJob(end: EndOfJob);
-    0x13, SMALL => Sent(sent: Sent);
+    0x13, SMALL_MESSAGE => Sent(sent: Sent);
     /// Every earlier job of the queue is settled, so this one need not wait for them.
-    0x14, SMALL => Head;
-    0x15, SMALL => Cancel(cancel: Cancel);
-    0x16, SMALL => SpeedTest(test: SpeedTest);
+    0x14, SMALL_MESSAGE => Head;
+    0x15, SMALL_MESSAGE => Cancel(cancel: Cancel);
+    0x16, SMALL_MESSAGE => SpeedTest(test: SpeedTest);
 
     0x20, LIST => Accept(accept: Accept);
-    0x21, SMALL => Refuse(refusal: Refusal);
+    0x21, SMALL_MESSAGE => Refuse(refusal: Refusal);
     0x22, PAGE => Missing(missing: Missing);
     0x23, PAGE => Durable(durable: Durable);
     0x24, LIST => Receipt(receipt: Signed<Receipt>);
-    0x25, SMALL => Cancelled;
-    0x26, SMALL => Backpressure(backpressure: Backpressure);
+    0x25, SMALL_MESSAGE => Cancelled;
+    0x26, SMALL_MESSAGE => Backpressure(backpressure: Backpressure);
 
-    0x30, SMALL => Waiting(waiting: Waiting);
+    0x30, SMALL_MESSAGE => Waiting(waiting: Waiting);
 }
 
 impl Message {

@@ -2,37 +2,61 @@
 
 use std::sync::Arc;
 
+use eoj_agent::State;
 use eoj_agent::steps::expiry::{Sweep, repeat};
 use eoj_ledger::Role;
+use eoj_protocol::types::Hash;
 use tokio_util::sync::CancellationToken;
 
-use crate::Event;
-use crate::shared::Shared;
+use crate::event::Event;
+use crate::policy::CurrentPolicies;
+use crate::publish::Publisher;
+use crate::report::Reporter;
 
-pub async fn run(shared: Arc<Shared>, stop: CancellationToken) {
-    let shortest = || shared.policies().rules().filter_map(|rule| rule.policy.delete_after).min();
-    let (sweeping, stopping) = (shared.clone(), stop.clone());
-    repeat(&stop, shortest, move |_| sweep(&sweeping, &stopping).unwrap_or_else(|error| sweeping.warn(error))).await;
+pub struct Expiry {
+    /// The receiver's id.
+    owner: Hash,
+    state: Arc<State>,
+    policies: CurrentPolicies,
+    publisher: Arc<Publisher>,
+    reporter: Reporter,
 }
 
-fn sweep(shared: &Shared, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
-    let (ledger, owner) = (&shared.state.ledger, shared.root.id);
-    for (scope, partner) in ledger.read(|tables| tables.expiring().scopes(owner))? {
-        let Some(keep) = shared.policies().rule(&partner, &scope.folder).policy.delete_after else { continue };
-        // A half-published job may be about to get a receipt for a file that is there already.
-        let is_safe = |_: &_| {
-            !stop.is_cancelled()
-                && ledger
-                    .read(|tables| tables.publishing().partners_with_intents(&shared.root.path))
-                    .is_ok_and(|all| all.is_empty())
-        };
-        Sweep { ledger, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
-            || Some(shared.naming.write()).filter(is_safe),
-            |placed, removed| match removed {
-                Ok(()) => shared.report(Event::Expired { job: placed.job.to_string(), path: placed.path.clone() }),
-                Err(error) => shared.warn(error),
-            },
-        )?;
+impl Expiry {
+    pub fn new(
+        owner: Hash,
+        state: Arc<State>,
+        policies: CurrentPolicies,
+        publisher: Arc<Publisher>,
+        reporter: Reporter,
+    ) -> Self {
+        Self { owner, state, policies, publisher, reporter }
     }
-    Ok(())
+
+    pub async fn run(self, stop: CancellationToken) {
+        let policies = self.policies.clone();
+        let shortest = || policies.get().rules().filter_map(|rule| rule.policy.delete_after).min();
+        let (expiry, stopping) = (Arc::new(self), stop.clone());
+        let sweep = move |_| {
+            if let Err(error) = expiry.sweep(&stopping) {
+                expiry.reporter.warn(error);
+            }
+        };
+        repeat(&stop, shortest, sweep).await;
+    }
+
+    fn sweep(&self, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
+        let ledger = &self.state.ledger;
+        for (scope, partner) in ledger.read(|tables| tables.expiring().scopes(self.owner))? {
+            let Some(keep) = self.policies.get().rule(&partner, &scope.folder).policy.delete_after else { continue };
+            Sweep { ledger, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
+                || self.publisher.pause().filter(|_| !stop.is_cancelled()),
+                |file, removed| match removed {
+                    Ok(()) => self.reporter.emit(Event::Expired { job: file.job.to_string(), path: file.path.clone() }),
+                    Err(error) => self.reporter.warn(error),
+                },
+            )?;
+        }
+        Ok(())
+    }
 }

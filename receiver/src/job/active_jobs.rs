@@ -1,38 +1,41 @@
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use eoj_protocol::types::PublicKey;
 use eoj_protocol::wire::AttemptId;
 use parking_lot::Mutex;
 
-use super::Assembly;
+use crate::assembly::Partials;
 
 /// Finds the job that a batch belongs to.
 #[derive(Default)]
-pub struct ActiveJobs(Mutex<(u64, HashMap<AttemptId, Arc<Assembly>>)>);
+pub struct ActiveJobs {
+    last_id: AtomicU64,
+    jobs: Mutex<HashMap<AttemptId, Arc<Partials>>>,
+}
 
-/// The attempt id is void once this is dropped.
-pub struct Issued<'a> {
+/// Its id is void once this is dropped.
+pub struct Registration<'a> {
     pub attempt: AttemptId,
-    active_jobs: &'a ActiveJobs,
+    active: &'a ActiveJobs,
 }
 
 impl ActiveJobs {
-    pub fn issue(&self, assembly: Arc<Assembly>) -> Issued<'_> {
-        let (last, jobs) = &mut *self.0.lock();
-        *last += 1;
-        jobs.insert(AttemptId(*last), assembly);
-        Issued { attempt: AttemptId(*last), active_jobs: self }
+    pub fn register(&self, partials: Arc<Partials>) -> Registration<'_> {
+        let attempt = AttemptId(self.last_id.fetch_add(1, Relaxed) + 1);
+        self.jobs.lock().insert(attempt, partials);
+        Registration { attempt, active: self }
     }
 
-    /// An attempt id is good only for the partner that it was given to.
-    pub fn find(&self, attempt: AttemptId, sender: PublicKey) -> Option<Arc<Assembly>> {
-        self.0.lock().1.get(&attempt).filter(|assembly| assembly.sender.key == sender).cloned()
+    /// An id is good only for the partner that it was given to.
+    pub fn find(&self, attempt: AttemptId, sender: PublicKey) -> Option<Arc<Partials>> {
+        self.jobs.lock().get(&attempt).filter(|partials| partials.plan().partner.key == sender).cloned()
     }
 }
 
-impl Drop for Issued<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        self.active_jobs.0.lock().1.remove(&self.attempt);
+        self.active.jobs.lock().remove(&self.attempt);
     }
 }

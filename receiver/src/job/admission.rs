@@ -6,121 +6,178 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::blocking;
-use eoj_ledger::Role;
+use eoj_agent::{State, blocking};
+use eoj_ledger::{JobKey, Listing, Role};
 use eoj_protocol::chunk::Layout;
-use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE};
+use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::types::{Hash, Invalid};
 use eoj_protocol::wire::{CloseCode, Message, Offer, Refusal, RefusalCode, WaitReason, Waiting};
-use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{sleep, timeout};
 
-use super::Stop;
-use super::assembly::STREAM_STEP;
-use super::budget::Grant;
-use super::chunks::Chunks;
-use super::line::Line;
-use super::survey::Admitted;
+use super::channel::JobChannel;
+use super::stop::Stop;
+use crate::assembly::{Admitted, Chunks, Inspector, STREAM_STEP};
 use crate::error::Failure;
-use crate::server::Peer;
-use crate::shared::{Sender, Shared};
-use crate::staging::{Owner, PartialName};
+use crate::memory::Permit;
+use crate::partner::Partner;
+use crate::publish::Publisher;
+use crate::staging::{Owner, PartialLock, PartialLocks, PartialName};
 
-/// Returns once the job runs in a task of its own, or has had its answer.
-pub async fn admit(peer: &Arc<Peer>, (send, receive): (ControlSender, ControlReceiver)) {
-    let mut line = Line::new(peer.clone(), send, receive);
-    let admission = tokio::select! {
-        admission = reserve(peer, &mut line) => admission,
-        error = peer.connection.closed() => Err(error.into()),
-    };
-    match admission {
-        Ok(Admission::New(admitted)) => _ = peer.shared.tasks.spawn(super::run::run(line, *admitted)),
-        Ok(Admission::Published(receipt)) => line.end(Message::Receipt(receipt)).await,
-        // In this task, so that a connection has only one at a time.
-        Ok(Admission::SpeedTest) => {
-            let stop = super::speed_test::answer(&mut line).await;
-            line.stop(stop).await;
-        }
-        Err(stop) => line.stop(stop).await,
-    }
+pub struct Admission {
+    /// The receiver's id.
+    owner: Hash,
+    /// For batches, over all connections.
+    slots: u32,
+    state: Arc<State>,
+    locks: Arc<PartialLocks>,
+    inspector: Arc<Inspector>,
+    publisher: Arc<Publisher>,
 }
 
-enum Admission {
-    New(Box<Admitted>),
+/// What a control stream turns out to be for.
+pub enum Purpose {
+    Job { admitted: Box<Admitted>, largest_message: usize },
     Published(Signed<Receipt>),
     SpeedTest,
 }
 
-async fn reserve(peer: &Arc<Peer>, line: &mut Line) -> Result<Admission, Stop> {
-    let (first, bytes, _seat_in_lobby) = read_first(peer, line).await?;
-    let offer = match first {
-        Message::Offer(offer) => offer,
-        Message::SpeedTest(_) => return Ok(Admission::SpeedTest),
-        other => return Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
-    };
-    line.job = Some(offer.job);
-    let layout = offer.layout()?;
-    line.begin(&offer);
-    let names: Vec<_> =
-        offer.entries.iter().map(|entry| PartialName::new(&peer.sender.identity, &offer, entry)).collect();
-    let largest_message = largest_message(&offer, &layout, bytes);
-    let most_arriving = most_arriving(&peer.shared, &offer);
-    let memory = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
-    let watched = Arc::downgrade(peer);
-    let owner = Arc::new(Owner {
-        job: Hash::of_parts("eoj job", [&peer.sender.identity.id.0[..], &offer.job.0]),
-        is_silent: Box::new(move || watched.upgrade().is_none_or(|peer| peer.is_silent())),
-        evict: line.evicted.clone(),
-    });
+impl Admission {
+    pub fn new(
+        owner: Hash,
+        slots: u32,
+        state: Arc<State>,
+        locks: Arc<PartialLocks>,
+        inspector: Arc<Inspector>,
+        publisher: Arc<Publisher>,
+    ) -> Self {
+        Self { owner, slots, state, locks, inspector, publisher }
+    }
 
-    // Names first: taking them evicts a dead attempt, which frees its memory.
-    let reserving = async {
-        let claim = peer.shared.claims.take(names.iter().map(|name| name.0).collect(), &owner).await;
-        (claim, peer.sender.inbox.jobs.take(memory).await)
-    };
-    let (claim, grant) = {
+    pub async fn admit(self: &Arc<Self>, channel: &mut JobChannel) -> Result<Purpose, Stop> {
+        let (first, bytes, _memory_for_offer) = read_first(channel).await?;
+        let offer = match first {
+            Message::Offer(offer) => Arc::new(offer),
+            Message::SpeedTest(_) => return Ok(Purpose::SpeedTest),
+            other => return Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
+        };
+        channel.set_job(offer.job);
+        let layout = offer.layout()?;
+        let partner = channel.peer().partner().clone();
+        self.show(channel, &partner, &offer);
+
+        let names: Vec<_> =
+            offer.entries.iter().map(|entry| PartialName::new(&partner.identity, &offer, entry)).collect();
+        let largest_message = largest_message(&offer, &layout, bytes);
+        let most_arriving = most_arriving(self.slots, &offer);
+        let bytes_needed = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
+        let (lock, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
+
+        let admitted = Box::new(Admitted { partner, offer, layout, names, most_arriving, lock, memory });
+        let admission = self.clone();
+        blocking(move || match admission.consult_ledger(&admitted.partner, &admitted.offer)? {
+            Some(receipt) => Ok(Purpose::Published(receipt)),
+            None => Ok(Purpose::Job { admitted, largest_message }),
+        })
+        .await
+    }
+
+    /// From here on the job can be seen and searched for, under the paths that it was offered with.
+    fn show(&self, channel: &mut JobChannel, partner: &Partner, offer: &Offer) {
+        let key = JobKey { role: Role::Receiver, partner: partner.name.clone(), job: offer.job };
+        let folder = self.inspector.folder_for(partner, offer);
+        let files = offer.entries.iter().map(|entry| (folder.join(entry.path.as_path()), entry.size()));
+        let listing = Listing::new(key.clone(), files);
+        let reason = "there is no memory for it yet, or another job has the same names";
+        channel.set_status(self.state.live.open(key, listing.label.clone(), self.owner, reason));
+        self.state.ledger.list(listing);
+    }
+
+    /// Waits for the job's names and memory, and tells the sender so meanwhile.
+    async fn reserve(
+        &self,
+        channel: &mut JobChannel,
+        offer: &Offer,
+        names: &[PartialName],
+        bytes: u64,
+    ) -> Result<(PartialLock, Permit), Stop> {
+        let peer = channel.peer().clone();
+        let evicted = channel.evicted();
+        let weak_peer = Arc::downgrade(&peer);
+        let owner = Arc::new(Owner {
+            job: Hash::of_parts("eoj job", [&peer.partner().identity.id.0[..], &offer.job.0]),
+            is_silent: Box::new(move || weak_peer.upgrade().is_none_or(|peer| peer.is_silent())),
+            evict: evicted.clone(),
+        });
+        // Names first: taking them evicts a dead attempt, which frees its memory.
+        let reserving = async {
+            let lock = self.locks.take(names.iter().map(|name| name.0).collect(), &owner).await;
+            (lock, peer.partner_state().jobs.take(bytes).await)
+        };
         tokio::pin!(reserving);
         loop {
             tokio::select! {
-                reserved = &mut reserving => break reserved,
-                () = line.evicted.cancelled() => return Err(Line::evicted()),
-                () = sleep(Duration::from_secs(2)) => line.send(Message::Waiting(Waiting { reason: WaitReason::ADMISSION })).await?,
+                reserved = &mut reserving => return Ok(reserved),
+                () = evicted.cancelled() => return Err(Stop::evicted()),
+                () = sleep(Duration::from_secs(2)) => {
+                    channel.send(Message::Waiting(Waiting { reason: WaitReason::ADMISSION })).await?;
+                }
             }
         }
-    };
+    }
 
-    let (shared, sender) = (peer.shared.clone(), peer.sender.clone());
-    let admitted = Admitted { offer, layout, names, largest_message, most_arriving, claim, grant };
-    Ok(blocking(move || {
-        let receipt = consult_ledger(&shared, &sender, &admitted.offer)?;
-        Ok::<_, Failure>(receipt.map_or_else(|| Admission::New(admitted.into()), Admission::Published))
-    })
-    .await?)
+    /// Gives the job's receipt if it has one, and otherwise checks that it may go ahead.
+    fn consult_ledger(&self, sender: &Partner, offer: &Offer) -> Result<Option<Signed<Receipt>>, Failure> {
+        // A half-published job needs its partials, and may be this very job.
+        self.publisher.recover(sender.identity.id)?;
+        self.publisher.intents().recover_stranded(sender, offer.job)?;
+        let found = self.state.ledger.read(|tables| {
+            let is_trusted = tables.partners().accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
+            let published = offer
+                .sequence
+                .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))
+                .transpose()?;
+            Ok((is_trusted, tables.receipts().get(Role::Receiver, sender.reference(), offer.job)?, published))
+        });
+        // The job may have a receipt, so its sender must not give it up.
+        let (is_trusted, proof, published) = found.map_err(|error| Failure::from(error).retryable())?;
+        match proof {
+            // The sender hears the reason when it connects again.
+            _ if !is_trusted => {
+                Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "the receiver's partners have changed")))
+            }
+            Some(proof) => Ok(Some(proof.receipt)),
+            None if offer.sequence.zip(published).is_some_and(|(sequence, published)| sequence.number <= published) => {
+                Err(crate::publish::out_of_order())
+            }
+            None => Ok(None),
+        }
+    }
 }
 
-async fn read_first(peer: &Peer, line: &mut Line) -> Result<(Message, usize, Grant), Stop> {
+async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit), Stop> {
     const PATIENCE: Duration = Duration::from_secs(10);
     const SLOWEST_BYTES_PER_SECOND: usize = 1024;
     /// An entry in memory, against the fewest bytes that it can take on the wire.
     const GROWTH: u64 = 16;
+    let peer = channel.peer().clone();
     // The streams behind this one would each take their turn to be late.
     let late = |_| {
         let why = "an offer did not come in time";
-        peer.connection.close(CloseCode::TryLater, why);
+        peer.connection().close(CloseCode::TryLater, why);
         Failure::interrupted(why)
     };
 
-    let bytes = timeout(PATIENCE, line.receiver.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
-    let grant = peer.sender.inbox.lobby.take(bytes as u64 * GROWTH).await;
+    let bytes = timeout(PATIENCE, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
+    let permit = peer.partner_state().offers.take(bytes as u64 * GROWTH).await;
     let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
-    Ok((timeout(patience, line.receiver.receive_at_most(bytes)).await.map_err(late)??, bytes, grant))
+    Ok((timeout(patience, channel.receive(bytes)).await.map_err(late)??, bytes, permit))
 }
 
 /// The manifest or a page of hashes, with room for fields that a later version adds.
 fn largest_message(offer: &Offer, layout: &Layout, offer_bytes: usize) -> usize {
     let page = 32 * (layout.chunk_count() as usize).min(MAX_HASHES_IN_PAGE);
-    (16 << 10) + page.max(offer_bytes + 64 * offer.entries.len())
+    SMALL_MESSAGE + page.max(offer_bytes + 64 * offer.entries.len())
 }
 
 fn slices_in_chunk(offer: &Offer) -> u64 {
@@ -128,8 +185,8 @@ fn slices_in_chunk(offer: &Offer) -> u64 {
 }
 
 /// The chunks that may be part-way here. Batches come nearly in order, so they span a few times the slots.
-fn most_arriving(shared: &Shared, offer: &Offer) -> usize {
-    (4 * u64::from(shared.slots.total()) / slices_in_chunk(offer)).max(64) as usize
+fn most_arriving(slots: u32, offer: &Offer) -> usize {
+    (4 * u64::from(slots) / slices_in_chunk(offer)).max(64) as usize
 }
 
 /// A generous guess at all that the job will hold: its offer, manifest, intent and chunk lists.
@@ -138,32 +195,4 @@ fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving:
     let slices_arriving = chunks.min(most_arriving as u64) * slices_in_chunk(offer);
     let lists = 4 * offer_bytes as u64 + 600 * offer.entries.len() as u64;
     (32 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
-}
-
-/// Gives the job's receipt if it has one, and otherwise checks that it may go ahead.
-fn consult_ledger(shared: &Shared, sender: &Sender, offer: &Offer) -> Result<Option<Signed<Receipt>>, Failure> {
-    // A half-published job pins its partials, and may be this very job.
-    sender.inbox.publisher.recover(shared)?;
-    crate::publish::recover_stranded(shared, sender, offer.job)?;
-    let standing = shared.state.ledger.read(|tables| {
-        let is_trusted = tables.partners().accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
-        let published = offer
-            .sequence
-            .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))
-            .transpose()?;
-        Ok((is_trusted, tables.receipts().get(Role::Receiver, sender.peer(), offer.job)?, published))
-    });
-    // The job may have a receipt, so its sender must not give it up.
-    let (is_trusted, proof, published) = standing.map_err(|error| Failure::from(error).retryable())?;
-    match proof {
-        // The sender hears the reason when it connects again.
-        _ if !is_trusted => {
-            Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "the receiver's partners have changed")))
-        }
-        Some(proof) => Ok(Some(proof.receipt)),
-        None if offer.sequence.zip(published).is_some_and(|(sequence, published)| sequence.number <= published) => {
-            Err(crate::publish::out_of_order())
-        }
-        None => Ok(None),
-    }
 }

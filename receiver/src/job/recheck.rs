@@ -1,19 +1,17 @@
 //! When to ask for missing chunks, and when to give up. Time is passed in.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 pub struct Recheck {
     interval: Duration,
     next: Instant,
     tries: u32,
     /// How things stood at the last request.
-    asked: Option<Standing>,
+    asked: Option<Arrivals>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Standing {
+pub struct Arrivals {
     pub lacking: u32,
     pub batches_announced: u64,
     pub batches_seen: u64,
@@ -22,7 +20,7 @@ pub struct Standing {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+pub enum Decision {
     Wait,
     Ask,
     /// With whether the sender answered the last request. If it did not, it may only be stalled.
@@ -50,39 +48,39 @@ impl Recheck {
         self.tries = 0;
     }
 
-    pub fn step(&mut self, now: Instant, standing: Standing) -> Step {
+    pub fn decide(&mut self, now: Instant, arrivals: Arrivals) -> Decision {
         // The manifest can overtake chunks, so nothing is missing until all that was sent has been seen.
-        let all_seen = standing.batches_seen >= standing.batches_announced;
-        let answered = all_seen && self.asked.is_none_or(|asked| standing.batches_announced > asked.batches_announced);
+        let all_seen = arrivals.batches_seen >= arrivals.batches_announced;
+        let answered = all_seen && self.asked.is_none_or(|asked| arrivals.batches_announced > asked.batches_announced);
         if !answered && now < self.next {
-            return Step::Wait;
+            return Decision::Wait;
         }
         self.next = now + self.interval;
-        if !answered && standing.link_is_busy {
-            return Step::Wait;
+        if !answered && arrivals.link_is_busy {
+            return Decision::Wait;
         }
-        let progressed = self.asked.replace(standing).is_some_and(|asked| standing.lacking < asked.lacking);
+        let progressed = self.asked.replace(arrivals).is_some_and(|asked| arrivals.lacking < asked.lacking);
         self.tries = if progressed { 1 } else { self.tries + 1 };
-        if self.tries > Self::TRIES { Step::GiveUp { answered } } else { Step::Ask }
+        if self.tries > Self::TRIES { Decision::GiveUp { answered } } else { Decision::Ask }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Step::*;
+    use super::Decision::*;
     use super::*;
 
     /// Each row is seconds, chunks lacking, batches announced, batches seen, and whether the link is busy.
-    fn steps(rows: impl IntoIterator<Item = (u64, u32, u64, u64, bool)>) -> Vec<Step> {
+    fn steps(rows: impl IntoIterator<Item = (u64, u32, u64, u64, bool)>) -> Vec<Decision> {
         let start = Instant::now();
         let mut recheck = Recheck::new(start, Duration::from_secs(10));
-        let step = |(seconds, lacking, batches_announced, batches_seen, link_is_busy)| {
-            recheck.step(
+        let decide = |(seconds, lacking, batches_announced, batches_seen, link_is_busy)| {
+            recheck.decide(
                 start + Duration::from_secs(seconds),
-                Standing { lacking, batches_announced, batches_seen, link_is_busy },
+                Arrivals { lacking, batches_announced, batches_seen, link_is_busy },
             )
         };
-        rows.into_iter().map(step).collect()
+        rows.into_iter().map(decide).collect()
     }
 
     #[test]

@@ -1,22 +1,24 @@
 //! What partners may send, where it lands, and what follows.
 
+mod destination;
 mod forward;
-mod landing;
+mod job_policy;
 mod policies;
 mod quota;
+mod rule;
 mod template;
-mod terms;
 
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use destination::Destination;
 pub use forward::Forward;
-pub(crate) use landing::Destination;
-pub(crate) use policies::{Policies, Rule};
+pub(crate) use job_policy::JobPolicy;
+pub(crate) use policies::{CurrentPolicies, Policies, Settings};
 pub(crate) use quota::{Quotas, Reservation};
-pub(crate) use terms::JobPolicy;
+pub(crate) use rule::Rule;
 
 use crate::NoticeFormat;
 

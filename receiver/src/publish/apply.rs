@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
 use eoj_disk::{Attributes, Capabilities, Context, Error, Existing, Folding, Stat, if_present, if_supported};
+use eoj_ledger::Ledger;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{PartnerId, Printable, RelativePath, Timestamp};
 use eoj_protocol::wire::{Refusal, RefusalCode};
@@ -11,7 +12,6 @@ use eoj_protocol::wire::{Refusal, RefusalCode};
 use super::intent::{Action, EntryPlan, Intent};
 use crate::error::Failure;
 use crate::policy::Rule;
-use crate::shared::Shared;
 use crate::spelling::Spellings;
 use crate::staging::{ForwardLink, PartialName, Staging};
 use crate::tree::{Tree, despite_read_only, set_folder_attributes};
@@ -21,37 +21,37 @@ const MANY_FOLDERS: usize = 16;
 
 /// Whether some of the intent's steps may have been done already.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
+pub enum Applied {
     Unstarted,
     Unknown,
 }
 
 /// Makes the names, and corrects the outcome of any step that cannot be done.
 pub fn apply(
-    shared: &Shared,
+    ledger: &Ledger,
+    rule: &Rule,
+    capabilities: Capabilities,
     staging: &Staging,
     partner: PartnerId,
     intent: &mut Intent,
-    progress: Progress,
+    progress: Applied,
 ) -> Result<(), Failure> {
-    let rule = shared.policies().rule(&intent.partner, &intent.folder);
-    let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
     let mut mover =
-        Mover { rule: &rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.landing.rest.clone() };
+        Mover { rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.destination.rest.clone() };
     for step in &intent.steps {
         if let Action::MakeFolder { mode, .. } = step.action {
             mover.tree.expect_folder(&step.path, mode);
         }
     }
     if rule.forwarding.is_some() {
-        mover.pin(intent)?;
+        mover.link_for_forward(intent)?;
     }
     let mut has_refused = false;
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let must_stop = intent.is_all_or_none && has_refused;
         let refusal = match staging
-            .isolate(|has_failed| mover.step(step, progress == Progress::Unknown || has_failed, must_stop))
+            .isolate(|has_failed| mover.step(step, progress == Applied::Unknown || has_failed, must_stop))
         {
             Ok(refusal) => refusal,
             // Waiting would not help, and would hold up the partner's later jobs for good.
@@ -60,10 +60,11 @@ pub fn apply(
         };
         has_refused |= refusal.is_some() || matches!(step.outcome, Outcome::Refused(_));
         if let Some(refusal) = refusal {
-            (step.action, step.outcome) = (Action::None, Outcome::Refused(refusal));
+            step.action = Action::None;
+            step.outcome = Outcome::Refused(refusal);
             // Rolling forward would take a partial that is gone for published, and go on with a set that has stopped.
             if !must_stop {
-                shared.state.ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
+                ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
             }
         }
     }
@@ -103,20 +104,20 @@ struct Mover<'a> {
 
 impl Mover<'_> {
     /// Before any file has its name, since a consumer may take it at once.
-    fn pin(&mut self, intent: &Intent) -> Result<(), Error> {
+    fn link_for_forward(&mut self, intent: &Intent) -> Result<(), Error> {
         let staging = &*self.staging.folder;
         for step in intent.steps.iter().filter(|step| step.outcome.is_delivered()) {
-            let pin = ForwardLink::new(&intent.partner, intent.job, &step.path);
-            let pinned = match step.action {
-                Action::Move { partial, .. } => pin.make(staging, &partial.file(), staging),
+            let link = ForwardLink::new(&intent.partner, intent.job, &step.path);
+            let linked = match step.action {
+                Action::Move { partial, .. } => link.make(staging, &partial.file(), staging),
                 Action::None => match self.tree.open(&step.path.parent()) {
-                    Ok(Some(folder)) => pin.make(&*folder, step.path.name(), staging),
+                    Ok(Some(folder)) => link.make(&*folder, step.path.name(), staging),
                     Err(error) if !error.is_permanent() => return Err(error),
                     _ => Ok(()),
                 },
                 Action::MakeFolder { .. } | Action::KeepFolder => Ok(()),
             };
-            pinned.context("keep a copy of", || self.tree.full_path(&step.path))?;
+            linked.context("keep a copy of", || self.tree.full_path(&step.path))?;
         }
         self.staging.sync_names()
     }
@@ -214,7 +215,7 @@ pub fn sync_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
     let (mut volumes, mut folders) = (HashSet::new(), HashSet::new());
     for ((staging, _), paths) in jobs.iter().zip(&touched) {
         if is_many && staging.info.syncs_whole {
-            if volumes.insert(staging.volume) {
+            if volumes.insert(staging.volume.id()) {
                 staging.sync_volume()?;
             }
             continue;

@@ -16,9 +16,9 @@ pub struct Intent {
     pub sequence: Option<StoredSequence>,
     /// As the sender named it.
     pub folder: RelativePath,
-    pub landing: Destination,
+    pub destination: Destination,
     /// The staging folder in which the partials were.
-    pub marker: StagingId,
+    pub staging_id: StagingId,
     pub manifest: Signed<Manifest>,
     /// One for each entry.
     pub steps: Vec<EntryPlan>,

@@ -1,222 +1,232 @@
-//! Takes one sender's verified jobs in their turn, and publishes those that are ready together,
-//! so that they share their flushes and commits.
+//! Takes each partner's verified jobs in their turn, and publishes those that are ready together,
+//! so that they share their flushes and commits. No partner waits for another's thread.
+//!
+//! Locks are taken in the order `publishing`, `removal`, and then the volumes' names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
+use eoj_disk::{Context, Error};
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
-use eoj_protocol::types::{JobId, PartnerId, QueueId};
-use eoj_protocol::wire::{Refusal, RefusalCode};
-use parking_lot::Mutex;
+use eoj_protocol::types::{JobId, PartnerId};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
 
-use super::apply::Progress;
-use super::carry_out;
-use super::intent::Intent;
-use super::settle::{Settled, Taken, settle};
+use super::names::{PlannedPaths, resolve_names};
+use super::queue::{PublishQueue, Queued, out_of_order};
+use super::runner::IntentRunner;
+use crate::assembly::{ReadyJob, SyncPlan};
 use crate::error::Failure;
-use crate::job::Verified;
-use crate::shared::{PartnerState, Shared};
 
 type Answer = Result<Signed<Receipt>, Failure>;
 
-/// From one queue. A longer batch would hold its receipts back until the sender had run out of jobs to offer.
-const MOST_ENTRIES_AT_ONCE: usize = 4000;
+/// Past this many files, one flush of the volume is quicker than one for each.
+const MANY_FILES: usize = 8;
 
 pub struct Publisher {
+    intents: IntentRunner,
+    tasks: TaskTracker,
+    partners: Mutex<HashMap<PartnerId, Arc<PartnerQueue>>>,
+    /// Held from choosing final names until they have their receipts, and exclusively to remove an old file.
+    removal: RwLock<()>,
+}
+
+struct PartnerQueue {
     partner: PartnerId,
-    line: Mutex<PublishQueue>,
+    waiting: Mutex<Waiting>,
     /// Held while names are being made.
     publishing: Mutex<()>,
     /// Whether the ledger may hold an intent that nobody is carrying out.
     needs_recovery: AtomicBool,
 }
 
-#[derive(Default)]
-struct PublishQueue {
-    ready: Vec<Ready>,
-    is_running: bool,
-    has_news: bool,
+struct Waiting {
+    jobs: PublishQueue<Submitted>,
+    has_thread: bool,
+    has_changed: bool,
 }
 
-struct Ready {
-    verified: Verified,
+struct Submitted {
+    job: ReadyJob,
     manifest: Signed<Manifest>,
-    is_head: bool,
     answer: oneshot::Sender<Answer>,
 }
 
-/// A job's hold on its place in the line.
-pub struct Waiting {
-    shared: Arc<Shared>,
-    inbox: Arc<PartnerState>,
+/// A job's hold on its place in the queue.
+pub struct Submission {
+    publisher: Arc<Publisher>,
+    queue: Arc<PartnerQueue>,
     job: JobId,
-    is_head: bool,
     answer: oneshot::Receiver<Answer>,
 }
 
 impl Publisher {
-    pub fn new(partner: PartnerId) -> Self {
-        Self { partner, line: Mutex::default(), publishing: Mutex::default(), needs_recovery: true.into() }
+    pub fn new(intents: IntentRunner, tasks: TaskTracker) -> Self {
+        Self { intents, tasks, partners: Mutex::default(), removal: RwLock::default() }
     }
 
-    pub fn submit(&self, verified: Verified, manifest: Signed<Manifest>, is_head: bool) -> Waiting {
-        let (send, answer) = oneshot::channel();
-        let assembly = verified.assembly();
-        let waiting = Waiting {
-            shared: assembly.shared.clone(),
-            inbox: assembly.sender.inbox.clone(),
-            job: assembly.offer.job,
-            is_head,
-            answer,
-        };
-        self.line.lock().ready.push(Ready { verified, manifest, is_head, answer: send });
-        waiting.wake_publisher();
-        waiting
+    pub fn intents(&self) -> &IntentRunner {
+        &self.intents
     }
 
-    /// Finishes any intent that a crash or a failure left behind.
-    pub fn recover(&self, shared: &Shared) -> Result<(), Failure> {
-        self.roll_forward(shared).map_err(Failure::retryable)
+    pub fn submit(self: &Arc<Self>, job: ReadyJob, manifest: Signed<Manifest>, is_head: bool) -> Submission {
+        let (answer, answered) = oneshot::channel();
+        let queue = self.queue_of(job.plan.partner.identity.id);
+        let offer = job.plan.offer.clone();
+        let job = Submitted { job, manifest, answer };
+        let queued = Queued { id: offer.job, sequence: offer.sequence, entries: offer.entries.len(), is_head, job };
+        queue.waiting.lock().jobs.push(queued);
+        self.wake(&queue);
+        Submission { publisher: self.clone(), queue, job: offer.job, answer: answered }
     }
 
-    fn roll_forward(&self, shared: &Shared) -> Result<(), Failure> {
-        if !self.needs_recovery.load(Ordering::SeqCst) {
-            return Ok(());
+    /// Finishes any intent of the partner's that a crash or a failure left behind.
+    pub fn recover(&self, partner: PartnerId) -> Result<(), Failure> {
+        let queue = self.queue_of(partner);
+        if queue.needs_recovery.load(SeqCst) {
+            let _publishing = queue.publishing.lock();
+            self.intents.roll_forward(partner).map_err(Failure::retryable)?;
+            queue.needs_recovery.store(false, SeqCst);
         }
-        let _publishing = self.publishing.lock();
-        let (ledger, mut jobs) = (&shared.state.ledger, Vec::new());
-        for intent in ledger.read(|tables| tables.publishing().intents::<Intent>(&shared.root.path, self.partner))? {
-            let staging = shared.root.enter(ledger, &intent.landing)?;
-            if staging.marker == intent.marker {
-                jobs.push((staging, intent));
-            } else {
-                ledger.commit(|tables| tables.publishing().remove_intent(self.partner, intent.job))?;
-                shared.warn(format!(
-                    "job {} lost its staging folder while it was being published, and must be sent again",
-                    intent.job
-                ));
-            }
-        }
-        let jobs = jobs.iter_mut().map(|(staging, intent)| (&*staging, intent)).collect();
-        carry_out(shared, self.partner, jobs, Progress::Unknown)?;
-        self.needs_recovery.store(false, Ordering::SeqCst);
         Ok(())
     }
 
-    fn run(&self, shared: &Shared) {
+    /// One partner's failure does not keep the others from it.
+    pub fn recover_all(&self) -> Result<(), Failure> {
+        let results: Vec<_> = self.intents.partners()?.into_iter().map(|partner| self.recover(partner)).collect();
+        results.into_iter().collect()
+    }
+
+    /// While this is held, no job is about to get a receipt for a file that is there already.
+    ///
+    /// It does not wait long, since all publishing waits behind it, and a volume may hang.
+    pub fn pause(&self) -> Option<RwLockWriteGuard<'_, ()>> {
+        let paused = self.removal.try_write_for(Duration::from_secs(1))?;
+        self.intents.partners().is_ok_and(|half_published| half_published.is_empty()).then_some(paused)
+    }
+
+    fn queue_of(&self, partner: PartnerId) -> Arc<PartnerQueue> {
+        let new = || {
+            let waiting = Mutex::new(Waiting { jobs: PublishQueue::new(), has_thread: false, has_changed: false });
+            Arc::new(PartnerQueue { partner, waiting, publishing: Mutex::default(), needs_recovery: true.into() })
+        };
+        self.partners.lock().entry(partner).or_insert_with(new).clone()
+    }
+
+    fn wake(self: &Arc<Self>, queue: &Arc<PartnerQueue>) {
+        let mut waiting = queue.waiting.lock();
+        waiting.has_changed = true;
+        if !waiting.has_thread {
+            waiting.has_thread = true;
+            let (publisher, queue) = (self.clone(), queue.clone());
+            self.tasks.spawn_blocking(move || publisher.run(&queue));
+        }
+    }
+
+    fn run(&self, queue: &PartnerQueue) {
         loop {
-            let mut line = self.line.lock();
-            if !std::mem::take(&mut line.has_news) {
-                line.is_running = false;
+            let mut waiting = queue.waiting.lock();
+            if !waiting.has_changed {
+                waiting.has_thread = false;
                 return;
             }
-            drop(line);
-            match self.recover(shared).and_then(|()| self.take_due(shared)) {
-                Ok(due) => self.publish(shared, due),
-                Err(failure) => std::mem::take(&mut self.line.lock().ready)
-                    .into_iter()
-                    .for_each(|job| job.answer(Err(failure.clone()))),
+            waiting.has_changed = false;
+            drop(waiting);
+            match self.recover(queue.partner).and_then(|()| self.take_due(queue)) {
+                Ok(due) if due.is_empty() => {}
+                Ok(due) => self.publish(queue, due),
+                Err(failure) => fail_all(queue.waiting.lock().jobs.take_all(), &failure),
             }
         }
     }
 
-    /// The jobs whose turn it is, in order.
-    fn take_due(&self, shared: &Shared) -> Result<Vec<Ready>, Failure> {
-        let sequence = |job: &Ready| job.verified.assembly().offer.sequence;
-        let queues: HashSet<QueueId> =
-            self.line.lock().ready.iter().filter_map(sequence).map(|sequence| sequence.queue).collect();
-        let mut published: HashMap<_, _> = shared.state.ledger.read(|tables| {
-            queues
-                .into_iter()
-                .map(|queue| Ok((queue, tables.publishing().published_in(self.partner, queue)?)))
-                .collect()
+    fn take_due(&self, queue: &PartnerQueue) -> Result<Vec<Submitted>, Failure> {
+        let ids = queue.waiting.lock().jobs.queues();
+        let published = self.intents.ledger().read(|tables| {
+            ids.into_iter().map(|id| Ok((id, tables.publishing().published_in(queue.partner, id)?))).collect()
         })?;
-
-        let mut line = self.line.lock();
-        line.ready.sort_by_key(|job| sequence(job).map(|sequence| sequence.number));
-        let (mut due, mut entries) = (Vec::new(), HashMap::<_, usize>::new());
-        for job in std::mem::take(&mut line.ready) {
-            let entries = entries.entry(sequence(&job).map(|sequence| sequence.queue)).or_default();
-            match sequence(&job).map(|sequence| (sequence.number, published.get_mut(&sequence.queue))) {
-                _ if *entries >= MOST_ENTRIES_AT_ONCE => {
-                    line.has_news = true;
-                    line.ready.push(job);
-                }
-                None => due.push(job),
-                Some((number, Some(last))) if number <= *last => job.answer(Err(super::out_of_order())),
-                Some((number, Some(last))) if job.is_head || number == *last + 1 => {
-                    *last = number;
-                    *entries += job.verified.assembly().offer.entries.len();
-                    due.push(job);
-                }
-                Some(_) => line.ready.push(job),
-            }
-        }
-        Ok(due)
+        let mut waiting = queue.waiting.lock();
+        let turn = waiting.jobs.take_turn(published);
+        waiting.has_changed |= turn.has_more;
+        fail_all(turn.overtaken, &out_of_order());
+        Ok(turn.due)
     }
 
-    fn publish(&self, shared: &Shared, due: Vec<Ready>) {
-        let _publishing = self.publishing.lock();
-        if let Err(failure) = sync_partials(&due) {
-            return due.into_iter().for_each(|job| job.answer(Err(failure.clone())));
+    fn publish(&self, queue: &PartnerQueue, mut due: Vec<Submitted>) {
+        let _publishing = queue.publishing.lock();
+        if let Err(error) = sync_partials(&mut due) {
+            return fail_all(due, &error.into());
         }
-        // Where partners may share a folder, a name that was found free must stay so.
-        let is_shared = shared.policies().has_own_places();
-        let _naming = (is_shared.then(|| shared.naming.write()), (!is_shared).then(|| shared.naming.read()));
-        let (mut jobs, mut taken, mut stalled) = (Vec::new(), Taken::new(), HashSet::new());
-        for job in due {
-            let queue = job.verified.assembly().offer.sequence.map(|sequence| sequence.queue);
+        let _no_removal = self.removal.read();
+        let mut volumes = BTreeMap::new();
+        if self.intents.has_shared_folders() {
+            let all = due.iter().map(|submitted| &submitted.job.plan.staging.volume);
+            volumes.extend(all.map(|volume| (volume.id(), volume.clone())));
+        }
+        let _names: Vec<_> = volumes.values().map(|volume| volume.lock_names()).collect();
+
+        let (mut jobs, mut resolved) = (Vec::new(), Vec::new());
+        let (mut planned, mut stalled) = (PlannedPaths::new(), HashSet::new());
+        for submitted in due {
+            let id = submitted.job.plan.offer.sequence.map(|sequence| sequence.queue);
             // It had its turn only because the job before it was about to be published.
-            if queue.is_some_and(|queue| stalled.contains(&queue)) {
-                job.answer(Err(lost_turn()));
-                continue;
-            }
-            match settle(&job.verified, job.manifest.clone(), &mut taken) {
-                Ok(settled) => jobs.push((job, settled)),
+            let names = if id.is_some_and(|id| stalled.contains(&id)) {
+                Err(lost_turn())
+            } else {
+                resolve_names(&submitted.job, submitted.manifest.clone(), self.intents.ledger(), &mut planned)
+            };
+            match names {
+                Ok(names) => {
+                    jobs.push(submitted);
+                    resolved.push(names);
+                }
                 Err(failure) => {
-                    stalled.extend(queue);
-                    job.answer(Err(failure));
+                    stalled.extend(id);
+                    _ = submitted.answer.send(Err(failure));
                 }
             }
         }
         if jobs.is_empty() {
             return;
         }
-        match self.commit_and_carry_out(shared, &mut jobs) {
+        let plans = jobs.iter().map(|submitted| &*submitted.job.plan);
+        match self.intents.begin(queue.partner, plans.zip(resolved).collect()) {
             Ok(receipts) => {
-                for ((job, _), receipt) in jobs.into_iter().zip(receipts) {
-                    job.answer(receipt.ok_or_else(lost_turn));
+                for (submitted, receipt) in jobs.into_iter().zip(receipts) {
+                    _ = submitted.answer.send(receipt.ok_or_else(lost_turn));
                 }
             }
             Err(failure) => {
-                self.needs_recovery.store(true, Ordering::SeqCst);
-                let failure = failure.retryable();
-                jobs.into_iter().for_each(|(job, _)| job.answer(Err(failure.clone())));
+                queue.needs_recovery.store(true, SeqCst);
+                fail_all(jobs, &failure.retryable());
             }
         }
     }
+}
 
-    fn commit_and_carry_out(
-        &self,
-        shared: &Shared,
-        jobs: &mut [(Ready, Settled)],
-    ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
-        shared.state.ledger.commit(|tables| {
-            for (job, Settled { intent, unfinished_folders }) in jobs.iter() {
-                tables.publishing().add_intent(
-                    &shared.root.path,
-                    job.verified.assembly().sender.peer(),
-                    intent.job,
-                    intent,
-                )?;
-                unfinished_folders.iter().try_for_each(|folder| tables.publishing().add_unfinished_folder(folder))?;
-            }
-            Ok(())
-        })?;
-        let jobs = jobs.iter_mut().map(|(job, settled)| (&job.verified.assembly().staging, &mut settled.intent));
-        carry_out(shared, self.partner, jobs.collect(), Progress::Unstarted)
+impl Submission {
+    /// Safe to cancel.
+    pub async fn outcome(&mut self) -> Answer {
+        (&mut self.answer).await.unwrap_or_else(|_| Err(Failure::interrupted("publishing was cut short")))
+    }
+
+    pub fn make_head(&self) {
+        self.queue.waiting.lock().jobs.make_head(self.job);
+        self.publisher.wake(&self.queue);
+    }
+
+    /// `false` if it is too late.
+    pub fn withdraw(&self) -> bool {
+        self.queue.waiting.lock().jobs.withdraw(self.job).is_some()
+    }
+}
+
+fn fail_all(jobs: Vec<Submitted>, failure: &Failure) {
+    for submitted in jobs {
+        _ = submitted.answer.send(Err(failure.clone()));
     }
 }
 
@@ -224,54 +234,31 @@ fn lost_turn() -> Failure {
     Failure::interrupted("the job before it could not be published")
 }
 
-/// Makes the partials' data and names durable, where each job has not seen to that itself.
-fn sync_partials(jobs: &[Ready]) -> Result<(), Failure> {
-    let mut assemblies: Vec<_> = jobs.iter().map(|job| job.verified.assembly()).collect();
-    // A volume reports the failures since a handle was opened, so the oldest handle speaks for all.
-    assemblies.sort_by_key(|assembly| (!assembly.sync_whole_volume, assembly.staging.opened));
-    let mut synced = HashSet::new();
-    for assembly in assemblies.into_iter().filter(|assembly| synced.insert(&assembly.staging.path)) {
-        if assembly.sync_whole_volume { assembly.staging.sync_volume()? } else { assembly.staging.sync_names()? }
+/// Makes the partials' data and names durable, where each job has not seen to that itself, and closes them.
+fn sync_partials(due: &mut [Submitted]) -> Result<(), Error> {
+    let mut by_folder = BTreeMap::<_, Vec<&ReadyJob>>::new();
+    for submitted in due.iter() {
+        by_folder.entry(&submitted.job.plan.staging.path).or_default().push(&submitted.job);
+    }
+    for jobs in by_folder.values() {
+        // A volume reports the failures since a handle was opened, so the oldest handle speaks for all.
+        let Some(oldest) = jobs.iter().map(|job| &job.plan.staging).min_by_key(|staging| staging.opened) else {
+            continue;
+        };
+        let files: usize = jobs.iter().map(|job| job.unsynced.len()).sum();
+        if files > MANY_FILES || jobs.iter().any(|job| job.plan.sync == SyncPlan::WholeVolume) {
+            oldest.sync_volume()?;
+            continue;
+        }
+        for job in jobs {
+            for (entry, file) in &job.unsynced {
+                file.sync().context("flush", || job.plan.path_of(*entry))?;
+            }
+        }
+        oldest.sync_names()?;
+    }
+    for submitted in due {
+        submitted.job.unsynced.clear();
     }
     Ok(())
-}
-
-impl Ready {
-    fn answer(self, answer: Answer) {
-        _ = self.answer.send(answer);
-    }
-}
-
-impl Waiting {
-    /// Safe to cancel.
-    pub async fn outcome(&mut self) -> Answer {
-        (&mut self.answer)
-            .await
-            .unwrap_or_else(|_| Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "publishing was cut short"))))
-    }
-
-    pub fn make_head(&mut self) {
-        let mut line = self.inbox.publisher.line.lock();
-        let found = line.ready.iter_mut().find(|job| job.verified.assembly().offer.job == self.job);
-        if let Some(job) = found.filter(|_| !self.is_head) {
-            (job.is_head, self.is_head) = (true, true);
-            drop(line);
-            self.wake_publisher();
-        }
-    }
-
-    /// `false` if it is too late.
-    pub fn withdraw(&self) -> bool {
-        let ready = &mut self.inbox.publisher.line.lock().ready;
-        ready.extract_if(.., |job| job.verified.assembly().offer.job == self.job).count() > 0
-    }
-
-    fn wake_publisher(&self) {
-        let mut line = self.inbox.publisher.line.lock();
-        line.has_news = true;
-        if !std::mem::replace(&mut line.is_running, true) {
-            let (shared, inbox) = (self.shared.clone(), self.inbox.clone());
-            self.shared.tasks.spawn_blocking(move || inbox.publisher.run(&shared));
-        }
-    }
 }

@@ -4,13 +4,12 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use eoj_disk::{
-    Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, VolumeId, VolumeInfo, if_present,
-};
+use eoj_disk::{Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, VolumeInfo, if_present};
 use eoj_protocol::types::{Printable, RelativePath, random_bytes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Volume;
 use crate::tree::{Found, Tree, despite_read_only};
 
 const MARKER: &[u8] = b"volume";
@@ -22,8 +21,8 @@ pub struct Staging {
     pub path: PathBuf,
     /// The folder that has `.eoj-staging` in it.
     pub home: PathBuf,
-    pub marker: StagingId,
-    pub volume: VolumeId,
+    pub staging_id: StagingId,
+    pub volume: Arc<Volume>,
     pub info: VolumeInfo,
     /// Starts at the job's destination.
     pub tree: Tree,
@@ -41,19 +40,19 @@ pub struct StagingId([u8; 16]);
 
 impl StagingId {
     /// Reads it, or makes one. Unless it is `synced`, whoever made it may have died before flushing it.
-    pub(super) fn settle(staging: &dyn Folder, synced: Option<Self>) -> io::Result<Self> {
+    pub(super) fn read_or_create(staging: &dyn Folder, synced: Option<Self>) -> io::Result<Self> {
         let file = open_or_create(staging, MARKER)?;
-        let mut marker = Self([0; 16]);
-        file.read(0, &mut marker.0)?;
-        if marker.0 == [0; 16] {
-            marker.0 = random_bytes();
+        let mut staging_id = Self([0; 16]);
+        file.read(0, &mut staging_id.0)?;
+        if staging_id.0 == [0; 16] {
+            staging_id.0 = random_bytes();
         }
-        if synced != Some(marker) {
-            file.write(0, &marker.0)?;
+        if synced != Some(staging_id) {
+            file.write(0, &staging_id.0)?;
             // Its name is flushed with the partials', before any intent refers to it.
             file.sync()?;
         }
-        Ok(marker)
+        Ok(staging_id)
     }
 }
 

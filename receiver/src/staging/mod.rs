@@ -12,7 +12,7 @@ mod locks;
 mod partial;
 mod record;
 mod root;
-mod sweep;
+mod volume;
 
 pub use folder::{Staging, StagingId};
 pub use forward_links::ForwardLink;
@@ -20,4 +20,4 @@ pub use locks::{Owner, PartialLock, PartialLocks};
 pub use partial::{Partial, PartialName};
 pub use record::{ResumeRecord, RunId};
 pub use root::Root;
-pub use sweep::{sweep, warn_of_other_ledgers};
+pub use volume::Volume;

@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eoj_agent::live::LiveStatus;
+use eoj_agent::State;
 use eoj_disk::{Context, Disk, Error, File, Folder, VolumeId, if_present};
 use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
@@ -12,6 +13,7 @@ use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 
 use super::folder::{Probe, open_or_create, open_private};
+use super::volume::{Volume, Volumes};
 use super::{RunId, Staging, StagingId};
 use crate::error::Failure;
 use crate::policy::Destination;
@@ -25,23 +27,32 @@ const LOCK: &[u8] = b"lock";
 /// It is opened afresh for each job, so that a volume that was unmounted is noticed, and nothing is
 /// written on the bare mount point.
 pub struct Root {
-    pub disk: Arc<dyn Disk>,
-    pub path: PathBuf,
-    /// Marks this folder's rows in the ledger, which receivers into other folders may share.
-    pub id: Hash,
-    pub run: RunId,
-    volumes: Mutex<Volumes>,
+    disk: Arc<dyn Disk>,
+    state: Arc<State>,
+    path: PathBuf,
+    id: Hash,
+    run: RunId,
+    volumes: Volumes,
+    /// No I/O is done under this lock, so a volume that hangs keeps no job for another from it.
+    known: Mutex<Known>,
     opened: AtomicU64,
 }
 
 /// All by *home*, which is a folder with `.eoj-staging` in it.
-#[derive(Clone, Default)]
-struct Volumes {
+#[derive(Default)]
+struct Known {
     mount_points: HashMap<PathBuf, PathBuf>,
-    /// The markers that this run has flushed.
-    markers: HashMap<PathBuf, (StagingId, Arc<Probe>)>,
+    homes: HashMap<PathBuf, Arc<Mutex<HomeState>>>,
+    /// The top folders that this run has entered. It keeps their volumes' workers between jobs.
+    tops: HashMap<PathBuf, Arc<Volume>>,
+}
+
+#[derive(Clone, Default)]
+struct HomeState {
+    /// The staging id that this run has flushed.
+    synced: Option<(StagingId, Arc<Probe>)>,
     /// Only for top folders, since a lock keeps its volume from being unmounted.
-    locks: HashMap<PathBuf, Lock>,
+    lock: Option<Lock>,
 }
 
 /// Keeps a second receiver with this ledger out of its staging folder.
@@ -57,114 +68,159 @@ struct Lock {
 /// The staging folder of an earlier run, which stays locked for as long as this lasts.
 pub struct Visit {
     pub staging: Staging,
-    _locks: Volumes,
+    _home: HomeState,
 }
 
 impl Root {
-    /// Creates the folder if need be, and locks its staging folder.
-    pub fn take(disk: Arc<dyn Disk>, path: &Path, ledger: &Ledger) -> Result<(Self, Staging), Failure> {
+    /// Creates the folder if need be, and locks its staging folder. Each volume gets `threads` workers.
+    pub fn take(
+        disk: Arc<dyn Disk>,
+        state: Arc<State>,
+        path: &Path,
+        threads: Option<NonZeroUsize>,
+    ) -> Result<(Self, Staging), Failure> {
         let path = disk.resolve(path).context("receive into", || path)?;
         let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
-        let known = ledger.read(|tables| tables.places().volumes(id))?.into_iter();
-        let mount_points = known.map(|volume| (volume.folder, volume.mount_point)).collect();
-        let volumes = Volumes { mount_points, ..Volumes::default() }.into();
-        let root = Self { disk, path, id, run: RunId::generate(), volumes, opened: AtomicU64::new(0) };
-        let staging = root.enter(ledger, &Destination::at(&root.path))?;
+        let records = state.ledger.read(|tables| tables.places().volumes(id))?;
+        let mount_points = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
+        let root = Self {
+            disk,
+            state,
+            path,
+            id,
+            run: RunId::generate(),
+            volumes: Volumes::new(threads),
+            known: Mutex::new(Known { mount_points, ..Known::default() }),
+            opened: AtomicU64::new(0),
+        };
+        let staging = root.enter(&Destination::at(&root.path))?;
         staging.folder.check_writable().context("write in", || &staging.path)?;
         Ok((root, staging))
     }
 
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.disk
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Marks this folder's rows in the ledger, which receivers into other folders may share.
+    pub fn id(&self) -> Hash {
+        self.id
+    }
+
+    pub fn run(&self) -> RunId {
+        self.run
+    }
+
     /// This ledger's staging folders that exist now, with their paths.
-    pub fn stagings(&self, ledger: &Ledger) -> Result<BTreeMap<PathBuf, Arc<dyn Folder>>, Error> {
-        let volumes = self.volumes.lock().clone();
+    pub fn stagings(&self) -> Result<BTreeMap<PathBuf, Arc<dyn Folder>>, Error> {
+        let homes: Vec<_> = {
+            let known = self.known.lock();
+            let is_entered = |home: &&PathBuf| known.tops.keys().any(|top| home.starts_with(top));
+            known.mount_points.keys().filter(is_entered).cloned().collect()
+        };
         let mut stagings = BTreeMap::new();
-        for home in volumes.mount_points.keys().filter(|home| volumes.locks.keys().any(|top| home.starts_with(top))) {
-            let path = home.join(STAGING_FOLDER).join(own_folder(ledger, home)?.unwrap_or_default());
+        for home in homes {
+            let path = home.join(STAGING_FOLDER).join(own_folder(&self.state.ledger, &home)?.unwrap_or_default());
             stagings.extend(self.disk.open(&path).ok().map(|folder| (path, folder)));
         }
         Ok(stagings)
     }
 
-    pub fn show_volumes(&self, live: &LiveStatus) {
-        // A volume that hangs must not keep jobs for the others from the lock.
-        let volumes = Volumes { mount_points: self.volumes.lock().mount_points.clone(), ..Volumes::default() };
-        for path in volumes.mount_points.keys() {
-            let paused = self.check_mounted(&volumes, path).err().map(|failure| failure.0.to_string());
-            let free = self.disk.open(path).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
-            live.update_folder(self.id, path, |folder| {
-                (folder.free, folder.paused) = (free.filter(|_| paused.is_none()), paused)
+    pub fn show_volumes(&self) {
+        let homes: Vec<_> = self.known.lock().mount_points.keys().cloned().collect();
+        for home in homes {
+            let paused = self.check_mounted(&home).err().map(|failure| failure.0.to_string());
+            let free = self.disk.open(&home).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
+            self.state.live.update_folder(self.id, &home, |folder| {
+                folder.free = free.filter(|_| paused.is_none());
+                folder.paused = paused;
             });
         }
     }
 
-    pub fn enter(&self, ledger: &Ledger, landing: &Destination) -> Result<Staging, Failure> {
-        let (volumes, top_path) = (&mut *self.volumes.lock(), &landing.top);
-        self.check_mounted(volumes, &landing.path_of(&RelativePath::default()))?;
+    pub fn enter(&self, destination: &Destination) -> Result<Staging, Failure> {
+        let top_path = &destination.top;
+        self.check_mounted(&destination.path_of(&RelativePath::default()))?;
         let top = match if_present(self.disk.open(top_path)).context("receive into", || top_path)? {
             Some(top) => top,
             None => {
                 self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).context("create", || top_path)?
             }
         };
-        let staging = self.open(ledger, volumes, Home::find(top, landing)?)?;
+        let home = Home::find(top, destination)?;
+        let is_top = home.is_top;
+        let state = self.known.lock().homes.entry(home.path.clone()).or_default().clone();
+        let mut state = state.lock();
+        let staging = self.open(&mut state, home)?;
         let mount_point = self.disk.mount_point(&staging.home);
-        if volumes.mount_points.get(&staging.home) != Some(&mount_point) {
-            ledger.commit(|tables| tables.places().set_volume(self.id, &staging.home, &mount_point))?;
-            volumes.mount_points.insert(staging.home.clone(), mount_point);
+        if self.known.lock().mount_points.get(&staging.home) != Some(&mount_point) {
+            self.state.ledger.commit(|tables| tables.places().set_volume(self.id, &staging.home, &mount_point))?;
+            self.known.lock().mount_points.insert(staging.home.clone(), mount_point);
+        }
+        if is_top {
+            self.known.lock().tops.insert(staging.home.clone(), staging.volume.clone());
         }
         Ok(staging)
     }
 
     /// For where a receiver into another folder left off. It makes no folder there, and remembers nothing.
-    pub fn visit(&self, ledger: &Ledger, landing: &Destination) -> Result<Visit, Error> {
-        let home = Home::find(self.disk.open(&landing.top).context("open", || &landing.top)?, landing)?;
+    pub fn visit(&self, destination: &Destination) -> Result<Visit, Error> {
+        let home = Home::find(self.disk.open(&destination.top).context("open", || &destination.top)?, destination)?;
         home.folder.stat(STAGING_FOLDER.as_bytes()).context("open", || home.path.join(STAGING_FOLDER))?;
-        let mut volumes = self.volumes.lock().clone();
-        Ok(Visit { staging: self.open(ledger, &mut volumes, home)?, _locks: volumes })
+        let known = self.known.lock().homes.get(&home.path).cloned();
+        let mut state = known.map(|state| state.lock().clone()).unwrap_or_default();
+        Ok(Visit { staging: self.open(&mut state, home)?, _home: state })
     }
 
-    fn open(&self, ledger: &Ledger, volumes: &mut Volumes, home: Home) -> Result<Staging, Error> {
+    fn open(&self, state: &mut HomeState, home: Home) -> Result<Staging, Error> {
         let mut path = home.path.join(STAGING_FOLDER);
         let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?;
-        let own = own_folder(ledger, &home.path)?;
+        let own = own_folder(&self.state.ledger, &home.path)?;
         if let Some(name) = &own {
             folder = open_private(&*folder, name.as_bytes()).context("write in", || &path)?;
             path.push(name);
         }
         let identity = (home.volume.device, folder.stat(b".").context("examine", || &path)?.inode);
-        if home.is_top && volumes.locks.get(&home.path).is_none_or(|lock| lock.folder != identity) {
+        if home.is_top && state.lock.as_ref().is_none_or(|lock| lock.folder != identity) {
             // A share may give the same folder a new number, and our own lock must not stand in the way then.
-            volumes.locks.remove(&home.path);
+            state.lock = None;
             let lock = Lock::take(&*folder, identity, own.is_none()).context("lock", || &path)?;
             let why = "another receiver is using it; stop that one, or pick another folder";
-            let lock = lock.ok_or_else(|| Error::InUse { path: home.path.clone(), why: why.into() })?;
-            volumes.locks.insert(home.path.clone(), lock);
+            state.lock = Some(lock.ok_or_else(|| Error::InUse { path: home.path.clone(), why: why.into() })?);
         }
-        let known = volumes.markers.get(&home.path).cloned();
-        let marker = StagingId::settle(&*folder, known.as_ref().map(|known| known.0)).context("write in", || &path)?;
-        let probe = match known {
-            Some((synced, probe)) if synced == marker => probe,
+        let synced = state.synced.as_ref().map(|(id, _)| *id);
+        let staging_id = StagingId::read_or_create(&*folder, synced).context("write in", || &path)?;
+        let probe = match &state.synced {
+            Some((id, probe)) if *id == staging_id => probe.clone(),
             _ => {
                 self.disk.sync_way_to(&path).context("flush the folders above", || &path)?;
                 Arc::default()
             }
         };
-        volumes.markers.insert(home.path.clone(), (marker, probe.clone()));
+        state.synced = Some((staging_id, probe.clone()));
         Ok(Staging {
             info: folder.volume().context("examine", || &path)?,
             opened: self.opened.fetch_add(1, Ordering::Relaxed),
+            volume: self.volumes.get(home.volume).context("start threads for", || &home.path)?,
             home: home.path,
-            volume: home.volume,
             tree: home.tree,
             folder,
             path,
-            marker,
+            staging_id,
             probe,
         })
     }
 
-    fn check_mounted(&self, volumes: &Volumes, destination: &Path) -> Result<(), Failure> {
-        for (folder, mount_point) in volumes.mount_points.iter().filter(|(folder, _)| destination.starts_with(folder)) {
+    fn check_mounted(&self, destination: &Path) -> Result<(), Failure> {
+        let above: Vec<_> = {
+            let mount_points = &self.known.lock().mount_points;
+            destination.ancestors().filter_map(|folder| Some((folder, mount_points.get(folder)?.clone()))).collect()
+        };
+        for (folder, mount_point) in &above {
             let staging = folder.join(STAGING_FOLDER);
             if !self.disk.mount_point(folder).starts_with(mount_point) && self.disk.open(&staging).is_err() {
                 let (mount_point, staging) = (Printable::path(mount_point), Printable::path(&staging));
@@ -195,11 +251,11 @@ struct Home {
 }
 
 impl Home {
-    fn find(top: Arc<dyn Folder>, landing: &Destination) -> Result<Self, Error> {
+    fn find(top: Arc<dyn Folder>, destination: &Destination) -> Result<Self, Error> {
         let volume_of =
             |folder: &dyn Folder, path: &Path| folder.stat(b".").map(|stat| stat.volume).context("examine", || path);
-        let tree = Tree::new(top.clone(), &landing.top, landing.base.names().chain(landing.rest.names()));
-        let (mut volume, mut folder, mut path) = (volume_of(&*top, &landing.top)?, top, landing.top.clone());
+        let tree = Tree::new(top.clone(), &destination.top, destination.base.names().chain(destination.rest.names()));
+        let (mut volume, mut folder, mut path) = (volume_of(&*top, &destination.top)?, top, destination.top.clone());
         tree.visit(&RelativePath::default(), |next, next_path| {
             let here = volume_of(&**next, next_path)?;
             if here != volume {
@@ -207,7 +263,7 @@ impl Home {
             }
             Ok(())
         })?;
-        Ok(Self { is_top: path == landing.top, folder, path, volume, tree })
+        Ok(Self { is_top: path == destination.top, folder, path, volume, tree })
     }
 }
 

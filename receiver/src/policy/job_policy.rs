@@ -5,14 +5,14 @@ use std::sync::Arc;
 use eoj_protocol::types::{PartnerName, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode};
 
-use super::landing::under;
+use super::destination::under;
 use super::template::Values;
 use super::{Destination, Rule};
 
 /// What the policy means for one attempt at a job. A reload does not change it.
 pub struct JobPolicy {
     pub rule: Arc<Rule>,
-    pub landing: Destination,
+    pub destination: Destination,
     /// Folders that the job counts toward, and the bytes that each may hold.
     pub quotas: Vec<(PathBuf, u64)>,
     /// Folders under the job's that have a policy of their own.
@@ -51,7 +51,7 @@ impl JobPolicy {
         let offered = &entry.path;
         let whole = offer.folder.join(offered).unwrap_or_default();
         let stays = |target: &eoj_protocol::types::LinkTarget| {
-            self.landing.rest.join(offered).is_ok_and(|link| target.stays_within(&link))
+            self.destination.rest.join(offered).is_ok_and(|link| target.stays_within(&link))
         };
         let why = match &entry.kind {
             _ if let Some(own) = self.narrower.iter().find(|own| under(own, offered).is_some()) => {

@@ -37,6 +37,11 @@ impl OpenFiles {
         Ok(file)
     }
 
+    /// The caller must flush them.
+    pub fn take_all(&self) -> Vec<(usize, Arc<dyn File>)> {
+        self.0.lock().drain(..).collect()
+    }
+
     /// For one that has been flushed, or is not wanted.
     pub fn close(&self, entry: usize) {
         self.0.lock().retain(|(open, _)| *open != entry);

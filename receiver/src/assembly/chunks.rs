@@ -7,7 +7,7 @@ use eoj_protocol::chunk::{Chunk, ChunkSet};
 use eoj_protocol::types::{Hash, Invalid};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum ChunkState {
     Missing,
     /// An earlier attempt may have left it in the partial. It has not been hashed yet.
     InPartial {
@@ -27,8 +27,15 @@ pub enum State {
     Unwanted,
 }
 
+impl ChunkState {
+    /// Whether it may be here, and has yet to be hashed.
+    pub fn is_unread(self) -> bool {
+        matches!(self, Self::InPartial { .. } | Self::InOldFile)
+    }
+}
+
 pub struct Chunks {
-    states: Vec<State>,
+    states: Vec<ChunkState>,
     /// The manifest's hash for chunks below `listed`, and above that the hash of what we have.
     hashes: Vec<Hash>,
     listed: u32,
@@ -51,7 +58,7 @@ impl Chunks {
     pub const BYTES_EACH: u64 = 34;
 
     pub fn new(count: u32, most_arriving: usize) -> Self {
-        let (states, hashes) = (vec![State::Missing; count as usize], vec![Hash::default(); count as usize]);
+        let (states, hashes) = (vec![ChunkState::Missing; count as usize], vec![Hash::default(); count as usize]);
         Self { states, hashes, listed: 0, lacking: count, arriving: HashMap::new(), most_arriving }
     }
 
@@ -61,14 +68,14 @@ impl Chunks {
 
     /// For a stream, whose length shows only as it goes.
     pub fn resize(&mut self, count: u32) {
-        (count..self.count()).for_each(|number| self.set(number, State::Unwanted));
+        (count..self.count()).for_each(|number| self.set(number, ChunkState::Unwanted));
         self.lacking += count.saturating_sub(self.count());
-        self.states.resize(count as usize, State::Missing);
+        self.states.resize(count as usize, ChunkState::Missing);
         self.hashes.resize(count as usize, Hash::default());
     }
 
-    pub fn state(&self, number: u32) -> State {
-        self.states.get(number as usize).copied().unwrap_or(State::Unwanted)
+    pub fn state(&self, number: u32) -> ChunkState {
+        self.states.get(number as usize).copied().unwrap_or(ChunkState::Unwanted)
     }
 
     pub fn hashes(&self, numbers: Range<u32>) -> &[Hash] {
@@ -87,12 +94,12 @@ impl Chunks {
         self.lacking
     }
 
-    pub fn select(&self, numbers: Range<u32>, wanted: impl Fn(State) -> bool) -> ChunkSet {
+    pub fn select(&self, numbers: Range<u32>, wanted: impl Fn(ChunkState) -> bool) -> ChunkSet {
         numbers.filter(|&number| wanted(self.state(number))).collect()
     }
 
-    pub fn set(&mut self, number: u32, new: State) {
-        let lacks = |state| u32::from(!matches!(state, State::Held { .. } | State::Unwanted));
+    pub fn set(&mut self, number: u32, new: ChunkState) {
+        let lacks = |state| u32::from(!matches!(state, ChunkState::Held { .. } | ChunkState::Unwanted));
         if let Some(state) = self.states.get_mut(number as usize) {
             self.lacking = self.lacking + lacks(new) - lacks(*state);
             *state = new;
@@ -107,7 +114,7 @@ impl Chunks {
         for (number, &listed) in (first..).zip(hashes) {
             let ours = std::mem::replace(&mut self.hashes[number as usize], listed);
             self.listed += 1;
-            if let state @ (State::Held { .. } | State::Old) = self.state(number) {
+            if let state @ (ChunkState::Held { .. } | ChunkState::Old) = self.state(number) {
                 self.found(number, state, ours);
             }
         }
@@ -116,7 +123,7 @@ impl Chunks {
 
     /// Notes that bytes with this hash are in the partial (`Held`) or the old file (`Old`).
     /// Returns whether they may be the right ones.
-    pub fn found(&mut self, number: u32, state: State, hash: Hash) -> bool {
+    pub fn found(&mut self, number: u32, state: ChunkState, hash: Hash) -> bool {
         let Some(known) = self.hashes.get_mut(number as usize) else { return false };
         let fits = number >= self.listed || *known == hash;
         if fits {
@@ -126,10 +133,10 @@ impl Chunks {
             number,
             if fits {
                 state
-            } else if state == State::Old {
-                State::Missing
+            } else if state == ChunkState::Old {
+                ChunkState::Missing
             } else {
-                State::Stale
+                ChunkState::Stale
             },
         );
         fits
@@ -138,7 +145,7 @@ impl Chunks {
     /// Reserves a slice for one writer. `false` if it is not needed, or someone else has it.
     pub fn begin_slice(&mut self, chunk: Chunk, index: u8) -> bool {
         let is_new = !self.arriving.contains_key(&chunk.number);
-        if self.state(chunk.number) != State::Missing || (is_new && self.arriving.len() >= self.most_arriving) {
+        if self.state(chunk.number) != ChunkState::Missing || (is_new && self.arriving.len() >= self.most_arriving) {
             return false;
         }
         let count = chunk.extent.slice_count().into();
@@ -157,20 +164,20 @@ impl Chunks {
         let written = slots.iter().map(|slot| if let Slot::Written(hash) = slot { Some(*hash) } else { None });
         let hashes: Vec<_> = written.collect::<Option<_>>()?;
         self.arriving.remove(&chunk.number);
-        if self.state(chunk.number) != State::Missing {
+        if self.state(chunk.number) != ChunkState::Missing {
             return None;
         }
-        let held = self.found(chunk.number, State::Held { synced: false }, chunk.extent.merge(&hashes));
+        let held = self.found(chunk.number, ChunkState::Held { synced: false }, chunk.extent.merge(&hashes));
         if !held {
             // It was never recorded, so it can be overwritten at once.
-            self.set(chunk.number, State::Missing);
+            self.set(chunk.number, ChunkState::Missing);
         }
         Some(held)
     }
 
     /// Whether any of it is in the partial, or on its way there.
     pub fn is_begun(&self, number: u32) -> bool {
-        self.state(number) != State::Missing || self.arriving.contains_key(&number)
+        self.state(number) != ChunkState::Missing || self.arriving.contains_key(&number)
     }
 }
 
@@ -181,7 +188,7 @@ mod tests {
 
     use super::*;
 
-    const HELD: State = State::Held { synced: false };
+    const HELD: ChunkState = ChunkState::Held { synced: false };
 
     fn hash(n: u8) -> Hash {
         Hash([n; 32])
@@ -192,12 +199,15 @@ mod tests {
         let mut chunks = Chunks::new(6, 9);
         chunks.found(0, HELD, hash(0));
         chunks.found(1, HELD, hash(9));
-        chunks.found(2, State::Old, hash(9));
+        chunks.found(2, ChunkState::Old, hash(9));
         chunks.list(0, &[0, 1, 2, 3, 4, 5].map(hash)).unwrap();
         assert!(chunks.found(3, HELD, hash(3)));
         assert!(!chunks.found(4, HELD, hash(9)));
         let states: Vec<_> = (0..6).map(|number| chunks.state(number)).collect();
-        assert_eq!(states, [HELD, State::Stale, State::Missing, HELD, State::Stale, State::Missing]);
+        assert_eq!(
+            states,
+            [HELD, ChunkState::Stale, ChunkState::Missing, HELD, ChunkState::Stale, ChunkState::Missing]
+        );
         assert_eq!((chunks.lacking(), chunks.hashes(0..6)), (4, &[0, 1, 2, 3, 4, 5].map(hash)[..]));
     }
 
@@ -227,7 +237,7 @@ mod tests {
             }
             let missing: ChunkSet = (0..3).filter(|&n| (0..4).any(|index| !written.contains(&(n, index)))).collect();
             prop_assert_eq!(chunks.is_complete(), missing.is_empty());
-            prop_assert_eq!(chunks.select(0..3, |state| state == State::Missing), missing);
+            prop_assert_eq!(chunks.select(0..3, |state| state == ChunkState::Missing), missing);
         }
     }
 }

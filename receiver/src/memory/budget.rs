@@ -3,6 +3,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// An amount of memory, granted first come, first served.
+#[derive(Clone)]
 pub struct Budget {
     kibibytes: u32,
     free: Arc<Semaphore>,
@@ -11,7 +12,7 @@ pub struct Budget {
 }
 
 /// Given back when dropped.
-pub struct Grant {
+pub struct Permit {
     _permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
@@ -27,17 +28,17 @@ impl Budget {
     }
 
     /// A need greater than the budget gets all of it, so that it runs alone rather than never.
-    pub async fn take(&self, bytes: u64) -> Grant {
+    pub async fn take(&self, bytes: u64) -> Permit {
         let count = self.count(bytes);
         let own = self.free.clone().acquire_many_owned(count).await.ok();
-        let Some(whole) = self.whole.clone() else { return Grant { _permits: [own, None] } };
-        Grant { _permits: [own, whole.acquire_many_owned(count).await.ok()] }
+        let Some(whole) = self.whole.clone() else { return Permit { _permits: [own, None] } };
+        Permit { _permits: [own, whole.acquire_many_owned(count).await.ok()] }
     }
 
     /// Only for a budget that is no share.
-    pub fn try_take(&self, bytes: u64) -> Option<Grant> {
+    pub fn try_take(&self, bytes: u64) -> Option<Permit> {
         let more = self.free.clone().try_acquire_many_owned(self.count(bytes)).ok()?;
-        Some(Grant { _permits: [Some(more), None] })
+        Some(Permit { _permits: [Some(more), None] })
     }
 
     fn count(&self, bytes: u64) -> u32 {

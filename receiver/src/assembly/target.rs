@@ -2,7 +2,7 @@ use eoj_disk::{Kind, Stat};
 use eoj_protocol::types::RelativePath;
 use parking_lot::Mutex;
 
-use super::destination::Site;
+use super::probe::Site;
 use crate::staging::{Partial, PartialName};
 
 /// Where one entry of a job is going.

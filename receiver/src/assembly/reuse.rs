@@ -11,107 +11,125 @@ use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::OnConflict;
 
-use super::assembly::Assembly;
-use super::chunks::State;
+use super::chunks::ChunkState;
+use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::{CopiedFile, Copies};
+use super::partials::Partials;
+use super::plan::{JobPlan, SyncPlan};
 use crate::error::Failure;
-use crate::publish::{Occupant, conflict};
 use crate::tree::Tree;
+
+pub struct Reuse<'a> {
+    partials: &'a Partials,
+    plan: &'a JobPlan,
+}
 
 /// The old files of a job, opened one at a time.
 struct OldFiles<'a> {
-    assembly: &'a Assembly,
+    partials: &'a Partials,
+    plan: &'a JobPlan,
     tree: Tree,
     open: Option<(usize, Option<Arc<dyn File>>)>,
 }
 
-impl Assembly {
+impl<'a> Reuse<'a> {
+    pub fn new(partials: &'a Partials) -> Self {
+        Self { partials, plan: partials.plan() }
+    }
+
     /// Hashes those of `chunks` that wait for it.
     pub fn verify(&self, chunks: &[Chunk]) -> Result<(), Error> {
-        let mut old_files = OldFiles::new(self);
+        let mut old_files = OldFiles::new(self.partials);
         for &chunk in chunks {
-            let writable = self.writable.read();
-            let state = self.progress.lock().chunks.state(chunk.number);
+            let Some(_access) = self.partials.write_access() else { break };
+            let state = self.partials.progress().chunks.state(chunk.number);
             let (found, hash) = match state {
-                _ if !*writable => break,
-                State::InPartial { synced } => {
+                ChunkState::InPartial { synced } => {
                     // Bytes that were never recorded may be left from a failed flush, which only a new write undoes.
-                    let hash = self.pass(chunk, &*self.open(chunk.entry)?, !synced)?;
-                    (State::Held { synced: false }, Some(hash))
+                    let hash = copy_and_hash(self.partials, chunk, &*self.partials.open(chunk.entry)?, !synced)?;
+                    (ChunkState::Held { synced: false }, Some(hash))
                 }
-                State::InOldFile => (State::Old, old_files.hash(chunk, false)?),
+                ChunkState::InOldFile => (ChunkState::Old, old_files.hash(chunk, false)?),
                 _ => continue,
             };
-            self.settle(chunk, state, found, hash);
+            self.mark(chunk, state, found, hash);
         }
         Ok(())
     }
 
     /// Copies those of `chunks` that were found in the old file.
     pub fn copy_old(&self, chunks: &[Chunk]) -> Result<(), Error> {
-        let mut old_files = OldFiles::new(self);
+        let mut old_files = OldFiles::new(self.partials);
         for &chunk in chunks {
-            let writable = self.writable.read();
-            if *writable && self.progress.lock().chunks.state(chunk.number) == State::Old {
+            let Some(_access) = self.partials.write_access() else { break };
+            if self.partials.progress().chunks.state(chunk.number) == ChunkState::Old {
                 // The old file may have changed since, and then the chunk is simply missing.
                 let (_, listed) = self.listed(chunk.number);
                 let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
-                self.settle(chunk, State::Old, State::Held { synced: false }, hash);
+                self.mark(chunk, ChunkState::Old, ChunkState::Held { synced: false }, hash);
             }
         }
         Ok(())
     }
 
-    /// With the manifest in hand, settles each entry whose old file is the same, or is in the way.
+    /// With the manifest in hand, decides each entry whose old file is the same, or is in the way.
     pub fn compare_with_old(&self) -> Result<(), Failure> {
-        let mut old_files = OldFiles::new(self);
-        let mut spellings = self.spellings();
+        let mut old_files = OldFiles::new(self.partials);
+        let mut spellings = self.plan.spellings();
         let to_publish_whole = self.match_sets_with_copies(&mut old_files)?;
-        for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
-            if target.old_size().is_none() || self.progress.lock().outcomes[index].is_some() {
+        for (index, (entry, target)) in self.plan.offer.entries.iter().zip(&self.plan.targets).enumerate() {
+            if target.old_size().is_none() || self.partials.progress().outcomes[index].is_some() {
                 continue;
             }
             if !to_publish_whole.contains(&index)
                 && let Some(old) = self.same_old_file(index, &mut old_files)?
             {
                 self.keep_old(index, &*old)?;
-                self.progress.lock().decide(index, Outcome::Unchanged);
+                self.partials.progress().decide(index, Outcome::Unchanged);
                 continue;
             }
             let (path, mut outcome) = (target.path(), None);
             if old_files.tree.find(&path)?.is_some() {
                 let is_alias = target.site.is_alias(&mut spellings, &path)?;
                 let old = Occupant { kind: Kind::File, is_alias };
-                outcome = conflict(&self.terms.rule, self.offer.on_conflict, &entry.kind, old, &self.path_of(index));
+                outcome = conflict(
+                    &self.plan.policy.rule,
+                    self.plan.offer.on_conflict,
+                    &entry.kind,
+                    old,
+                    &self.plan.path_of(index),
+                );
             }
             if let Some(outcome) = outcome.or_else(|| target.site.obstacle.as_deref().cloned().map(Outcome::Refused)) {
-                self.check_all_or_none(index, &outcome)?;
-                self.progress.lock().decide(index, outcome);
+                self.plan.check_all_or_none(index, &outcome)?;
+                self.partials.progress().decide(index, outcome);
             }
         }
-        self.reserve_quota(true)
+        let outcomes = self.partials.progress().outcomes.clone();
+        self.plan.reserve_quota(&outcomes, true)
     }
 
-    /// Settles each set that is there under another suffix, and returns the entries of those that need a new one. A set
+    /// Decides each set that is there under another suffix, and returns the entries of those that need a new one. A set
     /// must stay whole, so even a file of it that is the same is published again with the rest.
     fn match_sets_with_copies(&self, old_files: &mut OldFiles) -> Result<HashSet<usize>, Error> {
         let mut renamed = HashSet::new();
-        if self.offer.on_conflict != OnConflict::Rename {
+        if self.plan.offer.on_conflict != OnConflict::Rename {
             return Ok(renamed);
         }
-        let mut copies = Copies::new(self);
-        for set in self.sets() {
-            let is_in_tree = self.is_in_tree(set[0]);
-            if !is_in_tree && !self.offer.all_or_none {
+        let mut copies = Copies::new(self.plan);
+        let sets = self.plan.sets(&self.partials.progress().outcomes);
+        for set in sets {
+            let is_in_tree = self.plan.is_in_tree(set[0]);
+            if !is_in_tree && !self.plan.offer.all_or_none {
                 continue;
             }
             let mut differs = false;
-            for &index in set.iter().filter(|&&index| self.offer.entries[index].has_data()) {
+            for &index in set.iter().filter(|&&index| self.plan.offer.entries[index].has_data()) {
                 // A tree's set may gain a file and stay where it is.
-                let is_new = is_in_tree && old_files.tree.find(&self.targets[index].path())?.is_none();
+                let is_new = is_in_tree && old_files.tree.find(&self.plan.targets[index].path())?.is_none();
                 differs = differs || (!is_new && self.same_old_file(index, old_files)?.is_none());
             }
-            if differs && !(is_in_tree && self.settle_as_copy(&set, &mut copies, &mut old_files.tree)?) {
+            if differs && !(is_in_tree && self.decide_as_copy(&set, &mut copies, &mut old_files.tree)?) {
                 renamed.extend(set);
             }
         }
@@ -119,10 +137,10 @@ impl Assembly {
     }
 
     /// Looks for the set's content under its other suffixes, and says whether it is there.
-    fn settle_as_copy(&self, set: &[usize], copies: &mut Copies, tree: &mut Tree) -> Result<bool, Error> {
+    fn decide_as_copy(&self, set: &[usize], copies: &mut Copies, tree: &mut Tree) -> Result<bool, Error> {
         // Where all versions have one size, reading every copy would cost more with each send.
         const MOST_READ: usize = 8;
-        let tried = self.targets[set[0]].path();
+        let tried = self.plan.targets[set[0]].path();
         let others = copies.likeliest_first(set)?.into_iter().filter(|copy| copy.files[0].path != tried);
         'copies: for copy in others.take(MOST_READ) {
             for file in copy.files.iter().filter(|file| file.found.is_some()) {
@@ -131,10 +149,10 @@ impl Assembly {
                 }
             }
             for CopiedFile { entry, path, found } in copy.files {
-                self.targets[entry].redirect(path);
+                self.plan.targets[entry].redirect(path);
                 if found.is_some() {
-                    *self.targets[entry].old.lock() = found;
-                    self.progress.lock().decide(entry, Outcome::Unchanged);
+                    *self.plan.targets[entry].old.lock() = found;
+                    self.partials.progress().decide(entry, Outcome::Unchanged);
                 }
             }
             return Ok(true);
@@ -149,10 +167,10 @@ impl Assembly {
         else {
             return Ok(false);
         };
-        let numbers = self.progress.lock().chunks_of(copy.entry);
+        let numbers = self.partials.progress().chunks_of(copy.entry);
         for number in numbers {
             let (chunk, listed) = self.listed(number);
-            if chunk.map(|chunk| self.pass(chunk, &*file, false)).transpose()? != listed {
+            if chunk.map(|chunk| copy_and_hash(self.partials, chunk, &*file, false)).transpose()? != listed {
                 return Ok(false);
             }
         }
@@ -161,24 +179,24 @@ impl Assembly {
 
     /// A chunk, and its hash in the manifest.
     fn listed(&self, number: u32) -> (Option<Chunk>, Option<Hash>) {
-        let progress = self.progress.lock();
+        let progress = self.partials.progress();
         (progress.layout.chunk(number), progress.chunks.hashes(number..number + 1).first().copied())
     }
 
     fn same_old_file(&self, entry: usize, old_files: &mut OldFiles) -> Result<Option<Arc<dyn File>>, Error> {
-        let is_same = self.targets[entry].old_size() == Some(self.offer.entries[entry].size())
+        let is_same = self.plan.targets[entry].old_size() == Some(self.plan.offer.entries[entry].size())
             && self.is_same(entry, old_files)?;
         if is_same { old_files.get(entry) } else { Ok(None) }
     }
 
     fn is_same(&self, entry: usize, old_files: &mut OldFiles) -> Result<bool, Error> {
-        let progress = self.progress.lock();
+        let progress = self.partials.progress();
         let numbers = progress.chunks_of(entry);
-        if numbers.clone().any(|number| progress.chunks.state(number) == State::Missing) {
+        if numbers.clone().any(|number| progress.chunks.state(number) == ChunkState::Missing) {
             return Ok(false);
         }
         // Chunks that a partial had were not looked for in the old file.
-        let unknown = progress.chunks.select(numbers, |state| state != State::Old);
+        let unknown = progress.chunks.select(numbers, |state| state != ChunkState::Old);
         drop(progress);
         for number in unknown.iter() {
             let (chunk, listed) = self.listed(number);
@@ -191,48 +209,50 @@ impl Assembly {
 
     /// A receipt will say that the old file is durable, and whoever wrote it may not have flushed it.
     fn keep_old(&self, entry: usize, old: &dyn File) -> Result<(), Error> {
-        if crate::publish::may_overwrite(&self.terms.rule, self.offer.on_conflict) {
+        if may_overwrite(&self.plan.policy.rule, self.plan.offer.on_conflict) {
             // The content is what counts, and the file may be another user's.
-            old.set_attributes(self.attributes(entry)).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
-            *self.targets[entry].old.lock() = Some(old.stat().context("examine", || self.path_of(entry))?);
+            old.set_attributes(self.plan.attributes(entry))
+                .unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+            *self.plan.targets[entry].old.lock() = Some(old.stat().context("examine", || self.plan.path_of(entry))?);
         }
-        let is_on_staging_volume = self.targets[entry].old.lock().is_some_and(|old| old.volume == self.staging.volume);
-        if self.sync_whole_volume && is_on_staging_volume {
+        let is_on_staging_volume =
+            self.plan.targets[entry].old.lock().is_some_and(|old| old.volume == self.plan.staging.volume.id());
+        if self.plan.sync == SyncPlan::WholeVolume && is_on_staging_volume {
             return Ok(());
         }
-        old.sync().context("flush", || self.path_of(entry))
-    }
-
-    /// Reads and hashes a chunk from `from`, and with `write` puts it in the partial.
-    fn pass(&self, chunk: Chunk, from: &dyn File, write: bool) -> Result<Hash, Error> {
-        let mut buffer = self.shared.buffers.take();
-        let pass_slice = |slice: Extent| {
-            let bytes = &mut buffer[..slice.size()];
-            from.read(slice.offset(), bytes).context("read", || self.path_of(chunk.entry))?;
-            if write {
-                self.write(chunk.entry, slice.offset(), bytes)?;
-            }
-            Ok(slice.hash(bytes))
-        };
-        Ok(chunk.extent.merge(&chunk.extent.slices().map(pass_slice).collect::<Result<Vec<_>, Error>>()?))
+        old.sync().context("flush", || self.plan.path_of(entry))
     }
 
     /// The entry may have been withdrawn while its chunk was read, so it must still be in the state `was`.
-    fn settle(&self, chunk: Chunk, was: State, found: State, hash: Option<Hash>) {
-        let mut progress = self.progress.lock();
+    fn mark(&self, chunk: Chunk, was: ChunkState, found: ChunkState, hash: Option<Hash>) {
+        let mut progress = self.partials.progress();
         if progress.chunks.state(chunk.number) == was {
             progress.finished[chunk.entry] = false;
             match hash {
                 Some(hash) => _ = progress.chunks.found(chunk.number, found, hash),
-                None => progress.chunks.set(chunk.number, State::Missing),
+                None => progress.chunks.set(chunk.number, ChunkState::Missing),
             }
         }
     }
 }
 
+/// Reads and hashes a chunk from `from`, and with `write` puts it in the partial.
+fn copy_and_hash(partials: &Partials, chunk: Chunk, from: &dyn File, write: bool) -> Result<Hash, Error> {
+    let mut buffer = partials.buffers().take();
+    let hash_slice = |slice: Extent| {
+        let bytes = &mut buffer[..slice.size()];
+        from.read(slice.offset(), bytes).context("read", || partials.plan().path_of(chunk.entry))?;
+        if write {
+            partials.write(chunk.entry, slice.offset(), bytes)?;
+        }
+        Ok(slice.hash(bytes))
+    };
+    Ok(chunk.extent.merge(&chunk.extent.slices().map(hash_slice).collect::<Result<Vec<_>, Error>>()?))
+}
+
 impl<'a> OldFiles<'a> {
-    fn new(assembly: &'a Assembly) -> Self {
-        Self { assembly, tree: assembly.staging.tree.clone(), open: None }
+    fn new(partials: &'a Partials) -> Self {
+        Self { partials, plan: partials.plan(), tree: partials.plan().staging.tree.clone(), open: None }
     }
 
     /// `None` if it is gone, has changed, or is not ours to read.
@@ -248,19 +268,16 @@ impl<'a> OldFiles<'a> {
     }
 
     fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, target) = (&self.assembly.targets[entry].path(), &self.assembly.targets[entry]);
+        let (path, target) = (&self.plan.targets[entry].path(), &self.plan.targets[entry]);
         let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
         let Some((folder, _)) = found else { return Ok(None) };
-        eoj_disk::if_present(folder.open_file(path.name(), Access::Read))
-            .context("read", || self.assembly.path_of(entry))
+        eoj_disk::if_present(folder.open_file(path.name(), Access::Read)).context("read", || self.plan.path_of(entry))
     }
 
     fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {
-        match self.get(chunk.entry)?.map(|old| self.assembly.pass(chunk, &*old, copy)).transpose() {
+        match self.get(chunk.entry)?.map(|old| copy_and_hash(self.partials, chunk, &*old, copy)).transpose() {
             // A bad sector in the old file is a good reason to replace it, and must not stand in the way.
-            Err(Error::Io { action: "read", .. }) if self.assembly.offer.on_conflict == OnConflict::Overwrite => {
-                Ok(None)
-            }
+            Err(Error::Io { action: "read", .. }) if self.plan.offer.on_conflict == OnConflict::Overwrite => Ok(None),
             hashed => hashed,
         }
     }

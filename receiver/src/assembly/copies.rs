@@ -8,7 +8,7 @@ use eoj_disk::{Context, Error, Kind, Stat};
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::EntryKind;
 
-use super::assembly::Assembly;
+use super::plan::JobPlan;
 use crate::tree::Tree;
 
 /// How many of the latest suffixes are looked at.
@@ -30,16 +30,16 @@ pub struct CopiedFile {
 }
 
 pub struct Copies<'a> {
-    assembly: &'a Assembly,
+    plan: &'a JobPlan,
     tree: Tree,
     /// A name that the job brings is no copy of another.
     own_names: HashSet<&'a RelativePath>,
 }
 
 impl<'a> Copies<'a> {
-    pub fn new(assembly: &'a Assembly) -> Self {
-        let own_names = assembly.targets.iter().map(|target| &target.named).collect();
-        Self { assembly, tree: assembly.staging.tree.clone(), own_names }
+    pub fn new(plan: &'a JobPlan) -> Self {
+        let own_names = plan.targets.iter().map(|target| &target.named).collect();
+        Self { plan, tree: plan.staging.tree.clone(), own_names }
     }
 
     /// Points a set at the copy that it is most likely the same as, so that none of it need cross.
@@ -50,7 +50,7 @@ impl<'a> Copies<'a> {
         }
         if let Some(copy) = self.likeliest_first(set)?.into_iter().next() {
             for file in copy.files {
-                self.assembly.targets[file.entry].redirect(file.path);
+                self.plan.targets[file.entry].redirect(file.path);
             }
         }
         Ok(())
@@ -70,7 +70,7 @@ impl<'a> Copies<'a> {
     fn copy(&mut self, set: &[usize], number: u32) -> Result<Option<Copy>, Error> {
         let mut copy = Copy { files: Vec::new(), has_same_times: true };
         for &entry in set {
-            let (offered, path) = (&self.assembly.offer.entries[entry], self.path(entry, number));
+            let (offered, path) = (&self.plan.offer.entries[entry], self.path(entry, number));
             let Some(path) = path.filter(|path| number == 1 || !self.own_names.contains(path)) else { return Ok(None) };
             let found = self.tree.find(&path)?;
             if let Some((folder, stat)) = &found {
@@ -105,10 +105,10 @@ impl<'a> Copies<'a> {
 
     /// Number 1 is the name itself. `None` if the path would be too long.
     fn path(&self, entry: usize, number: u32) -> Option<RelativePath> {
-        let named = &self.assembly.targets[entry].named;
+        let named = &self.plan.targets[entry].named;
         if number == 1 {
             return Some(named.clone());
         }
-        named.parent().join_bytes(&with_suffix(named.name(), number, self.assembly.terms.rule.longest_name())).ok()
+        named.parent().join_bytes(&with_suffix(named.name(), number, self.plan.policy.rule.longest_name())).ok()
     }
 }

@@ -67,7 +67,7 @@ impl DestTemplate {
         })
     }
 
-    pub fn landing(&self, root: &Path, partner: &PartnerName, rest: RelativePath) -> Result<Destination, Invalid> {
+    pub fn destination(&self, root: &Path, partner: &PartnerName, rest: RelativePath) -> Result<Destination, Invalid> {
         Ok(Destination { top: self.top.as_deref().unwrap_or(root).into(), base: self.base(partner)?, rest })
     }
 

@@ -5,14 +5,13 @@ use std::path::Path;
 
 use eoj_disk::{Capabilities, Context, Error, Folder, Folding, Inheritance, Stat, Support, system};
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_protocol::wire::{Refusal, RefusalCode};
+use eoj_protocol::wire::Refusal;
 
 use crate::error::Failure;
 use crate::policy::{JobPolicy, Rule};
-use crate::shared::{Sender, Shared};
+use crate::report::Reporter;
 use crate::spelling::Spellings;
 use crate::staging::Staging;
-use crate::tree::Tree;
 
 /// What the folder that an entry goes into, or would be made in, means for it.
 #[derive(Debug, Clone, Default)]
@@ -46,23 +45,25 @@ pub struct DestinationProbe<'a> {
 
 impl<'a> DestinationProbe<'a> {
     /// Fails if no entry could be delivered.
-    pub fn new(shared: &Shared, sender: &Sender, terms: &JobPolicy, staging: &'a Staging) -> Result<Self, Failure> {
+    pub fn new(
+        staging: &'a Staging,
+        policy: &JobPolicy,
+        state_folder: Option<Stat>,
+        reporter: &Reporter,
+    ) -> Result<Self, Failure> {
         let start = RelativePath::default();
         let (nearest, path) = staging.tree.nearest(&start)?;
         nearest.check_writable().context("write in", || path)?;
-        let mut destination = Self {
-            capabilities: check_policy(shared, &terms.rule, staging)?,
+        let mut probe = Self {
+            capabilities: check_policy(&policy.rule, staging, reporter)?,
             staged: staging.inheritance()?,
-            state_folder: shared.state_folder,
+            state_folder,
             last: None,
             good_names: HashSet::new(),
             staging,
         };
-        destination.check_names(&terms.landing.rest, &staging.tree.full_path(&start))?;
-        if destination.site(&start)?.folding.case {
-            check_own_folder(shared, sender, terms)?;
-        }
-        Ok(destination)
+        probe.check_names(&policy.destination.rest, &staging.tree.full_path(&start))?;
+        Ok(probe)
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -110,7 +111,7 @@ impl<'a> DestinationProbe<'a> {
     fn check_folder(&self, folder: &dyn Folder, path: &Path) -> Result<(), Error> {
         let stat = folder.stat(b".").context("examine", || path)?;
         let unusable = |why: &str| Err(Error::Unusable { path: path.into(), why: why.into() });
-        if stat.volume != self.staging.volume {
+        if stat.volume != self.staging.volume.id() {
             return unusable("it is a volume or subvolume of its own; send to that folder directly");
         }
         if self.state_folder.is_some_and(|state| (state.volume.device, state.inode) == (stat.volume.device, stat.inode))
@@ -125,33 +126,17 @@ impl<'a> DestinationProbe<'a> {
 }
 
 /// Gives what the volume can do, unless that is less than the policy demands.
-pub fn check_policy(shared: &Shared, rule: &Rule, staging: &Staging) -> Result<Capabilities, Error> {
+pub fn check_policy(rule: &Rule, staging: &Staging, reporter: &Reporter) -> Result<Capabilities, Error> {
     if let Some(group) = rule.group {
         staging.check_group(group)?;
     }
-    let capabilities = staging.capabilities(|losses| shared.warn(losses))?;
+    let capabilities = staging.capabilities(|losses| reporter.warn(losses))?;
     if capabilities.modes == Support::Refused && rule.policy.file_mode.or(rule.policy.folder_mode).is_some() {
         let why = "its volume refuses to set permissions; leave out --file-mode and --dir-mode, \
                    or mount it with the uid of the user that runs eoj";
         return Err(Error::Unusable { path: staging.home.clone(), why: why.into() });
     }
     Ok(capabilities)
-}
-
-/// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
-fn check_own_folder(shared: &Shared, sender: &Sender, terms: &JobPolicy) -> Result<(), Failure> {
-    let (own, landing) = (sender.name.as_str(), &terms.landing);
-    let partners = shared.state.ledger.read(|tables| tables.partners().all())?;
-    let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
-    let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
-    let top = shared.root.disk.open(&landing.top).context("open", || &landing.top)?;
-    let mut tree = Tree::new(top, &landing.top, []);
-    if tree.open(&landing.base)?.is_some() && Spellings::new(&tree, &RelativePath::default()).is_alias(&landing.base)? {
-        let why =
-            format!("its volume folds case, so '{own}' would share the folder of '{twin}'; give one another name");
-        return Err(Failure(Refusal::permanent(RefusalCode::POLICY, why)));
-    }
-    Ok(())
 }
 
 /// Whether any volume is sure to take this name, so that there is no need to try it.

@@ -1,0 +1,85 @@
+//! Finds the chunks that are here before any data is sent: in what an earlier attempt left, or in the old file.
+
+use eoj_disk::{Context, Stat};
+use eoj_protocol::wire::EntryKind;
+
+use super::chunks::ChunkState;
+use super::partials::Partials;
+use super::plan::RECORDED_FROM;
+use crate::error::Failure;
+use crate::staging::{ResumeRecord, RunId};
+
+/// Notes which of an entry's chunks may be here already, and returns the room that the rest need.
+pub fn take_stock(partials: &Partials, run: RunId, index: usize) -> Result<u64, Failure> {
+    let plan = partials.plan();
+    let (size, stored) = match plan.offer.entries[index].kind {
+        EntryKind::File { size, stored } => (size, stored.min(size)),
+        EntryKind::Stream => (u64::MAX, 0),
+        EntryKind::Folder | EntryKind::Link(_) => return Ok(0),
+    };
+    let mut record = ResumeRecord::new(plan.targets[index].partial.name, plan.offer.chunk_size, size, run);
+    let left = adopt(partials, index, size, &mut record)?;
+    if plan.may_have_record(index) {
+        partials.keep_record(index, record);
+    }
+
+    let old_size = plan.targets[index].old_size();
+    // A stream cannot be asked again for a chunk that was claimed wrongly.
+    let in_partial = left.filter(|_| !plan.is_stream()).map_or(0, |left| left.size);
+    let progress = &mut *partials.progress();
+    for chunk in progress.layout.chunks(progress.chunks_of(index)) {
+        match progress.chunks.state(chunk.number) {
+            ChunkState::Missing if chunk.extent.end() <= in_partial => {
+                progress.chunks.set(chunk.number, ChunkState::InPartial { synced: false })
+            }
+            ChunkState::Missing if chunk.extent.end() <= old_size.unwrap_or(0) => {
+                progress.chunks.set(chunk.number, ChunkState::InOldFile)
+            }
+            _ => {}
+        }
+    }
+    // If the old file proves to be the same, nothing is written.
+    Ok(if old_size == Some(size) { 0 } else { stored.saturating_sub(left.map_or(0, |left| left.stored)) })
+}
+
+/// Takes over the partial that an earlier attempt left, with what its record says.
+fn adopt(partials: &Partials, index: usize, size: u64, record: &mut ResumeRecord) -> Result<Option<Stat>, Failure> {
+    let plan = partials.plan();
+    let (staging, path) = (&*plan.staging.folder, || plan.path_of(index));
+    let left = plan.targets[index].partial.adopt(staging).context("resume", path)?;
+    if left.is_none() && !plan.may_have_record(index) {
+        return Ok(None);
+    }
+    let length = left.map_or(0, |left| left.size);
+    if length > size {
+        partials.open(index)?.set_length(size).context("resume", path)?;
+    }
+    // A short partial may be a small file's, made beside a record that had lost its own.
+    if length == 0 || (length.min(size) < RECORDED_FROM && !plan.is_stream()) {
+        return Ok(record.remove(staging).context("resume", path).map(|()| left)?);
+    }
+
+    let progress = &mut *partials.progress();
+    let (numbers, whole_chunks) = (progress.layout.chunks_of(index), length / plan.offer.chunk_size.bytes());
+    if plan.is_stream() {
+        progress.make_room(whole_chunks.min(numbers.end.into()) as u32)?;
+    }
+    let mut is_sound = true;
+    let loaded = record.load(staging, |within, hash, is_ours| {
+        let chunk = progress.layout.chunk(numbers.start.saturating_add(within));
+        match chunk.filter(|chunk| chunk.entry == index && chunk.extent.end() <= length) {
+            Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, ChunkState::Held { synced: true }, hash),
+            Some(chunk) => progress.chunks.set(chunk.number, ChunkState::InPartial { synced: true }),
+            None => is_sound = false,
+        }
+    });
+    loaded.context("resume", path)?;
+    if !is_sound {
+        // Someone has cut the partial short, so the record describes another file.
+        record.remove(staging).context("resume", path)?;
+        for number in progress.chunks_of(index) {
+            progress.chunks.set(number, ChunkState::Missing);
+        }
+    }
+    Ok(left)
+}

@@ -1,0 +1,294 @@
+//! Looks at the destination before any data is sent: what it cannot take, and what is in the way.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use eoj_agent::{Buffers, State};
+use eoj_disk::source::{self, Links};
+use eoj_disk::{Context, Error, Folding, Kind, Stat};
+use eoj_protocol::chunk::Layout;
+use eoj_protocol::limits::MIB;
+use eoj_protocol::signed::Outcome;
+use eoj_protocol::types::{Hash, Printable, RelativePath};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId};
+
+use super::adopt::take_stock;
+use super::conflict::{Occupant, conflict, may_overwrite};
+use super::copies::Copies;
+use super::partials::{Partials, has_many_files};
+use super::plan::{JobPlan, SyncPlan};
+use super::probe::DestinationProbe;
+use super::progress::Progress;
+use super::target::Target;
+use crate::error::Failure;
+use crate::memory::{Budget, Permit};
+use crate::partner::Partner;
+use crate::policy::{CurrentPolicies, JobPolicy, Quotas};
+use crate::report::Reporter;
+use crate::spelling::Spellings;
+use crate::staging::{PartialLock, PartialName, Root, Staging};
+use crate::tree::Tree;
+
+/// What admission found and reserved.
+pub struct Admitted {
+    pub partner: Partner,
+    pub offer: Arc<Offer>,
+    pub layout: Layout,
+    pub names: Vec<PartialName>,
+    pub most_arriving: usize,
+    pub lock: PartialLock,
+    pub memory: Permit,
+}
+
+pub struct Inspector {
+    root: Arc<Root>,
+    state: Arc<State>,
+    policies: CurrentPolicies,
+    reporter: Reporter,
+    quotas: Quotas,
+    buffers: Buffers,
+    long_streams: Budget,
+    /// To know it by, should it lie where a partner may write.
+    state_folder: Option<Stat>,
+}
+
+/// What the file with an entry's final name means for it.
+enum TargetState {
+    /// Nothing is in the way, or the sender has said what to do about it.
+    Send,
+    /// The file there may have some of the chunks, or be the same.
+    Compare(Stat),
+    /// The link there is the same.
+    SameLink(Stat),
+    Decided(Outcome),
+}
+
+impl Inspector {
+    pub fn new(
+        root: Arc<Root>,
+        state: Arc<State>,
+        policies: CurrentPolicies,
+        reporter: Reporter,
+        buffers: Buffers,
+        long_streams: Budget,
+    ) -> Self {
+        let quotas = Quotas::new(root.disk().clone());
+        let state_folder = source::stat(&state.folder, Links::Follow).ok();
+        Self { root, state, policies, reporter, quotas, buffers, long_streams, state_folder }
+    }
+
+    /// Where a job's entries would go, if nothing stands in the way.
+    pub fn folder_for(&self, partner: &Partner, offer: &Offer) -> PathBuf {
+        match self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder) {
+            Ok(policy) => policy.destination.path_of(&RelativePath::default()),
+            Err(_) => self.root.path().into(),
+        }
+    }
+
+    pub fn inspect_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
+        let partials = self.prepare(admitted)?;
+        let plan = partials.plan();
+        let mut outcomes = partials.progress().outcomes.clone();
+        if plan.offer.on_conflict == OnConflict::Rename {
+            aim_at_copies(plan, &outcomes)?;
+        }
+        let (mut tree, mut spellings) = (plan.staging.tree.clone(), plan.spellings());
+        let mut needed = 0u64;
+        for (index, outcome) in outcomes.iter_mut().enumerate() {
+            let state = match outcome.take() {
+                Some(outcome) => TargetState::Decided(outcome),
+                None => unless_permanent(target_state(plan, &mut tree, &mut spellings, index))?
+                    .unwrap_or_else(|refusal| TargetState::Decided(Outcome::Refused(refusal))),
+            };
+            match state {
+                TargetState::Decided(outcome) => {
+                    plan.check_all_or_none(index, &outcome)?;
+                    partials.progress().decide(index, outcome);
+                    continue;
+                }
+                TargetState::SameLink(old) => {
+                    *plan.targets[index].old.lock() = Some(old);
+                    partials.progress().decide(index, Outcome::Unchanged);
+                }
+                TargetState::Compare(old) => *plan.targets[index].old.lock() = Some(old),
+                TargetState::Send => {}
+            }
+            needed = needed.saturating_add(take_stock(&partials, self.root.run(), index)?);
+        }
+        plan.reserve_quota(&partials.progress().outcomes, false)?;
+        check_room(&plan.staging, needed)?;
+        Ok(partials)
+    }
+
+    /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
+    fn prepare(&self, admitted: Admitted) -> Result<Partials, Failure> {
+        let Admitted { partner, offer, layout, names, most_arriving, lock, memory } = admitted;
+        let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
+        let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
+        let staging = self.root.enter(&policy.destination)?;
+        let mut probe = DestinationProbe::new(&staging, &policy, self.state_folder, &self.reporter)?;
+        if probe.site(&RelativePath::default())?.folding.case {
+            self.check_own_folder(&partner, &policy)?;
+        }
+
+        let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
+        let mut progress = Progress::new(&offer, layout, most_arriving, self.long_streams.clone());
+        for ((entry, target), outcome) in offer.entries.iter().zip(&mut targets).zip(&mut progress.outcomes) {
+            let checked = match policy.check(&offer, entry, &target.named) {
+                Ok(()) => unless_permanent(examine(&mut probe, &staging, entry, target))?,
+                refused => refused,
+            };
+            *outcome = checked.err().map(Outcome::Refused);
+        }
+        mark_duplicates(&offer, &progress.outcomes, &mut targets);
+
+        let plan = JobPlan {
+            capabilities: probe.capabilities(),
+            sync: sync_plan(&offer, &progress, &staging),
+            reservation: self.quotas.reservation(&policy.quotas),
+            _lock: lock,
+            _memory: memory,
+            partner,
+            offer,
+            policy,
+            staging,
+            targets,
+        };
+        Ok(Partials::new(plan, progress, self.buffers.clone()))
+    }
+
+    /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
+    fn check_own_folder(&self, partner: &Partner, policy: &JobPolicy) -> Result<(), Failure> {
+        let (own, destination) = (partner.name.as_str(), &policy.destination);
+        let partners = self.state.ledger.read(|tables| tables.partners().all())?;
+        let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
+        let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
+        let top = self.root.disk().open(&destination.top).context("open", || &destination.top)?;
+        let mut tree = Tree::new(top, &destination.top, []);
+        if tree.open(&destination.base)?.is_some()
+            && Spellings::new(&tree, &RelativePath::default()).is_alias(&destination.base)?
+        {
+            let why =
+                format!("its volume folds case, so '{own}' would share the folder of '{twin}'; give one another name");
+            return Err(Failure(Refusal::permanent(RefusalCode::POLICY, why)));
+        }
+        Ok(())
+    }
+}
+
+fn sync_plan(offer: &Offer, progress: &Progress, staging: &Staging) -> SyncPlan {
+    let is_small = || !progress.is_stream() && offer.entries.iter().all(|entry| entry.size() <= MIB);
+    if !staging.info.syncs_whole {
+        SyncPlan::EachFile
+    } else if has_many_files(offer) {
+        SyncPlan::WholeVolume
+    } else if is_small() {
+        SyncPlan::WithOtherJobs
+    } else {
+        SyncPlan::EachFile
+    }
+}
+
+fn aim_at_copies(plan: &JobPlan, outcomes: &[Option<Outcome>]) -> Result<(), Error> {
+    let mut copies = Copies::new(plan);
+    for set in plan.sets(outcomes).into_iter().filter(|set| plan.is_in_tree(set[0])) {
+        match copies.aim(&set) {
+            // Such an entry is refused when its own target is looked at.
+            Err(error) if error.is_permanent() => {}
+            aimed => aimed?,
+        }
+    }
+    Ok(())
+}
+
+fn check_room(staging: &Staging, needed: u64) -> Result<(), Failure> {
+    let Some(free) = staging.info.free.filter(|&free| free < needed) else { return Ok(()) };
+    let folder = staging.tree.full_path(&RelativePath::default());
+    let why =
+        format!("{} has {free} bytes free, and the job needs {needed}; make room there", Printable::path(&folder));
+    Err(Failure(Refusal::retryable(RefusalCode::NO_SPACE, why)))
+}
+
+fn examine(probe: &mut DestinationProbe, staging: &Staging, entry: &Entry, target: &mut Target) -> Result<(), Error> {
+    let path = || staging.tree.full_path(&target.named);
+    if matches!(entry.kind, EntryKind::Link(_)) && !probe.capabilities().has_symlinks {
+        return Err(Error::Unusable { path: path(), why: "its volume has no symbolic links".into() });
+    }
+    if !staging.info.is_posix {
+        probe.check_names(&target.named, &path())?;
+    }
+    target.site = probe.site(&target.named.parent())?;
+    Ok(())
+}
+
+/// Of the entries that the volume takes for one, a folder keeps the name, and otherwise the first does.
+fn mark_duplicates(offer: &Offer, outcomes: &[Option<Outcome>], targets: &mut [Target]) {
+    let is_at_risk = |index: &usize| outcomes[*index].is_none() && targets[*index].site.folding != Folding::NONE;
+    let at_risk: Vec<_> = (0..targets.len()).filter(is_at_risk).collect();
+    let is_folder = |index: usize| offer.entries[index].kind == EntryKind::Folder;
+    let key = |target: &Target, path: &RelativePath| {
+        Hash::of_parts("eoj folded", [&target.site.folding.key(path.as_bytes())[..]])
+    };
+    let mut taken = HashSet::new();
+    for &index in &at_risk {
+        let target = &targets[index];
+        let mut folder = if is_folder(index) { target.named.clone() } else { target.named.parent() };
+        while !folder.is_empty() && taken.insert(key(target, &folder)) {
+            folder = folder.parent();
+        }
+    }
+    for index in at_risk.into_iter().filter(|&index| !is_folder(index)) {
+        targets[index].is_duplicate = !taken.insert(key(&targets[index], &targets[index].named));
+    }
+}
+
+/// An error that will not pass refuses one entry. Any other stops the attempt.
+fn unless_permanent<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, Error> {
+    match result {
+        Err(error) if error.is_permanent() => Ok(Err(Failure::from(error).0)),
+        result => result.map(Ok),
+    }
+}
+
+fn target_state(
+    plan: &JobPlan,
+    tree: &mut Tree,
+    spellings: &mut Spellings,
+    index: usize,
+) -> Result<TargetState, Error> {
+    let (entry, target) = (&plan.offer.entries[index], &plan.targets[index]);
+    let (path, full) = (target.path(), || plan.path_of(index));
+    let blocked = || target.site.obstacle.as_deref().cloned().map(Outcome::Refused);
+    let outcome_with = |old| conflict(&plan.policy.rule, plan.offer.on_conflict, &entry.kind, old, &full());
+    let Some((folder, old)) = plan.staging.find(tree, &path)? else {
+        let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
+        return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(TargetState::Send, TargetState::Decided));
+    };
+    if entry.kind == EntryKind::Folder && old.kind == Kind::Folder {
+        return Ok(TargetState::Send);
+    }
+    if entry.source == Some(SourceId { inode: old.inode, changed: old.changed }) {
+        let why = format!("{} is the source itself, which would then be removed", Printable::path(&full()));
+        return Ok(TargetState::Decided(Outcome::Refused(Refusal::permanent(RefusalCode::SAME_FILE, why))));
+    }
+    let mut is_alias = || target.site.is_alias(spellings, &path);
+    // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
+    let may_be_same = !may_overwrite(&plan.policy.rule, plan.offer.on_conflict) || !is_alias()?;
+    match (&entry.kind, old.kind) {
+        (EntryKind::Link(link), Kind::Link)
+            if may_be_same && folder.read_link(path.name()).context("read", full)? == link.as_bytes() =>
+        {
+            return Ok(TargetState::SameLink(old));
+        }
+        (&EntryKind::File { size, .. }, Kind::File) if may_be_same && old.size == size => {
+            return Ok(TargetState::Compare(old));
+        }
+        _ => {}
+    }
+    Ok(match outcome_with(Occupant { kind: old.kind, is_alias: is_alias()? }).or_else(blocked) {
+        Some(outcome) => TargetState::Decided(outcome),
+        None if matches!(entry.kind, EntryKind::File { .. }) && old.kind == Kind::File => TargetState::Compare(old),
+        None => TargetState::Send,
+    })
+}

@@ -1,0 +1,23 @@
+//! A job's files, from the look at its destination until they are ready to publish.
+
+mod adopt;
+mod chunks;
+mod conflict;
+mod copies;
+mod inspect;
+mod open_files;
+mod partials;
+mod plan;
+mod probe;
+mod progress;
+mod reuse;
+mod target;
+
+pub use chunks::{ChunkState, Chunks};
+pub use conflict::{Occupant, conflict, may_overwrite};
+pub use inspect::{Admitted, Inspector};
+pub use partials::{Partials, ReadyJob};
+pub use plan::{JobPlan, SyncPlan};
+pub use probe::check_policy;
+pub use progress::{Progress, STREAM_STEP};
+pub use reuse::Reuse;

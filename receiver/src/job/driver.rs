@@ -1,0 +1,219 @@
+//! Does the I/O that a job's [state machine](super::machine) asks for. It decides nothing.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use eoj_agent::blocking;
+use eoj_protocol::chunk::{Chunk, ChunkSet};
+use eoj_protocol::limits::MIB;
+use eoj_protocol::signed::{Receipt, Signed};
+use eoj_protocol::types::PublicKey;
+use eoj_protocol::wire::{Message, RefusalCode};
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use tokio::time::sleep_until;
+
+use super::active_jobs::ActiveJobs;
+use super::channel::JobChannel;
+use super::machine::{Action, Input, RecvJob, Setup, Task};
+use super::stop::Stop;
+use crate::assembly::{Admitted, ChunkState, Inspector, Partials, ReadyJob, Reuse};
+use crate::backpressure::BackpressureGauge;
+use crate::error::Failure;
+use crate::policy::CurrentPolicies;
+use crate::publish::{Publisher, Submission};
+
+pub struct JobDriver {
+    own_key: PublicKey,
+    policies: CurrentPolicies,
+    inspector: Arc<Inspector>,
+    active: Arc<ActiveJobs>,
+    publisher: Arc<Publisher>,
+    backpressure: Arc<BackpressureGauge>,
+}
+
+/// What one attempt has under way.
+#[derive(Default)]
+struct Pending {
+    task: Option<BoxFuture<'static, Result<Option<ReadyJob>, Failure>>>,
+    checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_disk::Error>>>,
+    ready: Option<ReadyJob>,
+    submission: Option<Submission>,
+}
+
+impl JobDriver {
+    pub fn new(
+        own_key: PublicKey,
+        policies: CurrentPolicies,
+        inspector: Arc<Inspector>,
+        active: Arc<ActiveJobs>,
+        publisher: Arc<Publisher>,
+        backpressure: Arc<BackpressureGauge>,
+    ) -> Self {
+        Self { own_key, policies, inspector, active, publisher, backpressure }
+    }
+
+    /// The job has memory for no message over `largest_message`.
+    pub async fn run(&self, mut channel: JobChannel, admitted: Admitted, largest_message: usize) {
+        let inspector = self.inspector.clone();
+        let partials = match blocking(move || inspector.inspect_targets(admitted)).await {
+            Ok(partials) => Arc::new(partials),
+            Err(failure) => return channel.stop(failure.into()).await,
+        };
+        match self.drive(&mut channel, &partials, largest_message).await {
+            Ok(receipt) => {
+                drop(partials);
+                channel.end(Message::Receipt(receipt)).await;
+            }
+            Err(stop) => {
+                let is_void = matches!(&stop, Stop::Failed(Failure(refusal)) if refusal.code == RefusalCode::INVALID);
+                let keep = !is_void && !matches!(stop, Stop::Cancelled { keep_partials: false });
+                if let Err(failure) = blocking(move || partials.set_aside(keep)).await {
+                    tracing::debug!("while setting a job aside: {}", failure.0);
+                }
+                channel.stop(stop).await;
+            }
+        }
+    }
+
+    async fn drive(
+        &self,
+        channel: &mut JobChannel,
+        partials: &Arc<Partials>,
+        largest_message: usize,
+    ) -> Result<Signed<Receipt>, Stop> {
+        let plan = partials.plan();
+        let registration = self.active.register(partials.clone());
+        let recheck = self.policies.get().recheck;
+        let setup = Setup {
+            offer: plan.offer.clone(),
+            attempt: registration.attempt,
+            sender: plan.partner.key,
+            receiver: self.own_key,
+            has_old_files: plan.targets.iter().any(|target| target.old_size().is_some()),
+            recheck,
+        };
+        let mut job = RecvJob::new(setup, &mut partials.progress(), Instant::now());
+        let mut pending = Pending::default();
+        loop {
+            let input = match job.poll_action() {
+                Some(Action::End(outcome)) => return outcome,
+                Some(action) => self.carry_out(action, channel, partials, &mut pending).await,
+                None => Some(self.next_input(&job, channel, partials, &mut pending, largest_message).await),
+            };
+            if let Some(input) = input {
+                let is_link_busy = channel.peer().is_busy(recheck);
+                job.handle(input, &mut partials.progress(), Instant::now(), is_link_busy);
+            }
+        }
+    }
+
+    /// Gives the answer, if there is one at once.
+    async fn carry_out(
+        &self,
+        action: Action,
+        channel: &mut JobChannel,
+        partials: &Arc<Partials>,
+        pending: &mut Pending,
+    ) -> Option<Input> {
+        match action {
+            Action::Send(message) => return channel.send(message).await.err().map(Input::Stopped),
+            Action::Start(task) => pending.task = Some(run_task(task, partials.clone()).boxed()),
+            Action::Checkpoint => {
+                let volume = partials.plan().staging.volume.clone();
+                let partials = partials.clone();
+                pending.checkpoint =
+                    Some(async move { volume.checkpoint(move || partials.checkpoint()).await }.boxed());
+            }
+            Action::Publish { manifest, is_head } => {
+                pending.submission = pending.ready.take().map(|ready| self.publisher.submit(ready, manifest, is_head));
+            }
+            Action::MakeHead => pending.submission.as_ref()?.make_head(),
+            Action::Withdraw => {
+                return Some(Input::Withdrawn(pending.submission.as_ref().is_none_or(Submission::withdraw)));
+            }
+            Action::Report(event) => channel.report(event),
+            Action::Show { progress, waits_for } => channel.show(progress, waits_for),
+            Action::End(_) => {}
+        }
+        None
+    }
+
+    async fn next_input(
+        &self,
+        job: &RecvJob,
+        channel: &mut JobChannel,
+        partials: &Partials,
+        pending: &mut Pending,
+        largest_message: usize,
+    ) -> Input {
+        let published = OptionFuture::from(pending.submission.as_mut().map(Submission::outcome));
+        tokio::select! {
+            Some(outcome) = published => Input::Published(outcome),
+            Some(result) = OptionFuture::from(pending.task.as_mut()) => {
+                pending.task = None;
+                Input::TaskDone(result.map(|ready| pending.ready = ready))
+            }
+            Some(durable) = OptionFuture::from(pending.checkpoint.as_mut()) => {
+                pending.checkpoint = None;
+                Input::Checkpointed(durable.map_err(Failure::from))
+            }
+            received = channel.receive(largest_message), if job.is_listening() => match received {
+                Ok(message) => Input::Message(message),
+                Err(stop) => Input::Stopped(stop),
+            },
+            () = partials.changed() => Input::Batches,
+            () = sleep_until(job.poll_timeout().into()), if job.is_listening() => {
+                let plan = partials.plan();
+                let is_disk_behind = plan.staging.volume.is_behind();
+                Input::Timeout {
+                    is_sender_silent: channel.peer().is_silent(),
+                    backpressure: self.backpressure.cause(&plan.partner.name, &plan.offer.folder, is_disk_behind),
+                }
+            }
+        }
+    }
+}
+
+/// The last task gives the job as it is to be published.
+async fn run_task(task: Task, partials: Arc<Partials>) -> Result<Option<ReadyJob>, Failure> {
+    match task {
+        Task::Verify => for_each_chunk(&partials, ChunkState::is_unread, |reuse, run| reuse.verify(run)).await?,
+        Task::ForgetStale => blocking(move || partials.forget_stale()).await?,
+        Task::Compare => blocking(move || Reuse::new(&partials).compare_with_old()).await?,
+        Task::CopyOld => {
+            for_each_chunk(&partials, |state| state == ChunkState::Old, |reuse, run| reuse.copy_old(run)).await?
+        }
+        Task::Finish => return blocking(move || partials.finish()).await.map(Some),
+    }
+    Ok(None)
+}
+
+/// Runs `work` on the workers over the chunks that are `wanted`, in runs short enough to let new data in between.
+async fn for_each_chunk(
+    partials: &Arc<Partials>,
+    wanted: fn(ChunkState) -> bool,
+    work: fn(&Reuse, &[Chunk]) -> Result<(), eoj_disk::Error>,
+) -> Result<(), Failure> {
+    let (mut left, layout) = {
+        let progress = partials.progress();
+        (progress.select(wanted), progress.layout.clone())
+    };
+    let runs = std::iter::from_fn(move || {
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while bytes < MIB
+            && let Some(chunk) = left.pop_first().and_then(|number| layout.chunk(number))
+        {
+            // Opening a small file costs about as much as hashing this many bytes.
+            bytes += chunk.extent.size().max(16 << 10) as u64;
+            run.push(chunk);
+        }
+        (!run.is_empty()).then_some(run)
+    });
+    let volume = &partials.plan().staging.volume;
+    let start = |run: Vec<Chunk>| {
+        let partials = partials.clone();
+        volume.run(move || work(&Reuse::new(&partials), &run))
+    };
+    Ok(stream::iter(runs).map(start).buffer_unordered(volume.worker_count()).try_collect::<()>().await?)
+}

@@ -1,0 +1,189 @@
+//! One connection of a partner, as its jobs see it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use eoj_transport::Connection;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::memory::{Budget, CreditShare};
+use crate::partner::Partner;
+
+const MOST_OFFERS_AHEAD: u32 = 24;
+
+pub struct Peer {
+    connection: Connection,
+    partner: Partner,
+    partner_state: Arc<PartnerState>,
+    /// Whether any bytes of a batch have come since the last look.
+    has_moved: AtomicBool,
+    activity: Mutex<Activity>,
+}
+
+/// What all of one partner's connections have in common. Its shares keep it from holding up the other partners.
+pub struct PartnerState {
+    pub credit: CreditShare,
+    pub jobs: Budget,
+    pub offers: Budget,
+    pub connections: AtomicUsize,
+    open_jobs: AtomicUsize,
+}
+
+struct Activity {
+    credit: u32,
+    open_jobs: u32,
+    has_had_a_job: bool,
+    open_batches: usize,
+    /// Those of the open batches that have not all come.
+    arriving_batches: usize,
+    packets_received: u64,
+    last_packet: Instant,
+    last_job: Instant,
+    last_batch: Option<Instant>,
+    last_movement: Instant,
+    admitted: Instant,
+}
+
+/// How long a connection has gone without each thing.
+pub struct Idleness {
+    /// With a batch begun, and none of it coming.
+    pub stalled: Duration,
+    pub without_job: Duration,
+    pub without_batch: Duration,
+    pub credit: u32,
+}
+
+impl PartnerState {
+    pub fn new(credit: CreditShare, jobs: Budget, offers: Budget) -> Self {
+        Self { credit, jobs, offers, connections: 0.into(), open_jobs: 0.into() }
+    }
+}
+
+impl Peer {
+    pub fn new(connection: Connection, partner: Partner, partner_state: Arc<PartnerState>) -> Self {
+        let now = Instant::now();
+        let activity = Activity {
+            credit: 0,
+            open_jobs: 0,
+            has_had_a_job: false,
+            open_batches: 0,
+            arriving_batches: 0,
+            packets_received: 0,
+            last_packet: now,
+            last_job: now,
+            last_batch: None,
+            last_movement: now,
+            admitted: now,
+        };
+        Self { connection, partner, partner_state, has_moved: false.into(), activity: activity.into() }
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn partner(&self) -> &Partner {
+        &self.partner
+    }
+
+    pub fn partner_state(&self) -> &PartnerState {
+        &self.partner_state
+    }
+
+    /// A live sender pings several times a second.
+    pub fn is_silent(&self) -> bool {
+        self.count_packets().elapsed() > Duration::from_secs(1) + self.connection.traffic().rtt
+    }
+
+    /// Whether a batch of any job is open, or was within that time.
+    pub fn is_busy(&self, within: Duration) -> bool {
+        let activity = self.activity.lock();
+        activity.open_batches > 0 || activity.last_batch.is_some_and(|at| at.elapsed() < within)
+    }
+
+    pub fn job_opened(&self) {
+        let mut activity = self.activity.lock();
+        activity.has_had_a_job = true;
+        activity.open_jobs += 1;
+        self.partner_state.open_jobs.fetch_add(1, Relaxed);
+        self.allow_jobs(&activity);
+    }
+
+    pub fn job_closed(&self) {
+        let mut activity = self.activity.lock();
+        activity.last_job = Instant::now();
+        activity.open_jobs -= 1;
+        self.partner_state.open_jobs.fetch_sub(1, Relaxed);
+        self.allow_jobs(&activity);
+    }
+
+    pub fn set_credit(&self, batches: u32) {
+        let mut activity = self.activity.lock();
+        if activity.credit != batches {
+            activity.credit = batches;
+            self.connection.allow_batches(batches);
+            self.allow_jobs(&activity);
+        }
+    }
+
+    pub fn batch_opened(&self) {
+        let mut activity = self.activity.lock();
+        activity.open_batches += 1;
+        activity.arriving_batches += 1;
+    }
+
+    pub fn batch_moved(&self) {
+        self.has_moved.store(true, Relaxed);
+    }
+
+    pub fn batch_arrived(&self) {
+        self.activity.lock().arriving_batches -= 1;
+    }
+
+    pub fn batch_closed(&self) {
+        let mut activity = self.activity.lock();
+        activity.last_batch = Some(Instant::now());
+        activity.open_batches -= 1;
+    }
+
+    /// Gives when a packet was last seen to have come. Call it several times a second.
+    pub fn count_packets(&self) -> Instant {
+        let received = self.connection.traffic().packets_received;
+        let mut activity = self.activity.lock();
+        if activity.packets_received != received {
+            activity.packets_received = received;
+            activity.last_packet = Instant::now();
+        }
+        activity.last_packet
+    }
+
+    /// Call it about once a second.
+    pub fn idleness(&self) -> Idleness {
+        let now = Instant::now();
+        let mut activity = self.activity.lock();
+        if self.has_moved.swap(false, Relaxed) || activity.arriving_batches == 0 {
+            activity.last_movement = now;
+        }
+        // One of several connections may carry only batches, for jobs on another.
+        let serves_others = !activity.has_had_a_job && self.partner_state.open_jobs.load(Relaxed) > 0;
+        if activity.open_jobs > 0 || serves_others {
+            activity.last_job = now;
+        }
+        let last_batch = if activity.open_batches > 0 { now } else { activity.last_batch.unwrap_or(activity.admitted) };
+        Idleness {
+            stalled: now - activity.last_movement,
+            without_job: now - activity.last_job,
+            without_batch: now - last_batch,
+            credit: activity.credit,
+        }
+    }
+
+    /// Offers wait for their turn inside QUIC, where only their number bounds them. So that follows the credit.
+    ///
+    /// The lock on `activity` keeps an older count from landing after a newer one.
+    fn allow_jobs(&self, activity: &Activity) {
+        self.connection.allow_jobs(activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD));
+    }
+}

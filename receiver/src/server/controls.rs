@@ -1,0 +1,77 @@
+//! Serves a connection's control streams: each is a job, or a speed test.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use eoj_protocol::limits::SMALL_MESSAGE;
+use eoj_protocol::types::{Invalid, RelativePath};
+use eoj_protocol::wire::{Backpressure, Message};
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use crate::backpressure::BackpressureGauge;
+use crate::event::Event;
+use crate::job::machine::LONGEST_SILENCE;
+use crate::job::{Admission, JobChannel, JobDriver, Purpose, Stop};
+use crate::peer::Peer;
+use crate::report::Reporter;
+
+pub struct ControlStreams {
+    admission: Arc<Admission>,
+    driver: Arc<JobDriver>,
+    backpressure: Arc<BackpressureGauge>,
+    reporter: Reporter,
+    tasks: TaskTracker,
+}
+
+impl ControlStreams {
+    pub fn new(
+        admission: Admission,
+        driver: JobDriver,
+        backpressure: Arc<BackpressureGauge>,
+        reporter: Reporter,
+        tasks: TaskTracker,
+    ) -> Self {
+        Self { admission: admission.into(), driver: driver.into(), backpressure, reporter, tasks }
+    }
+
+    /// Returns once the connection has ended. Its jobs run in tasks of their own.
+    pub async fn serve(&self, peer: &Arc<Peer>) {
+        while let Ok((sender, receiver)) = peer.connection().accept_control().await {
+            let mut channel = JobChannel::new(peer.clone(), self.reporter.clone(), sender, receiver);
+            let purpose = tokio::select! {
+                purpose = self.admission.admit(&mut channel) => purpose,
+                error = peer.connection().closed() => Err(error.into()),
+            };
+            match purpose {
+                Ok(Purpose::Job { admitted, largest_message }) => {
+                    let driver = self.driver.clone();
+                    self.tasks.spawn(async move { driver.run(channel, *admitted, largest_message).await });
+                }
+                Ok(Purpose::Published(receipt)) => channel.end(Message::Receipt(receipt)).await,
+                // In this task, so that a connection has only one at a time.
+                Ok(Purpose::SpeedTest) => {
+                    let Err(stop) = self.answer_speed_test(&mut channel).await;
+                    channel.stop(stop).await;
+                }
+                Err(stop) => channel.stop(stop).await,
+            }
+        }
+    }
+
+    /// Its first message has been read. Its batches take the usual way, and are dropped because they belong to no job.
+    async fn answer_speed_test(&self, channel: &mut JobChannel) -> Result<Infallible, Stop> {
+        let partner = channel.peer().partner().name.clone();
+        self.reporter.emit(Event::SpeedTest { partner: partner.to_string() });
+        loop {
+            let cause = self.backpressure.cause(&partner, &RelativePath::default(), false);
+            channel.send(Message::Backpressure(Backpressure { cause })).await?;
+            let received =
+                timeout(LONGEST_SILENCE, channel.receive(SMALL_MESSAGE)).await.map_err(|_| Stop::silence())?;
+            match received? {
+                Message::SpeedTest(_) => {}
+                other => return Err(Invalid(format!("{} came in a speed test", other.name())).into()),
+            }
+        }
+    }
+}
