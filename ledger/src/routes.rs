@@ -145,10 +145,15 @@ impl Routes<'_> {
         self.0.one(sql, params![route.0, path.as_os_str().as_encoded_bytes()], |row| record(row, 0))
     }
 
-    pub fn seen_files(&self, route: Hash) -> Query<Vec<(PathBuf, SeenFile)>> {
-        self.0.all("SELECT path, record FROM taken WHERE route = ?", [route.0], |row| {
-            Ok((path(row, 0)?, record(row, 1)?))
-        })
+    pub fn count_seen_files(&self, route: Hash) -> Query<u64> {
+        Ok(self.0.one("SELECT count(*) FROM taken WHERE route = ?", [route.0], |row| row.get(0))?.unwrap_or(0))
+    }
+
+    /// A page of them, in the order of their bytes.
+    pub fn seen_files_after(&self, route: Hash, after: &Path) -> Query<Vec<(PathBuf, SeenFile)>> {
+        let sql = "SELECT path, record FROM taken WHERE route = ? AND path > ? ORDER BY path LIMIT 256";
+        let values = params![route.0, after.as_os_str().as_encoded_bytes()];
+        self.0.all(sql, values, |row| Ok((path(row, 0)?, record(row, 1)?)))
     }
 
     pub fn set_seen_file(&self, route: Hash, path: &Path, taken: Option<SeenFile>) -> Query<()> {

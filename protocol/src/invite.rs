@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{Address, Hash, Invalid, PartnerName, PublicKey, random_bytes};
+pub use crate::types::InviteSecret;
+use crate::types::{Address, Invalid, PartnerName, PublicKey};
 use crate::wire::{at_most, decode, encode, text_encoding};
 
 const PREFIX: &str = "eojinvite1";
@@ -35,25 +36,5 @@ impl FromStr for Invite {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         decode(&text_encoding::decode(PREFIX, "an invite from `eoj invite`", text)?)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InviteSecret(pub [u8; 16]);
-
-impl InviteSecret {
-    pub fn generate() -> Self {
-        Self(random_bytes())
-    }
-
-    /// What the receiver keeps, so that a copy of its ledger lets nobody join.
-    pub fn digest(&self) -> Hash {
-        Hash::of_parts("eoj invite", [self.0.as_slice()])
-    }
-}
-
-impl fmt::Debug for InviteSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("InviteSecret(..)")
     }
 }

@@ -5,8 +5,12 @@
 //! It is plain data and arithmetic, with no I/O and no clock, and is described in `docs/protocol.md`.
 
 pub mod chunk;
+mod codec;
+mod invalid;
 pub mod invite;
 pub mod limits;
+mod offer;
+mod refusal;
 pub mod signed;
 pub mod types;
 pub mod wire;

@@ -32,7 +32,8 @@ impl Error {
 
 /// Why a job cannot go on, as the sender will hear it.
 #[derive(Debug, Clone)]
-pub(crate) struct Failure(pub Refusal);
+#[doc(hidden)]
+pub struct Failure(pub Refusal);
 
 impl From<eoj_disk::Error> for Failure {
     fn from(error: eoj_disk::Error) -> Self {

@@ -20,19 +20,23 @@
 #![warn(missing_docs)]
 
 mod agent;
+#[doc(hidden)]
 mod assembly;
 mod backpressure;
 mod config;
 mod error;
 mod event;
 mod follow_ups;
+#[doc(hidden)]
 mod job;
+#[doc(hidden)]
 mod memory;
 mod partner;
 mod peer;
 mod policy;
 mod publish;
 mod reload;
+#[doc(hidden)]
 mod report;
 mod server;
 mod spelling;
@@ -48,3 +52,13 @@ pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use policy::{Exception, Forward, Policy};
 pub use reload::Reloader;
+
+/// For the tests that run this state machine against the sender's. Not part of the stable interface.
+#[doc(hidden)]
+pub mod machine {
+    pub use crate::assembly::{ChunkState, Progress};
+    pub use crate::error::Failure;
+    pub use crate::job::Stop;
+    pub use crate::job::machine::{Action, Input, RecvJob, Setup, Task};
+    pub use crate::memory::Budget;
+}

@@ -79,6 +79,21 @@ impl Config {
         let connections = connections.ok_or_else(|| Error::config("at most 64 connections can share a job"))?;
         Ok((connections, self.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?))
     }
+
+    /// The last quarter is for the program itself: its threads, the ledger's caches and the transport's buffers.
+    pub(crate) fn memory_for_batches(&self) -> u64 {
+        self.memory / 8 * 5
+    }
+
+    /// The entries and hashes of the jobs that are open.
+    pub(crate) fn memory_for_lists(&self) -> u64 {
+        self.memory / 8
+    }
+
+    /// A stream's batches are copies of what is in its spool, so the two come to the other two budgets together.
+    pub(crate) fn memory_for_spool(&self) -> u64 {
+        self.memory / 8 * 3
+    }
 }
 
 /// What to send, and where. Start from [`Request::new`], and set what you need.

@@ -23,15 +23,16 @@
 mod agent;
 mod bottleneck;
 mod config;
+mod destination;
+mod dispatcher;
 mod error;
 mod event;
 mod job;
-mod queue;
-mod route;
+mod report;
+mod send;
 mod session;
 mod source;
 mod speed_test;
-mod tally;
 mod watch;
 
 pub use agent::Sender;

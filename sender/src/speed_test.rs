@@ -1,20 +1,18 @@
 //! Measures the way to a partner: first idle, and then filled with batches that the receiver drops.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use eoj_protocol::limits::MAX_BATCH_DATA;
-use eoj_protocol::types::{Hash, Invalid};
+use eoj_protocol::types::{Hash, Invalid, PartnerName};
 use eoj_protocol::wire::{self, AttemptId, BatchIndex, Encoding, Message, Slice};
 use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::bottleneck::{BottleneckTracker, Wait};
-use crate::route::Route;
-use crate::session::{AttemptError, InFlightPermit, RetryPolicy, Session};
-use crate::{Bottleneck, Error, ErrorKind};
+use crate::bottleneck::{BottleneckTracker, Gauges, Wait};
+use crate::session::{AttemptError, Dialer, InFlightPermit, RetryPolicy, Session};
+use crate::{Bottleneck, Config, Error, ErrorKind};
 
 /// The idle link is measured for this long, or for [`FEWEST_PINGS`] if they take longer.
 const IDLE_TIME: Duration = Duration::from_secs(1);
@@ -49,14 +47,24 @@ pub struct SpeedTest {
     pub bottleneck: Option<Bottleneck>,
 }
 
-pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest, AttemptError> {
-    let patience = RetryPolicy::new(route).for_connecting();
-    let no_room = || temporary(format!("{} has no room for another connection just now", route.partner));
+pub async fn run(dialer: &Dialer, config: &Config, time: Option<Duration>) -> Result<SpeedTest, Error> {
+    connect_and_measure(dialer, config, time).await.map_err(|error| match dialer.explain(error, false) {
+        Ok(reason) => Error::new(ErrorKind::Temporary, reason),
+        Err(error) => error,
+    })
+}
+
+async fn connect_and_measure(
+    dialer: &Dialer,
+    config: &Config,
+    time: Option<Duration>,
+) -> Result<SpeedTest, AttemptError> {
+    let limit = RetryPolicy::new(config).connect_timeout();
+    let no_room = || temporary(format!("{} has no room for another connection just now", dialer.partner()));
     // With several connections it dials, waits for the first one's welcome, and dials again.
-    let session =
-        timeout(patience.saturating_mul(3), Session::open(route, patience)).await.map_err(|_| no_room())??;
-    let result = match timeout(patience, session.welcomed()).await {
-        Ok(Ok(_)) => measure(&session, time).await,
+    let session = timeout(limit.saturating_mul(3), dialer.open(limit)).await.map_err(|_| no_room())??;
+    let result = match timeout(limit, session.welcomed()).await {
+        Ok(Ok(_)) => measure(&session, dialer.partner(), BottleneckTracker::new(config.bandwidth_limit), time).await,
         Ok(Err(error)) => Err(error.into()),
         Err(_) => Err(no_room()),
     };
@@ -64,16 +72,20 @@ pub async fn run(route: &Arc<Route>, time: Option<Duration>) -> Result<SpeedTest
     result
 }
 
-async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest, AttemptError> {
+async fn measure(
+    session: &Session,
+    partner: &PartnerName,
+    mut tracker: BottleneckTracker,
+    time: Option<Duration>,
+) -> Result<SpeedTest, AttemptError> {
     let (sender, receiver) = session.connection().open_control().await?;
-    let mut pinger = Pinger { route: &session.route, sender, receiver };
+    let gauges = session.gauges();
+    let mut pinger = Pinger { partner, gauges, sender, receiver };
     let idle = pinger.idle_round_trips().await?;
     let idle_rtt = median(idle.iter().copied());
     let jitter = median(idle.windows(2).map(|pair| pair[0].abs_diff(pair[1])));
 
     let time = time.unwrap_or(USUAL_TIME.max(idle_rtt * USUAL_ROUND_TRIPS));
-    let gauges = &session.route.gauges;
-    let mut watcher = BottleneckTracker::new(session.route.shared.config.bandwidth_limit);
     let mut loaded = Vec::new();
     let settled = async {
         sleep(time / 3).await;
@@ -84,7 +96,7 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
     let watch = async {
         loop {
             sleep(BottleneckTracker::INTERVAL).await;
-            watcher.look(gauges);
+            tracker.look(gauges);
             loaded.push(session.connection().traffic().rtt);
         }
     };
@@ -105,7 +117,7 @@ async fn measure(session: &Session, time: Option<Duration>) -> Result<SpeedTest,
         loaded_rtt: median(loaded),
         loss: usage.lost as f64 / (usage.acked + usage.lost).max(1) as f64,
         mtu: traffic.mtu,
-        bottleneck: watcher.verdict(),
+        bottleneck: tracker.verdict(),
     })
 }
 
@@ -116,10 +128,10 @@ async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
     let index = BatchIndex { attempt: AttemptId::DISCARD, stream_length: None, slices: vec![slice] };
     let zeros = Bytes::from(vec![0; MAX_BATCH_DATA]);
     loop {
-        let (connection, mut permit) = session.enter().await;
+        let (connection, mut permit) = session.room_for_batch().await;
         permit.set_bytes(length.into());
         let data = Bytes::from_owner(Payload { zeros: zeros.clone(), _permit: permit });
-        let _waiting = session.route.gauges.wait(Wait::Credit);
+        let _waiting = session.gauges().wait(Wait::Credit);
         connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
     }
 }
@@ -136,7 +148,8 @@ impl AsRef<[u8]> for Payload {
 }
 
 struct Pinger<'a> {
-    route: &'a Route,
+    partner: &'a PartnerName,
+    gauges: &'a Gauges,
     sender: ControlSender,
     receiver: ControlReceiver,
 }
@@ -166,9 +179,9 @@ impl Pinger<'_> {
             self.sender.send(&Message::SpeedTest(wire::SpeedTest)).await?;
             self.receiver.receive().await
         };
-        let late = |_| temporary(format!("{} has stopped answering the speed test", self.route.partner));
+        let late = |_| temporary(format!("{} has stopped answering the speed test", self.partner));
         match timeout(LONGEST_PING, exchange).await.map_err(late)?? {
-            Message::Backpressure(backpressure) => self.route.gauges.set_backpressure(backpressure.cause),
+            Message::Backpressure(backpressure) => self.gauges.set_backpressure(backpressure.cause),
             Message::Refuse(refusal) => return Err(AttemptError::Refused(refusal)),
             other => return Err(Invalid(format!("it answered a speed test with {}", other.name())).into()),
         }

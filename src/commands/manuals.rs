@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 use eoj_disk::Context;
 
-use super::Cli;
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -28,18 +27,18 @@ pub struct ManPages {
 }
 
 impl Completions {
-    pub fn run(self, output: &Output) -> Result<(), Failure> {
+    pub fn run(self, mut command: clap::Command, output: &Output) -> Result<(), Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "eoj", &mut script);
+        clap_complete::generate(self.shell, &mut command, "eoj", &mut script);
         let script = String::from_utf8_lossy(&script);
         output.answer(script.trim_end(), serde_json::json!({"event": "completions", "script": script}))
     }
 }
 
 impl ManPages {
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(self, command: clap::Command) -> Result<(), Failure> {
         let written =
-            std::fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+            std::fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(command, &self.folder));
         Ok(written.context("write man pages in", || &self.folder)?)
     }
 }

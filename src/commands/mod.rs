@@ -21,7 +21,7 @@ mod unclaim;
 mod verify;
 mod watch;
 
-use clap::{ArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, Parser, Subcommand};
 use eoj_ledger::OperatorRequest;
 
 use crate::config::Common;
@@ -107,8 +107,8 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Log(log) => log.run(&common.existing_state()?, output),
         Command::Receipt(receipt) => receipt.run(&common.existing_state()?, output),
         Command::Verify(verify) => verify.run(&common, output),
-        Command::Completions(completions) => completions.run(output),
-        Command::ManPages(pages) => pages.run(),
+        Command::Completions(completions) => completions.run(Cli::command(), output),
+        Command::ManPages(pages) => pages.run(Cli::command()),
         Command::Retry(job) => job.ask(OperatorRequest::Retry, &common.open_state()?, output),
         Command::Cancel(job) => job.ask(OperatorRequest::Cancel, &common.open_state()?, output),
         Command::Unclaim(unclaim) => unclaim.run(&common.existing_state()?, output),

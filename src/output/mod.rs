@@ -2,6 +2,7 @@
 
 mod chunks;
 mod json;
+mod printer;
 mod proof;
 mod receiver;
 pub mod records;
@@ -10,201 +11,13 @@ mod speed_test;
 mod status;
 mod summary;
 mod terminal;
+mod text;
 mod watch;
 
-use std::fmt::Display;
-use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::path::Path;
-use std::sync::Arc;
-use std::time::SystemTime;
-
-use bytesize::ByteSize;
-use eoj_agent::console::{self, Stream};
-use eoj_protocol::types::Printable;
-use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 pub use json::with_path;
+pub use printer::Output;
 pub use receiver::ReceiverView;
 pub use sender::SenderView;
-use serde_json::{Value, json};
-use tracing::Level;
+pub(crate) use text::{bar_style, size};
+pub use text::{count, time};
 pub use watch::WatchView;
-
-use crate::config::Common;
-use crate::failure::{Exit, Failure};
-
-/// A transfer goes on when nobody reads its output, so most writes here ignore their errors.
-#[derive(Clone)]
-pub struct Output {
-    is_json: bool,
-    is_quiet: bool,
-    is_verbose: bool,
-    /// Only on a terminal.
-    bars: Option<MultiProgress>,
-}
-
-impl Output {
-    pub fn new(common: &Common, is_agent: bool) -> Self {
-        if common.verbose > 1 {
-            tracing_subscriber::fmt()
-                .with_max_level(Level::DEBUG)
-                .with_writer(|| Stream::Error)
-                .log_internal_errors(false)
-                .init();
-        }
-        let has_bars = io::stderr().is_terminal() && !common.quiet && !common.json;
-        let target = || {
-            if is_agent && terminal::can_draw() {
-                ProgressDrawTarget::term_like_with_hz(Box::new(terminal::Detached), 5)
-            } else {
-                ProgressDrawTarget::stderr_with_hz(5)
-            }
-        };
-        let bars = has_bars.then(|| MultiProgress::with_draw_target(target()));
-        Self { is_json: common.json, is_quiet: common.quiet, is_verbose: common.verbose > 0, bars }
-    }
-
-    /// From here on no write waits for a reader. One that falls far behind misses lines, and is told how many.
-    pub fn detach(&self) -> Result<(), Failure> {
-        let is_json = self.is_json;
-        let notice = move |stream, lines| {
-            let message = format!("{} dropped here, because the output was not being read", count(lines, "line"));
-            if is_json && stream == Stream::Out {
-                json!({"event": "warning", "message": message, "dropped": lines}).to_string()
-            } else {
-                format!("eoj: warning: {message}")
-            }
-        };
-        console::detach(Arc::new(notice))
-            .map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))
-    }
-
-    /// Whether a person is watching.
-    pub fn is_terminal(&self) -> bool {
-        self.bars.is_some()
-    }
-
-    /// What the command was run to print. It shows even with `-q`, and failing to write it is an error.
-    pub fn answer(&self, text: &str, event: Value) -> Result<(), Failure> {
-        let line = if self.is_json { event.to_string() } else { text.into() };
-        match self.write(Stream::Out, &line) {
-            Err(why) if why.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::new(Exit::NotDelivered, format!("cannot write to standard output: {why}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Something that was achieved.
-    pub fn result(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
-        if self.is_json {
-            self.event(event);
-        } else if !self.is_quiet {
-            _ = self.write(Stream::Out, &text());
-        }
-    }
-
-    /// Many results in one write. Those with no text show only as JSON.
-    fn results<T>(&self, items: &[T], text: impl Fn(&T) -> Option<String>, event: impl Fn(&T) -> Value) {
-        let lines: Vec<_> = match (self.is_json, self.is_quiet) {
-            (true, _) => items.iter().map(|item| event(item).to_string()).collect(),
-            (_, false) => items.iter().filter_map(text).collect(),
-            (_, true) => Vec::new(),
-        };
-        if !lines.is_empty() {
-            _ = self.write(Stream::Out, &lines.join("\n"));
-        }
-    }
-
-    /// Something on the way to a result.
-    pub fn step(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
-        if self.is_json { self.event(event) } else { self.note(text()) }
-    }
-
-    /// For people only.
-    pub fn note(&self, text: impl Display) {
-        if !self.is_quiet && !self.is_json {
-            _ = self.write(Stream::Error, &text.to_string());
-        }
-    }
-
-    pub fn warning(&self, text: impl Display) {
-        self.step(|| format!("eoj: warning: {text}"), || json!({"event": "warning", "message": text.to_string()}));
-    }
-
-    pub fn failure(&self, failure: &Failure) {
-        self.problem(
-            &failure.message,
-            || json!({"event": "error", "message": failure.message, "exit": failure.exit as u8}),
-        );
-        // `summary` is always the last event of a send that began.
-        if let Some(summary) =
-            failure.summary.as_ref().filter(|summary| self.is_json || summary.files + summary.bytes_sent > 0)
-        {
-            self.summary(summary);
-        }
-    }
-
-    /// Something that failed. It shows on standard error whatever the flags.
-    pub fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
-        _ = self.write(Stream::Error, &format!("eoj: {text}"));
-        self.event(event);
-    }
-
-    /// Nobody is watching an agent, so this must show in a quiet log too.
-    pub fn agent_warning(&self, message: &str) {
-        self.problem(format!("warning: {message}"), || json!({"event": "warning", "message": message}));
-    }
-
-    fn expired(&self, job: &str, path: &Path) {
-        self.step(
-            || format!("removed {}, whose time was up", Printable::path(path)),
-            || json::with_path(json!({"event": "expired", "job": job}), "path", path),
-        );
-    }
-
-    /// For programs only.
-    fn event(&self, event: impl FnOnce() -> Value) {
-        if self.is_json {
-            _ = self.write(Stream::Out, &event().to_string());
-        }
-    }
-
-    fn write(&self, mut to: Stream, lines: &str) -> io::Result<()> {
-        let mut write = || to.write_all(format!("{lines}\n").as_bytes());
-        match &self.bars {
-            Some(bars) => bars.suspend(write),
-            None => write(),
-        }
-    }
-
-    fn bar(&self, label: String, total: Option<u64>) -> ProgressBar {
-        let Some(bars) = &self.bars else { return ProgressBar::hidden() };
-        let style = bar_style(total.is_some());
-        bars.add(
-            ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style).with_message(label),
-        )
-    }
-}
-
-fn bar_style(has_total: bool) -> ProgressStyle {
-    let template = if has_total {
-        "{msg:24!} {wide_bar} {binary_bytes:>10} of {binary_total_bytes}  {binary_bytes_per_sec:>12}  {eta:>3} left"
-    } else {
-        "{msg:24!} {binary_bytes:>10}  {binary_bytes_per_sec:>12}"
-    };
-    ProgressStyle::with_template(template).expect("the templates are fixed, and valid")
-}
-
-pub fn time(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().iec().to_string()
-}
-
-/// `1 file`, `2 files`.
-pub fn count(number: impl TryInto<u64>, thing: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
-}

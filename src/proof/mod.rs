@@ -91,7 +91,7 @@ impl Document {
     }
 
     fn final_path(&self, entry: &ManifestEntry, outcome: &Outcome) -> RelativePath {
-        self.manifest.final_path(entry, outcome).unwrap_or_else(|_| entry.path.clone())
+        outcome.full_path(&self.manifest, entry).unwrap_or_else(|_| entry.path.clone())
     }
 
     fn describe(&self, entry: &ManifestEntry, outcome: &Outcome) -> Value {

@@ -131,7 +131,7 @@ fn outcome(tables: &Tables, listing: &Listing, index: usize) -> Query<FileOutcom
         Outcome::Withdrawn => FileOutcome::LeftOut("it changed, or could not be read".into()),
         Outcome::Published | Outcome::Renamed(_) | Outcome::Unchanged => FileOutcome::Delivered {
             time: receipt.published,
-            path: manifest.final_path(entry, outcome).unwrap_or_default(),
+            path: outcome.full_path(&manifest, entry).unwrap_or_default(),
             file: if let Content::File { size, hash } = entry.content { Some((size, hash)) } else { None },
         },
     })

@@ -18,7 +18,7 @@ pub use snapshot_file::read_all;
 #[derive(Clone)]
 pub struct LiveStatus {
     state_folder: Arc<Path>,
-    notices: Arc<Mutex<Entries>>,
+    entries: Arc<Mutex<Entries>>,
 }
 
 #[derive(Default)]
@@ -39,22 +39,30 @@ pub struct StatusEntry {
     number: u64,
 }
 
+/// A watched folder's place in the live status.
+#[derive(Clone)]
+pub struct FolderEntry {
+    live: LiveStatus,
+    owner: Hash,
+    path: PathBuf,
+}
+
 impl LiveStatus {
     pub(crate) fn new(state_folder: &Path) -> Self {
-        Self { state_folder: state_folder.into(), notices: Arc::default() }
+        Self { state_folder: state_folder.into(), entries: Arc::default() }
     }
 
     /// `owner` is its route, or its receiver.
     pub fn open(&self, key: JobKey, label: Label, owner: Hash, reason: &str) -> StatusEntry {
         let job = LiveJob { key, label, owner, since: system::now(), waits_for: Some(reason.into()), progress: None };
-        let notices = &mut *self.notices.lock();
-        notices.last_entry += 1;
-        notices.jobs.insert(notices.last_entry, (job, None));
-        StatusEntry { live: self.clone(), number: notices.last_entry }
+        let entries = &mut *self.entries.lock();
+        entries.last_entry += 1;
+        entries.jobs.insert(entries.last_entry, (job, None));
+        StatusEntry { live: self.clone(), number: entries.last_entry }
     }
 
     pub fn count(&self, partner: &PartnerName, change: impl FnOnce(&mut Totals)) {
-        let totals = &mut self.notices.lock().totals;
+        let totals = &mut self.entries.lock().totals;
         match totals.get_mut(partner) {
             Some(totals) => change(totals),
             None => change(totals.entry(partner.clone()).or_default()),
@@ -65,8 +73,14 @@ impl LiveStatus {
         self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
     }
 
+    pub fn open_folder(&self, owner: Hash, path: &Path) -> FolderEntry {
+        let entry = FolderEntry { live: self.clone(), owner, path: path.into() };
+        entry.update(|_| {});
+        entry
+    }
+
     pub fn update_folder(&self, owner: Hash, path: &Path, change: impl FnOnce(&mut FolderStatus)) {
-        let folders = &mut self.notices.lock().folders;
+        let folders = &mut self.entries.lock().folders;
         let known = folders.iter().position(|folder| folder.owner == owner && folder.path == path);
         let index = known.unwrap_or_else(|| {
             folders.push(FolderStatus { owner, path: PathBuf::from(path), ..FolderStatus::default() });
@@ -76,34 +90,41 @@ impl LiveStatus {
     }
 
     pub fn snapshot(&self, role: Role) -> Snapshot {
-        let notices = self.notices.lock();
+        let entries = self.entries.lock();
         Snapshot {
             role,
             process: std::process::id(),
-            rate: notices.rate,
-            jobs: notices.jobs.values().map(|(job, _)| job.clone()).collect(),
-            folders: notices.folders.clone(),
-            totals: notices.totals.clone(),
+            rate: entries.rate,
+            jobs: entries.jobs.values().map(|(job, _)| job.clone()).collect(),
+            folders: entries.folders.clone(),
+            totals: entries.totals.clone(),
         }
     }
 
     fn measure_rates(&self) {
-        let (notices, now) = (&mut *self.notices.lock(), Instant::now());
-        let bytes = notices.totals.values().map(|totals| totals.bytes).sum();
-        let (then, before) = *notices.measured.get_or_insert((now, bytes));
+        let (entries, now) = (&mut *self.entries.lock(), Instant::now());
+        let bytes = entries.totals.values().map(|totals| totals.bytes).sum();
+        let (then, before) = *entries.measured.get_or_insert((now, bytes));
         // Sends that share a live status each ask for this.
         if now - then < Duration::from_millis(500) {
             return;
         }
         let rate =
             |before: u64, now_done: u64| (now_done.saturating_sub(before) as f64 / (now - then).as_secs_f64()) as u64;
-        (notices.measured, notices.rate) = (Some((now, bytes)), rate(before, bytes));
-        for (job, done_before) in notices.jobs.values_mut() {
+        entries.measured = Some((now, bytes));
+        entries.rate = rate(before, bytes);
+        for (job, done_before) in entries.jobs.values_mut() {
             let Some(progress) = &mut job.progress else { continue };
             // Progress is reported on a beat of its own, so one measure may see two reports, or none.
             let latest = done_before.replace(progress.bytes).map_or(0, |before| rate(before, progress.bytes));
             progress.rate = if progress.rate == 0 { latest } else { (2 * progress.rate + latest) / 3 };
         }
+    }
+}
+
+impl FolderEntry {
+    pub fn update(&self, change: impl FnOnce(&mut FolderStatus)) {
+        self.live.update_folder(self.owner, &self.path, change);
     }
 }
 
@@ -121,7 +142,7 @@ impl StatusEntry {
     }
 
     fn update(&self, change: impl FnOnce(&mut LiveJob)) {
-        if let Some((job, _)) = self.live.notices.lock().jobs.get_mut(&self.number) {
+        if let Some((job, _)) = self.live.entries.lock().jobs.get_mut(&self.number) {
             change(job);
         }
     }
@@ -129,6 +150,6 @@ impl StatusEntry {
 
 impl Drop for StatusEntry {
     fn drop(&mut self) {
-        self.live.notices.lock().jobs.remove(&self.number);
+        self.live.entries.lock().jobs.remove(&self.number);
     }
 }

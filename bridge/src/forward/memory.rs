@@ -3,7 +3,7 @@
 use eoj_protocol::limits::MIB;
 
 use super::content::zipped_at_most;
-use crate::remote::Protocol;
+use crate::remote::{Parts, Protocol};
 use crate::{Error, Remote};
 
 const SMALLEST_PART: u64 = 5 * MIB;
@@ -19,12 +19,6 @@ pub struct Plan {
     /// At most the budget that it was made for.
     pub memory: u64,
     pub(super) parts: Parts,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Parts {
-    pub size: usize,
-    pub at_once: usize,
 }
 
 impl Plan {

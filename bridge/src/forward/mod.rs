@@ -8,55 +8,20 @@ mod memory;
 mod names;
 #[cfg(feature = "network")]
 mod servers;
+mod upload;
 
 use std::collections::HashSet;
 
 use content::Content;
 pub use content::Item;
 use eoj_disk::names::free_number;
-use eoj_protocol::types::{JobId, Metadata, PartnerName, RelativePath};
-pub(crate) use memory::Parts;
 pub use memory::Plan;
 use tokio_util::sync::CancellationToken;
+pub use upload::Job;
+use upload::{Occupant, Server, Upload};
 
 use crate::stream::go_on;
 use crate::{Error, Remote};
-
-pub struct Job<'a> {
-    pub id: JobId,
-    pub sender: &'a PartnerName,
-    pub meta: &'a Metadata,
-    /// Under the server's folder.
-    pub folder: RelativePath,
-    pub items: Vec<Item<'a>>,
-    pub as_zip: bool,
-}
-
-/// One file for the server.
-struct Upload<'a> {
-    content: Content<'a>,
-    /// Under the server's folder, with only names that it can hold.
-    path: String,
-    temporary: String,
-    may_replace: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Occupant {
-    Nothing,
-    Same,
-    Other,
-}
-
-trait Server {
-    fn occupant(&mut self, path: &str, content: &Content) -> Result<Occupant, Error>;
-    fn keeps_metadata(&self) -> bool;
-    /// Does all that can be done before the file has its name.
-    fn stage(&mut self, upload: &Upload) -> Result<(), Error>;
-    fn publish(&mut self, upload: &Upload) -> Result<(), Error>;
-    /// `false` if the server is not answering, so that there is no point in more.
-    fn discard(&mut self, upload: &Upload) -> bool;
-}
 
 /// Returns the address that each file, or their zip, has there.
 ///

@@ -12,7 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use suppaftp::types::FileType;
 use suppaftp::{DataStream, FtpError, FtpResult, Mode, RustlsConnector, RustlsFtpStream, Status, TlsStream};
 
-use super::login::{self, Login};
+use super::login::Login;
 use super::{Remote, tls};
 use crate::stream::{PIECE, Sink, Source};
 use crate::{Error, ErrorKind};
@@ -40,7 +40,7 @@ struct Words {
 impl Ftp {
     pub fn connect(remote: &Remote) -> Result<Self, Error> {
         let server = remote.server[..url::Position::BeforePath].to_owned();
-        let mut words = Words { server, start: String::new(), login: login::read(remote)? };
+        let mut words = Words { server, start: String::new(), login: remote.login()? };
         let tls = remote.uses_tls().then(|| tls::config(remote)).transpose()?;
         let mut stream = open(remote, tls).map_err(|why| words.error("connect", "", why))?;
         let user = if words.login.user.is_empty() { "anonymous" } else { &words.login.user };

@@ -1,10 +1,6 @@
 //! Secrets, which are read afresh for each connection, from a file or the environment.
 
-use eoj_disk::text::secret_lines;
 use eoj_protocol::types::Printable;
-
-use super::{Protocol, Remote};
-use crate::Error;
 
 /// It has no `Debug`, so that it cannot end up in a log.
 #[derive(Default, Clone)]
@@ -13,34 +9,6 @@ pub struct Login {
     pub user: String,
     pub password: String,
     pub session_token: Option<String>,
-}
-
-pub fn read(remote: &Remote) -> Result<Login, Error> {
-    let (file, name) = (remote.access.password_file.as_deref(), remote.access.password_variable);
-    let with = |password| Login { user: remote.user.clone(), password, session_token: None };
-    match (remote.protocol, file) {
-        (Protocol::S3, Some(file)) => {
-            let [user, password] =
-                secret_lines(file, "two lines: the access key's id, and its secret").map_err(Error::config)?;
-            Ok(Login { user: user.trim().into(), password: password.trim().into(), session_token: None })
-        }
-        (Protocol::S3, None) => match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
-            Some((user, password)) => Ok(Login { user, password, session_token: variable("AWS_SESSION_TOKEN") }),
-            None => Err(Error::config(format!(
-                "{remote} needs a key: name a password file, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            ))),
-        },
-        (_, Some(_)) if remote.user.is_empty() => {
-            Err(Error::config(format!("{remote} has a password file but no user; write USER@ before the host")))
-        }
-        (_, Some(file)) => {
-            secret_lines(file, "one line: the password").map_err(Error::config).map(|[password]| with(password))
-        }
-        (_, None) if matches!(&*remote.user, "" | "anonymous") => Ok(with(String::new())),
-        (_, None) => variable(name)
-            .map(with)
-            .ok_or_else(|| Error::config(format!("{remote} needs a password: name a password file, or set {name}"))),
-    }
 }
 
 impl Login {
@@ -55,7 +23,7 @@ impl Login {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 

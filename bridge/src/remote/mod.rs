@@ -3,6 +3,8 @@
 //! No client follows a redirect, uses a proxy or looks for credentials by itself.
 
 #[cfg(feature = "network")]
+mod certificates;
+#[cfg(feature = "network")]
 pub mod ftp;
 #[cfg(feature = "network")]
 mod http;
@@ -22,7 +24,16 @@ use eoj_protocol::types::Printable;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use self::login::{Login, variable};
 use crate::Error;
+use eoj_disk::text::secret_lines;
+
+/// How an upload to S3 is cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Parts {
+    pub size: usize,
+    pub at_once: usize,
+}
 
 /// How to reach a server, as a user gave it. It holds no secret.
 #[derive(Debug, Clone)]
@@ -90,12 +101,40 @@ impl Remote {
 
     /// Also checks the environment, which is not the same for a service as for whoever checks its config.
     pub fn check_login(&self) -> Result<(), Error> {
-        login::read(self).map(drop)
+        self.login().map(drop)
+    }
+
+    fn login(&self) -> Result<Login, Error> {
+        let (file, name) = (self.access.password_file.as_deref(), self.access.password_variable);
+        let with = |password| Login { user: self.user.clone(), password, session_token: None };
+        match (self.protocol, file) {
+            (Protocol::S3, Some(file)) => {
+                let [user, password] =
+                    secret_lines(file, "two lines: the access key's id, and its secret").map_err(Error::config)?;
+                Ok(Login { user: user.trim().into(), password: password.trim().into(), session_token: None })
+            }
+            (Protocol::S3, None) => match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
+                Some((user, password)) => Ok(Login { user, password, session_token: variable("AWS_SESSION_TOKEN") }),
+                None => Err(Error::config(format!(
+                    "{self} needs a key: name a password file, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                ))),
+            },
+            (_, Some(_)) if self.user.is_empty() => {
+                Err(Error::config(format!("{self} has a password file but no user; write USER@ before the host")))
+            }
+            (_, Some(file)) => {
+                secret_lines(file, "one line: the password").map_err(Error::config).map(|[password]| with(password))
+            }
+            (_, None) if matches!(&*self.user, "" | "anonymous") => Ok(with(String::new())),
+            (_, None) => variable(name)
+                .map(with)
+                .ok_or_else(|| Error::config(format!("{self} needs a password: name a password file, or set {name}"))),
+        }
     }
 
     fn check_files(&self) -> Result<(), Error> {
         #[cfg(feature = "network")]
-        self.access.ca_file.as_deref().map(tls::read_certificates).transpose()?;
+        self.access.ca_file.as_deref().map(certificates::read_certificates).transpose()?;
         if self.access.password_file.is_some() { self.check_login() } else { Ok(()) }
     }
 

@@ -11,10 +11,9 @@ use opendal::{Buffer, HttpBody, HttpTransport, HttpTransporter, OperationContext
 use opendal_http_transport_reqwest::ReqwestTransport;
 use tokio_util::sync::CancellationToken;
 
-use super::Remote;
 use super::http::{Http, LARGEST_ANSWER, cause};
-use super::login::{self, Login};
-use crate::forward::Parts;
+use super::login::Login;
+use super::{Parts, Remote};
 use crate::stream::Source;
 use crate::{Error, ErrorKind};
 
@@ -38,7 +37,7 @@ pub struct Headers {
 
 impl<'a> S3<'a> {
     pub fn new(remote: &'a Remote, stop: &CancellationToken) -> Result<Self, Error> {
-        let (http, login) = (Http::new(remote, stop)?, login::read(remote)?);
+        let (http, login) = (Http::new(remote, stop)?, remote.login()?);
         let (endpoint, bucket) = remote.server.as_str().rsplit_once('/').unwrap_or_default();
         let host = remote.server.host_str().unwrap_or_default();
         // The library cuts `//BUCKET.` out of an endpoint, which gives another host.

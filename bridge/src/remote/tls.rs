@@ -1,30 +1,17 @@
 //! Whom to believe a server to be: the system's authorities, or only those in a file.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use eoj_protocol::types::Printable;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::Remote;
+use super::certificates::read_certificates;
 use crate::Error;
 
 pub const REMEDY: &str = "if it has a certificate of its own, name that or its authority's as the CA file";
-
-pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let text = eoj_disk::text::read(path, "read the CA file", 16).map_err(Error::config)?;
-    let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-    found.filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::config(format!(
-            "{} must hold certificates in PEM, each from a BEGIN CERTIFICATE line",
-            Printable::path(path)
-        ))
-    })
-}
 
 pub fn config(remote: &Remote) -> Result<ClientConfig, Error> {
     let unusable = |why: &dyn std::fmt::Display| Error::config(format!("cannot set up TLS for {remote}: {why}"));

@@ -15,7 +15,7 @@ use url::Url;
 
 use super::Remote;
 use super::http::{Http, LARGEST_ANSWER, cause};
-use super::login::{self, Login};
+use super::login::Login;
 use crate::stream::{Sink, Source};
 use crate::{Error, ErrorKind};
 
@@ -31,7 +31,7 @@ pub type Property<'a> = (&'a str, &'a str, &'a str);
 
 impl<'a> WebDav<'a> {
     pub fn new(remote: &'a Remote, stop: &CancellationToken) -> Result<Self, Error> {
-        Ok(Self { remote, http: Http::new(remote, stop)?, login: login::read(remote)?, known_folders: HashSet::new() })
+        Ok(Self { remote, http: Http::new(remote, stop)?, login: remote.login()?, known_folders: HashSet::new() })
     }
 
     /// `None` if nothing is there that we may see, and `Some(None)` if what is there has no size.

@@ -7,14 +7,14 @@ use std::sync::{Arc, LazyLock};
 use eoj_protocol::types::{Timestamp, native_name};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::machine::{Fault, Machine, Quirks};
 use super::model::{Change, Inode, Name, ROOT};
-use super::{Fault, Machine, Quirks, SimulatedDisk};
-use crate::unix::Errno;
+use crate::unix::{Errno, system};
 use crate::{Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Stat, VolumeId, VolumeInfo};
 
 /// An open file or folder of the simulated disk.
 pub struct Handle {
-    disk: SimulatedDisk,
+    disk: Arc<Mutex<Machine>>,
     inode: Inode,
     path: PathBuf,
     boot: u32,
@@ -24,11 +24,11 @@ pub struct Handle {
 }
 
 impl Handle {
-    pub fn root(disk: &SimulatedDisk) -> Self {
-        Self::new(disk, &disk.0.lock(), ROOT, "/".into())
+    pub fn root(disk: &Arc<Mutex<Machine>>) -> Self {
+        Self::new(disk, &disk.lock(), ROOT, "/".into())
     }
 
-    fn new(disk: &SimulatedDisk, machine: &Machine, inode: Inode, path: PathBuf) -> Self {
+    fn new(disk: &Arc<Mutex<Machine>>, machine: &Machine, inode: Inode, path: PathBuf) -> Self {
         Self {
             disk: disk.clone(),
             inode,
@@ -48,7 +48,7 @@ impl Handle {
     }
 
     fn fate_at(&self, what: &'static str, path: &Path) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
-        let mut machine = self.disk.0.lock();
+        let mut machine = self.disk.lock();
         if machine.boot != self.boot {
             return Err(Errno::IO.into());
         }
@@ -138,7 +138,7 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         size,
         stored: size,
         mode: node.live.attributes.mode.unwrap_or_default(),
-        owner: rustix::process::geteuid().as_raw(),
+        owner: system::own_user(),
         group: node.live.attributes.group.unwrap_or_default(),
         modified: node.live.attributes.modified.unwrap_or_default(),
         changed: *RECENTLY,

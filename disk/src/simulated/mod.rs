@@ -1,6 +1,7 @@
 //! A disk in memory, for tests. It fails any call on request, and loses what was not flushed.
 
 mod handle;
+mod machine;
 mod model;
 
 use std::collections::BTreeMap;
@@ -11,62 +12,15 @@ use std::sync::Arc;
 
 use eoj_protocol::types::native_name;
 use handle::Handle;
+use machine::Machine;
+pub use machine::{Call, Fault, Plan, Quirks};
 use model::{Inode, Model, ROOT};
 use parking_lot::Mutex;
 
-use super::{Disk, Folder, Folding, Kind, if_present};
-use crate::unix::Errno;
+use super::{Disk, Folder, Kind, if_present};
 
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<Machine>>);
-
-struct Machine {
-    model: Model,
-    /// Handles from before a power cut stay dead.
-    boot: u32,
-    plan: Option<Plan>,
-    quirks: Quirks,
-    /// A failed flush of the volume shows once on every handle that was open at the time.
-    volume_errors: u32,
-}
-
-/// How a volume differs from ext4. One with any quirk cannot be flushed by one call.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Quirks {
-    pub folding: Folding,
-    /// Bytes that no name may hold.
-    pub forbidden: &'static [u8],
-    pub drops_last_dot: bool,
-    pub refuses_attributes: bool,
-    pub lacks_exclusive_rename: bool,
-    /// Of both kinds.
-    pub lacks_links: bool,
-    /// A handle's writes are lost if the call `close` fails, and only that handle hears of it.
-    pub fails_at_close: bool,
-}
-
-/// Decides the fate of each call.
-pub type Plan = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Call<'a> {
-    /// The method's name.
-    pub what: &'static str,
-    /// The path by which the handle was opened. For a rename, the new path.
-    pub path: &'a Path,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    Io,
-    NoSpace,
-    /// A write stores its first half, and then finds no space.
-    ShortWrite,
-    /// The process has died, so the call does nothing. Unlike a flush that fails, it loses nothing either.
-    Halt,
-    /// A flush reports success and does nothing. It shows that a test needs that flush.
-    SkipFlush,
-}
 
 /// What is found under a path.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,7 +71,7 @@ impl SimulatedDisk {
     }
 
     fn walk(&self, path: &Path, create: bool) -> io::Result<Arc<dyn Folder>> {
-        let mut folder: Arc<dyn Folder> = Arc::new(Handle::root(self));
+        let mut folder: Arc<dyn Folder> = Arc::new(Handle::root(&self.0));
         for name in path.iter().skip(1).map(OsStr::as_encoded_bytes) {
             if create && if_present(folder.stat(name))?.is_none() {
                 folder.create_folder(name, 0o755)?;
@@ -147,21 +101,5 @@ impl Disk for SimulatedDisk {
 
     fn mount_point(&self, _path: &Path) -> PathBuf {
         "/".into()
-    }
-}
-
-impl Machine {
-    fn outcome(&mut self, what: &'static str, path: &Path) -> Option<Fault> {
-        self.plan.as_mut().and_then(|plan| plan(&Call { what, path }))
-    }
-}
-
-impl Fault {
-    fn fail(self) -> io::Result<()> {
-        match self {
-            Self::Io | Self::Halt => Err(Errno::IO.into()),
-            Self::NoSpace | Self::ShortWrite => Err(Errno::NOSPC.into()),
-            Self::SkipFlush => Ok(()),
-        }
     }
 }

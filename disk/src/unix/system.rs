@@ -77,8 +77,12 @@ pub fn lock_holder(file: &Path) -> Option<(i32, Vec<String>)> {
     Some((process, String::from_utf8_lossy(&line).split('\0').map(String::from).collect()))
 }
 
+pub fn own_user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
 pub fn is_own_user(user: u32) -> bool {
-    rustix::process::geteuid().as_raw() == user
+    own_user() == user
 }
 
 /// Whether a folder of this group keeps its setgid bit when this process changes its mode.

@@ -89,7 +89,7 @@ impl FromIterator<u32> for ChunkSet {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ranges(#[serde(deserialize_with = "crate::wire::at_most::<_, _, MAX_RANGES>")] Vec<(u32, u32)>);
+struct Ranges(#[serde(deserialize_with = "crate::codec::at_most::<_, _, MAX_RANGES>")] Vec<(u32, u32)>);
 
 impl From<ChunkSet> for Ranges {
     fn from(set: ChunkSet) -> Self {

@@ -1,10 +1,11 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Statement};
+use super::Statement;
 use crate::chunk::Layout;
+use crate::codec::{Extensible, at_most};
 use crate::limits::MAX_JOB_ENTRIES;
+use crate::offer::{EntryKind, Offer, Sequence};
 use crate::types::{Hash, Invalid, JobId, LinkTarget, Metadata, PublicKey, RelativePath};
-use crate::wire::{EntryKind, Extensible, Offer, Sequence, at_most};
 
 /// The sender's word on what a job holds. It stands alone, so that it can be checked years later.
 ///
@@ -52,11 +53,6 @@ impl Statement for Manifest {
 }
 
 impl Manifest {
-    /// Where an entry ended up, under the sender's folder at the receiver.
-    pub fn final_path(&self, entry: &ManifestEntry, outcome: &Outcome) -> Result<RelativePath, Invalid> {
-        self.folder.join(&outcome.final_path(&entry.path)?)
-    }
-
     /// `contents` has one for each of the offer's entries.
     pub fn new(offer: &Offer, sender: PublicKey, receiver: PublicKey, contents: impl Iterator<Item = Content>) -> Self {
         let entries = offer.entries.iter().zip(contents);

@@ -9,8 +9,8 @@ pub use manifest::{Content, Manifest, ManifestEntry};
 pub use receipt::{Outcome, Receipt};
 use serde::{Deserialize, Serialize};
 
+use crate::codec::{Extensible, Version};
 use crate::types::{Hash, Invalid, KeyPair, PublicKey, Signature};
-use crate::wire::{Extensible, Version};
 
 pub trait Statement: Extensible {
     /// Goes under the signature, so that one made for another purpose cannot pass for this.

@@ -3,10 +3,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Content, Manifest, Signed, Statement};
+use super::{Content, Manifest, ManifestEntry, Signed, Statement};
+use crate::codec::{Extensible, Extension, Tag, at_most, pack_flags, unpack_flags};
 use crate::limits::MAX_JOB_ENTRIES;
+use crate::refusal::Refusal;
 use crate::types::{Hash, Invalid, JobId, PublicKey, RelativePath, Timestamp};
-use crate::wire::{Extensible, Extension, Refusal, Tag, at_most, pack_flags, unpack_flags};
 
 /// The receiver's word that it has published a manifest, and that the result would survive a power cut.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +99,11 @@ impl Outcome {
     /// Whether the receiver has the entry's content. Only then may its source be removed.
     pub fn is_delivered(&self) -> bool {
         matches!(self, Self::Published | Self::Renamed(_) | Self::Unchanged)
+    }
+
+    /// Where an entry ended up, under the sender's folder at the receiver.
+    pub fn full_path(&self, manifest: &Manifest, entry: &ManifestEntry) -> Result<RelativePath, Invalid> {
+        manifest.folder.join(&self.final_path(&entry.path)?)
     }
 
     /// Where the entry that was offered as `path` ended up.

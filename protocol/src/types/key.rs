@@ -4,8 +4,8 @@ use std::str::FromStr;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair as _, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
+use super::text_encoding;
 use super::{Invalid, random_bytes};
-use crate::wire::text_encoding;
 
 const PUBLIC_PREFIX: &str = "eoj1";
 const SECRET_PREFIX: &str = "eojsecret1";

@@ -9,7 +9,7 @@ use crate::limits::MAX_METADATA;
 pub struct Metadata(Vec<(String, String)>);
 
 #[derive(Deserialize)]
-struct Pairs(#[serde(deserialize_with = "crate::wire::at_most::<_, _, MAX_METADATA>")] Vec<(String, String)>);
+struct Pairs(#[serde(deserialize_with = "crate::codec::at_most::<_, _, MAX_METADATA>")] Vec<(String, String)>);
 
 impl Metadata {
     pub fn new(pairs: Vec<(String, String)>) -> Result<Self, Invalid> {

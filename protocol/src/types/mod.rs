@@ -8,6 +8,8 @@ mod metadata;
 mod name;
 mod path;
 mod printable;
+mod secret;
+pub mod text_encoding;
 mod time;
 
 pub use address::Address;
@@ -18,15 +20,7 @@ pub use metadata::Metadata;
 pub use name::PartnerName;
 pub use path::{LinkTarget, RelativePath, native_name};
 pub use printable::Printable;
+pub use secret::InviteSecret;
 pub use time::Timestamp;
 
-/// Why a value was not accepted, in words for the user.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-impl Invalid {
-    pub fn new(why: impl Into<String>) -> Self {
-        Self(why.into())
-    }
-}
+pub use crate::invalid::Invalid;

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::invite::InviteSecret;
+use crate::types::InviteSecret;
 use crate::types::{LedgerId, PartnerName};
 
 /// The sender's first message on a connection. Offers may follow it without waiting for the answer.

@@ -4,26 +4,19 @@
 //! to add to them.
 
 mod batch;
-mod codec;
-mod extension;
 mod frame;
 mod greeting;
 mod job;
-mod offer;
-mod refusal;
-pub mod text_encoding;
-mod version;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
-pub use codec::{at_most, decode, encode};
-pub use extension::{Extensible, Extension, PeerTooOld, Tag};
-pub(crate) use extension::{pack_flags, unpack_flags};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
     Accept, AttemptId, Backpressure, BackpressureCause, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason,
     Sent, SpeedTest, WaitReason, Waiting,
 };
-pub use offer::{Entry, EntryKind, Offer, OnConflict, Sequence, SourceId};
-pub use refusal::{Refusal, RefusalCode};
-pub use version::Version;
+
+pub use crate::codec::{Extensible, Extension, PeerTooOld, Tag, Version, at_most, decode, encode};
+pub use crate::offer::{Entry, EntryKind, Offer, OnConflict, Sequence, SourceId};
+pub use crate::refusal::{Refusal, RefusalCode};
+pub use crate::types::text_encoding;

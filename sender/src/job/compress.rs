@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::Compress;
+use crate::session::Pressure;
 
 /// The fastest level that still codes entropy. Higher ones cost far more time than they save bytes.
 const LEVEL: i32 = 1;
@@ -25,15 +26,6 @@ struct History {
     seconds: f64,
     rest: u32,
     next_rest: u32,
-}
-
-/// What a connection looks like as a batch is begun.
-#[derive(Debug, Clone, Copy)]
-pub struct Pressure {
-    /// Whether batches are queued for it, so that the workers have time to spare.
-    pub has_backlog: bool,
-    /// The most bytes a second that it has carried lately.
-    pub rate: f64,
 }
 
 /// One worker's use of the compressor, for one batch.
@@ -96,7 +88,9 @@ impl Packer<'_> {
     pub fn pack(&mut self, bytes: &mut [u8], scratch: &mut [u8]) -> Option<usize> {
         let began = Instant::now();
         let length = self.context.compress_to_buffer(bytes, scratch).ok().filter(|&length| length < bytes.len());
-        length.inspect(|&length| bytes[..length].copy_from_slice(&scratch[..length]));
+        if let Some(length) = length {
+            bytes[..length].copy_from_slice(&scratch[..length]);
+        }
         self.input += bytes.len();
         self.output += length.unwrap_or(bytes.len());
         self.spent += began.elapsed();

@@ -1,21 +1,36 @@
-//! Reads and hashes slices. It runs on the workers.
+//! Reads and hashes slices, on the workers.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use eoj_disk::source::{FolderCache, SourceFile, SourceFolder};
+use eoj_agent::{Buffer, Buffers, Workers};
+use eoj_disk::source::{FolderCache, SourceFile};
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::wire::{Encoding, Slice};
 use parking_lot::Mutex;
 
+use super::compress::Compressor;
+use super::plan::{Plan, Problem};
 use super::schedule::SliceRef;
-use super::{Plan, Pressure, Problem};
-use crate::bottleneck::Wait;
-use crate::route::Route;
+use crate::Compress;
+use crate::bottleneck::{Gauges, Wait};
+use crate::session::Pressure;
 use crate::source::{Source, unreadable};
 
+const STREAM_IS_LOST: &str =
+    "the receiver has lost a part that it had, and a stream cannot be read again; run the command again";
+
+/// What the readers of one send, or of one route, share.
+pub struct ReadPool {
+    workers: Workers,
+    buffers: Buffers,
+    compressor: Compressor,
+    gauges: Arc<Gauges>,
+}
+
+/// For one attempt at a job.
 pub struct Reader {
-    route: Arc<Route>,
+    pool: Arc<ReadPool>,
     plan: Arc<Plan>,
     /// The large file being read. The kernel reads ahead only on a file that stays open.
     open: Mutex<Option<(usize, Arc<SourceFile>)>>,
@@ -31,16 +46,38 @@ pub struct Read {
     pub problems: Vec<(usize, Problem)>,
 }
 
-impl Reader {
-    pub fn new(route: Arc<Route>, plan: Arc<Plan>) -> Self {
-        Self { route, plan, open: Mutex::default(), folders: Mutex::default() }
+impl ReadPool {
+    pub fn new(workers: Workers, buffers: Buffers, compress: Compress, gauges: Arc<Gauges>) -> Self {
+        Self { compressor: Compressor::new(compress, workers.count()), workers, buffers, gauges }
     }
 
-    /// With no `pressure`, the bytes are only hashed.
-    pub fn read(&self, slice_refs: Vec<SliceRef>, buffer: &mut [u8], pressure: Option<Pressure>) -> Read {
-        let _busy = self.route.gauges.wait(Wait::Hashing);
-        let packer = pressure.and_then(|pressure| self.route.compressor.packer(pressure));
-        let mut packer = packer.map(|packer| (packer, self.route.shared.buffers.take()));
+    pub fn workers(&self) -> usize {
+        self.workers.count()
+    }
+}
+
+impl Reader {
+    pub fn new(pool: Arc<ReadPool>, plan: Arc<Plan>) -> Self {
+        Self { pool, plan, open: Mutex::default(), folders: Mutex::default() }
+    }
+
+    /// The work starts at once. With no `pressure`, the bytes are only hashed.
+    pub fn read(
+        self: &Arc<Self>,
+        slice_refs: Vec<SliceRef>,
+        pressure: Option<Pressure>,
+    ) -> impl Future<Output = (Read, Buffer)> + use<> {
+        let reader = self.clone();
+        self.pool.workers.run(move || {
+            let mut buffer = reader.pool.buffers.take();
+            (reader.fill(&mut buffer, slice_refs, pressure), buffer)
+        })
+    }
+
+    fn fill(&self, buffer: &mut [u8], slice_refs: Vec<SliceRef>, pressure: Option<Pressure>) -> Read {
+        let _busy = self.pool.gauges.wait(Wait::Hashing);
+        let packer = pressure.and_then(|pressure| self.pool.compressor.packer(pressure));
+        let mut packer = packer.map(|packer| (packer, self.pool.buffers.take()));
         let mut read = Read::default();
         for slice_ref in slice_refs {
             let bytes = &mut buffer[read.length..][..slice_ref.extent.size()];
@@ -61,7 +98,9 @@ impl Reader {
             ));
             read.length += length;
         }
-        packer.into_iter().for_each(|(packer, _)| packer.finish());
+        if let Some((packer, _)) = packer {
+            packer.finish();
+        }
         read
     }
 
@@ -70,18 +109,18 @@ impl Reader {
             return if spool.copy(slice_ref.chunk.number, slice_ref.extent.offset(), bytes) {
                 Ok(())
             } else {
-                Err(super::stream::lost())
+                Err(Problem::Unreadable(STREAM_IS_LOST.into()))
             };
         }
-        let _waiting = self.route.gauges.wait(Wait::Reading);
+        let _waiting = self.pool.gauges.wait(Wait::Reading);
         let source = &self.plan.sources[slice_ref.chunk.entry];
-        let file = self.open(slice_ref, source).map_err(|why| judge(source, &why))?;
+        let file = self.open(slice_ref, source).map_err(|why| problem_of(source, &why))?;
         let read = file.read(slice_ref.extent.offset(), bytes);
         // After the read, so that it vouches for these very bytes. If only the time of change has moved, the last look decides.
         if file.stat().is_ok_and(|stat| !source.version.looks_like(stat)) {
             return Err(Problem::Changed);
         }
-        read.map_err(|why| judge(source, &why))
+        read.map_err(|why| problem_of(source, &why))
     }
 
     fn open(&self, slice_ref: SliceRef, source: &Source) -> io::Result<Arc<SourceFile>> {
@@ -99,16 +138,7 @@ impl Reader {
     }
 }
 
-/// Checks a file that has no chunks to read.
-pub fn check_empty(source: &Source, folder: &SourceFolder) -> Result<(), Problem> {
-    match source.open_in(folder).and_then(|file| file.ends_at(0)) {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(judge(source, &ErrorKind::UnexpectedEof.into())),
-        Err(why) => Err(judge(source, &why)),
-    }
-}
-
-pub fn judge(source: &Source, error: &io::Error) -> Problem {
+pub fn problem_of(source: &Source, error: &io::Error) -> Problem {
     match error.kind() {
         // The owner may have just made it readable, or moved it.
         _ if !source.stat().is_ok_and(|stat| source.version == stat.into()) => Problem::Changed,

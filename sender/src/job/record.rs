@@ -3,30 +3,27 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use eoj_disk::source::{Links, SourceFolder, SourcePath, Version};
-use eoj_ledger::{Query, StoredSequence, Tables};
+use eoj_disk::source::{Links, SourceFolder, Version};
+use eoj_ledger::StoredSequence;
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::signed::{Content, Manifest, Signed};
-use eoj_protocol::types::{Invalid, JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
+use eoj_protocol::signed::{Manifest, Signed};
+use eoj_protocol::types::{JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Plan, Problem};
-use crate::Error;
-use crate::route::Route;
+use super::plan::Plan;
 use crate::source::{Source, absolute};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sealed {
-    offer: StoredOffer,
-    sources: Vec<StoredSource>,
+    pub offer: StoredOffer,
+    pub sources: Vec<StoredSource>,
     pub manifest: Signed<Manifest>,
-    /// The receiver's. If it has another by now, it cannot know whether it published this job.
-    ledger: LedgerId,
+    pub ledger: LedgerId,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredOffer {
+pub(super) struct StoredOffer {
     job: JobId,
     sequence: Option<StoredSequence>,
     is_head: bool,
@@ -67,25 +64,25 @@ enum StoredKind {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredSource {
+pub(super) struct StoredSource {
     /// Absolute, since a later run may start in another folder.
     #[serde(with = "eoj_disk::path_bytes")]
-    path: PathBuf,
-    is_followed: bool,
-    version: Version,
+    pub path: PathBuf,
+    pub is_followed: bool,
+    pub version: Version,
     /// How many of its last names were walked, and so are not to be followed.
     #[serde(default)]
-    depth: usize,
+    pub depth: usize,
     #[serde(default)]
-    folder: Option<FolderId>,
+    pub folder: Option<FolderId>,
     /// A rerun has dealt with it, though not with all of its job.
     #[serde(default)]
-    is_settled: bool,
+    pub is_settled: bool,
 }
 
 /// Tells a folder from another at its path, such as the one that is there while its volume is not mounted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct FolderId {
+pub struct FolderId {
     inode: u64,
     born: Option<Timestamp>,
 }
@@ -94,27 +91,6 @@ impl FolderId {
     pub fn of(folder: &SourceFolder) -> Option<Self> {
         folder.own_stat().ok().map(|stat| Self { inode: stat.inode, born: stat.born })
     }
-}
-
-/// What is known of a source of a restored job, beyond what any job knows.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct History {
-    pub folder: Option<FolderId>,
-    pub is_settled: bool,
-}
-
-/// Ends a sealed job, unless some of its sources are `left` for a later send to settle.
-pub(super) fn unseal_but(tables: &Tables, job: JobId, left: &[bool]) -> Query<()> {
-    let sealed = if left.contains(&true) { tables.sealed().get::<Sealed>(job)? } else { None };
-    let Some(mut sealed) = sealed else { return tables.sealed().unseal(job) };
-    for (source, is_left) in sealed.sources.iter_mut().zip(left) {
-        source.is_settled = !is_left;
-    }
-    tables.sealed().amend(job, &sealed)
-}
-
-pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
-    Ok(tables.sealed().get::<Sealed>(job)?.is_some())
 }
 
 impl Sealed {
@@ -133,39 +109,6 @@ impl Sealed {
             is_settled: false,
         };
         Self { offer: plan.offer.clone().into(), sources: plan.sources.iter().map(store).collect(), manifest, ledger }
-    }
-}
-
-impl Job {
-    /// `None` if it is not sealed. It is taken up where it was, or with `cancel_pending` only asked about.
-    pub fn restore(route: &Route, job: JobId, cancel_pending: bool) -> Result<Option<Self>, Error> {
-        Ok(Self::restore_with_history(route, job)?.map(|(job, _)| Self { is_recovered: cancel_pending, ..job }))
-    }
-
-    pub(super) fn restore_with_history(route: &Route, job: JobId) -> Result<Option<(Self, Vec<History>)>, Error> {
-        let state = &route.shared.state;
-        let sealed = state.ledger.read(|tables| tables.sealed().get(job)).map_err(Error::storage)?;
-        let Some(Sealed { offer, sources, manifest, ledger }) = sealed else { return Ok(None) };
-        let damaged =
-            |why| Error::config(format!("a job in the ledger {} is damaged: {why}", state.ledger.path().display()));
-        let entries = manifest.verify(state.key.public()).map_err(damaged)?.entries;
-        if sources.len() != offer.entries.len() || entries.len() != sources.len() {
-            return Err(damaged(Invalid::new("its lists differ in length")));
-        }
-        let problems =
-            entries.iter().map(|entry| (entry.content == Content::Withdrawn).then_some(Problem::Changed)).collect();
-        // Wherever its path leads by now, only this very version is read or removed.
-        let history =
-            sources.iter().map(|&StoredSource { folder, is_settled, .. }| History { folder, is_settled }).collect();
-        let restore = |StoredSource { path, is_followed, version, depth, .. }| {
-            Source::new(
-                SourcePath::with_depth(&path, depth),
-                if is_followed { Links::Follow } else { Links::Keep },
-                version,
-            )
-        };
-        let job = Self::from_offer(offer.into(), sources.into_iter().map(restore).collect()).map_err(damaged)?;
-        Ok(Some((Self { problems, manifest: Some(manifest), ledger: Some(ledger), ..job }, history)))
     }
 }
 

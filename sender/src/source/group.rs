@@ -2,10 +2,9 @@ use eoj_disk::names::before_suffix;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::{MAX_FILE, MIB};
 use eoj_protocol::types::RelativePath;
-use eoj_protocol::wire::{Entry, OnConflict};
+use eoj_protocol::wire::{Entry, EntryKind, OnConflict};
 
-use super::Item;
-use crate::route::Route;
+use super::item::Item;
 
 const MOST_BYTES: u64 = 1024 * MIB;
 const MOST_NAME_BYTES: usize = 256 << 10;
@@ -30,11 +29,11 @@ pub struct Grouper {
 }
 
 impl Grouper {
-    pub fn new(route: &Route) -> Self {
+    pub fn new(wanted: Option<ChunkSize>, most_entries: usize, on_conflict: OnConflict) -> Self {
         Self {
-            wanted: route.shared.chunk_size,
-            most_entries: route.shared.config.entries_in_job,
-            keeps_sets: route.on_conflict == OnConflict::Rename,
+            wanted,
+            most_entries,
+            keeps_sets: on_conflict == OnConflict::Rename,
             extra: 0,
             items: Vec::new(),
             bytes: 0,
@@ -44,11 +43,7 @@ impl Grouper {
 
     /// Returns the job that this item does not fit in, if any.
     pub fn add(&mut self, item: Item) -> Option<Group> {
-        let link = if let eoj_protocol::wire::EntryKind::Link(target) = &item.entry.kind {
-            target.as_bytes().len()
-        } else {
-            0
-        };
+        let link = if let EntryKind::Link(target) = &item.entry.kind { target.as_bytes().len() } else { 0 };
         let (bytes, name_bytes) = (item.entry.size(), item.entry.path.as_bytes().len() + link);
         let fits = self.items.len() < self.most_entries
             && (bytes == 0 || self.bytes + bytes <= MOST_BYTES)
@@ -67,7 +62,9 @@ impl Grouper {
         // No item is over the limit on size, and one that needs a larger chunk is the only one with data, but for a set.
         let size = if self.extra > 0 { 2 * self.bytes } else { largest };
         let chunk_size = ChunkSize::for_file(size, self.wanted).unwrap_or(ChunkSize::MAX);
-        (self.bytes, self.name_bytes, self.extra) = (0, 0, 0);
+        self.bytes = 0;
+        self.name_bytes = 0;
+        self.extra = 0;
         Some(Group { items: std::mem::take(&mut self.items), chunk_size })
     }
 

@@ -3,19 +3,83 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
-use eoj_disk::source::{self, FolderCache, SourceFolder};
-use eoj_disk::{Context, Stat, if_present};
+use eoj_disk::source::{self, FolderCache, SourceFolder, SourcePath};
+use eoj_disk::{Context, Disk, RealDisk, Stat, if_present};
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{JobId, Printable};
 
-use super::{Source, absolute, has_content};
+use super::version::{Source, absolute, has_content};
+
+/// Removes or moves sources, and then makes that durable with one flush of each folder.
+#[derive(Default)]
+pub struct Disposer {
+    folders: FolderCache,
+    changed_folders: BTreeSet<PathBuf>,
+    /// A file in each folder that has been moved to.
+    targets: Vec<PathBuf>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Disposal {
+    Removed,
+    Moved(PathBuf),
+    WasGone,
+}
+
+impl Disposer {
+    /// Moves it to `target` or a free name like it, or with none removes it. The error says why it stays.
+    ///
+    /// With no `content`, its size and time are all that is checked.
+    pub fn dispose(
+        &mut self,
+        source: &Source,
+        content: Option<&Content>,
+        entry: (JobId, usize),
+        target: Option<&Path>,
+    ) -> Result<Disposal, String> {
+        self.include(source.path());
+        let disposal = with_name_aside(&mut self.folders, source, content, entry, |folder, name| match target {
+            None => folder.remove(name).map(|()| Disposal::Removed),
+            Some(target) => move_to(folder, name, target).map(Disposal::Moved).map_err(|why| {
+                io::Error::new(why.kind(), format!("moving it to {} failed: {why}", Printable::path(target)))
+            }),
+        })?;
+        if let Some(Disposal::Moved(path)) = &disposal
+            && self.targets.last().is_none_or(|last| last.parent() != path.parent())
+        {
+            self.targets.push(path.clone());
+        }
+        Ok(disposal.unwrap_or(Disposal::WasGone))
+    }
+
+    /// Has this path's folder flushed too. An earlier run may have removed it, and died before its flush.
+    pub fn include(&mut self, path: &Path) {
+        self.changed_folders.extend(absolute(path).parent().map(Path::to_owned));
+    }
+
+    /// Call it before a job is forgotten: a source that came back after a power cut would be sent again.
+    pub fn sync(self) -> Result<(), eoj_disk::Error> {
+        for path in &self.targets {
+            RealDisk.sync_way_to(path).context("flush the folders of", || path)?;
+        }
+        self.changed_folders.iter().try_for_each(|folder| source::sync_folder(folder).context("flush", || folder))
+    }
+}
+
+fn move_to(folder: &SourceFolder, name: &OsStr, target: &Path) -> io::Result<PathBuf> {
+    if let Some(parent) = target.parent() {
+        std::fs::create_dir_all(parent)?;
+    }
+    let to = SourcePath::named(target);
+    folder.move_to_free_name(name, &to.folder()?, to.name()).map(|name| target.with_file_name(name))
+}
 
 /// Renames it aside first, so that what is checked is what is removed, whoever takes the name meanwhile.
 ///
-/// The name aside follows from the job, so a rerun finishes what a crash left. The error says why it stays,
-/// and `None` means that it had gone already. With no `content`, its size and time are all that is checked.
-pub fn dispose<T>(
+/// The name aside follows from the job, so a rerun finishes what a crash left. `None` if it had gone already.
+fn with_name_aside<T>(
     folders: &mut FolderCache,
     source: &Source,
     content: Option<&Content>,
@@ -74,19 +138,11 @@ pub fn name_aside(job: JobId, index: usize) -> OsString {
     format!(".eoj-aside-{job}-{index}").into()
 }
 
-/// Makes the removal of these sources durable.
-pub fn sync_folders(sources: &[Source]) -> Result<(), eoj_disk::Error> {
-    let folders: BTreeSet<_> =
-        sources.iter().filter_map(|source| Some(absolute(source.path()).parent()?.to_owned())).collect();
-    folders.iter().try_for_each(|folder| source::sync_folder(folder).context("flush", || folder))
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::path::Path;
 
-    use eoj_disk::source::{Links, SourcePath};
+    use eoj_disk::source::Links;
 
     use super::*;
 
@@ -101,14 +157,8 @@ mod tests {
         // Longer than a tick of the file system's clock.
         std::thread::sleep(std::time::Duration::from_millis(25));
         meanwhile(&path, &temp.path().join(format!(".eoj-aside-{JOB}-0")));
-        let result = dispose(
-            &mut FolderCache::default(),
-            &source,
-            Some(&Content::File { size: 4, hash: eoj_protocol::types::Hash::of(b"sent") }),
-            (JOB, 0),
-            SourceFolder::remove,
-        )
-        .map(drop);
+        let content = Content::File { size: 4, hash: eoj_protocol::types::Hash::of(b"sent") };
+        let result = Disposer::default().dispose(&source, Some(&content), (JOB, 0), None).map(drop);
         let mut left: Vec<_> =
             fs::read_dir(&temp).unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
         left.sort();

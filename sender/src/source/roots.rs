@@ -2,13 +2,14 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use eoj_disk::Kind;
 use eoj_disk::source::{self, Links, SourcePath};
+use eoj_disk::{Filter, Kind};
 use eoj_protocol::types::{Printable, RelativePath};
 
-use super::{STATE_IS_NOT_SENT, absolute, unreadable};
+use super::item::STATE_IS_NOT_SENT;
+use super::version::{absolute, unreadable};
 use crate::Error;
-use crate::route::Route;
+use crate::report::Reporter;
 
 /// What lands at the top of the destination folder. No two have the same name.
 pub struct Roots(pub(super) Vec<Root>);
@@ -21,7 +22,12 @@ pub(super) struct Root {
 
 impl Roots {
     /// Reports each source that cannot be read. One in `removed` may be gone, since it has been delivered.
-    pub fn new(route: &Route, sources: &[PathBuf], removed: &HashSet<PathBuf>) -> Result<Self, Error> {
+    pub fn new(
+        sources: &[PathBuf],
+        removed: &HashSet<PathBuf>,
+        filter: &Filter,
+        reporter: &Reporter,
+    ) -> Result<Self, Error> {
         let (mut roots, mut parent) = (Vec::new(), None);
         for path in sources {
             let found = match source::stat(path, Links::Follow) {
@@ -33,11 +39,11 @@ impl Roots {
             };
             match found {
                 Ok(found) => roots.extend(found),
-                Err(why) => route.fail(path, why),
+                Err(why) => reporter.fail(path, why),
             }
         }
         if sources.len() > 1 {
-            roots = without_repeats(route, roots)?;
+            roots = without_repeats(filter, roots)?;
         }
         Ok(Self(roots))
     }
@@ -74,7 +80,7 @@ pub fn means_contents(path: &Path) -> bool {
     matches!(path.as_os_str().as_encoded_bytes().rsplit(|&b| b == b'/').next(), Some(b"" | b"." | b".."))
 }
 
-fn without_repeats(route: &Route, roots: Vec<Root>) -> Result<Vec<Root>, Error> {
+fn without_repeats(filter: &Filter, roots: Vec<Root>) -> Result<Vec<Root>, Error> {
     let mut seen: HashMap<OsString, usize> = HashMap::new();
     let mut unique: Vec<Root> = Vec::new();
     for root in roots {
@@ -82,7 +88,7 @@ fn without_repeats(route: &Route, roots: Vec<Root>) -> Result<Vec<Root>, Error> 
         // A name that will not be sent clashes with nothing.
         let is_left_out = |name: RelativePath| {
             let is_folder = root.at.path().is_dir();
-            route.filter.excludes(&name, is_folder) || !(is_folder || route.filter.includes(&name, false))
+            filter.excludes(&name, is_folder) || !(is_folder || filter.includes(&name, false))
         };
         match seen.get(name).map(|&first| &unique[first]) {
             Some(first) if absolute(first.at.path()) == absolute(root.at.path()) => {}

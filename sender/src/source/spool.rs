@@ -20,7 +20,7 @@ use crate::Stream;
 /// Dropping it ends the command, if that still runs.
 pub struct Spool {
     stream: Stream,
-    shared: Arc<Shared>,
+    store: Arc<Store>,
 }
 
 /// How far the stream has been read.
@@ -31,12 +31,12 @@ pub struct StreamProgress {
     pub end: Option<Result<u64, String>>,
 }
 
-struct Shared {
+struct Store {
     chunk_size: usize,
     capacity: usize,
     kept: Mutex<Kept>,
     has_room: Condvar,
-    reach: watch::Sender<StreamProgress>,
+    progress: watch::Sender<StreamProgress>,
 }
 
 #[derive(Default)]
@@ -52,52 +52,52 @@ impl Spool {
     /// `None` if `memory` does not hold two chunks.
     pub fn new(stream: Stream, chunk_size: ChunkSize, memory: u64) -> Option<Self> {
         let (chunk_size, capacity) = (chunk_size.bytes() as usize, (memory / chunk_size.bytes()) as usize);
-        let shared = Shared {
+        let store = Store {
             chunk_size,
             capacity,
             kept: Mutex::default(),
             has_room: Condvar::new(),
-            reach: watch::Sender::default(),
+            progress: watch::Sender::default(),
         };
-        (capacity >= 2).then(|| Self { stream, shared: shared.into() })
+        (capacity >= 2).then(|| Self { stream, store: store.into() })
     }
 
     /// The first call starts the reading. It waits until then so that a command does not run for a job that is refused.
     pub fn watch(&self) -> watch::Receiver<StreamProgress> {
-        if !std::mem::replace(&mut self.shared.kept.lock().has_started, true)
+        if !std::mem::replace(&mut self.store.kept.lock().has_started, true)
             && let Err(why) = self.start()
         {
-            self.shared.reach.send_modify(|reach| reach.end = Some(Err(format!("cannot start it: {why}"))));
+            self.store.progress.send_modify(|progress| progress.end = Some(Err(format!("cannot start it: {why}"))));
         }
-        let mut reach = self.shared.reach.subscribe();
-        reach.mark_changed();
-        reach
+        let mut progress = self.store.progress.subscribe();
+        progress.mark_changed();
+        progress
     }
 
     /// `false` if the chunk has been let go.
     pub fn copy(&self, number: u32, offset: u64, into: &mut [u8]) -> bool {
-        let chunk = self.shared.kept.lock().chunks.get(&number).cloned();
-        let start = (offset % self.shared.chunk_size as u64) as usize;
+        let chunk = self.store.kept.lock().chunks.get(&number).cloned();
+        let start = (offset % self.store.chunk_size as u64) as usize;
         chunk.is_some_and(|chunk| {
             chunk.get(start..start + into.len()).map(|bytes| into.copy_from_slice(bytes)).is_some()
         })
     }
 
     pub fn release(&self, durable: impl Fn(u32) -> bool) {
-        let Kept { chunks, spare, .. } = &mut *self.shared.kept.lock();
+        let Kept { chunks, spare, .. } = &mut *self.store.kept.lock();
         spare.extend(
             chunks.extract_if(.., |&number, _| durable(number)).filter_map(|(_, chunk)| Arc::into_inner(chunk)),
         );
-        self.shared.has_room.notify_one();
+        self.store.has_room.notify_one();
     }
 
     /// Whether to ask for a checkpoint before the next is due.
     pub fn is_filling(&self) -> bool {
-        self.shared.kept.lock().chunks.len() * 3 >= self.shared.capacity
+        self.store.kept.lock().chunks.len() * 3 >= self.store.capacity
     }
 
     pub fn is_full(&self) -> bool {
-        self.shared.kept.lock().chunks.len() >= self.shared.capacity
+        self.store.kept.lock().chunks.len() >= self.store.capacity
     }
 
     fn start(&self) -> io::Result<()> {
@@ -106,16 +106,16 @@ impl Spool {
             Some(command) => {
                 let mut child = eoj_disk::command::shell(command).stdout(Stdio::piped()).spawn()?;
                 let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe);
-                self.shared.kept.lock().child = Some(child);
+                self.store.kept.lock().child = Some(child);
                 Box::new(output?)
             }
         };
-        let shared = self.shared.clone();
+        let store = self.store.clone();
         let read = move || {
-            let end = shared.fill(BufReader::new(input));
-            let chunks = end.as_ref().ok().map(|length| length.div_ceil(shared.chunk_size as u64) as u32);
-            shared.reach.send_modify(|reach| {
-                *reach = StreamProgress { chunks: chunks.unwrap_or(reach.chunks), end: Some(end) }
+            let end = store.fill(BufReader::new(input));
+            let chunks = end.as_ref().ok().map(|length| length.div_ceil(store.chunk_size as u64) as u32);
+            store.progress.send_modify(|progress| {
+                *progress = StreamProgress { chunks: chunks.unwrap_or(progress.chunks), end: Some(end) }
             });
         };
         // Not a worker: it may wait on the pipe for hours.
@@ -125,14 +125,16 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        let mut kept = self.shared.kept.lock();
+        let mut kept = self.store.kept.lock();
         kept.is_dropped = true;
-        kept.child.take().map(|mut child| child.kill().and_then(|()| child.wait()));
-        self.shared.has_room.notify_one();
+        if let Some(mut child) = kept.child.take() {
+            _ = child.kill().and_then(|()| child.wait());
+        }
+        self.store.has_room.notify_one();
     }
 }
 
-impl Shared {
+impl Store {
     /// Returns the stream's length.
     fn fill(&self, mut input: impl BufRead) -> Result<u64, String> {
         let unreadable = |why: io::Error| format!("cannot read it: {why}");
@@ -149,7 +151,7 @@ impl Shared {
             if is_last {
                 return self.wait_for_success().map(|()| length);
             }
-            self.reach.send_modify(|reach| reach.chunks = number + 1);
+            self.progress.send_modify(|progress| progress.chunks = number + 1);
         }
         Err(format!("it is longer than {MAX_JOB_CHUNKS} chunks; use a larger --chunk-size"))
     }

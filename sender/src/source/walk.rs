@@ -1,14 +1,15 @@
 use std::ffi::OsString;
 
-use eoj_disk::Kind;
 use eoj_disk::source::{FolderCache, Links, SourcePath};
+use eoj_disk::{Filter, Kind};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
 
+use super::item::{Examiner, Item, STATE_IS_NOT_SENT};
 use super::roots::Root;
-use super::{Item, Roots, STATE_IS_NOT_SENT, Source, unreadable};
-use crate::Event;
-use crate::route::Route;
+use super::roots::Roots;
+use super::version::{Source, unreadable};
+use crate::report::Reporter;
 
 /// A folder whose names are being gone through. They are read whole, so that a deep tree holds no files open.
 struct Level {
@@ -20,51 +21,58 @@ struct Level {
     has_content: bool,
 }
 
-struct Walk<'a> {
-    route: &'a Route,
+/// Gives each item, by name, and reports what cannot be sent.
+///
+/// A folder comes after what is in it, so that it gets its time and mode last.
+pub struct Walk<'a> {
+    roots: std::vec::IntoIter<Root>,
+    filter: &'a Filter,
+    examiner: &'a Examiner,
+    reporter: &'a Reporter,
     levels: Vec<Level>,
     folders: FolderCache,
 }
 
-/// Gives `take` each item, by name, until it returns `false`. Reports what cannot be sent.
-///
-/// A folder comes after what is in it, so that it gets its time and mode last.
-pub fn walk(route: &Route, roots: Roots, mut take: impl FnMut(Item) -> bool) {
-    let mut roots = roots.0.into_iter();
-    let mut walk = Walk { route, levels: Vec::new(), folders: FolderCache::default() };
-    loop {
-        let next = match walk.levels.last_mut() {
-            None => roots.next(),
-            Some(level) => level.names.next().map(|name| Root {
-                at: level.inside.child(&name),
-                links: Links::Keep,
-                is_named: false,
-            }),
-        };
-        let item = match next {
-            Some(next) => walk.visit(&next).unwrap_or_else(|why| {
-                route.fail(next.at.path(), why);
-                None
-            }),
-            None => match walk.levels.pop() {
-                Some(level) => (level.is_included || level.has_content).then_some(level.folder),
-                None => return,
-            },
-        };
-        let Some(item) = item else { continue };
-        if let Some(level) = walk.levels.last_mut() {
-            level.has_content = true;
-        }
-        if !take(item) {
-            return;
+impl Iterator for Walk<'_> {
+    type Item = Item;
+
+    fn next(&mut self) -> Option<Item> {
+        loop {
+            let item = match self.next_name() {
+                Some(next) => self.visit(&next).unwrap_or_else(|why| {
+                    self.reporter.fail(next.at.path(), why);
+                    None
+                }),
+                None => {
+                    let level = self.levels.pop()?;
+                    (level.is_included || level.has_content).then_some(level.folder)
+                }
+            };
+            if item.is_some() {
+                if let Some(level) = self.levels.last_mut() {
+                    level.has_content = true;
+                }
+                return item;
+            }
         }
     }
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    pub fn new(roots: Roots, filter: &'a Filter, examiner: &'a Examiner, reporter: &'a Reporter) -> Self {
+        let roots = roots.0.into_iter();
+        Self { roots, filter, examiner, reporter, levels: Vec::new(), folders: FolderCache::default() }
+    }
+
+    /// `None` at the end of a folder.
+    fn next_name(&mut self) -> Option<Root> {
+        let Some(level) = self.levels.last_mut() else { return self.roots.next() };
+        Some(Root { at: level.inside.child(&level.names.next()?), links: Links::Keep, is_named: false })
+    }
+
     /// Returns the item there, or enters it if it is a folder.
     fn visit(&mut self, &Root { ref at, links, is_named }: &Root) -> Result<Option<Item>, String> {
-        let (route, above) = (self.route, self.levels.last());
+        let above = self.levels.last();
         let found = self.folders.folder_of(at).and_then(|folder| Ok((folder.stat(at.name(), links)?, folder)));
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
         // A receiver's work in progress is no part of a tree that is being passed on.
@@ -75,12 +83,12 @@ impl Walk<'_> {
             .map_or(&RelativePath::default(), |level| &level.folder.entry.path)
             .join_bytes(at.name().as_encoded_bytes());
         let name = name.map_err(|why| why.0)?;
-        let is_included = above.is_some_and(|level| level.is_included) || route.filter.includes(&name, is_folder);
-        if route.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
+        let is_included = above.is_some_and(|level| level.is_included) || self.filter.includes(&name, is_folder);
+        if self.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
             return Ok(None);
         }
         let (stat, folder) = found.map_err(|why| unreadable(&why))?;
-        let mut item = Item::new(route, &folder, Source::new(at.clone(), links, stat), name, stat)?;
+        let mut item = self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat)?;
         item.entry.is_in_tree = !is_named;
         if !is_folder {
             return Ok(Some(item));
@@ -95,9 +103,7 @@ impl Walk<'_> {
             if is_named {
                 return Err(STATE_IS_NOT_SENT.into());
             }
-            route.report(Event::Warning {
-                message: format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())),
-            });
+            self.reporter.warn(format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())));
             return Ok(None);
         }
         let names = folder.list().map_err(|why| unreadable(&why))?.into_iter();

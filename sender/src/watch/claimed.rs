@@ -3,7 +3,7 @@
 //! A claimed file lies at the top of its folder, since a producer may remove its subfolders. Its name is
 //! `.eoj-claimed.JOB.N.NAME` or, if it is from a subfolder and that fits, `.eoj-claimed.JOB.N+FOLDER%2FNAME`.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -47,29 +47,36 @@ pub fn parse(name: &OsStr) -> Option<(JobId, RelativePath)> {
     Some((str::from_utf8(job).ok()?.parse().ok()?, RelativePath::new(path).ok().filter(|path| !path.is_empty())?))
 }
 
-/// Those of `claimed` that are in no queue of this ledger.
-pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+/// Those of `claimed` that are named for a job that is not queued. It is a quick first test for [`orphans`].
+pub fn with_unknown_job(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
     let unknown = ledger.read(|tables| {
-        let mut unknown = HashSet::new();
+        let mut unknown = Vec::new();
         for path in claimed {
             if let Some((job, _)) = parse(path.file_name().unwrap_or_default())
                 && !tables.routes().is_queued(job)?
             {
-                unknown.insert(path);
+                unknown.push(path);
             }
-        }
-        // A job can get a new id, and its files keep their names.
-        if unknown.iter().any(|path| path.exists()) {
-            tables.routes().each_queued(|queued_job: QueuedJob| {
-                queued_job.members.iter().for_each(|member| _ = unknown.remove(&member.at))
-            })?;
         }
         Ok(unknown)
     });
+    Ok(unknown.map_err(Error::storage)?.into_iter().filter(|path| path.exists()).collect())
+}
+
+/// Those of `claimed` that are in no queue of this ledger.
+pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let mut unknown = BTreeSet::from_iter(with_unknown_job(ledger, claimed)?);
+    // A job can get a new id, and its files keep their names.
+    if !unknown.is_empty() {
+        let rule_out = |job: QueuedJob| {
+            for file in &job.members {
+                unknown.remove(&file.at);
+            }
+        };
+        ledger.read(|tables| tables.routes().each_queued(rule_out)).map_err(Error::storage)?;
+    }
     // A job leaves its queue only after its files have gone.
-    let mut orphans: Vec<_> = unknown.map_err(Error::storage)?.into_iter().filter(|path| path.exists()).collect();
-    orphans.sort();
-    Ok(orphans)
+    Ok(unknown.into_iter().filter(|path| path.exists()).collect())
 }
 
 /// Gives each claimed file in `folder` that is in no queue its name back, with a suffix if that is in use, and tells

@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Error, NoticeFormat, OnConflict};
+use crate::{NoticeFormat, OnConflict};
 
 /// A route: a folder, its rule for when files are ready, and where they go.
 /// Start from [`WatchedFolder::new`], and set what you need.
@@ -81,11 +81,6 @@ impl WatchedFolder {
             hook_timeout: Duration::from_secs(60),
             notice_format: NoticeFormat::default(),
         }
-    }
-
-    /// Finds what is wrong with these routes, alone or together. It looks for neither their folders nor their partners.
-    pub fn check_all(folders: &[Self]) -> Result<(), Error> {
-        super::rules::Rules::of_all(folders, None).map(drop)
     }
 }
 

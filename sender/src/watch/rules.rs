@@ -1,6 +1,8 @@
 //! A route's settings, checked, and what they make of each path.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use eoj_disk::names::{ending, strip_ending};
@@ -9,8 +11,9 @@ use eoj_disk::text::xml::Selector;
 use eoj_disk::{Disk, Filter, RealDisk};
 use eoj_ledger::Identity;
 use eoj_protocol::types::{Hash, Invalid, Metadata, PartnerName, Printable, RelativePath};
+use parking_lot::RwLock;
 
-use super::{After, WatchedFolder};
+use super::config::{After, WatchedFolder};
 use crate::Error;
 
 /// A program writes such a file, and renames it when it is done.
@@ -23,7 +26,7 @@ pub struct Rules {
     pub settings: WatchedFolder,
     pub name: String,
     pub partner: PartnerName,
-    destination: RelativePath,
+    pub destination: RelativePath,
     pub selectors: Vec<(String, Selector)>,
     filter: Filter,
     /// Folders of eoj's own that may lie in a watched one.
@@ -34,6 +37,47 @@ pub struct Rules {
 pub enum Role {
     Work,
     Signal,
+}
+
+/// A route's rules, which a reload may replace.
+pub struct CurrentRules {
+    rules: RwLock<Arc<Rules>>,
+    is_retired: AtomicBool,
+}
+
+impl CurrentRules {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self { rules: RwLock::new(rules), is_retired: AtomicBool::new(false) }
+    }
+
+    pub fn get(&self) -> Arc<Rules> {
+        self.rules.read().clone()
+    }
+
+    /// With none, the route is retired: it finishes what it has queued, and takes no more.
+    pub fn set(&self, rules: Option<Arc<Rules>>) {
+        let is_retired = rules.is_none();
+        if let Some(rules) = rules.filter(|rules| rules.settings != self.get().settings) {
+            *self.rules.write() = rules;
+        }
+        self.is_retired.store(is_retired, Relaxed);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed)
+    }
+
+    /// Whether files are still to be taken by these.
+    pub fn are(&self, rules: &Arc<Rules>) -> bool {
+        !self.is_retired() && Arc::ptr_eq(&self.rules.read(), rules)
+    }
+}
+
+impl WatchedFolder {
+    /// Finds what is wrong with these routes, alone or together. It looks for neither their folders nor their partners.
+    pub fn check_all(folders: &[Self]) -> Result<(), Error> {
+        Rules::of_all(folders, None).map(drop)
+    }
 }
 
 impl Rules {

@@ -14,7 +14,7 @@ use super::path::Path;
 use super::sample::{Ack, Sample};
 use super::startup::Startup;
 use super::target::QueueTarget;
-use super::{Bandwidth, Bytes};
+use super::{Bandwidth, Bytes, Priority};
 
 /// Time is counted in *rounds*. A round ends when a packet sent during it is acknowledged, so what
 /// a round shows is the effect of the window in the round before.
@@ -48,13 +48,6 @@ pub struct Controller {
     best_since_probe: Bandwidth,
     /// The least round trip when startup ended, until a far shorter one shows that others had a queue then.
     first_min_rtt: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    Normal,
-    /// Yields to all other traffic.
-    Background,
 }
 
 #[derive(Debug, Clone, Copy)]

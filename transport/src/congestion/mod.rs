@@ -20,6 +20,7 @@ mod loss;
 mod pacer;
 mod parameters;
 mod path;
+mod priority;
 mod reserve;
 mod sample;
 mod startup;
@@ -28,7 +29,8 @@ mod target;
 mod tests;
 mod units;
 
-pub use controller::{Controller, Priority};
+pub use controller::Controller;
 pub use parameters::{ACK_DELAY, LOSS_DELAY};
+pub use priority::Priority;
 pub use sample::Ack;
 pub use units::{Bandwidth, Bytes};

@@ -1,265 +1,349 @@
 //! Acts on jobs' ends. Receipts are taken in the queue's order, and those that wait together share a commit.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_agent::blocking;
+use eoj_agent::live::{FolderEntry, JobResult};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
-use eoj_agent::{blocking, describe_receipt, live};
-use eoj_disk::source::{self, FolderCache, Links, SourceFolder, SourcePath};
-use eoj_disk::{Context, Disk, FileId, RealDisk};
-use eoj_ledger::{AuditKind, Query, Role, SeenFile, Stage, Tables};
+use eoj_disk::FileId;
+use eoj_disk::source::{self, Links};
+use eoj_ledger::{Query, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{JobId, Printable};
-use eoj_protocol::wire::RefusalCode;
-use tokio::sync::mpsc;
+use eoj_protocol::wire::{OnConflict, RefusalCode};
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::News;
-use crate::job::{Delivered, Doubt, Ending};
-use crate::route::Route;
-use crate::source::{Source, dispose};
+use crate::Error;
+use crate::dispatcher::{Finisher, Next};
+use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
+use crate::report::{JobEvent, Reporter};
+use crate::session::AttemptError;
+use crate::source::{Disposal, Disposer, Source};
+use crate::watch::config::After;
+use crate::watch::expiry;
+use crate::watch::hooks::Hooks;
+use crate::watch::queue::{LockedQueue, RouteQueue};
 use crate::watch::queued_job::{Dropped, QueuedFile, Row};
-use crate::watch::{After, Watched};
-use crate::{Error, Event};
+use crate::watch::rules::{CurrentRules, Rules};
+use crate::watch::seen::SeenUpdate;
 
-/// Returns the jobs that it has held. A receipt that waits behind a gap is let go: the next run asks for it again.
-pub async fn run(
-    watched: &Arc<Watched>,
-    route: &Arc<Route>,
-    mut hearing: mpsc::UnboundedReceiver<News>,
-) -> Result<Vec<JobId>, Error> {
-    let (mut line, mut heard, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
-    while hearing.recv_many(&mut heard, usize::MAX).await > 0 {
-        let mut others = Vec::new();
-        for news in heard.drain(..) {
-            match news {
-                News::Fed(row, permit) => line.push_back((row, None, permit)),
-                News::Ended(job, ending) => match (line.iter().position(|(row, ..)| row.job == job), ending) {
-                    (Some(index), Ending::Receipt(delivered)) => line[index].1 = Some(delivered),
-                    (index, ending) => {
-                        others.extend(index.and_then(|index| line.remove(index)).map(|(row, ..)| (row, ending)))
-                    }
-                },
-            }
-        }
-        let due = line.iter().take_while(|(_, delivered, _)| delivered.is_some()).count();
-        let receipts: Vec<_> = line.drain(..due).filter_map(|(row, delivered, _)| Some((row, *delivered?))).collect();
-        if !receipts.is_empty() || !others.is_empty() {
-            let (watched, route) = (watched.clone(), route.clone());
-            let finish = move || {
-                let _queue_lock = watched.queue_lock.lock();
-                let mut held = with_receipts(&watched, &route, receipts)?;
-                for (mut row, ending) in others {
-                    without_receipt(&watched, &mut row, ending)?;
-                    held.extend(row.held.map(|_| row.job));
-                }
-                Ok::<_, Error>(held)
-            };
-            held.extend(blocking(finish).await?);
-        }
-    }
-    Ok(held)
+/// Jobs that have been offered and not finished. Moving their files may be slower than sending them.
+const MOST_UNFINISHED: usize = 512;
+
+/// Where the feeder tells of each job, and the dispatcher of its end.
+pub struct Inbox {
+    messages: mpsc::UnboundedSender<Message>,
+    room: Arc<Semaphore>,
 }
 
-fn without_receipt(watched: &Watched, row: &mut Row, ending: Ending) -> Result<(), Error> {
-    let partner = &watched.rules().partner;
-    let reason = match ending {
-        Ending::InDoubt(Doubt { why, needs_new_id }) => {
-            // Later jobs have no need to wait for the answer.
-            (row.stage, row.record.needs_new_id) = (Stage::Passed, needs_new_id);
-            format!("it is in doubt: {why}, so look there for whether it was delivered")
-        }
-        Ending::Forgotten => {
-            (row.stage, row.record.needs_new_id) = (Stage::Passed, true);
-            format!(
-                "{partner} has a receipt for it from after this ledger was backed up, so a retry would send it twice"
-            )
-        }
-        _ if row.record.cancel_pending => return watched.drop_job(row, &Dropped::Cancelled),
-        Ending::Skipped => return watched.drop_job(row, &Dropped::Skipped),
-        // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
-        Ending::Refused(refusal, Some(sequence)) if refusal.code == RefusalCode::OUT_OF_ORDER => {
-            return watched.commit(|tables| {
-                tables.routes().leave_queue(watched.id, sequence.queue).and(tables.sealed().unseal(row.job))
-            });
-        }
-        Ending::Refused(refusal, _) => format!("on {partner}: {refusal}"),
-        Ending::Unreadable(path, why) => {
-            watched.check_present().map(|()| format!("{}: {why}", Printable::path(&path)))?
-        }
-        // The next run looks at its files again.
-        Ending::Changed | Ending::Receipt(_) => return watched.commit(|tables| tables.sealed().unseal(row.job)),
-    };
-    watched.hold(row, reason)
+enum Message {
+    Expected(Expected),
+    Ended(EndedJob),
+}
+
+struct Expected {
+    row: Row,
+    ended: Option<EndedJob>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+pub struct QueueFinisher {
+    log: Arc<SendLog>,
+    rules: Arc<CurrentRules>,
+    queue: Arc<RouteQueue>,
+    hooks: Arc<Hooks>,
+    reporter: Arc<Reporter>,
 }
 
 /// A job with a receipt, and what has been done with its files.
 struct Finished {
     /// With only the files that were not delivered, if there are any.
     row: Row,
-    delivered: Delivered,
-    /// Files that are not claimed, and what the route is to remember of each.
-    records: Vec<(QueuedFile, Option<SeenFile>)>,
+    delivered: Box<Delivered>,
+    seen: Vec<SeenUpdate>,
     moved: Vec<(PathBuf, FileId)>,
     notices: Vec<Notice>,
-    events: Vec<Event>,
+    events: Vec<JobEvent>,
 }
 
-/// The commit comes last, so that after a crash the jobs are still sealed, and this is done again.
-fn with_receipts(watched: &Watched, route: &Route, jobs: Vec<(Row, Delivered)>) -> Result<Vec<JobId>, Error> {
-    let after = watched.rules().settings.after.clone();
-    let touches_files =
-        |(row, _): &(Row, _)| after != After::Keep || row.record.members.iter().any(QueuedFile::is_claimed);
-    let touched: Vec<_> = jobs
-        .iter()
-        .filter(|job| touches_files(job))
-        .flat_map(|(row, _)| &row.record.members)
-        .map(|member| member.at.clone())
-        .collect();
-    if !touched.is_empty() {
-        watched.check_present()?;
+impl Inbox {
+    /// Call it before the job is offered.
+    pub async fn expect(&self, row: Row) {
+        let room = self.room.clone().acquire_owned().await.ok();
+        _ = self.messages.send(Message::Expected(Expected { row, ended: None, _room: room }));
     }
-    let jobs = jobs
-        .into_iter()
-        .map(|(row, delivered)| Finished::new(watched, &after, row, delivered))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut targets: Vec<_> = jobs.iter().flat_map(|job| &job.moved).map(|(path, _)| path).collect();
-    targets.dedup_by_key(|path| path.parent());
-    let flush = || {
-        targets.iter().try_for_each(|path| RealDisk.sync_way_to(path))?;
-        source::sync_folders_of(touched.iter().map(PathBuf::as_path))
+}
+
+impl Finisher for Inbox {
+    /// Only a receipt for all of a job lets the next become the head. Any other end must be in the ledger first.
+    fn finish(self: Arc<Self>, job: EndedJob) -> BoxFuture<'static, Result<Next, AttemptError>> {
+        let is_whole = matches!(&job.outcome, JobOutcome::Receipt(delivered) if delivered.is_whole());
+        _ = self.messages.send(Message::Ended(job));
+        std::future::ready(Ok(if is_whole { Next::GoOn } else { Next::Stop })).boxed()
+    }
+}
+
+/// The future ends once the inbox is dropped, and gives the jobs that it has held. A receipt that then waits behind a
+/// gap is let go: the next run asks for it again.
+pub fn finish_in_order(
+    finisher: QueueFinisher,
+    status: FolderEntry,
+) -> (Arc<Inbox>, impl Future<Output = Result<Vec<JobId>, Error>>) {
+    let (messages, mut inbox) = mpsc::unbounded_channel();
+    let finisher = Arc::new(finisher);
+    let finishing = async move {
+        let (mut expected, mut received, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
+        while inbox.recv_many(&mut received, usize::MAX).await > 0 {
+            let due = take_due(&mut expected, received.drain(..));
+            if due.iter().any(|(_, job)| matches!(job.outcome, JobOutcome::Receipt(_))) {
+                status.update(|folder| folder.trouble = None);
+            }
+            if !due.is_empty() {
+                let finisher = finisher.clone();
+                held.extend(blocking(move || finisher.finish(due)).await?);
+            }
+        }
+        Ok(held)
     };
-    flush().context("flush the folders of", || watched.rules().settings.path.clone()).map_err(Error::storage)?;
-    if !jobs.is_empty() {
-        watched.commit(|tables| jobs.iter().try_for_each(|job| job.write(watched, route, tables)))?;
-    }
-    let mut held = Vec::new();
-    for job in jobs {
-        job.records.iter().for_each(|(member, _)| watched.changes.forget(&member.path));
-        watched.count(if job.row.held.is_some() { live::JobResult::Held } else { live::JobResult::Delivered });
-        watched.show(|folder| folder.trouble = None);
-        job.events.into_iter().for_each(|event| watched.report(event));
-        watched.report_held(&job.row);
-        held.extend(job.row.held.map(|_| job.row.job));
-    }
-    Ok(held)
+    (Arc::new(Inbox { messages, room: Arc::new(Semaphore::new(MOST_UNFINISHED)) }), finishing)
 }
 
-impl Finished {
-    fn new(watched: &Watched, after: &After, mut row: Row, delivered: Delivered) -> Result<Self, Error> {
-        let (partner, members) = (&watched.rules().partner, std::mem::take(&mut row.record.members));
-        let Delivered { manifest, receipt, .. } = &delivered;
-        let described =
-            describe_receipt(partner, manifest, receipt, |index| members.get(index).map(|member| member.path.clone()));
-        if let Some(outcome) = receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
+/// The receipts that have no job before them, and every other end.
+fn take_due(expected: &mut VecDeque<Expected>, messages: impl Iterator<Item = Message>) -> Vec<(Row, EndedJob)> {
+    let mut due = Vec::new();
+    for message in messages {
+        match message {
+            Message::Expected(job) => expected.push_back(job),
+            Message::Ended(ended) => {
+                let Some(index) = expected.iter().position(|job| job.row.job == ended.plan.offer.job) else { continue };
+                if matches!(ended.outcome, JobOutcome::Receipt(_)) {
+                    expected[index].ended = Some(ended);
+                } else {
+                    due.extend(expected.remove(index).map(|job| (job.row, ended)));
+                }
+            }
+        }
+    }
+    let receipts = expected.iter().take_while(|job| job.ended.is_some()).count();
+    due.extend(expected.drain(..receipts).filter_map(|job| Some((job.row, job.ended?))));
+    due
+}
+
+impl QueueFinisher {
+    pub fn new(
+        log: Arc<SendLog>,
+        rules: Arc<CurrentRules>,
+        queue: Arc<RouteQueue>,
+        hooks: Arc<Hooks>,
+        reporter: Arc<Reporter>,
+    ) -> Self {
+        Self { log, rules, queue, hooks, reporter }
+    }
+
+    /// Returns the jobs that it has held.
+    fn finish(&self, jobs: Vec<(Row, EndedJob)>) -> Result<Vec<JobId>, Error> {
+        let (mut receipts, mut others) = (Vec::new(), Vec::new());
+        for (row, job) in jobs {
+            match job.outcome {
+                JobOutcome::Receipt(delivered) => receipts.push((row, job.plan, delivered)),
+                _ => others.push((row, job)),
+            }
+        }
+        let queue = self.queue.lock();
+        let mut held = if receipts.is_empty() { Vec::new() } else { self.with_receipts(&queue, receipts)? };
+        for (mut row, job) in others {
+            self.without_receipt(&queue, &mut row, job)?;
+            if row.held.is_some() {
+                held.push(row.job);
+            }
+        }
+        Ok(held)
+    }
+
+    fn without_receipt(&self, queue: &LockedQueue, row: &mut Row, job: EndedJob) -> Result<(), Error> {
+        let (partner, offer) = (self.reporter.partner(), &job.plan.offer);
+        let mut problems = job.problems.iter().zip(&job.plan.sources);
+        let fault = problems.find(|(problem, _)| !matches!(problem, None | Some(Problem::Changed)));
+        let reason = match job.outcome {
+            JobOutcome::InDoubt(doubt) => {
+                // Later jobs have no need to wait for the answer.
+                row.stage = Stage::Passed;
+                row.record.needs_new_id = doubt.needs_new_id();
+                format!("it is in doubt: {}, so look there for whether it was delivered", doubt.explain(partner))
+            }
+            JobOutcome::Forgotten => {
+                row.stage = Stage::Passed;
+                row.record.needs_new_id = true;
+                format!(
+                    "{partner} has a receipt for it from after this ledger was backed up, so a retry would send it twice"
+                )
+            }
+            _ if row.record.cancel_pending => return queue.drop_job(row, Dropped::Cancelled),
+            JobOutcome::Refused(refusal) => match offer.sequence {
+                _ if refusal.code == RefusalCode::CONFLICT && offer.on_conflict == OnConflict::Skip => {
+                    return queue.drop_job(row, Dropped::Skipped);
+                }
+                // This ledger is an old copy, whose numbers the receiver has seen. The job itself has not been published.
+                Some(sequence) if refusal.code == RefusalCode::OUT_OF_ORDER => {
+                    return queue.unseal_and_leave(row.job, sequence.queue);
+                }
+                _ => format!("on {partner}: {refusal}"),
+            },
+            JobOutcome::Cancelled | JobOutcome::Receipt(_) => match fault {
+                Some((Some(Problem::Refused(refusal)), _)) => format!("on {partner}: {refusal}"),
+                Some((Some(Problem::Unreadable(why)), source)) => {
+                    self.queue.check_present()?;
+                    format!("{}: {why}", Printable::path(source.path()))
+                }
+                _ => return queue.unseal(row.job),
+            },
+        };
+        queue.hold(row, reason)
+    }
+
+    /// The commit comes last, so that after a crash the jobs are still sealed, and this is done again.
+    fn with_receipts(
+        &self,
+        queue: &LockedQueue,
+        jobs: Vec<(Row, Arc<Plan>, Box<Delivered>)>,
+    ) -> Result<Vec<JobId>, Error> {
+        let (rules, mut disposer) = (self.rules.get(), Disposer::default());
+        let files = || jobs.iter().flat_map(|(row, ..)| &row.record.members);
+        if rules.settings.after != After::Keep || files().any(QueuedFile::is_claimed) {
+            self.queue.check_present()?;
+            for file in files() {
+                disposer.include(&file.at);
+            }
+        }
+        let mut finished = Vec::new();
+        for (row, plan, delivered) in jobs {
+            finished.push(self.settle_files(queue, &rules, &mut disposer, row, &plan, delivered)?);
+        }
+        disposer.sync().map_err(Error::storage)?;
+        queue.commit(|tables| finished.iter().try_for_each(|job| self.write(queue, &rules, tables, job)))?;
+        let mut held = Vec::new();
+        for Finished { row, events, .. } in finished {
+            for event in events {
+                self.reporter.announce(row.job, event);
+            }
+            if row.held.is_some() {
+                self.queue.remind_of_held(&row);
+                held.push(row.job);
+            }
+        }
+        Ok(held)
+    }
+
+    fn settle_files(
+        &self,
+        queue: &LockedQueue,
+        rules: &Rules,
+        disposer: &mut Disposer,
+        mut row: Row,
+        plan: &Plan,
+        delivered: Box<Delivered>,
+    ) -> Result<Finished, Error> {
+        let (partner, files) = (self.reporter.partner(), std::mem::take(&mut row.record.members));
+        if let Some(outcome) = delivered.receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
             let why =
                 if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };
-            (row.held, row.record.needs_new_id) = (Some(format!("on {partner}: {why}")), true);
+            row.held = Some(format!("on {partner}: {why}"));
+            row.record.needs_new_id = true;
         }
-        let events = vec![Event::Receipt(described)];
-        let mut job = Self { row, delivered, records: Vec::new(), moved: Vec::new(), notices: Vec::new(), events };
-        let mut files = Vec::new();
-        for (index, member) in members.into_iter().enumerate() {
-            let Delivered { manifest, receipt, sources, .. } = &job.delivered;
-            let content = manifest.entries.get(index).map(|entry| entry.content.clone());
-            if !receipt.outcomes.get(index).map_or(job.row.held.is_none(), Outcome::is_delivered) {
-                job.row.record.members.push(member);
+        let result = if row.held.is_some() { JobResult::Held } else { JobResult::Delivered };
+        let events =
+            vec![delivered.event(partner, plan, result, |entry| files.get(entry).map(|file| file.path.clone()))];
+        let mut job = Finished { row, delivered, seen: Vec::new(), moved: Vec::new(), notices: Vec::new(), events };
+        let mut sent_files = Vec::new();
+        for (entry, file) in files.into_iter().enumerate() {
+            // A signal is no entry, and goes only once all of its work has.
+            if !job.delivered.receipt.outcomes.get(entry).map_or(job.row.held.is_none(), Outcome::is_delivered) {
+                job.row.record.members.push(file);
                 continue;
             }
-            let hash = if let Some(Content::File { hash, .. }) = content { Some(hash) } else { None };
-            let as_queued = || Source::new(watched.source(&member.at), Links::Keep, member.version);
-            let sent = sources.get(index).cloned().unwrap_or_else(as_queued);
-            let taken = SeenFile { version: sent.version, hash };
-            files.extend(hash.map(|_| NoticeFile { path: member.path.clone(), size: sent.version.size, hash }));
-            let is_gone = job.dispose(watched, after, &member, &sent, index);
-            match (member.is_claimed(), is_gone) {
-                (true, true) => {}
-                (true, false) => watched.put_back(&member, Some(taken))?,
-                (false, _) => job.records.push((member, (!is_gone).then_some(taken))),
+            let as_queued = || Source::new(rules.source(&file.at), Links::Keep, file.version);
+            let sent = plan.sources.get(entry).cloned().unwrap_or_else(as_queued);
+            let hash = match job.delivered.manifest.entries.get(entry).map(|entry| &entry.content) {
+                Some(Content::File { hash, .. }) => Some(*hash),
+                _ => None,
+            };
+            if hash.is_some() {
+                sent_files.push(NoticeFile { path: file.path.clone(), size: sent.version.size, hash });
+            }
+            let is_gone = self.dispose(rules, disposer, &mut job, &file, &sent, entry);
+            let seen = (!is_gone).then_some(SeenFile { version: sent.version, hash });
+            if !file.is_claimed() {
+                job.seen.push(file.seen_update(seen));
+            } else if !is_gone {
+                queue.put_back(&file, seen)?;
             }
         }
-        if !files.is_empty() {
-            let meta = job.delivered.manifest.meta.clone();
-            job.notices.insert(0, Notice { meta, ..watched.notice(job.row.job, Status::Delivered, "", files) });
+        if !sent_files.is_empty() {
+            let notice = self.hooks.notice(job.row.job, Status::Delivered, "", sent_files);
+            job.notices.insert(0, Notice { meta: job.delivered.manifest.meta.clone(), ..notice });
         }
         Ok(job)
     }
 
     /// Removes or moves the version that was sent, and says whether it has gone.
-    fn dispose(&mut self, watched: &Watched, after: &After, member: &QueuedFile, sent: &Source, index: usize) -> bool {
-        let (job, source) = (self.row.job, member.path.clone());
-        let content = self.delivered.manifest.entries.get(index).map(|entry| &entry.content);
-        let folders = &mut FolderCache::default();
-        let done = match after {
+    fn dispose(
+        &self,
+        rules: &Rules,
+        disposer: &mut Disposer,
+        job: &mut Finished,
+        file: &QueuedFile,
+        sent: &Source,
+        entry: usize,
+    ) -> bool {
+        let target = match &rules.settings.after {
             After::Keep => return false,
-            After::Delete => dispose(folders, sent, content, (job, index), SourceFolder::remove)
-                .map(|removed| removed.map(|()| Event::Removed { source })),
-            After::Move(folder) => {
-                let target = folder.join(place_in_archive(watched, member));
-                let archive = |folder: &SourceFolder, name: &OsStr| {
-                    let to = SourcePath::named(&target);
-                    target.parent().map(std::fs::create_dir_all).transpose()?;
-                    folder.move_to_free_name(name, &to.folder()?, to.name()).map(|name| target.with_file_name(name))
-                };
-                let name_target = |why: io::Error| {
-                    io::Error::new(why.kind(), format!("moving it to {} failed: {why}", Printable::path(&target)))
-                };
-                let moved = dispose(folders, sent, content, (job, index), |folder, name| {
-                    archive(folder, name).map_err(name_target)
-                });
-                let marked = |path: &PathBuf| Some((path.clone(), source::stat(path, Links::Keep).ok()?.into()));
-                self.moved.extend(moved.iter().flatten().filter_map(marked));
-                moved.map(|moved| moved.map(|path| Event::Moved { source, path }))
-            }
+            After::Delete => None,
+            After::Move(folder) => Some(folder.join(place_in_archive(rules, &file.path))),
         };
-        match done {
-            Ok(event) => self.events.extend(event),
+        let content = job.delivered.manifest.entries.get(entry).map(|entry| &entry.content);
+        let source = file.path.clone();
+        match disposer.dispose(sent, content, (job.row.job, entry), target.as_deref()) {
+            Ok(Disposal::WasGone) => {}
+            Ok(Disposal::Removed) => job.events.push(JobEvent::Removed { source }),
+            Ok(Disposal::Moved(path)) => {
+                if let Ok(stat) = source::stat(&path, Links::Keep) {
+                    job.moved.push((path.clone(), stat.into()));
+                }
+                job.events.push(JobEvent::Moved { source, path });
+            }
             Err(why) => {
-                let (source, reason) = (member.path.clone(), format!("it was delivered, but {why}"));
-                let file = NoticeFile { path: source.clone(), size: sent.version.size, hash: None };
-                self.notices.push(watched.notice(job, Status::NotRemoved, &reason, vec![file]));
-                self.events.push(Event::Failed { source, reason });
+                let reason = format!("it was delivered, but {why}");
+                let files = vec![NoticeFile { path: source.clone(), size: sent.version.size, hash: None }];
+                job.notices.push(self.hooks.notice(job.row.job, Status::NotRemoved, &reason, files));
+                job.events.push(JobEvent::Failed { source, reason });
                 return false;
             }
         }
         true
     }
 
-    fn write(&self, watched: &Watched, route: &Route, tables: &Tables) -> Query<()> {
-        let job = self.row.job;
-        tables.receipts().add(Role::Sender, &route.partner, route.peer(), job, &self.delivered.proof)?;
-        watched.note(tables, job, AuditKind::Published, self.delivered.receipt.summary())?;
-        for event in &self.events {
-            let (kind, detail) = match event {
-                Event::Removed { source } => (AuditKind::Removed, Printable::path(source).to_string()),
-                Event::Moved { source, path } => {
-                    (AuditKind::Removed, format!("{}, to {}", Printable::path(source), Printable::path(path)))
-                }
-                Event::Failed { source, reason } => {
-                    (AuditKind::Failed, format!("{}: {reason}", Printable::path(source)))
-                }
-                _ => continue,
-            };
-            watched.note(tables, job, kind, detail)?;
+    fn write(&self, queue: &LockedQueue, rules: &Rules, tables: &Tables, job: &Finished) -> Query<()> {
+        let id = job.row.job;
+        self.log.write_receipt(tables, &job.delivered)?;
+        job.events.iter().try_for_each(|event| self.reporter.audit(tables, id, event))?;
+        job.seen.iter().try_for_each(|update| self.queue.seen().update(tables, update))?;
+        if rules.settings.delete_after.is_some() {
+            let scope = expiry::scope(self.log.owner(), self.log.destination().id);
+            job.moved.iter().try_for_each(|(path, file)| tables.expiring().add(&scope, id, path, *file))?;
         }
-        self.records.iter().try_for_each(|(member, taken)| member.replace_seen(tables, watched.id, *taken))?;
-        if watched.rules().settings.delete_after.is_some() {
-            let scope = watched.scope();
-            self.moved.iter().try_for_each(|(path, mark)| tables.expiring().add(&scope, job, path, *mark))?;
-        }
-        self.notices.iter().try_for_each(|notice| watched.announce(tables, notice))?;
-        if self.row.held.is_some() { watched.write_hold(tables, &self.row) } else { tables.routes().dequeue(job) }
+        job.notices.iter().try_for_each(|notice| self.hooks.add(tables, notice))?;
+        if job.row.held.is_some() { queue.write_hold(tables, &job.row) } else { tables.routes().dequeue(id) }
     }
 }
 
 /// A signal from a folder of its own may have the very name of its work file.
-fn place_in_archive(watched: &Watched, member: &QueuedFile) -> PathBuf {
-    let rules = watched.rules();
-    match rules.locate(&member.path) {
+fn place_in_archive(rules: &Rules, path: &Path) -> PathBuf {
+    match rules.locate(path) {
         Some((root, rest)) if root == rules.settings.path => rest.into(),
-        found => Path::new("signals")
-            .join(found.map_or(member.path.file_name().unwrap_or_default().as_ref(), |(_, rest)| rest)),
+        Some((_, rest)) => Path::new("signals").join(rest),
+        None => Path::new("signals").join(path.file_name().unwrap_or_default()),
     }
 }

@@ -1,44 +1,60 @@
 //! A browser or a copy tool may put an empty file under the final name, write to another, and rename that over it.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use eoj_disk::source::{SourcePath, Use, Version};
-use eoj_disk::system;
+use eoj_disk::{Error, system};
+use eoj_ledger::{Scratch, ScratchMap};
 
-use crate::watch::rules::strip_unfinished_ending;
+use super::keys::{index_key, index_prefix, name_of, split_index_key};
+use crate::watch::rules::{Rules, strip_unfinished_ending};
 
 /// A download and its empty file are made together. One that was last touched this long before is a leftover.
 const LEFTOVER_AGE: Duration = Duration::from_secs(60);
 /// One that has been still for this long is given up on.
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The names of the unfinished files that have been seen, by folder. Some may have gone since.
-#[derive(Default)]
-pub struct Downloads(HashMap<PathBuf, HashSet<OsString>>);
+/// The paths of the unfinished files that have been seen. Some may have gone since.
+pub struct Downloads(ScratchMap<()>);
 
 impl Downloads {
+    pub fn new(scratch: &Scratch) -> Result<Self, Error> {
+        scratch.map("downloads").map(Self)
+    }
+
+    pub fn clear(&self) -> Result<(), Error> {
+        self.0.clear()
+    }
+
     /// Takes any path, and keeps only those of unfinished files.
-    pub fn see(&mut self, path: &Path) {
-        if let Some((folder, name)) = path.parent().zip(path.file_name())
-            && strip_unfinished_ending(name.as_encoded_bytes()).is_some()
-        {
-            self.0.entry(folder.into()).or_default().insert(name.into());
+    pub fn see(&self, path: &Path) -> Result<(), Error> {
+        match strip_unfinished_ending(name_of(path)) {
+            Some(rest) => self.0.insert(&index_key(path, before_first_dot(rest)), &()),
+            None => Ok(()),
         }
     }
 
-    /// Those that may be going to take the place of `path`.
-    pub fn bound_for(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        let beside = path.parent().and_then(|folder| self.0.get(folder)).into_iter().flatten();
-        beside.filter(move |other| is_bound_for(other.as_encoded_bytes(), name)).map(|other| path.with_file_name(other))
+    /// The one that is going to take the place of the `empty` file at `path`.
+    pub fn under_way(&self, rules: &Rules, path: &Path, empty: Version) -> Result<Option<PathBuf>, Error> {
+        let prefix = index_prefix(path.parent().unwrap_or(path), before_first_dot(name_of(path)));
+        for entry in self.0.entries_with_prefix(&prefix) {
+            let (key, ()) = entry?;
+            let (_, download) = split_index_key(&key);
+            if is_bound_for(name_of(download), name_of(path)) && is_under_way(&rules.source(download), empty) {
+                return Ok(Some(download.into()));
+            }
+        }
+        Ok(None)
     }
 }
 
+fn before_first_dot(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == b'.').next().unwrap_or(name)
+}
+
 /// One that is closed may only be paused.
-pub fn is_under_way(download: &SourcePath, empty: Version) -> bool {
+fn is_under_way(download: &SourcePath, empty: Version) -> bool {
     let Ok(stat) = download.stat() else { return false };
     let is_leftover =
         empty.changed.since(stat.changed) > LEFTOVER_AGE || system::now().since(stat.changed) > LONGEST_PAUSE;
@@ -53,7 +69,7 @@ pub fn is_under_way(download: &SourcePath, empty: Version) -> bool {
 fn is_bound_for(unfinished: &[u8], name: &[u8]) -> bool {
     let Some(rest) = strip_unfinished_ending(unfinished) else { return false };
     const RANDOM_LETTERS: usize = 8;
-    let (stem, extension) = name.split_at(name.iter().position(|&byte| byte == b'.').unwrap_or(name.len()));
+    let (stem, extension) = name.split_at(before_first_dot(name).len());
     let between = rest.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension));
     matches!(between, Some([])) || matches!(between, Some([b'.', letters @ ..]) if letters.len() == RANDOM_LETTERS)
 }

@@ -1,285 +1,386 @@
-//! What is in a route's folders, and which of it has been taken already.
+//! What is in a route's folders that has yet to be queued.
 
-use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use eoj_disk::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
 use eoj_disk::{Kind, Stat};
-use eoj_ledger::SeenFile;
+use eoj_ledger::{Ledger, Scratch, ScratchMap, SeenFile};
 use eoj_protocol::types::Printable;
-use walkdir::WalkDir;
+use serde::{Deserialize, Serialize};
+use walkdir::{DirEntry, WalkDir};
 
-use super::changes::PendingChanges;
-use super::downloads::{Downloads, is_under_way};
-use super::sets::Set;
+use super::downloads::Downloads;
+use super::keys::{key_of, path_of, uptime};
 use crate::Error;
-use crate::watch::queued_job::{QueuedFile, QueuedJob};
+use crate::report::Reporter;
+use crate::watch::changes::PendingChanges;
+use crate::watch::claimed;
+use crate::watch::queue::{LockedQueue, RouteQueue};
 use crate::watch::rules::{Role, Rules};
-use crate::watch::{Watched, claimed};
+use crate::watch::seen::SeenUpdate;
+
+/// Files that share one look into the ledger.
+const MOST_IN_READ: usize = 256;
+const MOST_UNSAVED: usize = 1000;
+/// More are found once these have been dealt with.
+const MOST_ORPHANS: usize = 10_000;
 
 pub struct Inventory<'a> {
-    /// Files that have yet to be queued.
-    pub fresh: HashMap<PathBuf, Fresh>,
-    /// Claimed files that are in no queue, as of the last scan.
-    pub orphans: Vec<PathBuf>,
+    rules: Arc<Rules>,
+    ledger: &'a Ledger,
+    queue: &'a RouteQueue,
+    reporter: &'a Reporter,
+    fresh: ScratchMap<Fresh>,
+    /// What scans have had to pass over, each with the last scan that did.
+    passed_over: ScratchMap<u64>,
     downloads: Downloads,
-    /// The version at each other path, and the last scan that saw it.
-    known: HashMap<PathBuf, (Version, u64)>,
+    /// Claimed files that are in no queue, as of the last scan.
+    orphans: Vec<PathBuf>,
+    unsaved: Vec<SeenUpdate>,
     scans: u64,
     /// When the last scan began.
-    pub scanned: Instant,
-    /// Changes to the ledger's records: the path, the version that it must still have there, and the new record.
-    unsaved: Vec<(PathBuf, Version, Option<SeenFile>)>,
-    warned: HashSet<PathBuf>,
-    watched: &'a Watched,
-    rules: Arc<Rules>,
+    scanned: Duration,
+    has_unconfirmed: bool,
 }
 
+/// A file that has yet to be queued. Its times are by [`uptime`].
+#[derive(Serialize, Deserialize)]
 pub struct Fresh {
     pub version: Version,
-    pub kind: Kind,
-    pub role: Role,
+    /// What it is, if it is no ordinary file.
+    pub other_kind: Option<String>,
+    pub is_signal: bool,
     /// When this version was first seen. A share's clock may be wrong, so the file's own times are not used.
-    pub since: Instant,
+    pub since: Duration,
     /// A scan can find a file and miss an older one that came just behind it. A second scan, or an event, rules that out.
-    pub confirmed: Option<Instant>,
+    pub confirmed: Option<Duration>,
     /// There is no telling whether it is open.
     pub is_opaque: bool,
-    /// For a signal: the names in it, or why it cannot be read.
-    pub listed: OnceCell<Result<Vec<String>, String>>,
+    /// For a signal that has been read: the names in it, or why it cannot be read.
+    pub listed: Option<Result<Vec<String>, String>>,
     scan: u64,
 }
 
+pub enum Found {
+    Fresh(Version),
+    /// It has been queued or sent.
+    Seen(Version),
+    Folder,
+    Nothing,
+}
+
+/// A scan under way.
+#[derive(Default)]
+struct Scan {
+    files: Vec<(PathBuf, Role, Stat)>,
+    claimed: Vec<PathBuf>,
+    /// Files that the ledger has a record of.
+    recorded: u64,
+}
+
+impl Fresh {
+    pub fn without_list(self) -> Self {
+        Self { listed: None, ..self }
+    }
+}
+
 impl<'a> Inventory<'a> {
-    pub fn load(watched: &'a Watched, rules: Arc<Rules>) -> Result<Self, Error> {
-        let known = watched
-            .read(|tables| tables.routes().seen_files(watched.id))?
-            .into_iter()
-            .map(|(path, taken)| (path, (taken.version, 0)))
-            .collect();
+    pub fn new(
+        scratch: &Scratch,
+        rules: Arc<Rules>,
+        ledger: &'a Ledger,
+        queue: &'a RouteQueue,
+        reporter: &'a Reporter,
+    ) -> Result<Self, eoj_disk::Error> {
         Ok(Self {
-            fresh: HashMap::new(),
+            fresh: scratch.map("fresh")?,
+            passed_over: scratch.map("passed_over")?,
+            downloads: Downloads::new(scratch)?,
             orphans: Vec::new(),
-            downloads: Downloads::default(),
-            known,
-            scans: 0,
-            scanned: Instant::now(),
             unsaved: Vec::new(),
-            warned: HashSet::new(),
-            watched,
+            scans: 0,
+            scanned: uptime(),
+            has_unconfirmed: false,
             rules,
+            ledger,
+            queue,
+            reporter,
         })
     }
 
+    pub fn scans(&self) -> u64 {
+        self.scans
+    }
+
+    pub fn scanned(&self) -> Duration {
+        self.scanned
+    }
+
+    /// As of the last scan.
+    pub fn has_unconfirmed(&self) -> bool {
+        self.has_unconfirmed
+    }
+
+    pub fn orphans(&self) -> &[PathBuf] {
+        &self.orphans
+    }
+
+    pub fn fresh(&self, path: &Path) -> Result<Option<Fresh>, Error> {
+        self.fresh.get(key_of(path)).map_err(Error::storage)
+    }
+
+    pub fn all_fresh(&self) -> impl Iterator<Item = Result<(PathBuf, Fresh), Error>> + use<> {
+        self.fresh
+            .entries()
+            .map(|entry| entry.map(|(key, fresh)| (path_of(&key).into(), fresh)).map_err(Error::storage))
+    }
+
+    pub fn set_fresh(&self, path: &Path, fresh: &Fresh) -> Result<(), Error> {
+        self.fresh.insert(key_of(path), fresh).map_err(Error::storage)
+    }
+
+    pub fn remove_fresh(&self, path: &Path) -> Result<(), Error> {
+        self.fresh.remove(key_of(path)).map_err(Error::storage)
+    }
+
     /// Whether a scan has seen a work file here, new or not. A signal can name no other.
-    pub fn has_work(&self, path: &Path) -> bool {
-        (self.fresh.contains_key(path) || self.known.contains_key(path)) && self.rules.role(path) == Some(Role::Work)
+    pub fn has_work(&self, path: &Path) -> Result<bool, Error> {
+        Ok(self.rules.role(path) == Some(Role::Work)
+            && (self.fresh(path)?.is_some() || self.queue.seen().get(path)?.is_some()))
+    }
+
+    /// The unfinished file that an empty one is only holding a place for.
+    pub fn download_for(&self, path: &Path, version: Version) -> Result<Option<PathBuf>, Error> {
+        if version.size > 0 {
+            return Ok(None);
+        }
+        self.downloads.under_way(&self.rules, path, version).map_err(Error::storage)
     }
 
     /// Returns whether it takes a scan to know more.
-    pub fn apply(&mut self, news: PendingChanges) -> Result<bool, Error> {
-        let mut wants_scan = news.wants_scan;
-        for path in &news.forgotten {
-            self.fresh.remove(path);
-            self.known.remove(path);
-            if let Some(taken) = self.watched.read(|tables| tables.routes().seen_file(self.watched.id, path))? {
-                self.known.insert(path.clone(), (taken.version, self.scans));
-            }
-        }
-        for path in news.touched.iter().chain(&news.forgotten) {
+    pub fn apply(&mut self, changes: PendingChanges) -> Result<bool, Error> {
+        let mut wants_scan = changes.wants_scan;
+        changes.recorded.iter().try_for_each(|path| self.remove_fresh(path))?;
+        for path in changes.touched.iter().chain(&changes.recorded) {
             // A folder may have come with files in it. One on another volume is for the scan to report.
-            wants_scan |= self.look_at(path)?.is_some_and(|stat| stat.kind == Kind::Folder) && self.rules.enters(path);
+            wants_scan |= matches!(self.look_at(path)?, Found::Folder) && self.rules.enters(path);
         }
         Ok(wants_scan)
     }
 
-    /// Returns whether it found a file that a second scan must confirm.
-    pub fn scan(&mut self) -> Result<bool, Error> {
-        (self.scans, self.scanned) = (self.scans + 1, Instant::now());
-        let (rules, mut unseen, mut claimed) = (self.rules.clone(), Vec::new(), Vec::new());
-        self.downloads = Downloads::default();
-        for root in rules.roots() {
-            let mut walk = WalkDir::new(root).min_depth(1).into_iter();
-            while let Some(entry) = walk.next() {
-                match entry {
-                    Err(error) => unseen.extend(
-                        error.path().map(|path| self.cannot_see(path, error.io_error().map(eoj_disk::explain))),
-                    ),
-                    Ok(entry) if !entry.file_type().is_dir() => {
-                        match rules.role(entry.path()).map(|role| (role, source::stat(entry.path(), Links::Keep))) {
-                            Some((role, Ok(stat))) => self.see(entry.path(), role, stat, false)?,
-                            Some((_, Err(error))) if error.kind() == std::io::ErrorKind::NotFound => {}
-                            Some((_, Err(error))) => {
-                                unseen.push(self.cannot_see(entry.path(), Some(eoj_disk::explain(&error))))
-                            }
-                            None if entry.depth() == 1 && claimed::parse(entry.file_name()).is_some() => {
-                                claimed.push(entry.into_path());
-                            }
-                            None => self.downloads.see(entry.path()),
-                        }
-                    }
-                    Ok(folder) if !rules.enters(folder.path()) || rules.roots().any(|root| root == folder.path()) => {
-                        walk.skip_current_dir()
-                    }
-                    Ok(folder) if !is_on_same_volume(root, folder.path()) => {
-                        unseen.push(self.cannot_see(
-                            folder.path(),
-                            Some("it is another volume, so give it a route of its own".into()),
-                        ));
-                        walk.skip_current_dir();
-                    }
-                    Ok(folder) if SourceFolder::open(folder.path()).is_ok_and(|folder| folder.is_state()) => {
-                        unseen.push(self.cannot_see(folder.path(), Some("it is a state folder".into())));
-                        walk.skip_current_dir();
-                    }
-                    Ok(_) => {}
-                }
-            }
-        }
-        self.orphans = claimed::orphans(self.watched.ledger(), claimed)?;
-        let scans = self.scans;
-        self.fresh.retain(|_, fresh| fresh.scan == scans);
-        // A file that a new pattern leaves out is still there, and must not be sent again when the pattern goes.
-        let is_gone = |path: &Path| !unseen.iter().any(|unseen| path.starts_with(unseen)) && is_missing(path);
-        let gone = self.known.extract_if(|path, (_, scan)| *scan != scans && is_gone(path));
-        self.unsaved.extend(gone.map(|(path, (version, _))| (path, version, None)));
-        Ok(self.fresh.values().any(|fresh| fresh.confirmed.is_none()))
-    }
-
-    pub fn save(&mut self) -> Result<(), Error> {
-        if self.unsaved.is_empty() {
-            return Ok(());
-        }
-        let route = self.watched.id;
-        self.watched.check_present()?;
-        self.watched.commit(|tables| {
-            for (path, version, new) in std::mem::take(&mut self.unsaved) {
-                let is_current =
-                    tables.routes().seen_file(route, &path)?.is_some_and(|old| old.version.looks_like(version));
-                if is_current && (new.is_some() || is_missing(&path)) {
-                    tables.routes().set_seen_file(route, &path, new)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
-    pub fn is_unchanged(&mut self, path: &Path) -> Result<bool, Error> {
-        let before = self.version_of(path);
-        self.look_at(path)?;
-        Ok(before.is_some() && before == self.version_of(path))
-    }
-
-    /// The unfinished file that an empty one is only holding a place for.
-    pub fn download_for(&self, path: &Path) -> Option<PathBuf> {
-        let empty = self.fresh.get(path).filter(|fresh| fresh.version.size == 0)?.version;
-        self.downloads.bound_for(path).find(|download| is_under_way(&self.rules.source(download), empty))
-    }
-
-    /// Returns whether that is news.
-    pub fn mark_opaque(&mut self, path: &Path) -> bool {
-        self.fresh.get_mut(path).is_some_and(|fresh| !std::mem::replace(&mut fresh.is_opaque, true))
-    }
-
-    pub fn queued_job(&self, set: &Set) -> QueuedJob {
-        let member = |path: &PathBuf| {
-            let is_signal = set.signal.as_ref() == Some(path);
-            Some(QueuedFile { path: path.clone(), at: path.clone(), version: self.version_of(path)?, is_signal })
-        };
-        QueuedJob { members: set.paths().filter_map(member).collect(), ..QueuedJob::default() }
-    }
-
-    pub fn note_queued(&mut self, queued_jobs: &[QueuedJob]) {
-        for member in queued_jobs.iter().flat_map(|queued_job| &queued_job.members) {
-            self.fresh.remove(&member.path);
-            self.known.insert(member.path.clone(), (member.version, self.scans));
-        }
-    }
-
-    fn version_of(&self, path: &Path) -> Option<Version> {
-        self.fresh.get(path).map(|fresh| fresh.version).or_else(|| self.known.get(path).map(|known| known.0))
-    }
-
-    fn look_at(&mut self, path: &Path) -> Result<Option<Stat>, Error> {
+    pub fn look_at(&mut self, path: &Path) -> Result<Found, Error> {
         let source = self.rules.source(path);
         let folder = source.folder().ok();
         let stat = folder.as_ref().and_then(|folder| folder.stat(source.name(), Links::Keep).ok());
         if stat.is_some() {
-            self.downloads.see(path);
+            self.downloads.see(path).map_err(Error::storage)?;
         }
         let is_ours = |stat: &Stat| {
             stat.kind != Kind::Folder
                 && self.rules.locate(path).is_some_and(|(root, _)| is_on_same_volume(root, path))
                 && !folder.as_ref().is_some_and(SourceFolder::is_state)
         };
-        match self.rules.role(path).zip(stat.filter(is_ours)) {
-            Some((role, stat)) => self.see(path, role, stat, true)?,
-            None => {
-                self.fresh.remove(path);
-                if is_missing(path) {
-                    self.unsaved
-                        .extend(self.known.remove_entry(path).map(|(path, (version, _))| (path, version, None)));
+        let record = self.queue.seen().get(path)?;
+        if let Some((role, stat)) = self.rules.role(path).zip(stat.filter(is_ours)) {
+            return self.see(path, role, stat, record, true);
+        }
+        self.remove_fresh(path)?;
+        if let Some(record) = record.filter(|_| is_missing(path)) {
+            self.unsaved.push(SeenUpdate { path: path.into(), old: record.version, new: None });
+        }
+        Ok(if stat.is_some_and(|stat| stat.kind == Kind::Folder) { Found::Folder } else { Found::Nothing })
+    }
+
+    /// Returns whether it found a file that a second scan must confirm.
+    pub fn scan(&mut self, is_wanted: &dyn Fn() -> bool) -> Result<bool, Error> {
+        self.scans += 1;
+        self.scanned = uptime();
+        self.orphans.clear();
+        self.downloads.clear().map_err(Error::storage)?;
+        let (rules, mut scan) = (self.rules.clone(), Scan::default());
+        for root in rules.roots() {
+            let mut walk = WalkDir::new(root).min_depth(1).into_iter();
+            while let Some(entry) = walk.next() {
+                match entry {
+                    Ok(entry) if !entry.file_type().is_dir() => self.find_file(&mut scan, entry)?,
+                    Ok(folder) if self.is_to_enter(root, folder.path())? => {}
+                    Ok(_) => walk.skip_current_dir(),
+                    Err(error) => {
+                        if let Some(path) = error.path() {
+                            self.pass_over(path, &error.io_error().map(eoj_disk::explain).unwrap_or_default())?;
+                        }
+                    }
+                }
+                if scan.files.len() + scan.claimed.len() >= MOST_IN_READ {
+                    self.look_up(&mut scan)?;
+                    if !is_wanted() {
+                        return Ok(true);
+                    }
                 }
             }
         }
-        Ok(stat)
-    }
-
-    fn see(&mut self, path: &Path, role: Role, stat: Stat, is_event: bool) -> Result<(), Error> {
-        let (version, scan) = (Version::from(stat), self.scans);
-        if let Some(known) = self.known.get_mut(path) {
-            known.1 = scan;
-            if known.0 == version {
-                return Ok(());
+        self.look_up(&mut scan)?;
+        self.orphans = claimed::orphans(self.ledger, std::mem::take(&mut self.orphans))?;
+        if scan.recorded != self.queue.seen().count()? {
+            self.forget_what_has_gone()?;
+        }
+        self.has_unconfirmed = false;
+        for entry in self.all_fresh() {
+            let (path, fresh) = entry?;
+            if fresh.scan == self.scans {
+                self.has_unconfirmed |= fresh.confirmed.is_none();
+            } else {
+                self.remove_fresh(&path)?;
             }
         }
-        let earlier = self.fresh.get_mut(path);
-        let was_seen = earlier.as_ref().is_some_and(|earlier| earlier.confirmed.is_some() || earlier.scan != scan);
-        if let Some(fresh) = earlier.filter(|fresh| fresh.version == version) {
-            (fresh.confirmed, fresh.scan) = (fresh.confirmed.or_else(|| was_seen.then(Instant::now)), scan);
-        } else if self.known.contains_key(path) && self.is_taken(path, version)? {
-            self.fresh.remove(path);
-            self.known.insert(path.into(), (version, scan));
+        Ok(self.has_unconfirmed)
+    }
+
+    pub fn save(&mut self, queue: &LockedQueue) -> Result<(), Error> {
+        let mut updates = std::mem::take(&mut self.unsaved);
+        updates.retain(|update| update.new.is_some() || is_missing(&update.path));
+        if updates.is_empty() {
+            return Ok(());
+        }
+        self.queue.check_present()?;
+        queue.commit(|tables| updates.iter().try_for_each(|update| self.queue.seen().update(tables, update)))
+    }
+
+    fn save_if_many(&mut self) -> Result<(), Error> {
+        if self.unsaved.len() >= MOST_UNSAVED { self.save(&self.queue.lock()) } else { Ok(()) }
+    }
+
+    fn is_to_enter(&self, root: &Path, folder: &Path) -> Result<bool, Error> {
+        if !self.rules.enters(folder) || self.rules.roots().any(|root| root == folder) {
+            return Ok(false);
+        }
+        if !is_on_same_volume(root, folder) {
+            self.pass_over(folder, "it is another volume, so give it a route of its own")?;
+        } else if SourceFolder::open(folder).is_ok_and(|folder| folder.is_state()) {
+            self.pass_over(folder, "it is a state folder")?;
         } else {
-            let since = Instant::now();
-            let fresh = Fresh {
-                version,
-                kind: stat.kind,
-                role,
-                since,
-                confirmed: (is_event || was_seen).then_some(since),
-                is_opaque: false,
-                listed: OnceCell::new(),
-                scan,
-            };
-            self.fresh.insert(path.into(), fresh);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn find_file(&mut self, scan: &mut Scan, entry: DirEntry) -> Result<(), Error> {
+        let Some(role) = self.rules.role(entry.path()) else {
+            if entry.depth() == 1 && claimed::parse(entry.file_name()).is_some() {
+                scan.claimed.push(entry.into_path());
+                return Ok(());
+            }
+            return self.downloads.see(entry.path()).map_err(Error::storage);
+        };
+        match source::stat(entry.path(), Links::Keep) {
+            Ok(stat) => scan.files.push((entry.into_path(), role, stat)),
+            Err(error) => self.pass_over(entry.path(), &eoj_disk::explain(&error))?,
         }
         Ok(())
     }
 
-    /// A `chmod`, a backup or a remount changes a file's version and not its content.
-    fn is_taken(&mut self, path: &Path, now: Version) -> Result<bool, Error> {
-        let Some(SeenFile { version: old, hash }) =
-            self.watched.read(|tables| tables.routes().seen_file(self.watched.id, path))?
-        else {
-            return Ok(false);
-        };
-        // A job that is still queued sends whatever the file holds by then.
-        let Some(hash) = hash else { return Ok(old.looks_like(now)) };
-        let has_hash = || self.rules.source(path).open().and_then(SourceFile::hash).map_or(true, |found| found == hash);
-        let is_same = (old.size, old.modified) == (now.size, now.modified) && (old == now || has_hash());
-        self.unsaved.extend(is_same.then(|| (path.into(), old, Some(SeenFile { version: now, hash: Some(hash) }))));
-        Ok(is_same)
+    /// Compares what the scan has found since the last call with the ledger.
+    fn look_up(&mut self, scan: &mut Scan) -> Result<(), Error> {
+        let records = self.queue.seen().get_all(scan.files.iter().map(|(path, ..)| path.as_path()))?;
+        for ((path, role, stat), record) in scan.files.drain(..).zip(records) {
+            scan.recorded += u64::from(record.is_some());
+            self.see(&path, role, stat, record, false)?;
+        }
+        let suspects = claimed::with_unknown_job(self.ledger, std::mem::take(&mut scan.claimed))?;
+        self.orphans.extend(suspects.into_iter().take(MOST_ORPHANS - self.orphans.len()));
+        self.save_if_many()
     }
 
-    fn cannot_see(&mut self, path: &Path, why: Option<String>) -> PathBuf {
-        if !is_missing(path) && self.warned.insert(path.into()) {
-            self.watched.warn(format!("passing over {}: {}", Printable::path(path), why.unwrap_or_default()));
+    /// A file that a new pattern leaves out is still there, and must not be sent again when the pattern goes.
+    fn forget_what_has_gone(&mut self) -> Result<(), Error> {
+        let mut page = self.queue.seen().page_after(Path::new(""))?;
+        while let Some((last, _)) = page.last().cloned() {
+            for (path, record) in page {
+                if is_missing(&path) && !self.was_passed_over(&path)? {
+                    self.unsaved.push(SeenUpdate { path, old: record.version, new: None });
+                }
+            }
+            self.save_if_many()?;
+            page = self.queue.seen().page_after(&last)?;
         }
-        path.into()
+        Ok(())
+    }
+
+    fn see(
+        &mut self,
+        path: &Path,
+        role: Role,
+        stat: Stat,
+        record: Option<SeenFile>,
+        is_event: bool,
+    ) -> Result<Found, Error> {
+        let (version, scan, now) = (Version::from(stat), self.scans, uptime());
+        let earlier = self.fresh(path)?;
+        let was_found = earlier.as_ref().is_some_and(|earlier| earlier.confirmed.is_some() || earlier.scan != scan);
+        match earlier {
+            Some(earlier) if earlier.version == version => {
+                if earlier.scan != scan {
+                    self.set_fresh(path, &Fresh { confirmed: earlier.confirmed.or(Some(now)), scan, ..earlier })?;
+                }
+            }
+            _ if record.is_some_and(|record| self.is_same_content(path, record, version)) => {
+                if earlier.is_some() {
+                    self.remove_fresh(path)?;
+                }
+                return Ok(Found::Seen(version));
+            }
+            _ => {
+                let fresh = Fresh {
+                    version,
+                    other_kind: (stat.kind != Kind::File).then(|| stat.kind.to_string()),
+                    is_signal: role == Role::Signal,
+                    since: now,
+                    confirmed: (is_event || was_found).then_some(now),
+                    is_opaque: false,
+                    listed: None,
+                    scan,
+                };
+                self.set_fresh(path, &fresh)?;
+            }
+        }
+        Ok(Found::Fresh(version))
+    }
+
+    /// A `chmod`, a backup or a remount changes a file's version and not its content.
+    fn is_same_content(&mut self, path: &Path, SeenFile { version: old, hash }: SeenFile, now: Version) -> bool {
+        // A job that is still queued sends whatever the file holds by then.
+        let Some(hash) = hash.filter(|_| old != now) else { return old.looks_like(now) };
+        let has_hash = || self.rules.source(path).open().and_then(SourceFile::hash).map_or(true, |found| found == hash);
+        let is_same = (old.size, old.modified) == (now.size, now.modified) && has_hash();
+        if is_same {
+            self.unsaved.push(SeenUpdate {
+                path: path.into(),
+                old,
+                new: Some(SeenFile { version: now, hash: Some(hash) }),
+            });
+        }
+        is_same
+    }
+
+    fn pass_over(&self, path: &Path, why: &str) -> Result<(), Error> {
+        if is_missing(path) {
+            return Ok(());
+        }
+        if self.passed_over.get(key_of(path)).map_err(Error::storage)?.is_none() {
+            self.reporter.warn(format!("passing over {}: {why}", Printable::path(path)));
+        }
+        self.passed_over.insert(key_of(path), &self.scans).map_err(Error::storage)
+    }
+
+    fn was_passed_over(&self, path: &Path) -> Result<bool, Error> {
+        for path in path.ancestors() {
+            if self.passed_over.get(key_of(path)).map_err(Error::storage)? == Some(self.scans) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

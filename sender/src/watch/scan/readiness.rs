@@ -1,35 +1,33 @@
 //! When a set of files has settled, and whose turn it is. Time is passed in.
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::inventory::Inventory;
-use super::sets::Set;
+use super::gather::Candidate;
+use super::inventory::Fresh;
 use crate::watch::rules::Rules;
 
 /// A signal's writer has said that the work is done, so this is only for the signal's own content.
 const SIGNAL_SETTLE: Duration = Duration::from_secs(1);
-/// Longer than anyone waits, and short enough to add to any instant.
-const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 
 pub fn settle_when_opaque(rules: &Rules) -> Duration {
     rules.settings.settle.unwrap_or(Duration::from_secs(60))
 }
 
 /// When the last of its files will have settled. `None` until each has been seen twice.
-pub fn due(rules: &Rules, set: &Set, inventory: &Inventory) -> Option<Instant> {
-    let signal = set.signal.as_ref().and_then(|path| inventory.fresh.get(path));
-    let settled = |path: &PathBuf| {
-        let file = inventory.fresh.get(path)?;
+pub fn due(rules: &Rules, candidate: &Candidate) -> Option<Duration> {
+    let signal = candidate.files.last().and_then(Option::as_ref).filter(|_| candidate.set.signal.is_some());
+    let settled = |file: &Fresh| {
         // A signal says nothing for what was written after it.
-        let wait = match signal.is_some_and(|signal| file.version.changed <= signal.version.changed) {
-            true => rules.settle().min(SIGNAL_SETTLE),
-            false if file.is_opaque => settle_when_opaque(rules),
-            false => rules.settle(),
+        let wait = if signal.is_some_and(|signal| file.version.changed <= signal.version.changed) {
+            rules.settle().min(SIGNAL_SETTLE)
+        } else if file.is_opaque {
+            settle_when_opaque(rules)
+        } else {
+            rules.settle()
         };
-        Some(file.confirmed.map(|confirmed| confirmed.max(file.since + wait.min(FOR_EVER))))
+        Some(file.confirmed?.max(file.since.saturating_add(wait)))
     };
-    set.paths().filter_map(settled).collect::<Option<Vec<_>>>()?.into_iter().max()
+    candidate.files.iter().flatten().map(settled).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 /// Goes through sets in their order. One that has settled waits for those before it that are still settling, but
@@ -38,14 +36,13 @@ pub fn due(rules: &Rules, set: &Set, inventory: &Inventory) -> Option<Instant> {
 /// One that the last scan found keeps its place until the next, however slow scans are. It gives way only to sets
 /// that were due before that scan began, or a stream of new files would hold up the route.
 pub struct ReadyOrder {
-    now: Instant,
+    now: Duration,
     patience: Duration,
-    scanned: Instant,
+    scanned: Duration,
     is_behind_unconfirmed: bool,
     is_behind_unsettled: bool,
     is_closed: bool,
-    /// Whether time alone will bring a change.
-    pub is_busy: bool,
+    is_busy: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +52,7 @@ pub enum Readiness {
 }
 
 impl ReadyOrder {
-    pub fn new(now: Instant, patience: Duration, scanned: Instant) -> Self {
+    pub fn new(now: Duration, patience: Duration, scanned: Duration) -> Self {
         Self {
             now,
             patience,
@@ -67,24 +64,40 @@ impl ReadyOrder {
         }
     }
 
-    pub fn judge(&mut self, due: Option<Instant>) -> Readiness {
+    pub fn judge(&mut self, due: Option<Duration>) -> Readiness {
         self.is_behind_unconfirmed |= due.is_none();
         match due.filter(|&due| due <= self.now) {
             None => self.hold_back(),
-            Some(due) if self.is_closed || self.must_wait(due) => (self.is_closed, self.is_busy) = (true, true),
+            Some(due) if self.is_closed || self.must_wait(due) => {
+                self.is_closed = true;
+                self.is_busy = true;
+            }
             Some(_) => return Readiness::Now,
         }
         Readiness::Later
     }
 
-    fn must_wait(&self, due: Instant) -> bool {
+    /// For a set that lacks something, and so takes no turn.
+    pub fn has_settled(&mut self, due: Option<Duration>) -> bool {
+        let has_settled = due.is_some_and(|due| due <= self.now);
+        self.is_busy |= !has_settled;
+        has_settled
+    }
+
+    /// Whether time alone will bring a change.
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    fn must_wait(&self, due: Duration) -> bool {
         (self.is_behind_unsettled && self.now - due < self.patience)
             || (self.is_behind_unconfirmed && due >= self.scanned)
     }
 
     /// For a set that turns out not to have settled.
     pub fn hold_back(&mut self) {
-        (self.is_behind_unsettled, self.is_busy) = (true, true);
+        self.is_behind_unsettled = true;
+        self.is_busy = true;
     }
 }
 
@@ -97,7 +110,7 @@ mod tests {
 
     /// At second 10, with a settle time of 5, after a scan that began at second 2.
     fn turns<const N: usize>(due: [u64; N]) -> [Readiness; N] {
-        let start = Instant::now();
+        let start = Duration::ZERO;
         let mut order =
             ReadyOrder::new(start + Duration::from_secs(10), Duration::from_secs(5), start + Duration::from_secs(2));
         due.map(|due| order.judge((due != UNCONFIRMED).then(|| start + Duration::from_secs(due))))

@@ -1,74 +1,111 @@
 //! Finds the work files that each signal names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use eoj_disk::names::{stem_and_extension, strip_ending};
 use eoj_disk::source::SourcePath;
 use eoj_disk::text::{name_list, xml};
+use eoj_ledger::{Scratch, ScratchMap};
 use eoj_protocol::types::{Printable, native_name};
 
-use super::inventory::Inventory;
+use super::inventory::{Fresh, Inventory};
+use super::keys::{index_key, index_prefix, key_of, name_of, split_index_key};
 use super::sets::{Set, fold_case};
+use crate::Error;
 use crate::source::unreadable;
-use crate::watch::rules::{Role, Rules};
+use crate::watch::rules::Rules;
 
 const LARGEST_SIGNAL_MIB: u64 = 4;
 
-/// Fresh work files, by their folder and a part of their name in one case.
-type Index<'a> = HashMap<(&'a Path, Vec<u8>), Vec<&'a Path>>;
-
-struct Pairing<'a> {
-    rules: &'a Rules,
-    inventory: &'a Inventory<'a>,
-    by_name: Index<'a>,
-    by_stem: Index<'a>,
+pub struct Pairer {
+    /// Fresh work files, by their folder and a part of their name in one case.
+    by_name: ScratchMap<()>,
+    by_stem: ScratchMap<()>,
+    /// Those that a signal names.
+    named: ScratchMap<()>,
 }
 
-/// A set for each signal, and one for each work file that has none.
-pub fn pair(rules: &Rules, inventory: &Inventory, files: &[&Path]) -> Vec<Set> {
-    let (signals, mut work): (Vec<&Path>, Vec<&Path>) =
-        files.iter().partition(|&&path| inventory.fresh[path].role == Role::Signal);
-    let mut pairing = Pairing { rules, inventory, by_name: Index::new(), by_stem: Index::new() };
-    for &path in work.iter().filter(|_| !signals.is_empty()) {
-        let (folder, name) = (path.parent().unwrap_or(path), name_of(path));
-        pairing.by_name.entry((folder, fold_case(name))).or_default().push(path);
-        pairing.by_stem.entry((folder, fold_case(stem_and_extension(name).0))).or_default().push(path);
+impl Pairer {
+    pub fn new(scratch: &Scratch) -> Result<Self, eoj_disk::Error> {
+        Ok(Self {
+            by_name: scratch.map("work_by_name")?,
+            by_stem: scratch.map("work_by_stem")?,
+            named: scratch.map("named")?,
+        })
     }
-    let mut sets: Vec<_> = signals.into_iter().map(|signal| pairing.set_for(signal)).collect();
-    let named: HashSet<_> = sets.iter().flat_map(|set| &set.work).map(PathBuf::as_path).collect();
-    work.retain(|path| !named.contains(path));
-    sets.extend(work.into_iter().map(|path| Set::waiting(path, "it waits for a new signal")));
-    sets
-}
 
-impl Pairing<'_> {
-    /// What is in a signal counts if it names any file that is there. Otherwise it may be just a word or a time.
-    fn set_for(&self, signal: &Path) -> Set {
-        let set = |work, lacks| Set { work, signal: Some(signal.into()), lacks };
-        let listed = match self.inventory.fresh[signal].listed.get_or_init(|| read(&self.rules.source(signal))) {
-            Ok(listed) => listed,
-            Err(why) => return set(Vec::new(), Some(why.clone())),
+    /// Gives `add` a set for each signal, and one for each work file that has none.
+    pub fn pair(
+        &self,
+        rules: &Rules,
+        inventory: &Inventory,
+        add: impl Fn(Set) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let files = |is_signal| {
+            let is_other = move |(_, fresh): &(_, Fresh)| fresh.other_kind.is_some() || fresh.is_signal != is_signal;
+            inventory.all_fresh().filter(move |entry| !entry.as_ref().is_ok_and(is_other))
         };
-        let top = &self.rules.settings.path;
-        let folder = self
-            .rules
-            .locate(signal)
-            .and_then(|(_, rest)| rest.parent())
-            .map_or(top.clone(), |rest| top.iter().chain(rest).collect());
+        for map in [&self.by_name, &self.by_stem, &self.named] {
+            map.clear().map_err(Error::storage)?;
+        }
+        if files(true).next().is_some() {
+            for entry in files(false) {
+                self.index(&entry?.0).map_err(Error::storage)?;
+            }
+        }
+        for entry in files(true) {
+            let (signal, mut fresh) = entry?;
+            if fresh.listed.is_none() {
+                fresh.listed = Some(read(&rules.source(&signal)));
+                inventory.set_fresh(&signal, &fresh)?;
+            }
+            let set = match fresh.listed.transpose() {
+                Ok(listed) => self.set_for(rules, inventory, signal, &listed.unwrap_or_default())?,
+                Err(why) => Set { work: Vec::new(), signal: Some(signal), lacks: Some(why) },
+            };
+            set.work.iter().try_for_each(|path| self.named.insert(key_of(path), &())).map_err(Error::storage)?;
+            add(set)?;
+        }
+        for entry in files(false) {
+            let (path, _) = entry?;
+            if self.named.get(key_of(&path)).map_err(Error::storage)?.is_none() {
+                add(Set::waiting(&path, "it waits for a new signal"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn index(&self, path: &Path) -> Result<(), eoj_disk::Error> {
+        self.by_name.insert(&index_key(path, &fold_case(name_of(path))), &())?;
+        self.by_stem.insert(&index_key(path, &fold_case(stem_and_extension(name_of(path)).0)), &())
+    }
+
+    /// What is in a signal counts if it names any file that is there. Otherwise it may be just a word or a time.
+    fn set_for(&self, rules: &Rules, inventory: &Inventory, signal: PathBuf, listed: &[String]) -> Result<Set, Error> {
+        let top = &rules.settings.path;
+        let below = rules.locate(&signal).and_then(|(_, rest)| rest.parent());
+        let folder = below.map_or(top.clone(), |below| top.iter().chain(below).collect());
         let (mut work, mut absent, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for name in listed {
-            match self.find_listed(&folder, name) {
-                Some(path) => work.extend(seen.insert(path.clone()).then_some(path)),
+            match self.find_listed(inventory, &folder, name)? {
+                Some(path) if seen.insert(path.clone()) => work.push(path),
+                Some(_) => {}
                 None => absent.push(name),
             }
         }
         if work.is_empty() {
-            work = self.find_by_own_name(&folder, name_of(signal));
-            absent.retain(|_| work.is_empty());
+            work = self.find_by_own_name(rules, &folder, name_of(&signal))?;
+            if !work.is_empty() {
+                absent.clear();
+            }
+        }
+        let mut has_fresh_work = false;
+        for path in &work {
+            has_fresh_work = has_fresh_work || inventory.fresh(path)?.is_some();
         }
         let lacks = match &absent[..] {
-            [] if work.iter().any(|path| self.inventory.fresh.contains_key(path)) => None,
+            [] if has_fresh_work => None,
             [] if work.is_empty() => Some("it waits for a new work file of its name".into()),
             [] => Some("it waits for new work files: those that it names have been sent".into()),
             [first, rest @ ..] => {
@@ -77,41 +114,49 @@ impl Pairing<'_> {
                 Some(format!("it waits for {}{more}", Printable::text(&first)))
             }
         };
-        set(work, lacks)
+        Ok(Set { work, signal: Some(signal), lacks })
     }
 
-    fn find_listed(&self, folder: &Path, name: &str) -> Option<PathBuf> {
+    fn find_listed(&self, inventory: &Inventory, folder: &Path, name: &str) -> Result<Option<PathBuf>, Error> {
         let slashed = name.replace('\\', "/");
         // A full path may be as the program that wrote it sees it, on another host.
         let is_full = slashed.starts_with('/') || slashed.get(1..3) == Some(":/");
         let last = slashed.rsplit('/').next().filter(|_| is_full);
-        let mut tries =
-            [name, &slashed].into_iter().chain(last).map(|name| folder.join(name).components().collect::<PathBuf>());
-        tries.find_map(|path| {
-            if self.inventory.has_work(&path) { Some(path) } else { self.only(path.parent()?, name_of(&path)) }
-        })
+        for name in [name, &slashed].into_iter().chain(last) {
+            let path: PathBuf = folder.join(name).components().collect();
+            if inventory.has_work(&path)? {
+                return Ok(Some(path));
+            }
+            if let Some(path) = self.only(path.parent().unwrap_or(&path), name_of(&path))? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     /// `a.csv` is named by `a.csv`, `a.csv.sig` and `a.sig`. The last names every file of that stem.
-    fn find_by_own_name(&self, folder: &Path, name: &[u8]) -> Vec<PathBuf> {
-        let ending = self.rules.settings.signal_extension.as_ref();
+    fn find_by_own_name(&self, rules: &Rules, folder: &Path, name: &[u8]) -> Result<Vec<PathBuf>, Error> {
+        let ending = rules.settings.signal_extension.as_ref();
         let bare = ending.and_then(|ending| strip_ending(name, ending)).unwrap_or(stem_and_extension(name).0);
-        let exact = [name, bare].into_iter().find_map(|name| self.only(folder, name));
-        let mut found: Vec<_> = match exact {
-            Some(path) => vec![path],
-            None => {
-                self.by_stem.get(&(folder, fold_case(bare))).into_iter().flatten().map(|&path| path.into()).collect()
+        for name in [name, bare] {
+            if let Some(path) = self.only(folder, name)? {
+                return Ok(vec![path]);
             }
-        };
-        found.sort();
-        found
+        }
+        find_alike(&self.by_stem, folder, bare)
     }
 
     /// The fresh file with this very name, or the only one that has it in another case.
-    fn only(&self, folder: &Path, name: &[u8]) -> Option<PathBuf> {
-        let (alike, exact) = (self.by_name.get(&(folder, fold_case(name)))?, folder.join(native_name(name)));
-        if alike.contains(&&*exact) { Some(exact) } else { (alike.len() == 1).then(|| alike[0].into()) }
+    fn only(&self, folder: &Path, name: &[u8]) -> Result<Option<PathBuf>, Error> {
+        let (mut alike, exact) = (find_alike(&self.by_name, folder, name)?, folder.join(native_name(name)));
+        Ok(if alike.len() == 1 { alike.pop() } else { alike.contains(&exact).then_some(exact) })
     }
+}
+
+/// Sorted.
+fn find_alike(index: &ScratchMap<()>, folder: &Path, part: &[u8]) -> Result<Vec<PathBuf>, Error> {
+    let entries = index.entries_with_prefix(&index_prefix(folder, &fold_case(part)));
+    entries.map(|entry| entry.map(|(key, ())| split_index_key(&key).1.into()).map_err(Error::storage)).collect()
 }
 
 fn read(signal: &SourcePath) -> Result<Vec<String>, String> {
@@ -122,8 +167,4 @@ fn read(signal: &SourcePath) -> Result<Vec<String>, String> {
         name_list(&bytes)
     };
     Ok(names.map_err(|why| why.0)?.into_iter().filter(|name| !name.is_empty()).collect())
-}
-
-fn name_of(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_encoded_bytes()
 }

@@ -1,114 +1,118 @@
 //! Says what each file waits for, once, and reports it when the wait limit has passed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::Duration;
 
-use eoj_agent::live::Pending;
-use eoj_agent::steps::notice::{NoticeFile, Status};
+use eoj_agent::live::{FolderEntry, Pending};
+use eoj_agent::steps::notice::NoticeFile;
 use eoj_disk::system;
-use eoj_ledger::AuditKind;
-use eoj_protocol::types::{JobId, Printable, Timestamp};
+use eoj_ledger::{Scratch, ScratchMap};
+use eoj_protocol::types::{Printable, Timestamp};
+use serde::{Deserialize, Serialize};
 
+use super::gather::Candidate;
 use super::inventory::Inventory;
-use super::sets::Set;
-use crate::watch::Watched;
+use super::keys::{key_of, path_of, uptime};
+use crate::report::Reporter;
+use crate::watch::queue::{IncompleteSet, RouteQueue};
 use crate::watch::rules::Rules;
 use crate::{Error, Event};
 
 const MOST_SHOWN: usize = 1000;
 
-#[derive(Default)]
-pub struct Waits {
-    files: HashMap<PathBuf, Wait>,
+/// In each pass, call [`begin`](Self::begin), [`add`](Self::add) for each page, and [`show`](Self::show).
+pub struct Waits<'a> {
+    queue: &'a RouteQueue,
+    reporter: &'a Reporter,
+    status: &'a FolderEntry,
+    /// By the path that each set is known by.
+    sets: ScratchMap<Wait>,
     /// When each claimed file that is in no queue was first seen.
     orphans: BTreeMap<PathBuf, Timestamp>,
+    count: u64,
+    shown: Vec<Pending>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Wait {
     reason: String,
-    since: Instant,
+    since: Duration,
     began: Timestamp,
     is_reported: bool,
 }
 
-impl Waits {
-    pub fn update(
-        &mut self,
-        watched: &Watched,
-        rules: &Rules,
-        sets: &[Set],
-        inventory: &Inventory,
-    ) -> Result<(), Error> {
-        self.update_orphans(watched, &inventory.orphans);
-        self.files.retain(|path, _| inventory.fresh.contains_key(path));
-        let (mut notices, mut events) = (Vec::new(), Vec::new());
-        for (set, reason) in sets.iter().filter_map(|set| Some((set, set.lacks.as_ref()?))) {
-            let source = set.first();
-            let new =
-                || Wait { reason: String::new(), since: Instant::now(), began: system::now(), is_reported: false };
-            let wait = self.files.entry(source.into()).or_insert_with(new);
-            if wait.reason != *reason {
-                wait.reason.clone_from(reason);
-                watched.report(Event::Pending { source: source.into(), reason: reason.clone() });
+impl<'a> Waits<'a> {
+    pub fn new(
+        scratch: &Scratch,
+        queue: &'a RouteQueue,
+        reporter: &'a Reporter,
+        status: &'a FolderEntry,
+    ) -> Result<Self, eoj_disk::Error> {
+        let sets = scratch.map("waits")?;
+        Ok(Self { queue, reporter, status, sets, orphans: BTreeMap::new(), count: 0, shown: Vec::new() })
+    }
+
+    pub fn begin(&mut self, inventory: &Inventory) -> Result<(), Error> {
+        self.count = 0;
+        self.shown.clear();
+        let known = std::mem::take(&mut self.orphans);
+        for path in inventory.orphans() {
+            let reason = orphan_reason(path);
+            if !known.contains_key(path) {
+                self.reporter.warn(format!("{}: {reason}", Printable::path(path)));
             }
-            if wait.since.elapsed() >= rules.settings.wait_limit && !std::mem::replace(&mut wait.is_reported, true) {
-                let file = |path: &PathBuf| {
-                    Some(NoticeFile { path: path.clone(), size: inventory.fresh.get(path)?.version.size, hash: None })
-                };
-                // It is no job yet, so the id only tells one report from another.
-                let why = format!("{}: {reason}", Printable::path(source));
-                notices.push(watched.notice(
-                    JobId::generate(),
-                    Status::Incomplete,
-                    &why,
-                    set.paths().filter_map(file).collect(),
-                ));
-                events.push(Event::Incomplete { source: source.into(), reason: reason.clone() });
+            let since = known.get(path).copied().unwrap_or_else(system::now);
+            self.orphans.insert(path.clone(), since);
+            self.count(path, since, &reason);
+        }
+        for entry in self.sets.entries() {
+            let (key, _) = entry.map_err(Error::storage)?;
+            if inventory.fresh(path_of(&key))?.is_none() {
+                self.sets.remove(&key).map_err(Error::storage)?;
             }
         }
-        self.show(watched, sets);
-        if !notices.is_empty() {
-            watched.commit(|tables| {
-                notices.iter().try_for_each(|notice| {
-                    watched
-                        .note(tables, notice.job, AuditKind::Incomplete, &notice.reason)
-                        .and(watched.announce(tables, notice))
-                })
-            })?;
-        }
-        events.into_iter().for_each(|event| watched.report(event));
         Ok(())
     }
 
-    fn update_orphans(&mut self, watched: &Watched, orphans: &[PathBuf]) {
-        let known = std::mem::take(&mut self.orphans);
-        for path in orphans {
-            if !known.contains_key(path) {
-                watched.warn(format!("{}: {}", Printable::path(path), orphan_reason(path)));
+    pub fn add(&mut self, rules: &Rules, page: &[Candidate]) -> Result<(), Error> {
+        let mut incomplete = Vec::new();
+        for Candidate { set, files, .. } in page {
+            let (source, Some(reason)) = (set.first(), &set.lacks) else { continue };
+            let new = || Wait { reason: String::new(), since: uptime(), began: system::now(), is_reported: false };
+            let wait = self.sets.get(key_of(source)).map_err(Error::storage)?.unwrap_or_else(new);
+            let is_overdue = uptime() - wait.since >= rules.settings.wait_limit;
+            if wait.reason != *reason {
+                self.reporter.emit(Event::Pending { source: source.into(), reason: reason.clone() });
             }
-            self.orphans.insert(path.clone(), known.get(path).copied().unwrap_or_else(system::now));
+            if is_overdue && !wait.is_reported {
+                let sizes = set.paths().zip(files).filter_map(|(path, file)| Some((path, file.as_ref()?.version.size)));
+                let files = sizes.map(|(path, size)| NoticeFile { path: path.clone(), size, hash: None }).collect();
+                incomplete.push(IncompleteSet { source: source.into(), reason: reason.clone(), files });
+            }
+            if wait.reason != *reason || (is_overdue && !wait.is_reported) {
+                let wait = Wait { reason: reason.clone(), is_reported: wait.is_reported || is_overdue, ..wait };
+                self.sets.insert(key_of(source), &wait).map_err(Error::storage)?;
+            }
+            for path in set.paths() {
+                self.count(path, wait.began, reason);
+            }
         }
+        if incomplete.is_empty() { Ok(()) } else { self.queue.report_incomplete(incomplete) }
     }
 
-    fn show(&self, watched: &Watched, sets: &[Set]) {
-        let waits = || {
-            sets.iter().filter(|set| set.lacks.is_some()).filter_map(|set| Some((set, self.files.get(set.first())?)))
-        };
-        let files = || waits().flat_map(|(set, wait)| set.paths().map(move |path| (path, wait)));
-        let pending = |(path, wait): (&PathBuf, &Wait)| Pending {
-            path: path.clone(),
-            since: wait.began,
-            reason: wait.reason.clone(),
-        };
-        let orphan = |(path, since): (&PathBuf, &Timestamp)| Pending {
-            path: path.clone(),
-            since: *since,
-            reason: orphan_reason(path),
-        };
-        let reasons = self.orphans.iter().map(orphan).chain(files().map(pending)).take(MOST_SHOWN).collect();
-        let shown = ((self.orphans.len() + files().count()) as u64, reasons);
-        watched.show(|folder| (folder.pending, folder.reasons) = shown);
+    pub fn show(&mut self) {
+        self.status.update(|folder| {
+            folder.pending = self.count;
+            folder.reasons = std::mem::take(&mut self.shown);
+        });
+    }
+
+    fn count(&mut self, path: &Path, since: Timestamp, reason: &str) {
+        self.count += 1;
+        if self.shown.len() < MOST_SHOWN {
+            self.shown.push(Pending { path: path.into(), since, reason: reason.into() });
+        }
     }
 }
 

@@ -1,0 +1,39 @@
+#[cfg(feature = "network")]
+use super::ftp;
+use super::interface::Files;
+use super::local::Local;
+use crate::remote::Protocol;
+use crate::{Error, Remote};
+use eoj_disk::{Context, Disk};
+use eoj_protocol::types::Hash;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The folder that chunk files are in.
+#[derive(Debug, Clone)]
+pub enum Location {
+    Folder(PathBuf),
+    Server(Box<Remote>),
+}
+
+impl Location {
+    pub(crate) fn open(&self, disk: &Arc<dyn Disk>) -> Result<Box<dyn Files>, Error> {
+        match self {
+            Self::Folder(path) => Ok(Box::new(Local::new(disk.clone(), path)?)),
+            #[cfg(feature = "network")]
+            Self::Server(remote) if remote.protocol == Protocol::Ftp => Ok(Box::new(ftp::OnFtp::connect(remote)?)),
+            Self::Server(remote) => {
+                Err(Error::config(format!("{remote} is not a folder, nor an ftp:// or ftps:// address")))
+            }
+        }
+    }
+
+    /// The same for each spelling of a folder.
+    pub(crate) fn id(&self, disk: &dyn Disk) -> Result<Hash, Error> {
+        let name = match self {
+            Self::Folder(path) => disk.resolve(path).context("open", || path)?.into_os_string().into_encoded_bytes(),
+            Self::Server(remote) => remote.identity().into_bytes(),
+        };
+        Ok(Hash::of_parts("eoj chunk files", [&*name]))
+    }
+}

@@ -1,0 +1,199 @@
+//! Ordered maps that may outgrow memory. They spill into a file that is never flushed, and never read by a later run.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use eoj_disk::{Context, Error, explain, if_present};
+use rusqlite::{Connection, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::record::encode;
+use crate::sql::{Query, Sql, record};
+
+const CACHE_KIB: u32 = 2048;
+/// An iterator reads ahead by this much.
+const PAGE_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct Scratch(Rc<Database>);
+
+struct Database {
+    /// Before the file, which is removed once this has closed.
+    connection: Connection,
+    file: RemovedOnDrop,
+    has_failed: Cell<bool>,
+}
+
+struct RemovedOnDrop(PathBuf);
+
+pub struct ScratchMap<V> {
+    scratch: Scratch,
+    statements: Rc<Statements>,
+    value: PhantomData<V>,
+}
+
+struct Statements {
+    get: String,
+    insert: String,
+    remove: String,
+    clear: String,
+    from: String,
+}
+
+/// The map may be changed meanwhile. A change ahead of the iterator may or may not be seen.
+pub struct Entries<V> {
+    map: ScratchMap<V>,
+    prefix: Vec<u8>,
+    /// `None` once there is no more than `page`.
+    next_key: Option<Vec<u8>>,
+    page: VecDeque<(Vec<u8>, V)>,
+}
+
+impl Scratch {
+    /// The caller keeps other processes from the path.
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        if_present(std::fs::remove_file(path)).context("remove", || path)?;
+        let file = RemovedOnDrop(path.into());
+        let connection = Connection::open(path).map_err(|error| failure(path, &error))?;
+        connection.set_prepared_statement_cache_capacity(64);
+        let scratch = Self(Rc::new(Database { connection, file, has_failed: Cell::new(false) }));
+        // In a transaction that never ends, only pages that the cache cannot hold are written.
+        let settings =
+            format!("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -{CACHE_KIB}; BEGIN");
+        scratch.run(|sql| sql.0.execute_batch(&settings))?;
+        Ok(scratch)
+    }
+
+    /// An empty map, which replaces any earlier one of that name.
+    pub fn map<V: Serialize + DeserializeOwned>(&self, name: &'static str) -> Result<ScratchMap<V>, Error> {
+        let create = format!("CREATE TABLE IF NOT EXISTS {name} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID");
+        self.run(|sql| sql.0.execute_batch(&create))?;
+        let statements = Statements {
+            get: format!("SELECT value FROM {name} WHERE key = ?"),
+            insert: format!("REPLACE INTO {name} VALUES (?, ?)"),
+            remove: format!("DELETE FROM {name} WHERE key = ?"),
+            clear: format!("DELETE FROM {name}"),
+            from: format!("SELECT key, value FROM {name} WHERE key >= ? ORDER BY key"),
+        };
+        let map = ScratchMap { scratch: self.clone(), statements: Rc::new(statements), value: PhantomData };
+        map.clear()?;
+        Ok(map)
+    }
+
+    /// It has no journal, so after an error none of its maps can be trusted.
+    pub fn has_failed(&self) -> bool {
+        self.0.has_failed.get()
+    }
+
+    fn run<T>(&self, query: impl FnOnce(Sql) -> Query<T>) -> Result<T, Error> {
+        query(Sql(&self.0.connection)).map_err(|error| {
+            self.0.has_failed.set(true);
+            failure(&self.0.file.0, &error)
+        })
+    }
+}
+
+impl Drop for RemovedOnDrop {
+    fn drop(&mut self) {
+        if let Err(why) = std::fs::remove_file(&self.0) {
+            tracing::debug!("cannot remove {}: {}", self.0.display(), explain(&why));
+        }
+    }
+}
+
+impl<V: Serialize + DeserializeOwned> ScratchMap<V> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<V>, Error> {
+        self.scratch.run(|sql| sql.one(&self.statements.get, [key], |row| record(row, 0)))
+    }
+
+    pub fn insert(&self, key: &[u8], value: &V) -> Result<(), Error> {
+        self.scratch.run(|sql| sql.change(&self.statements.insert, params![key, encode(value)])).map(drop)
+    }
+
+    pub fn remove(&self, key: &[u8]) -> Result<(), Error> {
+        self.scratch.run(|sql| sql.change(&self.statements.remove, [key])).map(drop)
+    }
+
+    pub fn clear(&self) -> Result<(), Error> {
+        self.scratch.run(|sql| sql.change(&self.statements.clear, [])).map(drop)
+    }
+
+    /// In the order of their keys.
+    pub fn entries(&self) -> Entries<V> {
+        self.entries_with_prefix(&[])
+    }
+
+    pub fn entries_with_prefix(&self, prefix: &[u8]) -> Entries<V> {
+        let map = Self { scratch: self.scratch.clone(), statements: self.statements.clone(), value: PhantomData };
+        Entries { map, prefix: prefix.into(), next_key: Some(prefix.into()), page: VecDeque::new() }
+    }
+}
+
+impl<V: DeserializeOwned> Iterator for Entries<V> {
+    type Item = Result<(Vec<u8>, V), Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.page.is_empty()
+            && let Some(from) = self.next_key.take()
+            && let Err(error) = self.read_page(&from)
+        {
+            return Some(Err(error));
+        }
+        self.page.pop_front().map(Ok)
+    }
+}
+
+impl<V: DeserializeOwned> Entries<V> {
+    fn read_page(&mut self, from: &[u8]) -> Result<(), Error> {
+        let mut bytes = 0;
+        let visit = |row: &rusqlite::Row| {
+            let key: Vec<u8> = row.get(0)?;
+            if !key.starts_with(&self.prefix) {
+                return Ok(ControlFlow::Break(()));
+            }
+            if bytes >= PAGE_BYTES {
+                self.next_key = Some(key);
+                return Ok(ControlFlow::Break(()));
+            }
+            bytes += key.len() + row.get_ref(1)?.as_blob().map_or(0, <[u8]>::len);
+            self.page.push_back((key, record(row, 1)?));
+            Ok(ControlFlow::Continue(()))
+        };
+        self.map.scratch.run(|sql| sql.each(&self.map.statements.from, [from], visit))
+    }
+}
+
+fn failure(path: &Path, error: &rusqlite::Error) -> Error {
+    Error::Io { action: "use", path: path.into(), source: std::io::Error::other(error.to_string()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_map_larger_than_its_cache_keeps_its_order_and_leaves_no_file() {
+        let temp = tempfile::tempdir().unwrap();
+        let path = temp.path().join("scratch");
+        std::fs::write(&path, "left by a crash").unwrap();
+        let map = Scratch::create(&path).unwrap().map::<String>("numbers").unwrap();
+        for number in (0..20_000u32).map(|n| n * 7919 % 20_000) {
+            map.insert(&number.to_be_bytes(), &format!("{number:200}")).unwrap();
+        }
+        assert!(path.metadata().unwrap().len() > 1 << 20);
+        assert_eq!(map.entries_with_prefix(&[0, 0, 1]).count(), 256);
+        for (entry, number) in map.entries().zip(0u32..) {
+            let (key, value) = entry.unwrap();
+            assert_eq!((&key[..], value), (&number.to_be_bytes()[..], format!("{number:200}")));
+            map.remove(&key).unwrap();
+        }
+        assert_eq!(map.entries().count(), 0);
+        drop(map);
+        assert!(!path.exists());
+    }
+}

@@ -1,0 +1,161 @@
+use serde::{Deserialize, Serialize};
+
+use crate::chunk::{ChunkSize, Layout};
+use crate::codec::{Extensible, Extension, Tag, at_most, pack_flags, unpack_flags};
+use crate::limits::MAX_JOB_ENTRIES;
+use crate::types::{Invalid, JobId, LinkTarget, Metadata, QueueId, RelativePath, Timestamp};
+
+/// Opens a job, or takes it up again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub job: JobId,
+    /// `None` for a job that may be published at any time.
+    pub sequence: Option<Sequence>,
+    /// Whether every earlier job of the queue is settled.
+    pub is_head: bool,
+    /// Under the partner's own folder.
+    pub folder: RelativePath,
+    pub chunk_size: ChunkSize,
+    pub on_conflict: OnConflict,
+    /// Whether one entry that cannot be delivered stops them all.
+    pub all_or_none: bool,
+    pub meta: Metadata,
+    /// In the order in which they are published.
+    #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequence {
+    pub queue: QueueId,
+    /// From 1.
+    pub number: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnConflict {
+    #[default]
+    Fail,
+    Overwrite,
+    Rename,
+    Skip,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Under the job's folder.
+    pub path: RelativePath,
+    pub kind: EntryKind,
+    /// Permission bits. The receiver ignores all but the lowest nine.
+    pub mode: u16,
+    pub modified: Timestamp,
+    /// Given when the sender will remove the source, so that it cannot be the target as well.
+    pub source: Option<SourceId>,
+    /// Whether a walk found it, and no person named it. It is then renamed only with the files of its stem.
+    #[serde(skip)]
+    pub is_in_tree: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EntryKind {
+    File {
+        size: u64,
+        /// Bytes on disk, which is less than `size` for a file with holes.
+        stored: u64,
+    },
+    /// A file whose length is not known yet. It is the only entry of its job.
+    Stream,
+    Folder,
+    Link(LinkTarget),
+}
+
+/// Recognises a file from another process, or from another host that mounts the same share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceId {
+    pub inode: u64,
+    pub changed: Timestamp,
+}
+
+impl Offer {
+    pub const MAX_BYTES: usize = 8 << 20;
+
+    /// Checks the rules that no single field can, and numbers the chunks.
+    pub fn layout(&self) -> Result<Layout, Invalid> {
+        if self.entries.is_empty() {
+            return Err(Invalid::new("the job has no entries"));
+        }
+        if self.sequence.is_some_and(|sequence| sequence.number == 0) {
+            return Err(Invalid::new("places in a queue start at 1"));
+        }
+        self.check_paths()?;
+        match self.entries.iter().find(|entry| entry.kind == EntryKind::Stream) {
+            None => Layout::new(self.chunk_size, self.entries.iter().map(Entry::size).collect()),
+            Some(_) if self.entries.len() == 1 => Ok(Layout::open_ended(self.chunk_size)),
+            Some(stream) => Err(Invalid(format!("the stream {} is not alone in its job", stream.path))),
+        }
+    }
+
+    fn check_paths(&self) -> Result<(), Invalid> {
+        for Entry { path, kind, .. } in &self.entries {
+            let whole = self.folder.join(path)?;
+            if path.is_empty() {
+                return Err(Invalid::new("an entry has no name"));
+            }
+            if matches!(kind, EntryKind::Link(target) if !target.stays_within(&whole)) {
+                return Err(Invalid(format!("the link {path} leads out of the partner's folder")));
+            }
+        }
+        // In this order, whatever lies under a path comes straight after it.
+        let mut sorted: Vec<_> = self.entries.iter().collect();
+        sorted.sort_by(|a, b| a.path.names().cmp(b.path.names()));
+        for pair in sorted.windows(2) {
+            let (above, below) = (pair[0], pair[1]);
+            if above.path == below.path {
+                return Err(Invalid(format!("{} is in the job twice", above.path)));
+            }
+            let is_under =
+                below.path.as_bytes().strip_prefix(above.path.as_bytes()).is_some_and(|r| r.starts_with(b"/"));
+            if is_under && above.kind != EntryKind::Folder {
+                return Err(Invalid(format!("{} lies under {}, which is not a folder", below.path, above.path)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A flag for each entry: [`Entry::is_in_tree`].
+const IN_TREE: Tag = Tag(2);
+
+impl Extensible for Offer {
+    fn extensions(&self) -> Vec<Extension> {
+        if !self.entries.iter().any(|entry| entry.is_in_tree) {
+            return Vec::new();
+        }
+        let bits = pack_flags(self.entries.iter().map(|entry| entry.is_in_tree));
+        vec![Extension { tag: IN_TREE, feature: "renaming within a tree", value: bits }]
+    }
+
+    fn read_extension(&mut self, tag: Tag, bits: &[u8]) -> Result<bool, Invalid> {
+        if tag != IN_TREE {
+            return Ok(false);
+        }
+        for (flag, entry) in unpack_flags(bits, self.entries.len())?.zip(&mut self.entries) {
+            entry.is_in_tree = flag;
+        }
+        Ok(true)
+    }
+}
+
+impl Entry {
+    /// Zero for all but a file.
+    pub fn size(&self) -> u64 {
+        match self.kind {
+            EntryKind::File { size, .. } => size,
+            _ => 0,
+        }
+    }
+
+    pub fn has_data(&self) -> bool {
+        matches!(self.kind, EntryKind::File { .. } | EntryKind::Stream)
+    }
+}

@@ -1,0 +1,268 @@
+//! Takes jobs to their ends, in order, over as many connections as that takes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use eoj_agent::live::StatusEntry;
+use eoj_agent::{Buffers, State, Workers};
+use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::bottleneck::Gauges;
+use crate::job::{EndedJob, Head, Job, JobDriver, ReadPool, SendLog};
+use crate::report::{JobEvent, Reporter};
+use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
+use crate::{Compress, Error};
+
+/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
+const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
+/// Past this, only the next job is offered ahead.
+const MOST_BYTES_OPEN: u64 = 4096 * MIB;
+
+/// Acts on each job's end. No later job becomes the head until it has.
+pub trait Finisher: Send + Sync {
+    fn finish(self: Arc<Self>, job: EndedJob) -> BoxFuture<'static, Result<Next, AttemptError>>;
+}
+
+pub enum Next {
+    GoOn,
+    Stop,
+}
+
+/// Makes dispatchers, which share a sender's memory and its rate limit.
+pub struct Dispatchers {
+    state: Arc<State>,
+    network: Network,
+    buffers: Buffers,
+    compress: Compress,
+    memory_for_lists: u64,
+}
+
+pub struct Dispatcher {
+    dialer: Dialer,
+    driver: Arc<JobDriver>,
+    finisher: Arc<dyn Finisher>,
+    reporter: Arc<Reporter>,
+    retry: RetryPolicy,
+    memory_for_lists: u64,
+    session: Option<Arc<Session>>,
+    /// Jobs that are not on a connection now, by their turn.
+    waiting: BTreeMap<u64, ShownJob>,
+    /// Those that are.
+    open: BTreeMap<u64, Weight>,
+    attempts: JoinSet<Attempted>,
+    turns: u64,
+    /// A job was refused for now. Until this turn, none is offered ahead.
+    one_by_one_until: u64,
+    /// The turn of the first job that is not finished.
+    head: watch::Sender<u64>,
+    is_stopped: bool,
+}
+
+struct ShownJob {
+    job: Job,
+    status: StatusEntry,
+}
+
+struct Weight {
+    bytes: u64,
+    memory: u64,
+}
+
+struct Attempted {
+    turn: u64,
+    shown: ShownJob,
+    result: Result<Next, AttemptError>,
+}
+
+impl Dispatchers {
+    pub fn new(state: Arc<State>, network: Network, compress: Compress, memory_for_lists: u64) -> Self {
+        Self { state, network, buffers: Buffers::default(), compress, memory_for_lists }
+    }
+
+    pub fn open(
+        &self,
+        log: Arc<SendLog>,
+        reporter: Arc<Reporter>,
+        workers: Workers,
+        retry: RetryPolicy,
+        finisher: Arc<dyn Finisher>,
+    ) -> Dispatcher {
+        let dialer = Dialer::new(self.state.clone(), self.network.clone(), log.destination().clone(), reporter.clone());
+        let pool = ReadPool::new(workers, self.buffers.clone(), self.compress, dialer.gauges().clone());
+        Dispatcher {
+            dialer,
+            driver: Arc::new(JobDriver::new(log, pool, reporter.clone())),
+            finisher,
+            reporter,
+            retry,
+            memory_for_lists: self.memory_for_lists,
+            session: None,
+            waiting: BTreeMap::new(),
+            open: BTreeMap::new(),
+            attempts: JoinSet::new(),
+            turns: 0,
+            one_by_one_until: 0,
+            head: watch::Sender::new(0),
+            is_stopped: false,
+        }
+    }
+}
+
+impl Dispatcher {
+    pub fn gauges(&self) -> Arc<Gauges> {
+        self.dialer.gauges().clone()
+    }
+
+    pub async fn run_all(&mut self, jobs: Vec<Job>) -> Result<(), Error> {
+        for job in jobs {
+            self.push(job);
+        }
+        let (_, no_more) = mpsc::channel(1);
+        self.run(no_more).await
+    }
+
+    /// Returns once `jobs` has ended and each is finished, or once the finisher says to stop.
+    pub async fn run(&mut self, mut jobs: mpsc::Receiver<Job>) -> Result<(), Error> {
+        let mut has_more = true;
+        while !self.is_stopped {
+            if let Err(error) = self.offer_waiting().await {
+                self.recover(error).await?;
+                continue;
+            }
+            tokio::select! {
+                () = std::future::ready(()), if self.is_stopped => {}
+                job = jobs.recv(), if has_more && self.waiting.is_empty() => match job {
+                    Some(job) => self.push(job),
+                    None => has_more = false,
+                },
+                Some(attempted) = self.attempts.join_next() => {
+                    if let Err(error) = self.take_back(attempted) {
+                        self.recover(error).await?;
+                    }
+                }
+                else => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the connection, and waits for the steps in hand, such as removing a source.
+    pub async fn close(&mut self) {
+        if let Some(session) = self.session.take() {
+            session.close("the sender has stopped").await;
+        }
+        while let Some(attempted) = self.attempts.join_next().await {
+            _ = self.take_back(attempted);
+        }
+    }
+
+    /// Call it after [`close`](Self::close).
+    pub fn give_up(&self, why: &Error) {
+        for shown in self.waiting.values() {
+            self.reporter.job(shown.job.id(), JobEvent::Interrupted(why.to_string()));
+        }
+    }
+
+    fn push(&mut self, job: Job) {
+        let status = self.reporter.show(self.reporter.listing(job.id(), job.plan().files()));
+        self.waiting.insert(self.turns, ShownJob { job, status });
+        self.turns += 1;
+    }
+
+    async fn offer_waiting(&mut self) -> Result<(), AttemptError> {
+        while !self.is_stopped && self.waiting.values().next().is_some_and(|shown| self.has_room_for(&shown.job)) {
+            let session = match &self.session {
+                Some(session) => session.clone(),
+                None => self.session.insert(self.dialer.open(self.retry.connect_timeout()).await?.into()).clone(),
+            };
+            self.retry.connected();
+            // Opened here, because the receiver admits jobs in the order of their streams.
+            let streams = tokio::select! {
+                biased;
+                streams = session.connection().open_control() => streams?,
+                // The receiver may have no room until a job ends, and that may wait to hear that it is the head.
+                Some(attempted) = self.attempts.join_next() => {
+                    self.take_back(attempted)?;
+                    continue;
+                }
+            };
+            let Some((turn, mut shown)) = self.waiting.pop_first() else { break };
+            self.open.insert(turn, Weight { bytes: shown.job.plan().bytes(), memory: shown.job.memory() });
+            let head = Head { turn, current: self.head.subscribe() };
+            let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
+            self.attempts.spawn(async move {
+                let result = match driver.attempt(&mut shown.job, &shown.status, &session, streams, head).await {
+                    Ok(ended) => finisher.finish(ended).await,
+                    Err(error) => Err(error),
+                };
+                Attempted { turn, shown, result }
+            });
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&self, job: &Job) -> bool {
+        let bytes: u64 = self.open.values().map(|weight| weight.bytes).sum();
+        let memory: u64 = self.open.values().map(|weight| weight.memory).sum();
+        let fits = memory + job.memory() <= self.memory_for_lists && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
+        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN && *self.head.borrow() >= self.one_by_one_until)
+    }
+
+    fn take_back(&mut self, attempted: Result<Attempted, JoinError>) -> Result<(), AttemptError> {
+        let Attempted { turn, shown, result } =
+            attempted.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        self.open.remove(&turn);
+        match result {
+            Ok(Next::GoOn) if !self.is_stopped => {
+                self.reporter.job(shown.job.id(), JobEvent::Gained);
+                let unfinished = self.open.keys().take(1).chain(self.waiting.keys().take(1));
+                self.head.send_replace(unfinished.min().copied().unwrap_or(self.turns));
+                Ok(())
+            }
+            Ok(_) => {
+                self.is_stopped = true;
+                Ok(())
+            }
+            Err(error) => {
+                self.waiting.insert(turn, shown);
+                if !matches!(error, AttemptError::Refused(_)) {
+                    return Err(error);
+                }
+                // Say the disk has room for the head but not for this one. The head must still go.
+                let is_head = turn == *self.head.borrow();
+                self.one_by_one_until = self.one_by_one_until.max(turn + u64::from(is_head));
+                Err(if is_head { error } else { AttemptError::OfferedTooSoon })
+            }
+        }
+    }
+
+    /// Drops the connection, so that every job is offered again in order, and waits or gives up.
+    async fn recover(&mut self, mut error: AttemptError) -> Result<(), Error> {
+        if let Some(session) = self.session.take() {
+            session.close_for(&error).await;
+        }
+        while let Some(attempted) = self.attempts.join_next().await {
+            if let Err(other) = self.take_back(attempted)
+                && other.says_more_than(&error)
+            {
+                error = other;
+            }
+        }
+        if self.is_stopped {
+            return Ok(());
+        }
+        let (reporter, waiting) = (&self.reporter, &self.waiting);
+        let announce = |reason: &str, is_news| {
+            for shown in waiting.values() {
+                shown.status.wait_for(reason);
+            }
+            if is_news && let Some(first) = waiting.values().next() {
+                reporter.job(first.job.id(), JobEvent::Retrying(reason.into()));
+            }
+        };
+        self.retry.wait(&self.dialer, error, reporter.gains(), announce).await
+    }
+}

@@ -1,0 +1,4 @@
+//! Runs the sender's state machine against the receiver's, in memory and in virtual time.
+
+mod tests;
+mod world;

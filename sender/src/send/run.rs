@@ -1,0 +1,205 @@
+//! One send, from start to end.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_agent::{Lock, State, blocking};
+use eoj_ledger::Role;
+use eoj_protocol::wire::EntryKind;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use super::earlier::Earlier;
+use super::finish::SendFinisher;
+use super::jobs::{JobMaker, job_of_stream};
+use super::rerun::DoneEarlier;
+use super::terms::Terms;
+use crate::bottleneck::{BottleneckTracker, Gauges};
+use crate::dispatcher::{Dispatcher, Finisher};
+use crate::job::{Job, SendLog};
+use crate::report::Reporter;
+use crate::source::{Examiner, Item, Roots, Walk};
+use crate::{Config, Error, ErrorKind, Event, Request, Summary};
+
+#[derive(Clone)]
+pub struct SendRun {
+    state: Arc<State>,
+    terms: Arc<Terms>,
+    log: Arc<SendLog>,
+    reporter: Arc<Reporter>,
+    examiner: Examiner,
+    finisher: Arc<SendFinisher>,
+}
+
+impl SendRun {
+    pub fn new(state: Arc<State>, terms: Terms, log: Arc<SendLog>, reporter: Arc<Reporter>) -> Self {
+        let examiner = Examiner::new(state.clone(), terms.folder.clone(), terms.remove_sources);
+        let finisher = SendFinisher::new(log.clone(), reporter.clone(), examiner.clone(), terms.remove_sources);
+        Self { state, terms: Arc::new(terms), log, reporter, examiner, finisher: Arc::new(finisher) }
+    }
+
+    pub fn finisher(&self) -> Arc<dyn Finisher> {
+        self.finisher.clone()
+    }
+
+    pub async fn run(
+        self,
+        request: Request,
+        mut dispatcher: Dispatcher,
+        config: &Config,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Summary, Error> {
+        let (began, gauges) = (Instant::now(), dispatcher.gauges());
+        let mut tracker = BottleneckTracker::new(config.bandwidth_limit);
+        let result = tokio::select! {
+            result = self.deliver(request, &mut dispatcher, config) => result,
+            () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
+            never = report_progress(&self.reporter, &gauges, &mut tracker) => match never {},
+            never = show_if_long(&self.state) => match never {},
+        };
+        dispatcher.close().await;
+        if let Err(error) = &result {
+            dispatcher.give_up(error);
+        }
+        blocking(move || self.state.ledger.commit_deferred()).await;
+        conclude(result, Summary { elapsed: began.elapsed(), bottleneck: tracker.verdict(), ..self.reporter.summary() })
+    }
+
+    async fn deliver(&self, request: Request, dispatcher: &mut Dispatcher, config: &Config) -> Result<(), Error> {
+        if let Some(stream) = request.stream {
+            return dispatcher.run_all(vec![job_of_stream(&self.terms, stream, config.memory_for_spool())?]).await;
+        }
+        // An earlier run's jobs may have been published. Ask first, or their files would go twice.
+        let sources = Arc::new(request.sources);
+        let (_lock, earlier) = self.find_earlier(&sources).await?;
+        self.finisher.expect_earlier(earlier.stakes);
+        dispatcher.run_all(earlier.jobs).await?;
+        drop(earlier.locks);
+
+        let (jobs, feed) = mpsc::channel(2);
+        let (run, maker) = (self.clone(), JobMaker::new(self.terms.clone(), config));
+        let walking = blocking(move || run.walk(&sources, maker, &jobs));
+        let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
+        loop {
+            let changed = maker.groups(self.finisher.take_changed());
+            let jobs = changed.map(|group| maker.job(group)).collect::<Result<Vec<_>, _>>()?;
+            if jobs.is_empty() {
+                return Ok(());
+            }
+            dispatcher.run_all(jobs).await?;
+        }
+    }
+
+    /// It blocks, and ends early if `jobs` is closed.
+    fn walk(&self, sources: &[PathBuf], mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
+        let (Terms { folder, filter, .. }, done) = (&*self.terms, self.finisher.take_done_earlier());
+        let removed = done.iter().map(|source| source.path.clone()).collect();
+        let roots = Roots::new(sources, &removed, filter, &self.reporter)?;
+        let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
+        let is_new = |item: &Item| {
+            done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
+        };
+        for group in maker.groups(Walk::new(roots, filter, &self.examiner, &self.reporter).filter(is_new)) {
+            for group in maker.groups(self.finisher.take_changed()).chain([group]) {
+                if jobs.blocking_send(maker.job(group)?).is_err() {
+                    return Ok(maker);
+                }
+            }
+        }
+        Ok(maker)
+    }
+
+    /// With this send's own lock. It does not hold that while it waits, since the other send may need it.
+    async fn find_earlier(&self, sources: &Arc<Vec<PathBuf>>) -> Result<(Lock, Earlier), Error> {
+        const TELL_AFTER: u32 = 20;
+        let mut looks = 0;
+        loop {
+            let (Self { state, log, terms, .. }, sources) = (self.clone(), sources.clone());
+            let look = move || match state.try_lock(log.owner()).map_err(Error::storage)? {
+                Some(lock) => Ok(Earlier::find(&state, &log, &terms, &sources)?.map(|earlier| (lock, earlier))),
+                None if looks > 0 => Ok(None),
+                None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
+            };
+            if let Some(found) = blocking(look).await? {
+                return Ok(found);
+            }
+            looks += 1;
+            if looks == TELL_AFTER {
+                self.reporter.warn("waiting for another send of the same files to end");
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+/// A dry run.
+pub async fn list(
+    state: Arc<State>,
+    terms: Terms,
+    reporter: Arc<Reporter>,
+    sources: Vec<PathBuf>,
+) -> Result<Summary, Error> {
+    let began = Instant::now();
+    // Ends the walk if this future is dropped.
+    let (wanted, _caller) = mpsc::channel::<()>(1);
+    blocking(move || {
+        let examiner = Examiner::new(state, terms.folder.clone(), terms.remove_sources);
+        let mut summary = Summary::default();
+        let result = Roots::new(&sources, &HashSet::new(), &terms.filter, &reporter).map(|roots| {
+            let items = Walk::new(roots, &terms.filter, &examiner, &reporter);
+            for Item { entry, source } in items.take_while(|_| !wanted.is_closed()) {
+                match entry.kind {
+                    EntryKind::Folder => summary.folders += 1,
+                    EntryKind::Link(_) => summary.links += 1,
+                    _ => summary.files += 1,
+                }
+                summary.bytes += entry.size();
+                let path = terms.folder.as_path().join(entry.path.as_path());
+                let size = entry.has_data().then(|| entry.size());
+                reporter.emit(Event::Listed { source: source.path().into(), path, size });
+            }
+        });
+        conclude(result, Summary { elapsed: began.elapsed(), failed: reporter.summary().failed, ..summary })
+    })
+    .await
+}
+
+async fn report_progress(reporter: &Reporter, gauges: &Gauges, tracker: &mut BottleneckTracker) -> Infallible {
+    loop {
+        sleep(BottleneckTracker::INTERVAL).await;
+        tracker.look(gauges);
+        reporter.emit(Event::Progress { bytes: reporter.bytes_done() });
+    }
+}
+
+/// Lets `eoj status` see a send, unless it is over before anyone could ask.
+async fn show_if_long(state: &Arc<State>) -> Infallible {
+    sleep(Duration::from_millis(500)).await;
+    let commit_deferred = async {
+        loop {
+            let state = state.clone();
+            blocking(move || state.ledger.commit_deferred()).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        never = commit_deferred => never,
+        never = state.live.keep_written(Role::Sender) => never,
+    }
+}
+
+fn conclude(result: Result<(), Error>, summary: Summary) -> Result<Summary, Error> {
+    let not_delivered = |why: &str| Error::new(ErrorKind::NotDelivered, why);
+    let found = summary.files + summary.folders + summary.links + summary.skipped;
+    let error = match result {
+        Err(error) => error,
+        Ok(()) if summary.failed == 1 => not_delivered("1 source failed"),
+        Ok(()) if summary.failed > 1 => not_delivered(&format!("{} sources failed", summary.failed)),
+        Ok(()) if found == 0 => not_delivered("found nothing to send"),
+        Ok(()) => return Ok(summary),
+    };
+    Err(error.after(summary))
+}

@@ -1,0 +1,60 @@
+use eoj_disk::Filter;
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
+use eoj_protocol::wire::{Entry, Offer, OnConflict, encode};
+
+use crate::source::absolute;
+use crate::{Error, Request};
+
+/// A request's choices, checked.
+pub struct Terms {
+    pub folder: RelativePath,
+    pub filter: Filter,
+    pub meta: Metadata,
+    pub on_conflict: OnConflict,
+    pub remove_sources: bool,
+    pub chunk_size: Option<ChunkSize>,
+}
+
+impl Terms {
+    pub fn new(request: &Request, chunk_size: Option<ChunkSize>) -> Result<Self, Error> {
+        if request.stream.is_some() && (!request.sources.is_empty() || request.remove_sources) {
+            return Err(Error::config("a stream is sent on its own, and leaves no source to remove"));
+        }
+        let folder = RelativePath::from_typed(request.folder.as_os_str().as_encoded_bytes()).map_err(|why| {
+            Error::config(format!("cannot send to the folder '{}': {why}", Printable::path(&request.folder)))
+        })?;
+        Ok(Self {
+            folder,
+            meta: Metadata::new(request.meta.clone()).map_err(Error::config)?,
+            filter: Filter::new(&request.include, &request.exclude).map_err(Error::config)?,
+            on_conflict: request.on_conflict.on_wire(),
+            remove_sources: request.remove_sources,
+            chunk_size,
+        })
+    }
+
+    /// The same for every run of one command. Ledgers hold it, so what goes into it cannot change.
+    pub fn owner(&self, request: &Request, receiver: PublicKey) -> Hash {
+        let Self { folder, meta, on_conflict, remove_sources, .. } = self;
+        let terms = encode(&(receiver, folder, meta, on_conflict, remove_sources, &request.include, &request.exclude));
+        let sources: Vec<_> = request.sources.iter().map(|path| absolute(path)).collect();
+        let sources = sources.iter().map(|path| path.as_os_str().as_encoded_bytes());
+        Hash::of_parts("eoj send", std::iter::once(&terms[..]).chain(sources))
+    }
+
+    /// For a new job that is in no queue.
+    pub fn offer(&self, chunk_size: ChunkSize, entries: Vec<Entry>) -> Offer {
+        Offer {
+            job: JobId::generate(),
+            sequence: None,
+            is_head: false,
+            folder: self.folder.clone(),
+            chunk_size,
+            on_conflict: self.on_conflict,
+            all_or_none: false,
+            meta: self.meta.clone(),
+            entries,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! How a source is offered, or why it cannot be.
+
+use std::sync::Arc;
+
+use eoj_agent::State;
+use eoj_disk::source::SourceFolder;
+use eoj_disk::{Kind, Stat};
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
+use eoj_protocol::wire::{Entry, EntryKind, SourceId};
+
+use super::version::{Source, unreadable};
+
+pub const STATE_IS_NOT_SENT: &str = "eoj never sends a state folder or its files, since the private key is there";
+
+pub struct Item {
+    pub entry: Entry,
+    pub source: Source,
+}
+
+/// Makes items for one folder at the receiver.
+#[derive(Clone)]
+pub struct Examiner {
+    state: Arc<State>,
+    destination: RelativePath,
+    removes_sources: bool,
+}
+
+impl Examiner {
+    pub fn new(state: Arc<State>, destination: RelativePath, removes_sources: bool) -> Self {
+        Self { state, destination, removes_sources }
+    }
+
+    /// `name` is its path under the destination, and `folder` the one that it is in. The error says why it cannot be sent.
+    pub fn item(&self, folder: &SourceFolder, source: Source, name: RelativePath, stat: Stat) -> Result<Item, String> {
+        let whole = self.destination.join(&name).map_err(|why| why.0)?;
+        let kind = match stat.kind {
+            // A hard link or a mount can give it a name outside the state folder.
+            Kind::File if self.state.owns(&stat) => return Err(STATE_IS_NOT_SENT.into()),
+            Kind::File => {
+                ChunkSize::for_file(stat.size, None).map_err(|why| why.0)?;
+                EntryKind::File { size: stat.size, stored: stat.stored.min(stat.size) }
+            }
+            Kind::Folder => EntryKind::Folder,
+            Kind::Link => {
+                let target = folder.read_link(source.at.name()).map_err(|why| unreadable(&why))?;
+                match LinkTarget::new(target.clone()).map_err(|why| why.0)? {
+                    link if link.stays_within(&whole) => EntryKind::Link(link),
+                    _ => {
+                        return Err(format!(
+                            "it is a link to {}, outside the folder at the receiver",
+                            Printable(&target)
+                        ));
+                    }
+                }
+            }
+            kind => return Err(format!("it is {kind}, and only files, folders and links are sent")),
+        };
+        let will_go = self.removes_sources && kind != EntryKind::Folder;
+        let id = will_go.then_some(SourceId { inode: stat.inode, changed: stat.changed });
+        let entry =
+            Entry { path: name, kind, mode: stat.mode & 0o777, modified: stat.modified, source: id, is_in_tree: false };
+        Ok(Item { entry, source })
+    }
+
+    /// For a source that has changed `changes` times since it was first offered as `entry`.
+    pub fn item_again(&self, entry: &Entry, old: &Source, changes: u8) -> Result<Item, String> {
+        let folder = old.at.folder().map_err(|why| unreadable(&why))?;
+        let stat = old.stat_in(&folder).map_err(|why| unreadable(&why))?;
+        let source = Source { version: stat.into(), changes, ..old.clone() };
+        let mut item = self.item(&folder, source, entry.path.clone(), stat)?;
+        item.entry.is_in_tree = entry.is_in_tree;
+        if (item.entry.kind == EntryKind::Folder) != (entry.kind == EntryKind::Folder) {
+            return Err(format!("it became {} while it was sent", stat.kind));
+        }
+        Ok(item)
+    }
+}

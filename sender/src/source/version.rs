@@ -1,0 +1,72 @@
+//! One version of a file, link or folder on this host.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use eoj_disk::Stat;
+use eoj_disk::source::{Links, SourceFile, SourceFolder, SourcePath, Version};
+use eoj_protocol::signed::Content;
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub at: SourcePath,
+    /// Only a link that the user named is followed.
+    pub links: Links,
+    pub version: Version,
+    /// Times that it has changed while being sent.
+    pub changes: u8,
+}
+
+impl Source {
+    pub fn new(at: SourcePath, links: Links, version: impl Into<Version>) -> Self {
+        Self { at, links, version: version.into(), changes: 0 }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.at.path()
+    }
+
+    pub fn stat_in(&self, folder: &SourceFolder) -> io::Result<Stat> {
+        folder.stat(self.at.name(), self.links)
+    }
+
+    pub fn open_in(&self, folder: &SourceFolder) -> io::Result<SourceFile> {
+        folder.open_file(self.at.name(), self.links)
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        self.stat_in(&self.at.folder()?)
+    }
+
+    /// Its version now, if it still has `content`. It is read only if its time of change alone has moved.
+    pub fn version_with(&self, folder: &SourceFolder, content: &Content) -> io::Result<Option<Version>> {
+        let now = Version::from(self.stat_in(folder)?);
+        if now == self.version {
+            return Ok(Some(now));
+        }
+        let is_same = self.version.looks_like(now)
+            && has_content(folder, self.at.name(), self.links, content)?
+            && self.version.looks_like(self.stat_in(folder)?);
+        Ok(is_same.then_some(now))
+    }
+}
+
+pub fn has_content(folder: &SourceFolder, name: &OsStr, links: Links, content: &Content) -> io::Result<bool> {
+    Ok(match content {
+        Content::File { hash, .. } => folder.open_file(name, links)?.hash()? == *hash,
+        Content::Link(target) => folder.read_link(name)? == target.as_bytes(),
+        Content::Folder | Content::Withdrawn => false,
+    })
+}
+
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+pub fn unreadable(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "there is no such file or folder".into(),
+        _ => format!("cannot read it: {}", eoj_disk::explain(error)),
+    }
+}

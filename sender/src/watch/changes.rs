@@ -1,0 +1,69 @@
+//! What the scanner is told between its passes.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio_util::sync::CancellationToken;
+
+/// Past this, a scan is as quick.
+const MOST_TOUCHED: usize = 20_000;
+
+#[derive(Default)]
+pub struct Changes {
+    pending: Mutex<PendingChanges>,
+    has_changed: Condvar,
+}
+
+#[derive(Default)]
+pub struct PendingChanges {
+    /// Paths that had a file event.
+    pub touched: HashSet<PathBuf>,
+    /// Paths whose record in the ledger has changed.
+    pub recorded: Vec<PathBuf>,
+    pub wants_scan: bool,
+}
+
+impl Changes {
+    pub fn rescan(&self) {
+        self.pending.lock().wants_scan = true;
+        self.has_changed.notify_one();
+    }
+
+    pub fn record_changed(&self, path: &Path) {
+        self.pending.lock().recorded.push(path.into());
+        self.has_changed.notify_one();
+    }
+
+    pub fn touch(&self, paths: Vec<PathBuf>) {
+        // Claiming and removing a file gives several events for names of eoj's own.
+        let is_own = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".eoj-"));
+        for path in paths.into_iter().filter(|path| !is_own(path)) {
+            let mut pending = self.pending.lock();
+            if pending.touched.len() < MOST_TOUCHED {
+                pending.touched.insert(path);
+            } else {
+                pending.wants_scan = true;
+            }
+            self.has_changed.notify_one();
+        }
+    }
+
+    pub fn take(&self) -> PendingChanges {
+        std::mem::take(&mut self.pending.lock())
+    }
+
+    pub fn wait(&self, most: Duration, stop: &CancellationToken) {
+        let (until, mut pending) = (Instant::now() + most, self.pending.lock());
+        while pending.is_empty() && Instant::now() < until && !stop.is_cancelled() {
+            self.has_changed.wait_until(&mut pending, until.min(Instant::now() + Duration::from_millis(250)));
+        }
+    }
+}
+
+impl PendingChanges {
+    fn is_empty(&self) -> bool {
+        self.touched.is_empty() && self.recorded.is_empty() && !self.wants_scan
+    }
+}

@@ -1,0 +1,43 @@
+//! Renames a queued job's files aside, if they are to be removed or moved, so that nothing can replace them.
+
+use std::path::Path;
+
+use eoj_disk::source::{SourcePath, Use, if_reachable};
+use eoj_protocol::types::{JobId, Printable};
+
+use super::claimed;
+use super::queued_job::{Dropped, Row};
+use super::rules::Rules;
+use crate::report::Reporter;
+
+/// Returns why the job cannot go, if it cannot.
+pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option<Dropped>, eoj_disk::Error> {
+    let mut fault = None;
+    for (index, member) in row.record.members.iter_mut().enumerate() {
+        let (found, [aside, v1_aside]) = (rules.source(&member.path), paths_aside(rules, row.job, index, &member.path));
+        if let Some(earlier) = [&aside, &v1_aside].into_iter().find(|aside| aside.stat().is_ok()) {
+            member.at = earlier.path().into();
+        } else if fault.is_none() && member.superseded(rules)?.is_none() {
+            let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
+            match if_reachable(rename()) {
+                Ok(Some(())) => member.at = aside.path().into(),
+                Ok(None) => {}
+                Err(why) => {
+                    let (path, why) = (Printable::path(&member.path), eoj_disk::explain(&why));
+                    reporter.warn(format!("{path} cannot be renamed aside, and is sent from where it is: {why}"));
+                }
+            }
+        }
+        // A writer may have opened it, or put another file in its place, just before the rename.
+        let is_open = rules.source(&member.at).writers() == Use::Open;
+        fault = fault.or(member.superseded(rules)?).or(is_open.then_some(Dropped::NotReady));
+    }
+    Ok(fault)
+}
+
+/// As for [`claimed::names`].
+fn paths_aside(rules: &Rules, job: JobId, index: usize, path: &Path) -> [SourcePath; 2] {
+    let own_name = path.file_name().unwrap_or_default().as_ref();
+    let (root, rest) = rules.locate(path).unwrap_or((&rules.settings.path, own_name));
+    claimed::names(job, index, rest).map(|name| SourcePath::under(root, &root.join(name)))
+}

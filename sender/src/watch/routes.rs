@@ -1,0 +1,181 @@
+//! Puts each route's parts together, and starts and stops them.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_agent::{Lock, State, Workers, blocking};
+use eoj_disk::Context;
+use eoj_ledger::Role;
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::types::{Hash, PartnerId};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::changes::Changes;
+use super::config::WatchedFolder;
+use super::expiry;
+use super::hooks::Hooks;
+use super::queue::RouteQueue;
+use super::rules::{CurrentRules, Rules};
+use super::run::Runner;
+use super::scan::ScanLoop;
+use crate::destination::{Destination, identity_of};
+use crate::dispatcher::Dispatchers;
+use crate::report::{Callback, Reporter};
+use crate::{Error, ErrorKind, Event};
+
+pub struct Routes {
+    state: Arc<State>,
+    callback: Callback,
+    dispatchers: Arc<Dispatchers>,
+    threads: Option<NonZeroUsize>,
+    chunk_size: Option<ChunkSize>,
+    running: Mutex<HashMap<Hash, RunningRoute>>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+/// What a reload needs of a route.
+struct RunningRoute {
+    rules: Arc<CurrentRules>,
+    changes: Arc<Changes>,
+    queue: Arc<RouteQueue>,
+}
+
+/// A route for which all that can fail has been done.
+struct OpenedRoute {
+    id: Hash,
+    partner: PartnerId,
+    rules: Arc<Rules>,
+    /// Its own, so that a share that hangs holds up no other route.
+    workers: Workers,
+    lock: Lock,
+}
+
+impl Routes {
+    pub fn new(
+        state: Arc<State>,
+        callback: Callback,
+        dispatchers: Arc<Dispatchers>,
+        threads: Option<NonZeroUsize>,
+        chunk_size: Option<ChunkSize>,
+    ) -> Self {
+        let (running, tasks, stop) = Default::default();
+        Self { state, callback, dispatchers, threads, chunk_size, running, tasks, stop }
+    }
+
+    /// Makes all of the change, or none. It blocks.
+    pub(super) fn set(&self, folders: &[WatchedFolder]) -> Result<(), Error> {
+        let mut running = self.running.lock();
+        let (mut wanted, mut opened) = (HashMap::new(), Vec::new());
+        for rules in Rules::of_all(folders, Some(&self.state.folder))? {
+            let partner = identity_of(&self.state, &rules.partner)?;
+            let (id, rules) = (rules.id(&partner), Arc::new(rules));
+            if !running.contains_key(&id) {
+                opened.push(self.open(id, partner.id, rules.clone())?);
+            }
+            wanted.insert(id, rules);
+        }
+        for (id, route) in running.iter() {
+            route.rules.set(wanted.remove(id));
+            route.changes.rescan();
+            route.queue.wake();
+        }
+        for route in opened {
+            running.insert(route.id, self.start(route));
+        }
+        Ok(())
+    }
+
+    /// Such a route's files may have been renamed aside, where nothing else would find them.
+    pub(super) fn warn_of_backlogs(&self) -> Result<(), Error> {
+        for (id, name, count) in self.state.ledger.read(|tables| tables.routes().backlogs()).map_err(Error::storage)? {
+            if self.state.try_lock(id).map_err(Error::storage)?.is_some() {
+                self.warn(format!("nothing watches {name}, which has {count} queued; watch it again to finish them"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn warn(&self, message: impl ToString) {
+        (self.callback)(Event::Warning { message: message.to_string() });
+    }
+
+    pub(super) async fn run_until(&self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = stop => {}
+            never = self.state.live.keep_written(Role::Sender) => match never {},
+        }
+        self.stop();
+        self.tasks.close();
+        // A call into a dead mount may never return, and the ledger has all that matters.
+        let longest_hook = self.running.lock().values().map(|route| route.rules.get().settings.hook_timeout).max();
+        let limit = longest_hook.unwrap_or_default().saturating_add(Duration::from_secs(5));
+        _ = tokio::time::timeout(limit, self.tasks.wait()).await;
+        let state = self.state.clone();
+        blocking(move || state.ledger.commit_deferred()).await;
+    }
+
+    pub(super) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    fn open(&self, id: Hash, partner: PartnerId, rules: Arc<Rules>) -> Result<OpenedRoute, Error> {
+        let ledger = &self.state.ledger;
+        // A route that has run before waits for what it lacks. For a new one, that is more likely a slip.
+        if ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?.is_none() {
+            Destination::find(&self.state, &rules.partner)?;
+            for root in rules.roots() {
+                std::fs::read_dir(root).context("watch", || root).map_err(Error::config)?;
+            }
+        }
+        let Some(lock) = self.state.try_lock(id).map_err(Error::storage)? else {
+            let message = format!("another process is watching {}; stop it first", rules.name);
+            return Err(Error::new(ErrorKind::Temporary, message));
+        };
+        ledger.commit(|tables| tables.routes().add(id, &rules.name, partner)).map_err(Error::storage)?;
+        Ok(OpenedRoute { id, partner, rules, workers: Workers::new(self.threads).map_err(Error::no_threads)?, lock })
+    }
+
+    fn start(&self, OpenedRoute { id, partner, rules, workers, lock }: OpenedRoute) -> RunningRoute {
+        let (state, stop) = (&self.state, &self.stop);
+        let reporter = Arc::new(Reporter::new(state.clone(), self.callback.clone(), rules.partner.clone(), id));
+        let status = state.live.open_folder(id, &rules.settings.path);
+        let (rules, changes) = (Arc::new(CurrentRules::new(rules)), Arc::<Changes>::default());
+        let hooks = Arc::new(Hooks::new(state.clone(), id, partner, rules.clone(), reporter.clone()));
+        let queue = RouteQueue::new(state.clone(), id, rules.clone(), changes.clone(), hooks.clone(), reporter.clone());
+        let queue = Arc::new(queue);
+        let scan_loop = ScanLoop {
+            state: state.clone(),
+            route: id,
+            rules: rules.clone(),
+            queue: queue.clone(),
+            changes: changes.clone(),
+            reporter: reporter.clone(),
+            status: status.clone(),
+            stop: stop.clone(),
+        };
+        let runner = Runner {
+            state: state.clone(),
+            route: id,
+            rules: rules.clone(),
+            queue: queue.clone(),
+            hooks: hooks.clone(),
+            dispatchers: self.dispatchers.clone(),
+            workers,
+            chunk_size: self.chunk_size,
+            reporter: reporter.clone(),
+            status,
+        };
+        let expiry = expiry::run(state.clone(), expiry::scope(id, partner), rules.clone(), reporter, stop.clone());
+        let (runner, hooks) = (runner.run(stop.clone()), hooks.run(stop.clone()));
+        self.tasks.spawn(async move {
+            tokio::join!(blocking(move || scan_loop.run()), runner, hooks, expiry);
+            drop(lock);
+        });
+        RunningRoute { rules, changes, queue }
+    }
+}

@@ -1,0 +1,93 @@
+//! Makes a job from a row of the queue.
+
+use std::sync::Arc;
+
+use eoj_agent::State;
+use eoj_disk::names::strip_ending;
+use eoj_disk::source::Links;
+use eoj_disk::text::xml;
+use eoj_protocol::chunk::ChunkSize;
+use eoj_protocol::types::{Metadata, Printable, QueueId, RelativePath};
+use eoj_protocol::wire::{Extensible, Offer, Sequence};
+
+use crate::job::{Job, Plan};
+use crate::source::{Examiner, Source, unreadable};
+use crate::watch::config::After;
+use crate::watch::queued_job::{QueuedFile, QueuedJob, Row};
+use crate::watch::rules::Rules;
+
+const LARGEST_XML_MIB: u64 = 32;
+
+pub struct JobBuilder {
+    state: Arc<State>,
+    chunk_size: Option<ChunkSize>,
+}
+
+impl JobBuilder {
+    pub fn new(state: Arc<State>, chunk_size: Option<ChunkSize>) -> Self {
+        Self { state, chunk_size }
+    }
+
+    /// The error says why it cannot be sent.
+    pub fn build(&self, rules: &Rules, queue: QueueId, row: &Row) -> Result<Job, String> {
+        let examiner =
+            Examiner::new(self.state.clone(), rules.destination.clone(), rules.settings.after != After::Keep);
+        let examine = |member: &QueuedFile| {
+            let at = rules.source(&member.at);
+            let folder = at.folder().map_err(|why| unreadable(&why))?;
+            let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
+            let name = member.path.strip_prefix(&rules.settings.path).unwrap_or(&member.path);
+            let name = RelativePath::new(name.as_os_str().as_encoded_bytes()).map_err(|why| why.0)?;
+            examiner.item(&folder, Source::new(at, Links::Keep, stat), name, stat)
+        };
+        let (mut entries, mut sources) = (Vec::new(), Vec::new());
+        for member in row.record.work() {
+            let item = examine(member).map_err(|why| blame(member, why))?;
+            entries.push(item.entry);
+            sources.push(item.source);
+        }
+        // A job has no more chunks than the largest file may.
+        let bytes = entries.iter().map(|entry| entry.size()).sum();
+        let offer = Offer {
+            job: row.job,
+            sequence: Some(Sequence { queue, number: row.number }),
+            is_head: false,
+            folder: rules.destination.clone(),
+            chunk_size: ChunkSize::for_file(bytes, self.chunk_size).map_err(|why| why.0)?,
+            on_conflict: rules.settings.on_conflict.on_wire(),
+            all_or_none: true,
+            meta: metadata(rules, &row.record)?,
+            entries,
+        };
+        if offer.to_latest().len() > Offer::MAX_BYTES {
+            return Err("its names are too many and too long for one job; list fewer in each signal".into());
+        }
+        Plan::new(offer, sources).map(Job::new).map_err(|why| why.0)
+    }
+}
+
+fn metadata(rules: &Rules, queued_job: &QueuedJob) -> Result<Metadata, String> {
+    let mut pairs = rules.settings.meta.clone();
+    let is_source = |member: &&QueuedFile| {
+        member.is_signal || strip_ending(member.path.as_os_str().as_encoded_bytes(), ".xml").is_some()
+    };
+    let read = |member: &QueuedFile| {
+        let bytes = rules.source(&member.at).open().and_then(|file| file.read_whole(LARGEST_XML_MIB));
+        bytes.map_err(|why| blame(member, unreadable(&why)))
+    };
+    let source = queued_job.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());
+    let document = source.map(|member| read(member).map(|bytes| (member, bytes))).transpose()?;
+    let document = document.filter(|(member, bytes)| !member.is_signal || xml::is_xml(bytes));
+    for (key, selector) in &rules.selectors {
+        let select =
+            |(member, bytes): &(&QueuedFile, Vec<u8>)| xml::select(bytes, selector).map_err(|why| blame(member, why));
+        let values = document.as_ref().map(select).transpose()?;
+        pairs.push((key.clone(), values.into_iter().flatten().next().unwrap_or_default()));
+    }
+    Metadata::new(pairs).map_err(|why| why.0)
+}
+
+/// Names the file where a person will find it.
+fn blame(member: &QueuedFile, why: impl std::fmt::Display) -> String {
+    format!("{}: {why}", Printable::path(&member.at))
+}
