@@ -5,6 +5,7 @@
 mod aligned;
 mod buffers;
 pub mod console;
+mod limits;
 pub mod live;
 mod load;
 mod receipt;
@@ -14,6 +15,7 @@ mod workers;
 
 pub use aligned::PageAligned;
 pub use buffers::{Buffer, Buffers};
+pub use limits::most_open_jobs;
 pub use load::NetworkLoad;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::{Lock, State};

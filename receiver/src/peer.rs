@@ -184,6 +184,7 @@ impl Peer {
     ///
     /// The lock on `activity` keeps an older count from landing after a newer one.
     fn allow_jobs(&self, activity: &Activity) {
-        self.connection.allow_jobs(activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD));
+        let jobs = activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD);
+        self.connection.allow_jobs(jobs.min(eoj_agent::most_open_jobs()));
     }
 }

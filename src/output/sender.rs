@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use eoj_protocol::types::Printable;
 use eoj_sender::{Delivery, DeliveryKind, Event, Receipt, Request};
@@ -20,6 +20,7 @@ pub struct SenderView {
     shows_steps: bool,
     bar: ProgressBar,
     progress_events: AtomicU32,
+    has_waited: AtomicBool,
 }
 
 impl SenderView {
@@ -31,6 +32,7 @@ impl SenderView {
             shows_steps: output.is_verbose,
             bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
             progress_events: AtomicU32::new(0),
+            has_waited: AtomicBool::new(false),
             output,
         }
     }
@@ -49,6 +51,7 @@ impl SenderView {
             shows_steps: output.is_verbose,
             bar: ProgressBar::hidden(),
             progress_events: AtomicU32::new(0),
+            has_waited: AtomicBool::new(false),
             output,
         }
     }
@@ -77,10 +80,7 @@ impl SenderView {
                 },
                 || json!({"event": "accepted", "job": job, "entries": entries, "bytes": bytes, "chunks": chunks, "held": held}),
             ),
-            Event::Waiting { job, .. } => self.detail(
-                || format!("job {job}: waiting for {partner} to have room, or for another job with the same names to end"),
-                || json!({"event": "waiting", "job": job}),
-            ),
+            Event::Waiting { job, .. } => self.waiting(&job),
             Event::Progress { bytes, .. } => self.progress(bytes),
             Event::Withheld { job, chunks } => output.step(
                 || format!("job {job}: withholding {} on purpose: {chunks:?}", count(chunks.len(), "chunk")),
@@ -122,6 +122,16 @@ impl SenderView {
 
     pub(super) fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
         if self.shows_steps { self.output.step(text, event) } else { self.output.event(event) }
+    }
+
+    /// The first time shows without `-v`, since the send would otherwise seem to hang.
+    fn waiting(&self, job: &str) {
+        let partner = &self.partner;
+        let text =
+            || format!("job {job}: waiting for {partner} to have room, or for another job with the same names to end");
+        let event = || json!({"event": "waiting", "job": job});
+        let is_first = !self.has_waited.swap(true, Relaxed);
+        if is_first { self.output.step(text, event) } else { self.detail(text, event) }
     }
 
     fn progress(&self, bytes: u64) {

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
+use serde_json::json;
+
 use crate::harness::*;
 
 #[test]
@@ -140,4 +142,28 @@ fn a_route_runs_only_once_and_one_that_is_left_out_is_pointed_out() {
     watch.stop();
     let mut other = Process::start(world.command("oslo", &["--json", "watch", "out", "hq:other"]));
     assert!(text(&other.wait_for("warning"), "message").contains("which has 1 queued"));
+}
+
+#[test]
+fn a_backlog_of_several_commits_is_queued_in_order_and_once() {
+    let world = World::paired();
+    let folder = world.source("out");
+    // Files of one stem in two folders are no group.
+    let stems: Vec<_> = (0..1200).map(|number| format!("{}/{:04}", number / 600, number % 600)).collect();
+    for name in ["0", "1"] {
+        fs::create_dir_all(folder.join(name)).unwrap();
+    }
+    for stem in stems.iter().rev() {
+        for ending in ["xml", "pdf"] {
+            fs::write(folder.join(format!("{stem}.{ending}")), "").unwrap();
+        }
+    }
+    let mut watch = world.watch(&["--order=name", "--group=pdf,xml"]);
+    for stem in stems {
+        let expected = ["pdf", "xml"].map(|ending| json!({"source": folder.join(format!("{stem}.{ending}"))}));
+        assert_eq!(watch.wait_for("queued")["files"], json!(expected));
+    }
+    world.put("last.pdf", "");
+    world.put("last.xml", "");
+    assert!(watch.wait_for("queued")["files"].to_string().contains("last.pdf"));
 }

@@ -30,6 +30,8 @@ use crate::session::AttemptError;
 use crate::source::StreamProgress;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A receiver that is full keeps its welcome until the connection's turn has come.
+const LONGEST_WELCOME: Duration = Duration::from_secs(2);
 /// How often a stream whose spool is filling asks for a checkpoint.
 const BETWEEN_CHECKPOINT_REQUESTS: Duration = Duration::from_millis(50);
 
@@ -43,6 +45,8 @@ pub struct SendJob<'a> {
     transfer: Transfer,
     requests: Requests,
     offer_at: Instant,
+    /// `None` once it has been reported to be late.
+    welcome_due: Option<Instant>,
     next_heartbeat: Instant,
     next_checkpoint_request: Instant,
     actions: VecDeque<Action>,
@@ -122,6 +126,7 @@ impl<'a> SendJob<'a> {
             transfer: Transfer::default(),
             requests: Requests::default(),
             offer_at: now + setup.settling_time,
+            welcome_due: Some(now + LONGEST_WELCOME),
             next_heartbeat: now + HEARTBEAT,
             next_checkpoint_request: now,
             actions: VecDeque::new(),
@@ -147,7 +152,8 @@ impl<'a> SendJob<'a> {
         match self.phase {
             Phase::Settling => Some(self.offer_at),
             Phase::Sending if is_spool_filling => Some(self.next_heartbeat.min(self.next_checkpoint_request)),
-            _ => (self.is_open() && self.ledger.is_some()).then_some(self.next_heartbeat),
+            _ if self.awaits_welcome() => self.welcome_due,
+            _ => self.is_open().then_some(self.next_heartbeat),
         }
     }
 
@@ -395,7 +401,11 @@ impl<'a> SendJob<'a> {
     }
 
     fn on_timeout(&mut self, now: Instant, is_spool_filling: bool) {
-        if !self.is_open() {
+        if self.awaits_welcome() && self.welcome_due.is_some_and(|due| now >= due) {
+            self.welcome_due = None;
+            self.report(JobEvent::Waiting);
+        }
+        if self.awaits_welcome() || !self.is_open() {
             return;
         }
         if now >= self.next_heartbeat {

@@ -151,3 +151,13 @@ fn chunks_that_are_sent_in_vain_end_the_job() {
     let (refusal, _) = refusal(Faults { dropped: 1.0, ..calm() });
     assert_eq!((refusal.code, refusal.retry), (RefusalCode::INCOMPLETE, false));
 }
+
+#[test]
+fn a_sender_that_waits_its_turn_says_so_once() {
+    for (full, times) in [(0, 0), (600, 1)] {
+        let mut world = World::new(1, &[MIB], Faults { full: full * SECOND, ..calm() });
+        let began = world.now;
+        assert!(gets_receipt(&mut world));
+        assert_eq!(world.said_waiting, vec![began + 2 * SECOND; times]);
+    }
+}

@@ -18,6 +18,7 @@ use crate::job::plan::Plan;
 use crate::job::read::Read;
 use crate::job::schedule::SliceRef;
 use crate::job::state::{Job, Seal};
+use crate::report::JobEvent;
 use crate::session::AttemptError;
 use crate::source::Source;
 
@@ -34,6 +35,8 @@ pub struct Faults {
     pub lost: f64,
     /// Each message and batch takes up to this long. Only batches overtake each other.
     pub delay: Duration,
+    /// How long the receiver is too full for another connection.
+    pub full: Duration,
     /// How long the last look at the sources takes.
     pub checking: Duration,
     /// How long after an attempt's start its connection breaks.
@@ -50,6 +53,8 @@ pub struct World {
     pub version: u8,
     pub receiver_ledger: LedgerId,
     pub publications: u32,
+    /// When the sender said that it waits its turn.
+    pub said_waiting: Vec<Instant>,
     /// Slices that were sent though the receiver had their chunk on disk when the attempt began.
     pub sent_though_durable: usize,
     rng: Rng,
@@ -118,6 +123,7 @@ impl World {
             version: 0,
             receiver_ledger: LedgerId::generate(),
             publications: 0,
+            said_waiting: Vec::new(),
             sent_though_durable: 0,
             rng: Rng::with_seed(seed),
             plan: Plan::new(offer, vec![source; sizes.len()]).unwrap(),
@@ -201,7 +207,9 @@ impl World {
 
 impl Attempt<'_> {
     fn run(mut self) -> Option<Result<JobOutcome, AttemptError>> {
-        self.soon(Event::ForSender(Input::Welcomed(self.world.receiver_ledger)));
+        let welcomed = self.later() + self.world.faults.full;
+        self.last_to_receiver += self.world.faults.full;
+        self.at(welcomed, Event::ForSender(Input::Welcomed(self.world.receiver_ledger)));
         if let Some(cut) = self.world.faults.cut {
             self.at(self.began + cut, Event::Cut);
         }
@@ -269,6 +277,7 @@ impl Attempt<'_> {
                 }
                 self.sender.handle(Input::Sealed(manifest), self.world.now);
             }
+            Action::Report(JobEvent::Waiting) => self.world.said_waiting.push(self.world.now),
             Action::Start(_) | Action::Backpressure(_) | Action::Report(_) | Action::End(_) => {}
         }
     }
