@@ -5,7 +5,6 @@
 mod aligned;
 mod buffers;
 pub mod console;
-mod limits;
 pub mod live;
 mod load;
 mod receipt;
@@ -15,7 +14,6 @@ mod workers;
 
 pub use aligned::PageAligned;
 pub use buffers::{Buffer, Buffers};
-pub use limits::most_open_jobs;
 pub use load::NetworkLoad;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::{Lock, State};

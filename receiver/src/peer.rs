@@ -43,7 +43,8 @@ struct Activity {
     last_job: Instant,
     last_batch: Option<Instant>,
     last_movement: Instant,
-    admitted: Instant,
+    /// When it was admitted, or a job of its was last waiting for this receiver.
+    last_work: Instant,
 }
 
 /// How long a connection has gone without each thing.
@@ -51,7 +52,8 @@ pub struct Idleness {
     /// With a batch begun, and none of it coming.
     pub stalled: Duration,
     pub without_job: Duration,
-    pub without_batch: Duration,
+    /// With no batch, and nothing that it waits for here.
+    pub without_work: Duration,
     pub credit: u32,
 }
 
@@ -75,7 +77,7 @@ impl Peer {
             last_job: now,
             last_batch: None,
             last_movement: now,
-            admitted: now,
+            last_work: now,
         };
         Self { connection, partner, partner_state, has_moved: false.into(), activity: activity.into() }
     }
@@ -117,6 +119,11 @@ impl Peer {
         activity.open_jobs -= 1;
         self.partner_state.open_jobs.fetch_sub(1, Relaxed);
         self.allow_jobs(&activity);
+    }
+
+    /// A job that waits for its files to be hashed or flushed is not idle. Call it about once a second.
+    pub fn note_work(&self) {
+        self.activity.lock().last_work = Instant::now();
     }
 
     pub fn set_credit(&self, batches: u32) {
@@ -171,11 +178,12 @@ impl Peer {
         if activity.open_jobs > 0 || serves_others {
             activity.last_job = now;
         }
-        let last_batch = if activity.open_batches > 0 { now } else { activity.last_batch.unwrap_or(activity.admitted) };
+        let last_batch = if activity.open_batches > 0 { Some(now) } else { activity.last_batch };
+        let last_work = last_batch.map_or(activity.last_work, |at| at.max(activity.last_work));
         Idleness {
             stalled: now - activity.last_movement,
             without_job: now - activity.last_job,
-            without_batch: now - last_batch,
+            without_work: now - last_work,
             credit: activity.credit,
         }
     }
@@ -184,7 +192,6 @@ impl Peer {
     ///
     /// The lock on `activity` keeps an older count from landing after a newer one.
     fn allow_jobs(&self, activity: &Activity) {
-        let jobs = activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD);
-        self.connection.allow_jobs(jobs.min(eoj_agent::most_open_jobs()));
+        self.connection.allow_jobs(activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD));
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use eoj_agent::live::StatusEntry;
-use eoj_agent::{Buffers, State, Workers, most_open_jobs};
-use eoj_protocol::limits::MIB;
+use eoj_agent::{Buffers, State, Workers};
+use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
@@ -16,7 +16,9 @@ use crate::report::{JobEvent, Reporter};
 use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
 use crate::{Compress, Error};
 
-/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered. Past this, only the next is.
+/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
+const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
+/// Past this, only the next job is offered ahead.
 const MOST_BYTES_OPEN: u64 = 4096 * MIB;
 
 /// Acts on each job's end. No later job becomes the head until it has.
@@ -206,8 +208,7 @@ impl Dispatcher {
         let bytes: u64 = self.open.values().map(|weight| weight.bytes).sum();
         let memory: u64 = self.open.values().map(|weight| weight.memory).sum();
         let fits = memory + job.memory() <= self.memory_for_lists && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
-        let is_full = self.open.len() >= most_open_jobs() as usize;
-        self.open.is_empty() || (fits && !is_full && *self.head.borrow() >= self.one_by_one_until)
+        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN && *self.head.borrow() >= self.one_by_one_until)
     }
 
     fn take_back(&mut self, attempted: Result<Attempted, JoinError>) -> Result<(), AttemptError> {

@@ -42,6 +42,27 @@ fn a_kill_between_publish_and_receipt_does_not_deliver_twice() {
 }
 
 #[test]
+fn a_file_whose_receipt_was_lost_is_known_by_its_content_after_a_remount() {
+    let mut world = World::with_receiver(&["--bwlimit=64kbit"]);
+    let (relay, mut watch, content) = (world.relay(), world.watch(&[]), random(8000));
+    world.put("a", &content);
+    watch.wait_for("end_of_job");
+    relay.drop_answers();
+    assert_eq!(world.arrivals(1), ["a"]);
+    watch.kill();
+    fs::remove_file(world.target("a")).unwrap();
+    // A remount may give it another inode.
+    let path = world.source("out/a");
+    let modified = path.metadata().unwrap().modified().unwrap();
+    world.put("a", &content);
+    File::open(&path).unwrap().set_modified(modified).unwrap();
+    let mut watch = world.watch(&["--settle=6s"]);
+    relay.mend();
+    watch.wait_for("receipt");
+    world.assert_nothing_else_comes();
+}
+
+#[test]
 fn every_version_of_one_name_arrives_in_order_though_the_receiver_was_down() {
     let mut world = World::paired();
     let mut watch = world.watch(&["--after=delete"]);

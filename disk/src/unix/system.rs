@@ -81,10 +81,6 @@ pub fn own_user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-pub fn open_file_limit() -> u64 {
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-}
-
 pub fn is_own_user(user: u32) -> bool {
     own_user() == user
 }

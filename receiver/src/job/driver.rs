@@ -12,6 +12,7 @@ use eoj_protocol::wire::{Message, RefusalCode};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::time::sleep_until;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::active_jobs::ActiveJobs;
 use super::channel::JobChannel;
@@ -36,7 +37,7 @@ pub struct JobDriver {
 #[derive(Default)]
 struct Pending {
     task: Option<BoxFuture<'static, Result<Option<ReadyJob>, Failure>>>,
-    checkpoint: Option<BoxFuture<'static, Result<ChunkSet, eoj_disk::Error>>>,
+    checkpoint: Option<AbortOnDropHandle<Result<ChunkSet, eoj_disk::Error>>>,
     ready: Option<ReadyJob>,
     submission: Option<Submission>,
 }
@@ -96,6 +97,9 @@ impl JobDriver {
         let mut job = RecvJob::new(setup, &mut partials.progress(), Instant::now());
         let mut pending = Pending::default();
         loop {
+            if pending.task.is_some() {
+                channel.peer().note_work();
+            }
             let input = match job.poll_action() {
                 Some(Action::End(outcome)) => return outcome,
                 Some(action) => self.carry_out(action, channel, partials, &mut pending).await,
@@ -122,8 +126,9 @@ impl JobDriver {
             Action::Checkpoint => {
                 let volume = partials.plan().staging.volume.clone();
                 let partials = partials.clone();
-                pending.checkpoint =
-                    Some(async move { volume.checkpoint(move || partials.checkpoint()).await }.boxed());
+                // In a task, so that it gives up its turn even while this driver waits to send.
+                let checkpoint = tokio::spawn(async move { volume.checkpoint(move || partials.checkpoint()).await });
+                pending.checkpoint = Some(AbortOnDropHandle::new(checkpoint));
             }
             Action::Publish { manifest, is_head } => {
                 pending.submission = pending.ready.take().map(|ready| self.publisher.submit(ready, manifest, is_head));
@@ -149,29 +154,32 @@ impl JobDriver {
     ) -> Input {
         let published = OptionFuture::from(pending.submission.as_mut().map(Submission::outcome));
         tokio::select! {
-            Some(outcome) = published => Input::Published(outcome),
-            Some(result) = OptionFuture::from(pending.task.as_mut()) => {
-                pending.task = None;
-                Input::TaskDone(result.map(|ready| pending.ready = ready))
-            }
-            Some(durable) = OptionFuture::from(pending.checkpoint.as_mut()) => {
-                pending.checkpoint = None;
-                Input::Checkpointed(durable.map_err(Failure::from))
-            }
-            received = channel.receive(largest_message), if job.is_listening() => match received {
-                Ok(message) => Input::Message(message),
-                Err(stop) => Input::Stopped(stop),
-            },
-            () = partials.changed() => Input::Batches,
-            () = sleep_until(job.poll_timeout().into()), if job.is_listening() => {
-                let plan = partials.plan();
-                let is_disk_behind = plan.staging.volume.is_behind();
-                Input::Timeout {
-                    is_sender_silent: channel.peer().is_silent(),
-                    backpressure: self.backpressure.cause(&plan.partner.name, &plan.offer.folder, is_disk_behind),
-                }
-            }
+                    Some(outcome) = published => Input::Published(outcome),
+                    Some(result) = OptionFuture::from(pending.task.as_mut()) => {
+                        pending.task = None;
+                        Input::TaskDone(result.map(|ready| pending.ready = ready))
+                    }
+                    Some(durable) = OptionFuture::from(pending.checkpoint.as_mut()) => {
+                        pending.checkpoint = None;
+                        match durable {
+            Ok(durable) => Input::Checkpointed(durable.map_err(Failure::from)),
+            Err(_) => Input::Checkpointed(Err(Failure::interrupted("a checkpoint was cut short"))),
         }
+                    }
+                    received = channel.receive(largest_message), if job.is_listening() => match received {
+                        Ok(message) => Input::Message(message),
+                        Err(stop) => Input::Stopped(stop),
+                    },
+                    () = partials.changed() => Input::Batches,
+                    () = sleep_until(job.poll_timeout().into()), if job.is_listening() => {
+                        let plan = partials.plan();
+                        let is_disk_behind = plan.staging.volume.is_behind();
+                        Input::Timeout {
+                            is_sender_silent: channel.peer().is_silent(),
+                            backpressure: self.backpressure.cause(&plan.partner.name, &plan.offer.folder, is_disk_behind),
+                        }
+                    }
+                }
     }
 }
 

@@ -102,9 +102,17 @@ impl Publisher {
 
     /// While this is held, no job is about to get a receipt for a file that is there already.
     ///
-    /// It does not wait long, since all publishing waits behind it, and a volume may hang.
+    /// All publishing waits behind each try, and a volume may hang. So the tries are short, with gaps between them.
     pub fn pause(&self) -> Option<RwLockWriteGuard<'_, ()>> {
-        let paused = self.removal.try_write_for(Duration::from_secs(1))?;
+        const TRIES: u32 = 30;
+        let try_once = |_| {
+            let paused = self.removal.try_write_for(Duration::from_secs(1));
+            if paused.is_none() {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            paused
+        };
+        let paused = (0..TRIES).find_map(try_once)?;
         self.intents.partners().is_ok_and(|half_published| half_published.is_empty()).then_some(paused)
     }
 
@@ -164,7 +172,7 @@ impl Publisher {
         let mut volumes = BTreeMap::new();
         if self.intents.has_shared_folders() {
             let all = due.iter().map(|submitted| &submitted.job.plan.staging.volume);
-            volumes.extend(all.map(|volume| (volume.id(), volume.clone())));
+            volumes.extend(all.map(|volume| (volume.id().device, volume.clone())));
         }
         let _names: Vec<_> = volumes.values().map(|volume| volume.lock_names()).collect();
 

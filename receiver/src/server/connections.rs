@@ -137,7 +137,7 @@ impl Server {
             if idle.without_job > LONGEST_IDLE {
                 return (CloseCode::Done, "the connection was idle");
             }
-            if idle.without_batch > LONGEST_UNUSED_CREDIT && idle.credit > 1 && self.credit.is_wanted() {
+            if idle.without_work > LONGEST_UNUSED_CREDIT && idle.credit > 1 && self.credit.is_wanted() {
                 return (CloseCode::Done, "the connection was idle, and others are waiting");
             }
             if let Some(reason) = self.greeter.check_again(peer.partner()).await {

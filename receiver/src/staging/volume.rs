@@ -18,7 +18,8 @@ pub struct Volume {
     backlog: AtomicUsize,
     /// Checkpoints take turns, or hundreds of slow jobs would keep the disk busy with nothing but flushes.
     checkpoints: Semaphore,
-    naming: Mutex<()>,
+    /// Shared with the other mounts of its device, which may lead to the same folders.
+    naming: Arc<Mutex<()>>,
 }
 
 /// Those that are in use.
@@ -81,12 +82,13 @@ impl Volumes {
         if let Some(volume) = by_id.get(&id).and_then(Weak::upgrade) {
             return Ok(volume);
         }
+        let same_device = by_id.values().filter_map(Weak::upgrade).find(|other| other.id.device == id.device);
         let volume = Arc::new(Volume {
             id,
             workers: Workers::new(self.threads)?,
             backlog: AtomicUsize::new(0),
             checkpoints: Semaphore::new(CHECKPOINTS_AT_ONCE),
-            naming: Mutex::default(),
+            naming: same_device.map(|other| other.naming.clone()).unwrap_or_default(),
         });
         by_id.retain(|_, known| known.strong_count() > 0);
         by_id.insert(id, Arc::downgrade(&volume));

@@ -18,7 +18,7 @@ use crate::dispatcher::{Finisher, Next};
 use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
 use crate::report::{CancelCause, JobEvent, Reporter};
 use crate::session::AttemptError;
-use crate::source::{Disposer, Examiner, Item};
+use crate::source::{Disposer, Examiner, Item, Source};
 
 /// Times that a file may change while being sent, before it is reported.
 const MOST_CHANGES: u8 = 3;
@@ -31,7 +31,8 @@ pub struct SendFinisher {
     /// For the jobs of earlier sends.
     stakes: Mutex<HashMap<JobId, Vec<Stake>>>,
     done_earlier: Mutex<Vec<DoneEarlier>>,
-    changed: Mutex<Vec<Item>>,
+    /// As they were offered, each with its job.
+    changed: Mutex<Vec<(JobId, Item)>>,
 }
 
 impl Finisher for SendFinisher {
@@ -54,9 +55,17 @@ impl SendFinisher {
         std::mem::take(&mut self.done_earlier.lock())
     }
 
-    /// Sources to send in a new job.
+    /// Sources to send in a new job, as they are now. It blocks.
     pub fn take_changed(&self) -> Vec<Item> {
-        std::mem::take(&mut self.changed.lock())
+        let changed = std::mem::take(&mut *self.changed.lock());
+        let mut items = Vec::new();
+        for (job, old) in changed {
+            match self.examiner.item_again(&old) {
+                Ok(item) => items.push(item),
+                Err(why) => self.reporter.job(job, JobEvent::failed(old.source.path(), why)),
+            }
+        }
+        items
     }
 
     fn finish_job(&self, EndedJob { plan, problems, outcome }: EndedJob) -> Result<(), AttemptError> {
@@ -206,10 +215,10 @@ impl SendFinisher {
             Some(Problem::Changed) if changes >= MOST_CHANGES => {
                 "it kept changing while it was sent; send it when nothing is writing to it".into()
             }
-            Some(Problem::Changed) | None => match self.examiner.item_again(&offer.entries[entry], source, changes) {
-                Ok(item) => return self.changed.lock().push(item),
-                Err(why) => why,
-            },
+            Some(Problem::Changed) | None => {
+                let item = Item { entry: offer.entries[entry].clone(), source: Source { changes, ..source.clone() } };
+                return self.changed.lock().push((offer.job, item));
+            }
         };
         self.reporter.job(offer.job, JobEvent::failed(source.path(), why));
     }

@@ -84,7 +84,8 @@ impl SendRun {
         let walking = blocking(move || run.walk(&sources, maker, &jobs));
         let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
         loop {
-            let changed = maker.groups(self.finisher.take_changed());
+            let finisher = self.finisher.clone();
+            let changed = maker.groups(blocking(move || finisher.take_changed()).await);
             let jobs = changed.map(|group| maker.job(group)).collect::<Result<Vec<_>, _>>()?;
             if jobs.is_empty() {
                 return Ok(());

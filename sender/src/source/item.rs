@@ -63,11 +63,11 @@ impl Examiner {
         Ok(Item { entry, source })
     }
 
-    /// For a source that has changed `changes` times since it was first offered as `entry`.
-    pub fn item_again(&self, entry: &Entry, old: &Source, changes: u8) -> Result<Item, String> {
+    /// For one whose source may have changed.
+    pub fn item_again(&self, Item { entry, source: old }: &Item) -> Result<Item, String> {
         let folder = old.at.folder().map_err(|why| unreadable(&why))?;
         let stat = old.stat_in(&folder).map_err(|why| unreadable(&why))?;
-        let source = Source { version: stat.into(), changes, ..old.clone() };
+        let source = Source { version: stat.into(), ..old.clone() };
         let mut item = self.item(&folder, source, entry.path.clone(), stat)?;
         item.entry.is_in_tree = entry.is_in_tree;
         if (item.entry.kind == EntryKind::Folder) != (entry.kind == EntryKind::Folder) {

@@ -319,19 +319,20 @@ impl<'a> Inventory<'a> {
         let (version, scan, now) = (Version::from(stat), self.scans, uptime());
         let earlier = self.fresh(path)?;
         let was_found = earlier.as_ref().is_some_and(|earlier| earlier.confirmed.is_some() || earlier.scan != scan);
-        match earlier {
-            Some(earlier) if earlier.version == version => {
-                if earlier.scan != scan {
-                    self.set_fresh(path, &Fresh { confirmed: earlier.confirmed.or(Some(now)), scan, ..earlier })?;
-                }
+        let is_known = earlier.as_ref().is_some_and(|earlier| earlier.version == version);
+        // A receipt may have added a hash to the record since the file was found. So the last look compares again.
+        if (is_event || !is_known) && record.is_some_and(|record| self.is_same_content(path, record, version)) {
+            if earlier.is_some() {
+                self.remove_fresh(path)?;
             }
-            _ if record.is_some_and(|record| self.is_same_content(path, record, version)) => {
-                if earlier.is_some() {
-                    self.remove_fresh(path)?;
-                }
-                return Ok(Found::Seen(version));
+            return Ok(Found::Seen(version));
+        }
+        match earlier.filter(|_| is_known) {
+            Some(earlier) if earlier.scan == scan => {}
+            Some(earlier) => {
+                self.set_fresh(path, &Fresh { confirmed: earlier.confirmed.or(Some(now)), scan, ..earlier })?
             }
-            _ => {
+            None => {
                 let fresh = Fresh {
                     version,
                     other_kind: (stat.kind != Kind::File).then(|| stat.kind.to_string()),
