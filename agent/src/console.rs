@@ -43,7 +43,12 @@ pub fn is_detached() -> bool {
 pub fn drain() {
     for queue in QUEUES.get().into_iter().flatten() {
         let mut state = queue.state.lock();
-        while state.bytes > 0 && !queue.written.wait_for(&mut state, PATIENCE).timed_out() {}
+        // A notice of dropped lines has no bytes until its turn comes.
+        while state.bytes > 0 || !state.items.is_empty() {
+            if queue.written.wait_for(&mut state, PATIENCE).timed_out() {
+                break;
+            }
+        }
     }
 }
 
