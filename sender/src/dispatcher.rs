@@ -132,8 +132,10 @@ impl Dispatcher {
                 self.recover(error).await?;
                 continue;
             }
+            if self.is_stopped {
+                break;
+            }
             tokio::select! {
-                () = std::future::ready(()), if self.is_stopped => {}
                 job = jobs.recv(), if has_more && self.waiting.is_empty() => match job {
                     Some(job) => self.push(job),
                     None => has_more = false,

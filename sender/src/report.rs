@@ -157,10 +157,7 @@ impl Reporter {
 
     /// The second half.
     pub fn announce(&self, job: JobId, event: JobEvent) {
-        self.count(&event);
-        if let Some(event) = event.into_public(|| job.to_string()) {
-            self.emit(event);
-        }
+        self.count_and_emit(Some(job), event);
     }
 
     /// `files` gives each one's full path and its size.
@@ -193,7 +190,14 @@ impl Reporter {
         if let Some(event) = self.audit_event(job, &event) {
             self.state.ledger.note(event);
         }
-        self.announce(job.unwrap_or(JobId([0; 16])), event);
+        self.count_and_emit(job, event);
+    }
+
+    fn count_and_emit(&self, job: Option<JobId>, event: JobEvent) {
+        self.count(&event);
+        if let Some(event) = event.into_public(|| job.map(|job| job.to_string()).unwrap_or_default()) {
+            self.emit(event);
+        }
     }
 
     fn audit_event(&self, job: Option<JobId>, event: &JobEvent) -> Option<AuditEvent> {
