@@ -1,9 +1,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use eoj_disk::source::{self, KEY, LEDGER, Links, sync_folder};
-use eoj_disk::{Context, Disk, Error, RealDisk, Stat, if_present, system};
+use eoj_disk::source::{KEY, LEDGER};
+use eoj_disk::{Context, Disk, Error, Links, RealDisk, Stat, if_present, system};
 use eoj_ledger::{Ledger, backup};
 use eoj_protocol::types::{Hash, KeyPair, Printable};
 use tempfile::NamedTempFile;
@@ -15,6 +16,8 @@ pub struct State {
     pub folder: PathBuf,
     pub key: KeyPair,
     pub ledger: Ledger,
+    /// For the files that are sent or received. The state folder itself is always on the real one.
+    pub disk: Arc<dyn Disk>,
     /// What this process is doing.
     pub live: LiveStatus,
     /// The device and inode of the key, and of each of the ledger's files.
@@ -51,12 +54,12 @@ impl State {
         }
         let ledger = Ledger::open(&ledger_path)?;
         if is_new {
-            sync_folder(&folder).context("flush", || &folder)?;
+            RealDisk.sync_folder(&folder).context("flush", || &folder)?;
         }
-        let files =
-            [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"].map(|name| source::stat(&folder.join(name), Links::Follow));
+        let files = [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
+            .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
         let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
-        Ok(Self { live: LiveStatus::new(&folder), folder, key, ledger, files })
+        Ok(Self { live: LiveStatus::new(&folder), disk: RealDisk::shared(), folder, key, ledger, files })
     }
 
     /// Whether this is its key or part of its ledger, under any name.
@@ -88,7 +91,7 @@ impl State {
         }
         let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).context("write", || &to)?;
         backup::write(self.ledger.path(), &self.key.secret_word(), copy.path())?;
-        persist(copy, &to).and_then(|()| sync_folder(folder)).context("write", || &to)
+        persist(copy, &to).and_then(|()| RealDisk.sync_folder(folder)).context("write", || &to)
     }
 
     /// Fills a folder that has no ledger, and no other key, from a backup.
@@ -116,7 +119,7 @@ impl State {
             write_key(folder, &key)?;
             RealDisk.sync_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
             persist(copy, &folder.join(LEDGER))?;
-            sync_folder(folder)
+            RealDisk.sync_folder(folder)
         };
         place().context("write in", || folder)?;
         drop(guard);
@@ -208,7 +211,7 @@ mod tests {
         });
         assert!(keys.iter().all(|key| *key == keys[0]));
         for name in ["", "key", "ledger.db"] {
-            assert_eq!(source::stat(&folder.join(name), Links::Follow).unwrap().mode & 0o077, 0, "{name}");
+            assert_eq!(RealDisk.stat(&folder.join(name), Links::Follow).unwrap().mode & 0o077, 0, "{name}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The one interface through which a receiver touches files.
+//! The one interface through which a sender and a receiver touch their users' files.
 //!
 //! It is narrow so that [`simulated`](crate::simulated) can stand in for it, fail any call and cut the power. Every
 //! name is a single component, and none is followed if it is a symbolic link, so nothing reached
@@ -20,23 +20,43 @@ use crate::inheritance::Inheritance;
 pub trait Disk: Send + Sync {
     /// Opens a path that the operator gave, so it does follow links.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Folder>>;
+    /// The same, but the handle is as from [`Folder::enter`].
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Folder>>;
+    fn stat(&self, path: &Path, links: Links) -> io::Result<Stat>;
     /// Creates what is missing of `path`.
     fn create(&self, path: &Path) -> io::Result<()>;
 
-    /// Makes each name on the way to `path` durable, whoever made it.
-    fn sync_way_to(&self, path: &Path) -> io::Result<()>;
+    /// Makes changes to a folder's names durable, if it is there and that can be asked for.
+    fn sync_folder(&self, path: &Path) -> io::Result<()>;
     /// The absolute path with links resolved, as far as it exists.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// Where the volume is mounted on which a resolved path lies, or would lie.
     fn mount_point(&self, path: &Path) -> PathBuf;
+
+    /// Makes each name on the way to `path` durable, whoever made it.
+    fn sync_way_to(&self, path: &Path) -> io::Result<()> {
+        let top = self.mount_point(path);
+        let mut above = path.ancestors().skip(1).take_while(|above| above.starts_with(&top));
+        above.try_for_each(|folder| self.sync_folder(folder))
+    }
+
+    fn is_kind(&self, path: &Path, links: Links, kind: Kind) -> bool {
+        self.stat(path, links).is_ok_and(|stat| stat.kind == kind)
+    }
 }
 
 pub trait Folder: Any + Send + Sync {
     /// The name `.` stands for this folder, here and in [`set_attributes`](Self::set_attributes).
     fn stat(&self, name: &[u8]) -> io::Result<Stat>;
+    /// For a link that a person named: what it leads to.
+    fn stat_through_link(&self, name: &[u8]) -> io::Result<Stat>;
     fn list(&self, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
     /// Fails with `NotADirectory` on a link.
     fn open_folder(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>>;
+    /// The same, with no need of the right to list it. The handle serves only to reach the names in it.
+    fn enter(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>>;
+    /// Whether any program has that file open.
+    fn use_of(&self, name: &[u8], users: Users) -> Use;
     /// The umask applies to `mode`.
     fn create_folder(&self, name: &[u8], mode: u16) -> io::Result<()>;
     fn open_file(&self, name: &[u8], access: Access) -> io::Result<Arc<dyn File>>;
@@ -93,8 +113,8 @@ pub trait Folder: Any + Send + Sync {
 
 pub trait File: Send + Sync {
     fn stat(&self) -> io::Result<Stat>;
-    /// Fills `buffer`. What lies past the end of the file reads as zeros.
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Returns how many bytes it has read, which is 0 only at the end of the file.
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Makes a run read as zeros, as a hole where the volume can. It need not lengthen the file.
     fn clear(&self, offset: u64, length: usize) -> io::Result<()>;
@@ -109,6 +129,23 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// `false` if someone else has the lock, on any host. It lasts as long as this handle, which must be for writing.
     fn try_lock(&self) -> io::Result<bool>;
+
+    /// Fills `buffer`, and returns how much of that was in the file. What lies past its end reads as zeros.
+    fn read_counted(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.read_some(offset + filled as u64, &mut buffer[filled..])? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        buffer[filled..].fill(0);
+        Ok(filled)
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_counted(offset, buffer).map(drop)
+    }
 }
 
 /// Whether a path that is a symbolic link means the link or its target.
@@ -121,9 +158,25 @@ pub enum Links {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,
+    /// For a link that a person named.
+    ReadThroughLink,
     Write,
     /// Private to its owner. Fails if the name is taken.
     Create,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Users {
+    Writers,
+    All,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Free,
+    Open,
+    /// On a network volume, or for another owner's file without the right to ask.
+    Unknown,
 }
 
 /// What a rename does when its new name is taken.

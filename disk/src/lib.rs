@@ -21,8 +21,8 @@ pub use error::{Context, DatabaseFault, Error, explain};
 pub use filter::Filter;
 pub use inheritance::{Inheritance, SETGID};
 pub use interface::{
-    Access, Attributes, Disk, Existing, File, Folder, Kind, Stat, VolumeId, VolumeInfo, if_present, if_supported,
-    is_unsupported,
+    Access, Attributes, Disk, Existing, File, Folder, Kind, Links, Stat, Use, Users, VolumeId, VolumeInfo, if_present,
+    if_supported, is_unsupported,
 };
 pub use lock::LockFile;
 pub use unix::{RealDisk, blame_name, command, signals, socket, system};

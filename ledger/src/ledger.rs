@@ -2,8 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_disk::source::{self, Links};
-use eoj_disk::{Context, Error, if_present, system};
+use eoj_disk::{Context, Disk, Error, Links, RealDisk, if_present, system};
 use eoj_protocol::types::{LedgerId, PartnerName, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Row, TransactionBehavior};
@@ -49,7 +48,7 @@ impl Ledger {
         log.push("-wal");
         let mut files = Vec::new();
         for file in [path.to_owned(), log.into()] {
-            let inode = source::stat(&file, Links::Follow).context("examine", || &file)?.inode;
+            let inode = RealDisk.stat(&file, Links::Follow).context("examine", || &file)?.inode;
             files.push((file, inode));
         }
         Ok(Self {
@@ -122,7 +121,7 @@ impl Ledger {
     /// SQLite goes on writing to files that have been removed or replaced, and all of that is lost with the process.
     pub fn check_in_place(&self) -> Result<(), Error> {
         for (path, inode) in &self.files {
-            let now = if_present(source::stat(path, Links::Follow)).context("examine", || path)?;
+            let now = if_present(RealDisk.stat(path, Links::Follow)).context("examine", || path)?;
             if now.is_none_or(|now| now.inode != *inode) {
                 let why = "it was removed or replaced while eoj was using it, so nothing more can be recorded; \
                            restore a backup with `eoj restore-state`, or pair again, and then restart";

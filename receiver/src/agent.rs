@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use eoj_agent::{Buffers, State, blocking, steps};
-use eoj_disk::{Disk, RealDisk, system};
+use eoj_disk::system;
 use eoj_ledger::Role;
 use eoj_protocol::limits::DEFAULT_PORT;
 use eoj_protocol::types::Hash;
@@ -52,13 +52,12 @@ impl Receiver {
     pub async fn bind(config: Config, report: impl Fn(Event) + Send + Sync + 'static) -> Result<Self, Error> {
         let folder = config.state.clone();
         let state = blocking(move || State::open(&folder)).await.map_err(|error| Failure::from(error).into_error())?;
-        Self::bind_on(Arc::new(RealDisk), state, config, report).await
+        Self::with_state(state, config, report).await
     }
 
-    /// For eoj's own command and tests, which bring their state or a simulated disk. Not part of the stable interface.
+    /// For eoj's own command and tests, which bring their state. Not part of the stable interface.
     #[doc(hidden)]
-    pub async fn bind_on(
-        disk: Arc<dyn Disk>,
+    pub async fn with_state(
         state: State,
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
@@ -68,7 +67,7 @@ impl Receiver {
         let reporter = Reporter::new(state.clone(), report);
         blocking(move || {
             let (root, staging) =
-                Root::take(disk, state.clone(), &config.folder, config.threads).map_err(Failure::into_error)?;
+                Root::take(state.clone(), &config.folder, config.threads).map_err(Failure::into_error)?;
             let listener = listen(config.listen, &state)?;
             match check_policy(policies.get().general(), &staging, &reporter) {
                 // A volume that is too full to be tried is tried for each job.

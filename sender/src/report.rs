@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use eoj_agent::live::{JobResult, StatusEntry};
 use eoj_agent::{DeliveryKind, Receipt, State};
+use eoj_disk::source::absolute;
 use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Tables};
 use eoj_protocol::types::{Hash, JobId, PartnerName, Printable};
 use eoj_protocol::wire::Refusal;
@@ -251,7 +252,7 @@ impl JobEvent {
     }
 
     fn audit_entry(&self) -> Option<(AuditKind, String)> {
-        let shown = |path| Printable::path(path);
+        let shown = |path: &Path| Printable::path(path).to_string();
         Some(match self {
             Self::Incomplete { source, reason } => (AuditKind::Incomplete, format!("{}: {reason}", shown(source))),
             Self::Queued { .. } => (AuditKind::Queued, String::new()),
@@ -271,10 +272,9 @@ impl JobEvent {
             Self::Held { reason, .. } => (AuditKind::Held, reason.clone()),
             Self::InDoubt(why) | Self::Interrupted(why) => (AuditKind::Interrupted, why.clone()),
             Self::Failed { source, reason } => {
-                let full = std::path::absolute(source).unwrap_or_else(|_| source.clone());
-                (AuditKind::Failed, format!("{}: {reason}", Printable::path(&PathBuf::from_iter(full.components()))))
+                (AuditKind::Failed, format!("{}: {reason}", shown(&absolute(source).components().collect::<PathBuf>())))
             }
-            Self::Removed { source } => (AuditKind::Removed, shown(source).to_string()),
+            Self::Removed { source } => (AuditKind::Removed, shown(source)),
             Self::Moved { source, path } => (AuditKind::Removed, format!("{}, to {}", shown(source), shown(path))),
             Self::RemovedInAll(count) => (AuditKind::Removed, format!("{count} of its sources")),
             _ => return None,

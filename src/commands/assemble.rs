@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -86,7 +85,7 @@ impl Assemble {
         let (pass, signal) = until_stopped(move |stop| {
             let (recheck, showing) = (settings.recheck, output.clone());
             let between_looks = Duration::from_secs(if matches!(settings.from, Location::Folder(_)) { 1 } else { 10 });
-            let assembler = Assembler::new(Arc::new(RealDisk), state, settings, stop.clone(), move |event| {
+            let assembler = Assembler::new(RealDisk::shared(), state, settings, stop.clone(), move |event| {
                 showing.assembly(event)
             })?;
             if once {

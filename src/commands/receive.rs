@@ -1,11 +1,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
-use eoj_disk::RealDisk;
 use eoj_ledger::Role;
 use eoj_protocol::types::Printable;
 use eoj_receiver::Receiver;
@@ -56,8 +54,7 @@ impl Receive {
         let ((config, http), view) = (load()?, ReceiverView::new(output.clone()));
         let state = State::open(&config.state)?;
         let _server = Server::start(&http, &state, Role::Receiver, output).await?;
-        let receiver =
-            Receiver::bind_on(Arc::new(RealDisk), state, config.clone(), move |event| view.show(event)).await?;
+        let receiver = Receiver::with_state(state, config.clone(), move |event| view.show(event)).await?;
         announce(&State::open(&config.state)?, receiver.address(), &config.folder, output)?;
 
         let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);

@@ -49,7 +49,7 @@ impl Split {
         }
         let bar = output.file_bar(&self.file);
         let (split, _) = until_stopped(move |stop| {
-            let disk: Arc<dyn Disk> = Arc::new(RealDisk);
+            let disk: Arc<dyn Disk> = RealDisk::shared();
             let split = split(&disk, (&self.file, &to), chunk_size, self.threads, stop, &|bytes| bar.inc(bytes));
             bar.finish_and_clear();
             split

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use eoj_agent::State;
 use eoj_disk::Context;
-use eoj_disk::source::{Links, SourceFile};
+use eoj_disk::source::read_whole;
 use eoj_protocol::types::{Printable, PublicKey};
 
 use crate::config::Common;
@@ -37,7 +37,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
-        let bytes = SourceFile::open(&self.receipt, Links::Follow).and_then(|file| file.read_whole(LARGEST_MIB));
+        let bytes = std::fs::File::open(&self.receipt).and_then(|file| read_whole(file, LARGEST_MIB));
         let bytes = bytes.context("read the receipt", || &self.receipt).map_err(Failure::usage)?;
         let not_good = |why| {
             Failure::new(Exit::NotDelivered, format!("{} is not a good receipt: {why}", Printable::path(&self.receipt)))

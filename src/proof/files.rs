@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use eoj_disk::source::{Links, SourceFile};
-use eoj_disk::{Kind, explain};
+use eoj_disk::source::SourcePath;
+use eoj_disk::{Kind, Links, RealDisk, explain};
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::RelativePath;
 
@@ -95,7 +95,7 @@ fn judge(path: &Path, links: Links, candidates: &[&Named]) -> Result<Option<Rela
         if links == Links::Keep && path.is_symlink() {
             return Ok(None);
         }
-        let file = SourceFile::open(path, links)?;
+        let file = SourcePath::named(&RealDisk::shared(), path).open(links)?;
         let stat = file.stat()?;
         let is_worth_reading = stat.kind == Kind::File && find(&|content| content.size() == stat.size).is_some();
         is_worth_reading.then(|| file.hash().map(|hash| Content::File { size: stat.size, hash })).transpose()

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
 use eoj_agent::live::Snapshot;
-use eoj_disk::source::{self, Links, SourceFile};
-use eoj_disk::{Disk, Kind, RealDisk, Stat};
+use eoj_disk::source::{SourceFile, SourcePath};
+use eoj_disk::{Disk, Kind, Links, RealDisk, Stat};
 use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Selection, Tables};
 use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
@@ -143,7 +143,7 @@ fn pending(tables: &Tables, processes: &[Snapshot], path: &Path, last: Option<&J
     if let Some(known) = watched.clone().flat_map(|folder| &folder.reasons).find(|known| known.path == path) {
         return Ok(Some(known.reason.clone()));
     }
-    let stat = source::stat(path, Links::Keep).ok().filter(|stat| stat.kind != Kind::Folder);
+    let stat = RealDisk.stat(path, Links::Keep).ok().filter(|stat| stat.kind != Kind::Folder);
     if stat.is_none_or(|stat| last.is_some_and(|last| !has_changed(path, stat, last))) {
         return Ok(None);
     }
@@ -170,9 +170,13 @@ fn has_changed(path: &Path, now: Stat, last: &JobAttempt) -> bool {
         _ if last.key.role == Role::Receiver => false,
         // A copy can bring an old mtime, but not an old ctime. That moves for other reasons too, so the content decides.
         FileOutcome::Delivered { file: Some((size, hash)), .. } => {
-            let is_same =
-                || SourceFile::open(path, Links::Follow).and_then(SourceFile::hash).is_ok_and(|now| now == hash);
-            let now = source::stat(path, Links::Follow).unwrap_or(now);
+            let is_same = || {
+                SourcePath::named(&RealDisk::shared(), path)
+                    .open(Links::Follow)
+                    .and_then(SourceFile::hash)
+                    .is_ok_and(|now| now == hash)
+            };
+            let now = RealDisk.stat(path, Links::Follow).unwrap_or(now);
             now.size != size || (now.changed.seconds() >= last.time.seconds() && !is_same())
         }
         _ => now.modified.seconds() > last.time.seconds(),

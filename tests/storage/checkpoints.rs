@@ -82,7 +82,7 @@ impl Trial {
             self.rig.stop().await;
             self.rig.disk.cut_power(seed);
         }
-        self.rig.mend();
+        self.rig.disk.mend();
         if !has_started || seed.is_some() {
             self.rig.start().await?;
         }
@@ -97,10 +97,10 @@ impl Trial {
 /// The calls of a run with no fault, from its first chunk on, and without the runs of one call.
 async fn points(load: Load) -> Vec<(Load, usize, Call)> {
     let mut trial = Trial::new(load);
-    trial.rig.mend();
+    trial.rig.disk.mend();
     trial.rig.start().await.unwrap();
     assert_eq!(trial.attempt().await, Ok(true));
-    let calls = trial.rig.calls().into_iter().enumerate().skip_while(|(_, call)| call.what != "volume");
+    let calls = trial.rig.disk.calls().into_iter().enumerate().skip_while(|(_, call)| call.what != "volume");
     let mut points: Vec<_> = calls.map(|(at, call)| (load, at, call)).collect();
     points.dedup_by(|a, b| a.2 == b.2);
     points.retain(|(.., call)| call.needs_space() || call.what == "set_length" || call.what == "remove");
@@ -114,7 +114,7 @@ async fn what_was_called_durable_survives_a_failure_or_a_power_cut_at_any_call()
     let cases = points.into_iter().flat_map(|(load, at, call)| seeds(at).map(|seed| (load, at, call.clone(), seed)));
     for_each(cases, |(load, at, _, seed)| async move {
         let trial = Trial::new(load);
-        trial.rig.plan(move |before, _| match seed {
+        trial.rig.disk.plan(move |before, _| match seed {
             Some(_) => (before.len() >= at).then_some(Fault::Halt),
             None => (before.len() == at).then_some(Fault::Io),
         });
@@ -134,14 +134,14 @@ async fn without_any_one_flush_of_a_checkpoint_a_power_cut_loses_what_was_called
         let mut trial = Trial::new(Load::Stream);
         trial.rig.start().await.unwrap();
         // The power goes as the job is about to be finished.
-        trial.rig.plan(move |before, call| {
+        trial.rig.disk.plan(move |before, call| {
             let has_halted = before.iter().chain([call]).any(|call| call.what == "set_attributes");
             has_halted.then_some(Fault::Halt).or(is_skipped(call).then_some(Fault::SkipFlush))
         });
         assert_eq!(trial.attempt().await, Ok(false));
         trial.rig.stop().await;
         trial.rig.disk.cut_power(0);
-        trial.rig.mend();
+        trial.rig.disk.mend();
         assert!(trial.run(None).await.unwrap_err().contains("durable chunk"));
     }
 }

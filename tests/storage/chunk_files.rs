@@ -7,6 +7,7 @@ use std::time::Duration;
 use eoj_agent::State;
 use eoj_bridge::chunks::{Assembler, Conflict, Done, Goal, Location, Settings, split};
 use eoj_disk::simulated::Fault;
+use eoj_disk::simulated::SimulatedDisk;
 use eoj_disk::{Disk, Kind};
 use tokio_util::sync::CancellationToken;
 
@@ -35,7 +36,7 @@ impl Trial {
     }
 
     fn disk(&self) -> Arc<dyn Disk> {
-        Arc::new(self.rig.disk.clone())
+        Arc::new(SimulatedDisk::clone(&self.rig.disk))
     }
 
     fn split(&self) -> bool {
@@ -104,9 +105,9 @@ async fn a_job_comes_whole_and_once_through_any_failure_kill_or_power_cut() {
     for way in [Way::JoinAndMove, Way::JoinAndDelete, Way::RenameOnly] {
         let clean = Trial::new(way);
         assert!(clean.split());
-        clean.rig.mend();
+        clean.rig.disk.mend();
         assert!(clean.pass());
-        for (at, call) in clean.rig.calls().into_iter().enumerate() {
+        for (at, call) in clean.rig.disk.calls().into_iter().enumerate() {
             let cuts = [None, Some(0), Some(4 * (seed() + at as u64) + 1), Some(4 * (seed() + at as u64) + 2)];
             cases.push((way, at, call.what, Fault::Io, None));
             cases.extend(
@@ -119,9 +120,9 @@ async fn a_job_comes_whole_and_once_through_any_failure_kill_or_power_cut() {
     for_each(cases, |(way, at, _, fault, power_cut)| async move {
         let mut trial = Trial::new(way);
         assert!(trial.split());
-        trial.rig.plan(move |before, _| (before.len() == at).then_some(fault));
+        trial.rig.disk.plan(move |before, _| (before.len() == at).then_some(fault));
         trial.pass();
-        trial.rig.mend();
+        trial.rig.disk.mend();
         match power_cut {
             Some(seed) => trial.rig.disk.cut_power(seed),
             None => trial.consume(),
@@ -137,14 +138,14 @@ async fn a_job_comes_whole_and_once_through_any_failure_kill_or_power_cut() {
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_power_cut_in_a_split_there_is_no_list_or_the_job_is_whole() {
     let clean = Trial::new(Way::JoinAndDelete);
-    clean.rig.mend();
+    clean.rig.disk.mend();
     assert!(clean.split());
-    let cases = (0..=clean.rig.calls().len()).flat_map(|at| [(at, 0), (at, 4 * (seed() + at as u64) + 1)]);
+    let cases = (0..=clean.rig.disk.calls().len()).flat_map(|at| [(at, 0), (at, 4 * (seed() + at as u64) + 1)]);
     for_each(cases, |(at, seed)| async move {
         let trial = Trial::new(Way::JoinAndDelete);
-        trial.rig.plan(move |before, _| (before.len() == at).then_some(Fault::Halt));
+        trial.rig.disk.plan(move |before, _| (before.len() == at).then_some(Fault::Halt));
         let has_ended_well = trial.split();
-        trial.rig.mend();
+        trial.rig.disk.mend();
         trial.rig.disk.cut_power(seed);
         if trial.files(|path| path.ends_with("f.eoj")).is_empty() {
             ensure(!has_ended_well && trial.split(), || "the list is lost, or cannot be made".into())?;

@@ -165,14 +165,14 @@ impl Trial {
     /// After a last power cut that loses all that it can, every file must have come once.
     async fn finish(mut self) -> Verdict {
         self.rig.stop().await;
-        self.rig.mend();
+        self.rig.disk.mend();
         self.rig.disk.cut_power(0);
         self.consume()?;
         let left = self.wanted.iter().find(|file| file.source.symlink_metadata().is_ok());
         left.map_or(Ok(()), |file| Err(format!("{:?} got no receipt", file.target)))?;
 
         let is_publishing = |call: &Call| call.what == "rename" && call.path.starts_with(TARGET);
-        let renamed = self.rig.calls().into_iter().filter(|call| is_publishing(call) && call.fault.is_none());
+        let renamed = self.rig.disk.calls().into_iter().filter(|call| is_publishing(call) && call.fault.is_none());
         let mut order: Vec<_> = renamed.map(|call| self.wanted.iter().position(|f| f.target == call.path)).collect();
         // A rename that a power cut undid is made again.
         let mut seen = std::collections::HashSet::new();
@@ -187,7 +187,7 @@ impl Trial {
     /// The plan halts the receiver. With a seed, that is a power cut, and otherwise a kill.
     async fn halt_and_recover(mut self, seed: Option<u64>) -> Verdict {
         self.run_once().await;
-        self.rig.mend();
+        self.rig.disk.mend();
         match seed {
             Some(seed) => self.rig.disk.cut_power(seed),
             None => self.consume()?,
@@ -202,9 +202,9 @@ impl Trial {
 
 /// The calls of a run with no fault.
 async fn clean_calls(mut trial: Trial) -> Vec<Call> {
-    trial.rig.mend();
+    trial.rig.disk.mend();
     trial.run_once().await;
-    let calls = trial.rig.calls();
+    let calls = trial.rig.disk.calls();
     trial.finish().await.unwrap();
     calls
 }
@@ -235,7 +235,7 @@ fn changes_disk(call: &Call) -> bool {
 async fn any_call_that_fails_once_costs_only_a_retry() {
     for_each(every_fault().await, |(load, at, _, fault)| async move {
         let mut trial = Trial::new(load);
-        trial.rig.plan(move |before, _| (before.len() == at).then_some(fault));
+        trial.rig.disk.plan(move |before, _| (before.len() == at).then_some(fault));
         if trial.rig.start().await.is_err() {
             trial.rig.start().await?;
         }
@@ -250,13 +250,13 @@ async fn any_call_that_fails_for_good_loses_nothing_and_the_same_receiver_goes_o
     for_each(every_fault().await, |(load, at, failing, fault)| async move {
         let mut trial = Trial::new(load);
         let fails = move |call: &Call| if fault == Fault::Io { call.what == failing.what } else { call.needs_space() };
-        trial.rig.plan(move |before, call| (before.len() >= at && fails(call)).then_some(fault));
+        trial.rig.disk.plan(move |before, call| (before.len() >= at && fails(call)).then_some(fault));
         let has_started = trial.rig.start().await.is_ok();
         if has_started {
             // Long enough for a second try, which meets what the first one left.
             trial.send(trial.sender_state(), Duration::from_millis(1), |_| {}).await;
         }
-        trial.rig.mend();
+        trial.rig.disk.mend();
         trial.consume()?;
         if !has_started {
             trial.rig.start().await?;
@@ -282,7 +282,7 @@ async fn after_a_kill_or_a_power_cut_at_any_call_each_file_comes_whole_once_and_
         .flat_map(|(load, at, call)| seeds(at, &call).into_iter().map(move |seed| (load, at, call.clone(), seed)));
     for_each(cases, |(load, at, _, seed)| async move {
         let trial = Trial::new(load);
-        trial.rig.plan(move |before, _| (before.len() >= at).then_some(Fault::Halt));
+        trial.rig.disk.plan(move |before, _| (before.len() >= at).then_some(Fault::Halt));
         trial.halt_and_recover(seed).await
     })
     .await;
@@ -293,7 +293,7 @@ async fn any_commit_that_fails_at_the_sender_delivers_nothing_twice() {
     // Three jobs are each sealed and then recorded, and a commit can fail before or after it is made.
     for_each((0..12).flat_map(|at| [(at, at), (at, usize::MAX)]), |(first, last)| async move {
         let mut trial = Trial::new(Load::Queue);
-        trial.rig.mend();
+        trial.rig.disk.mend();
         trial.rig.start().await.unwrap();
         let (state, count) = (trial.sender_state(), Arc::new(AtomicUsize::new(0)));
         let counting = count.clone();
@@ -335,15 +335,15 @@ async fn without_any_one_flush_some_power_cut_breaks_a_promise() {
         ];
         for (seed, halt) in (0..200).filter(|seed| *seed == 0 || seed % 4 == 1).flat_map(|s| halts.map(|h| (s, h))) {
             let (trial, mut has_halted) = (prepared(load), false);
-            trial.rig.plan(move |before, call| {
+            trial.rig.disk.plan(move |before, call| {
                 has_halted |= halt(before, call);
                 let is_skipped = call.is_flush() && before.iter().filter(|call| call.is_flush()).count() == nth;
                 has_halted.then_some(Fault::Halt).or(is_skipped.then_some(Fault::SkipFlush))
             });
-            let calls = trial.rig.calls.clone();
+            let disk = trial.rig.disk.clone();
             if let Err(broken) = trial.halt_and_recover(Some(seed)).await {
                 // If it stopped short of this flush, the fault is a real one.
-                ensure(calls.lock().iter().any(|call| call.fault == Some(Fault::SkipFlush)), || broken.clone())?;
+                ensure(disk.calls().iter().any(|call| call.fault == Some(Fault::SkipFlush)), || broken.clone())?;
                 println!("without {} of {:?}: {broken}", call.what, call.path);
                 return Ok(());
             }

@@ -19,14 +19,14 @@ fn unmount(rig: &Rig) {
 async fn halted_before(name: &'static str) -> Rig {
     let (mut rig, mut has_halted) = (Rig::new(), false);
     ["a", "b"].iter().for_each(|name| write(rig.world.source(name), name));
-    rig.plan(move |_, call| {
+    rig.disk.plan(move |_, call| {
         has_halted |= call.what == "rename" && call.path.ends_with(name);
         has_halted.then_some(Fault::Halt)
     });
     rig.start().await.unwrap();
     send(&rig).await.failure(75, &[]);
     rig.stop().await;
-    rig.mend();
+    rig.disk.mend();
     rig.folder = "/other".into();
     rig
 }
@@ -65,13 +65,13 @@ async fn a_job_whose_old_folder_is_gone_is_in_doubt_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_watched_job_whose_old_folder_is_gone_is_held_until_it_is_retried() {
     let mut rig = Rig::new();
-    rig.plan(|before, call| before.iter().chain([call]).any(|call| call.what == "rename").then_some(Fault::Halt));
+    rig.disk.plan(|before, call| before.iter().chain([call]).any(|call| call.what == "rename").then_some(Fault::Halt));
     rig.start().await.unwrap();
     rig.world.put("a", "1");
     let mut watch = block_in_place(|| rig.world.watch(&[]));
-    block_in_place(|| wait_until("it has halted", || rig.calls().iter().any(|call| call.fault.is_some())));
+    block_in_place(|| wait_until("it has halted", || rig.disk.calls().iter().any(|call| call.fault.is_some())));
     rig.stop().await;
-    rig.mend();
+    rig.disk.mend();
     unmount(&rig);
     rig.folder = "/other".into();
     rig.start().await.unwrap();

@@ -1,4 +1,4 @@
-//! The receiver on a simulated disk that fails each call in turn, and loses power.
+//! Each end on a simulated disk that fails each call in turn, and loses power.
 
 mod checkpoints;
 mod chunk_files;
@@ -6,5 +6,6 @@ mod files;
 mod intents;
 mod rig;
 mod samples;
+mod sources;
 mod steps;
 mod volumes;

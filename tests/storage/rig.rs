@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +24,7 @@ pub fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
 /// Two paired hosts, of which `hq` receives into `/in` on the simulated disk.
 pub struct Rig {
     pub world: World,
-    pub disk: SimulatedDisk,
-    pub calls: Arc<Mutex<Vec<Call>>>,
+    pub disk: PlannedDisk,
     pub policy: Policy,
     /// Where it receives.
     pub folder: PathBuf,
@@ -50,25 +50,32 @@ impl Call {
     }
 }
 
-impl Rig {
-    pub fn new() -> Self {
-        Self::around(World::in_memory())
+/// A simulated disk that records its calls once it has a plan.
+#[derive(Clone)]
+pub struct PlannedDisk {
+    disk: SimulatedDisk,
+    calls: Arc<Mutex<Vec<Call>>>,
+}
+
+impl Deref for PlannedDisk {
+    type Target = SimulatedDisk;
+
+    fn deref(&self) -> &SimulatedDisk {
+        &self.disk
+    }
+}
+
+impl PlannedDisk {
+    pub fn new(quirks: Quirks) -> Self {
+        Self { disk: SimulatedDisk::new(quirks), calls: Arc::default() }
     }
 
-    pub fn with_quirks(quirks: Quirks) -> Self {
-        Self { disk: SimulatedDisk::new(quirks), ..Self::new() }
-    }
-
-    pub fn around(world: World) -> Self {
-        Self {
-            world,
-            disk: SimulatedDisk::new(Default::default()),
-            calls: Arc::default(),
-            policy: Policy::default(),
-            folder: "/in".into(),
-            warnings: Arc::default(),
-            running: None,
-        }
+    /// That of a host with this disk.
+    pub fn state(&self, folder: &Path) -> State {
+        let (mut state, disk) = (State::open(folder).unwrap(), self.disk.clone());
+        state.disk = Arc::new(disk.clone());
+        state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
+        state
     }
 
     /// `outcome` gets the calls so far and the new one. The ledger's commits are among them, before and after.
@@ -88,6 +95,27 @@ impl Rig {
 
     pub fn calls(&self) -> Vec<Call> {
         self.calls.lock().clone()
+    }
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::around(World::in_memory())
+    }
+
+    pub fn with_quirks(quirks: Quirks) -> Self {
+        Self { disk: PlannedDisk::new(quirks), ..Self::new() }
+    }
+
+    pub fn around(world: World) -> Self {
+        Self {
+            world,
+            disk: PlannedDisk::new(Default::default()),
+            policy: Policy::default(),
+            folder: "/in".into(),
+            warnings: Arc::default(),
+            running: None,
+        }
     }
 
     /// It fails if the disk kept it from starting.
@@ -109,9 +137,7 @@ impl Rig {
     }
 
     async fn bind(&self) -> Result<Receiver, eoj_receiver::Error> {
-        let state = State::open(&self.world.path("hq")).unwrap();
-        let disk = self.disk.clone();
-        state.ledger.inject(Arc::new(move || disk.outside_call("commit")));
+        let state = self.disk.state(&self.world.path("hq"));
         let mut config = eoj_receiver::Config::new(&state.folder, &self.folder);
         (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
         config.policy = self.policy.clone();
@@ -121,7 +147,7 @@ impl Rig {
                 warnings.lock().push(message);
             }
         };
-        Receiver::bind_on(Arc::new(self.disk.clone()), state, config, report).await
+        Receiver::with_state(state, config, report).await
     }
 
     /// Runs the real `eoj send`.

@@ -61,7 +61,7 @@ async fn make_a_sample() {
     stream.send_chunks([0]).await;
     stream.checkpoint().await.unwrap();
     write(SOURCE, "sealed");
-    rig.plan(|_, call| (call.what == "rename").then_some(Fault::Halt));
+    rig.disk.plan(|_, call| (call.what == "rename").then_some(Fault::Halt));
     send_sealed(&rig).await.failure(75, &[]);
     rig.stop().await;
     let receipt = rig.world.run("hq", &["receipt", &done.offer.job.to_string()]).success().stdout;

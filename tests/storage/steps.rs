@@ -21,7 +21,7 @@ impl Trial {
     async fn start(at: usize, fault: Fault) -> Self {
         let mut rig = Rig::new();
         (rig.policy.done_extension, rig.policy.notice_folder) = (Some(".done".into()), Some("/notices".into()));
-        rig.plan(move |before, _| {
+        rig.disk.plan(move |before, _| {
             (steps_begin(before).is_some_and(|first| before.len() == first + at)).then_some(fault)
         });
         rig.start().await.unwrap();
@@ -64,7 +64,7 @@ impl Trial {
     async fn finish(mut self) -> Verdict {
         self.wait_for_steps(|_| false).await;
         self.rig.stop().await;
-        self.rig.mend();
+        self.rig.disk.mend();
         self.rig.disk.cut_power(0);
         self.consume()?;
         let is_right = matches!(&self.taken[..], [a, b, notice] if [a, b] == [Path::new("/in/oslo/a.done"), Path::new("/in/oslo/sub/b.done")] && notice.starts_with("/notices"));
@@ -82,7 +82,7 @@ fn steps_begin(calls: &[super::rig::Call]) -> Option<usize> {
 async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
     let clean = Trial::start(1 << 20, Fault::Io).await;
     clean.wait_for_steps(|_| false).await;
-    let count = clean.rig.calls().len() - steps_begin(&clean.rig.calls()).unwrap();
+    let count = clean.rig.disk.calls().len() - steps_begin(&clean.rig.disk.calls()).unwrap();
     clean.finish().await.unwrap();
     assert!(count > 20);
     let kinds =
@@ -90,9 +90,9 @@ async fn signals_appear_once_through_any_failure_kill_or_power_cut() {
     for_each((0..count).flat_map(|at| kinds.map(|kind| (at, kind))), |(at, (fault, power_cut))| async move {
         let mut trial = Trial::start(at, fault).await;
         if fault == Fault::Halt {
-            trial.wait_for_steps(|rig| rig.calls().iter().any(|call| call.fault.is_some())).await;
+            trial.wait_for_steps(|rig| rig.disk.calls().iter().any(|call| call.fault.is_some())).await;
             trial.rig.stop().await;
-            trial.rig.mend();
+            trial.rig.disk.mend();
             // The simulated disk can keep both names of a rename, and only the receiver's restart can tell that.
             match power_cut {
                 Some(seed) => trial.rig.disk.cut_power(seed),
@@ -112,7 +112,7 @@ async fn a_file_that_is_to_be_forwarded_outlasts_its_consumer_and_any_power_cut(
         // Nothing listens there, so the forward stays in the follow-ups.
         rig.policy.forward = Some(eoj_receiver::Forward::new(format!("ftp://{}/", rig.world.address)));
         rig.start().await.unwrap();
-        rig.plan(move |before, _| (before.len() == halt_at).then_some(Fault::Halt));
+        rig.disk.plan(move |before, _| (before.len() == halt_at).then_some(Fault::Halt));
         let content = rig.world.make("a", 5);
         let mut config = eoj_sender::Config::new(rig.world.path("oslo"));
         (config.threads, config.retry_for) = (1.try_into().ok(), Some(Duration::ZERO));
@@ -121,12 +121,12 @@ async fn a_file_that_is_to_be_forwarded_outlasts_its_consumer_and_any_power_cut(
         rig.stop().await;
         (rig, content)
     };
-    let calls = start(usize::MAX).await.0.calls();
+    let calls = start(usize::MAX).await.0.disk.calls();
     let cases = (calls.iter().position(|call| call.what == "rename").unwrap() + 1..=calls.len())
         .flat_map(|at| (0..8).map(move |luck| (at, 4 * (crate::harness::seed() + luck) + 1)));
     for_each(cases, |(at, seed)| async move {
         let (mut rig, content) = start(at).await;
-        rig.mend();
+        rig.disk.mend();
         rig.disk.cut_power(seed);
         let has_appeared = rig.disk.open("/in/oslo".as_ref()).and_then(|folder| folder.remove(b"a")).is_ok();
         rig.start().await?;

@@ -126,7 +126,7 @@ async fn permissions_that_were_asked_for_are_not_dropped_with_only_a_warning() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_name_that_fails_only_at_its_rename_does_not_block_the_partner() {
     let rig = start(Quirks::default()).await;
-    rig.plan(|_, call| (call.what == "rename" && call.path.ends_with("bad")).then_some(Fault::Io));
+    rig.disk.plan(|_, call| (call.what == "rename" && call.path.ends_with("bad")).then_some(Fault::Io));
     ["a", "bad", "c", "later"].iter().for_each(|name| write(rig.world.source(name), name));
     rig.send(&["a", "bad", "c", "hq:", "--remove-source-files"]).await.failure(1, &["bad", "Input/output error"]);
     rig.send(&["later", "hq:", "--remove-source-files", "--retry-for=0s"]).await.success();
@@ -137,7 +137,7 @@ async fn a_name_that_fails_only_at_its_rename_does_not_block_the_partner() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_watched_job_that_is_refused_at_its_rename_holds_up_those_behind_it() {
     let rig = start(Quirks::default()).await;
-    rig.plan(|_, call| (call.what == "rename" && call.path.ends_with("b")).then_some(Fault::Io));
+    rig.disk.plan(|_, call| (call.what == "rename" && call.path.ends_with("b")).then_some(Fault::Io));
     ["a", "b", "c"].iter().for_each(|name| rig.world.put(name, name));
     tokio::task::block_in_place(|| {
         let mut watch = rig.world.watch(&["--order=name"]);
@@ -145,12 +145,12 @@ async fn a_watched_job_that_is_refused_at_its_rename_holds_up_those_behind_it() 
         rig.world.put("d", "d");
         watch.wait_for("queued");
         assert_eq!(rig.files_in(TARGET), ["a=a"]);
-        rig.mend();
+        rig.disk.mend();
         rig.world.run("oslo", &["retry", &text(&held, "job")]).success();
         wait_until("all have come", || rig.files_in(TARGET).len() == 4);
     });
     let is_publishing = |call: &&super::rig::Call| call.what == "rename" && call.fault.is_none();
-    let calls = rig.calls();
+    let calls = rig.disk.calls();
     let order = calls.iter().filter(is_publishing).filter_map(|call| call.path.strip_prefix(TARGET).ok()?.to_str());
     assert_eq!(order.collect::<String>(), "abcd");
 }

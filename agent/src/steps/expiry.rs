@@ -1,16 +1,15 @@
 //! Removes files some time after eoj put them in place, and only those very files.
 
-use std::path::Path;
 use std::time::Duration;
 
-use eoj_disk::source::{Links, SourcePath, Use};
-use eoj_disk::{Context, Error, FileId, if_present, system};
-use eoj_ledger::{AuditEvent, AuditKind, ExpiringFile, ExpiryScope, Ledger, Role};
+use eoj_disk::source::SourcePath;
+use eoj_disk::{Context, Error, FileId, Links, Use, Users, if_present, system};
+use eoj_ledger::{AuditEvent, AuditKind, ExpiringFile, ExpiryScope, Role};
 use eoj_protocol::types::{PartnerName, Printable};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::blocking;
+use crate::{State, blocking};
 
 /// A file whose folder is missing may be on a volume that is away. It is forgotten this long after it was due.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -36,7 +35,7 @@ pub async fn repeat(
 }
 
 pub struct Sweep<'a> {
-    pub ledger: &'a Ledger,
+    pub state: &'a State,
     pub role: Role,
     pub partner: &'a PartnerName,
     pub scope: &'a ExpiryScope,
@@ -55,21 +54,21 @@ impl Sweep<'_> {
         // Newest first, so that a done file goes before its data.
         let mut below = i64::MAX;
         loop {
-            let page = self.ledger.read(|tables| tables.expiring().before(self.scope, latest, below))?;
+            let page = self.state.ledger.read(|tables| tables.expiring().before(self.scope, latest, below))?;
             let Some(last) = page.last() else { return Ok(()) };
             below = last.id;
             let mut settled = Vec::new();
             for placed in &page {
                 let Some(_guard) = guard() else { return Ok(()) };
                 // It may have been delivered again since the page was read.
-                if !self.ledger.read(|tables| tables.expiring().contains(placed.id))? {
+                if !self.state.ledger.read(|tables| tables.expiring().contains(placed.id))? {
                     continue;
                 }
-                match remove(&placed.path, placed.mark) {
+                match remove(&SourcePath::named(&self.state.disk, &placed.path), placed.mark) {
                     Ok(FileOutcome::Removed) => {
                         settled.push(placed.id);
                         let path = format!("{}, whose time was up", Printable::path(&placed.path));
-                        self.ledger.note(AuditEvent::new(
+                        self.state.ledger.note(AuditEvent::new(
                             self.role,
                             self.partner,
                             Some(placed.job),
@@ -85,7 +84,7 @@ impl Sweep<'_> {
                 }
             }
             if !settled.is_empty() {
-                self.ledger.commit(|tables| settled.iter().try_for_each(|&id| tables.expiring().forget(id)))?;
+                self.state.ledger.commit(|tables| settled.iter().try_for_each(|&id| tables.expiring().forget(id)))?;
             }
         }
     }
@@ -98,13 +97,13 @@ enum FileOutcome {
     NotOurs,
 }
 
-fn remove(path: &Path, mark: FileId) -> Result<FileOutcome, Error> {
+fn remove(source: &SourcePath, mark: FileId) -> Result<FileOutcome, Error> {
     // One handle for all three steps, so that they are of one folder.
-    let source = SourcePath::named(path);
+    let path = source.path();
     let Some(folder) = if_present(source.folder()).context("examine", || path)? else { return Ok(FileOutcome::Away) };
     let name = source.name();
     Ok(match if_present(folder.stat(name, Links::Keep)).context("examine", || path)? {
-        Some(stat) if mark == stat.into() => match eoj_disk::source::open_at_all(&folder, name) {
+        Some(stat) if mark == stat.into() => match folder.use_of(name, Users::All) {
             Use::Open => FileOutcome::InUse,
             Use::Free | Use::Unknown => {
                 folder.remove(name).context("remove", || path).map(|()| FileOutcome::Removed)?

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use eoj_disk::source::{Links, SourceFile, Version, is_in_state_folder};
-use eoj_disk::{Context, Disk, Kind};
+use eoj_disk::source::{SourceFile, SourcePath, Version};
+use eoj_disk::{Context, Disk, Kind, Links, RealDisk};
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use tokio_util::sync::CancellationToken;
@@ -52,10 +52,11 @@ pub fn split(
     stop: &CancellationToken,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Split, Error> {
-    if is_in_state_folder(path) {
+    if SourcePath::named(&RealDisk::shared(), path).is_in_state_folder() {
         return Err(Error::refused(format!("{} is in a state folder, which eoj never sends", Printable::path(path))));
     }
-    let opened = SourceFile::open(path, Links::Follow).and_then(|file| Ok((file.stat()?, file)));
+    let opened =
+        SourcePath::named(&RealDisk::shared(), path).open(Links::Follow).and_then(|file| Ok((file.stat()?, file)));
     let (stat, file) = opened.context("read", || path).map_err(Error::refused)?;
     if stat.kind != Kind::File {
         return Err(Error::config(format!("{} is {}, and only a file can be split", Printable::path(path), stat.kind)));
@@ -129,7 +130,7 @@ impl Cutter<'_> {
     fn write_chunk(&self, files: &mut dyn Files, index: usize) -> Result<Hash, Error> {
         let start = index as u64 * self.chunk_size;
         let (range, mut hash) = (start..(start + self.chunk_size).min(self.size), Hash::default());
-        let read = |offset, piece: &mut [u8]| self.file.read(offset, piece).context("read", || self.path);
+        let read = |offset, piece: &mut [u8]| self.file.read_exact_at(offset, piece).context("read", || self.path);
         let written = files.write(&files.at(self.named(&number(index))?), self.mode, &mut |sink| {
             hash = hashed(&mut |sink| copy_to(range.clone(), read, sink), &mut |piece| {
                 go_on(&self.stop).and_then(|()| sink(piece)).map(|()| (self.progress)(piece.len() as u64))

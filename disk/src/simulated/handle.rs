@@ -10,7 +10,9 @@ use parking_lot::{Mutex, MutexGuard};
 use super::machine::{Fault, Machine, Quirks};
 use super::model::{Change, Inode, Name, ROOT};
 use crate::unix::{Errno, system};
-use crate::{Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Stat, VolumeId, VolumeInfo};
+use crate::{
+    Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Stat, Use, Users, VolumeId, VolumeInfo,
+};
 
 /// An open file or folder of the simulated disk.
 pub struct Handle {
@@ -44,10 +46,10 @@ impl Handle {
     }
 
     fn outcome(&self, what: &'static str) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
-        self.fate_at(what, &self.path)
+        self.outcome_at(what, &self.path)
     }
 
-    fn fate_at(&self, what: &'static str, path: &Path) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
+    fn outcome_at(&self, what: &'static str, path: &Path) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
         let mut machine = self.disk.lock();
         if machine.boot != self.boot {
             return Err(Errno::IO.into());
@@ -65,7 +67,18 @@ impl Handle {
         if name == b"." {
             return Ok(self.inode);
         }
+        if name == b".." {
+            let own_name = machine.model.names.iter().find(|(_, inode)| **inode == self.inode);
+            return Ok(own_name.map_or(ROOT, |((above, _), _)| *above));
+        }
         Ok(machine.model.names.get(&self.stored_name(machine, name)?).copied().ok_or(Errno::NOENT)?)
+    }
+
+    /// It knows only of links to a name in the same folder.
+    fn find_through_link(&self, machine: &Machine, name: &[u8]) -> io::Result<Inode> {
+        let inode = self.find(machine, name)?;
+        let node = &machine.model.nodes[inode];
+        if node.kind == Kind::Link { self.find(machine, &node.live.bytes) } else { Ok(inode) }
     }
 
     /// The name under which the volume has `name`, or would keep it.
@@ -154,6 +167,11 @@ impl Folder for Handle {
         Ok(stat(&machine, self.find(&machine, name)?))
     }
 
+    fn stat_through_link(&self, name: &[u8]) -> io::Result<Stat> {
+        let machine = self.begin("stat")?;
+        Ok(stat(&machine, self.find_through_link(&machine, name)?))
+    }
+
     fn list(&self, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         let inside = (self.inode, vec![])..(self.inode + 1, vec![]);
         let names: Vec<_> = self.begin("list")?.model.names.range(inside).map(|((_, name), _)| name.clone()).collect();
@@ -169,6 +187,14 @@ impl Folder for Handle {
         }
     }
 
+    fn enter(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>> {
+        self.open_folder(name)
+    }
+
+    fn use_of(&self, _name: &[u8], _users: Users) -> Use {
+        self.begin("use_of").map_or(Use::Unknown, |_| Use::Free)
+    }
+
     fn create_folder(&self, name: &[u8], mode: u16) -> io::Result<()> {
         self.add(&mut *self.begin("create_folder")?, name, Kind::Folder, mode & !0o022, &[]).map(drop)
     }
@@ -178,6 +204,7 @@ impl Folder for Handle {
         let inode = match access {
             Access::Create => self.add(&mut machine, name, Kind::File, 0o600, &[])?,
             Access::Read | Access::Write => self.find(&machine, name)?,
+            Access::ReadThroughLink => self.find_through_link(&machine, name)?,
         };
         match machine.model.nodes[inode].kind {
             Kind::File => Ok(self.child(&machine, inode, name)),
@@ -222,8 +249,11 @@ impl Folder for Handle {
     fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
         let to = (to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?;
         let new_path = to.path.join(native_name(new_name));
-        let (mut machine, fault) = self.fate_at("rename", &new_path)?;
+        let (mut machine, fault) = self.outcome_at("rename", &new_path)?;
         fault.map_or(Ok(()), Fault::fail)?;
+        if machine.quirks.other_volume.is_some_and(|top| self.path.starts_with(top) != to.path.starts_with(top)) {
+            return Err(Errno::XDEV.into());
+        }
         let inode = self.find(&machine, name)?;
         let (old, new) = (self.stored_name(&machine, name)?, to.stored_name(&machine, new_name)?);
         match to.find(&machine, new_name) {
@@ -293,13 +323,12 @@ impl File for Handle {
         Ok(stat(&*self.begin("stat")?, self.inode))
     }
 
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let machine = self.begin("read")?;
         let there = machine.model.nodes[self.inode].live.bytes.get(offset as usize..).unwrap_or_default();
-        let (filled, rest) = buffer.split_at_mut(there.len().min(buffer.len()));
-        filled.copy_from_slice(&there[..filled.len()]);
-        rest.fill(0);
-        Ok(())
+        let count = there.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&there[..count]);
+        Ok(count)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

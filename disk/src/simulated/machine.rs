@@ -30,6 +30,8 @@ pub struct Quirks {
     pub lacks_links: bool,
     /// A handle's writes are lost if the call `close` fails, and only that handle hears of it.
     pub fails_at_close: bool,
+    /// No rename leads into this folder, or out of it.
+    pub other_volume: Option<&'static str>,
 }
 
 /// Decides the fate of each call.

@@ -17,7 +17,7 @@ pub use machine::{Call, Fault, Plan, Quirks};
 use model::{Inode, Model, ROOT};
 use parking_lot::Mutex;
 
-use super::{Disk, Folder, Kind, if_present};
+use super::{Disk, Folder, Kind, Links, Stat, if_present};
 
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<Machine>>);
@@ -87,12 +87,22 @@ impl Disk for SimulatedDisk {
         self.walk(path, false)
     }
 
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Folder>> {
+        self.open(path)
+    }
+
+    fn stat(&self, path: &Path, links: Links) -> io::Result<Stat> {
+        let folder = self.open(path.parent().unwrap_or(path))?;
+        let name = path.file_name().map_or(&b"."[..], OsStr::as_encoded_bytes);
+        if links == Links::Follow { folder.stat_through_link(name) } else { folder.stat(name) }
+    }
+
     fn create(&self, path: &Path) -> io::Result<()> {
         self.walk(path, true).map(drop)
     }
 
-    fn sync_way_to(&self, path: &Path) -> io::Result<()> {
-        path.ancestors().skip(1).try_for_each(|above| self.open(above)?.sync())
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        if_present(self.open(path))?.map_or(Ok(()), |folder| folder.sync())
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {

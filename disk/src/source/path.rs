@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use eoj_protocol::types::{Printable, Timestamp};
 
-use crate::interface::{Links, Stat};
-use crate::unix::{SourceFile, SourceFolder, Use, open_for_writing};
+use super::file::SourceFile;
+use super::folder::SourceFolder;
+use crate::interface::{Disk, Links, Stat, Use, Users};
 
 /// The way to a source: a folder that a person named, and then names of which none is followed if it is a link.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct SourcePath {
     top: Arc<Top>,
     /// It starts with the top's.
     path: PathBuf,
 }
 
-#[derive(Debug)]
 struct Top {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     /// For a walk, which must stay in the tree where it began.
     pinned: Option<Pinned>,
 }
 
-#[derive(Debug)]
 struct Pinned {
     identity: (u64, Option<Timestamp>),
     /// With no link in it. Some shares number a folder anew, and it is then known by this.
@@ -32,18 +32,18 @@ struct Pinned {
 
 impl SourcePath {
     /// Links are followed up to its last name.
-    pub fn named(path: &Path) -> Self {
-        Self::under(path.parent().unwrap_or(path), path)
+    pub fn named(disk: &Arc<dyn Disk>, path: &Path) -> Self {
+        Self::under(disk, path.parent().unwrap_or(path), path)
     }
 
     /// `path` starts with `top`.
-    pub fn under(top: &Path, path: &Path) -> Self {
-        Self { top: Arc::new(Top { path: top.into(), pinned: None }), path: path.into() }
+    pub fn under(disk: &Arc<dyn Disk>, top: &Path, path: &Path) -> Self {
+        Self { top: Arc::new(Top { disk: disk.clone(), path: top.into(), pinned: None }), path: path.into() }
     }
 
     /// No link is followed among the last `depth` names of `path`.
-    pub fn with_depth(path: &Path, depth: usize) -> Self {
-        Self::under(path.ancestors().take(depth.max(1) + 1).last().unwrap_or(path), path)
+    pub fn with_depth(disk: &Arc<dyn Disk>, path: &Path, depth: usize) -> Self {
+        Self::under(disk, path.ancestors().take(depth.max(1) + 1).last().unwrap_or(path), path)
     }
 
     /// How many of its names lie below the folder that was named.
@@ -52,15 +52,22 @@ impl SourcePath {
     }
 
     /// The folder that is at `path` now. Its [children](Self::child) cannot be reached once another has its place.
-    pub fn pin(path: &Path) -> io::Result<Self> {
-        let stat = SourceFolder::open(path)?.own_stat()?;
+    pub fn pin(disk: &Arc<dyn Disk>, path: &Path) -> io::Result<Self> {
+        let stat = SourceFolder::open(&**disk, path)?.own_stat()?;
         let pinned =
-            Pinned { identity: (stat.inode, stat.born), resolved: Path::new(".").join(path).canonicalize().ok() };
-        Ok(Self { top: Arc::new(Top { path: path.into(), pinned: Some(pinned) }), path: path.into() })
+            Pinned { identity: (stat.inode, stat.born), resolved: disk.resolve(&Path::new(".").join(path)).ok() };
+        Ok(Self {
+            top: Arc::new(Top { disk: disk.clone(), path: path.into(), pinned: Some(pinned) }),
+            path: path.into(),
+        })
     }
 
     pub fn child(&self, name: &OsStr) -> Self {
         Self { top: self.top.clone(), path: self.path.join(name) }
+    }
+
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.top.disk
     }
 
     pub fn path(&self) -> &Path {
@@ -90,13 +97,26 @@ impl SourcePath {
         self.folder()?.stat(self.name(), Links::Keep)
     }
 
-    pub fn open(&self) -> io::Result<SourceFile> {
-        self.folder()?.open_file(self.name(), Links::Keep)
+    pub fn exists(&self) -> io::Result<bool> {
+        Ok(if_reachable(self.stat())?.is_some())
+    }
+
+    pub fn open(&self, links: Links) -> io::Result<SourceFile> {
+        match self.path.file_name() {
+            Some(name) => self.folder()?.open_file(name, links),
+            None => Err(ErrorKind::IsADirectory.into()),
+        }
+    }
+
+    /// For a path that a person named, wherever its links lead.
+    pub fn is_in_state_folder(&self) -> bool {
+        let is_inside = |at: &Self| at.folder().is_ok_and(|folder| folder.is_state());
+        is_inside(self) || self.disk().resolve(&self.path).is_ok_and(|path| is_inside(&Self::named(self.disk(), &path)))
     }
 
     /// Whether any program has it open for writing.
     pub fn writers(&self) -> Use {
-        self.folder().map_or(Use::Unknown, |folder| open_for_writing(&folder, self.name()))
+        self.folder().map_or(Use::Unknown, |folder| folder.use_of(self.name(), Users::Writers))
     }
 
     fn parent(&self) -> &Path {
@@ -122,19 +142,23 @@ impl SourcePath {
 
 impl Top {
     fn open(&self) -> io::Result<SourceFolder> {
-        let folder = SourceFolder::open(&self.path)?;
+        let folder = SourceFolder::open(&*self.disk, &self.path)?;
         let Some(pinned) = &self.pinned else { return Ok(folder) };
         let stat = folder.own_stat()?;
         if pinned.identity == (stat.inode, stat.born) {
             return Ok(folder);
         }
         let resolved = pinned.resolved.as_ref().ok_or_else(|| replaced(&self.path))?;
-        SourcePath::under("/".as_ref(), resolved).enter()
+        SourcePath::under(&self.disk, "/".as_ref(), resolved).enter()
     }
 }
 
 fn replaced(folder: &Path) -> io::Error {
     io::Error::new(ErrorKind::NotADirectory, format!("{} is no longer the folder that it was", Printable::path(folder)))
+}
+
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 /// Turns "no such file" into `None`, also where a link or a file has taken the place of a folder on the way.
@@ -179,7 +203,10 @@ mod tests {
                 fs::create_dir_all(at(&format!("{top}tree/sub"))).unwrap();
                 fs::write(at(&format!("{top}tree/sub/file")), top).unwrap();
             }
-            let file = SourcePath::pin(&at("tree")).unwrap().child("sub".as_ref()).child("file".as_ref());
+            let file = SourcePath::pin(&crate::RealDisk::shared(), &at("tree"))
+                .unwrap()
+                .child("sub".as_ref())
+                .child("file".as_ref());
             assert_eq!(file.stat().unwrap().size, 0);
             fs::rename(at(swapped), at("moved")).unwrap();
             symlink(at("outside").join(swapped), at(swapped)).unwrap();

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use eoj_protocol::types::Invalid;
 
-use crate::source::{Links, SourceFile};
+use crate::source::read_whole;
 use crate::{Context, Error};
 
 /// UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess.
@@ -20,8 +20,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
 
 /// For a file that an operator named.
 pub fn read(path: &Path, action: &'static str, most_mib: u64) -> Result<String, Error> {
-    let bytes =
-        SourceFile::open(path, Links::Follow).and_then(|file| file.read_whole(most_mib)).context(action, || path)?;
+    let bytes = std::fs::File::open(path).and_then(|file| read_whole(file, most_mib)).context(action, || path)?;
     decode(&bytes).map(Cow::into_owned).map_err(|why| Error::Unusable { path: path.into(), why: why.0 })
 }
 

@@ -13,28 +13,50 @@ use parking_lot::Mutex;
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, IFlags, Mode, OFlags, RenameFlags, StatxFlags};
 use rustix::io::Errno;
 
+use super::lease;
 use crate::inheritance::mode_of_acl;
 use crate::{
-    Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, SETGID, Stat, VolumeId, VolumeInfo, if_present,
+    Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, Links, SETGID, Stat, Use, Users, VolumeId,
+    VolumeInfo, if_present,
 };
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
 
+/// Needs no right to list the folder.
+const FOLDER_TO_PASS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
 pub struct RealDisk;
+
+impl RealDisk {
+    pub fn shared() -> Arc<dyn Disk> {
+        Arc::new(Self)
+    }
+}
 
 impl Disk for RealDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Folder>> {
         Ok(Arc::new(RealFolder(sys::open(path, FOLDER, Mode::empty())?)))
     }
 
+    fn enter(&self, path: &Path) -> io::Result<Arc<dyn Folder>> {
+        Ok(Arc::new(RealFolder(sys::open(path, FOLDER_TO_PASS, Mode::empty())?)))
+    }
+
+    fn stat(&self, path: &Path, links: Links) -> io::Result<Stat> {
+        stat_at(sys::CWD, path, if links == Links::Follow { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW })
+    }
+
     fn create(&self, path: &Path) -> io::Result<()> {
         std::fs::create_dir_all(path)
     }
 
-    fn sync_way_to(&self, path: &Path) -> io::Result<()> {
-        let top = self.mount_point(path);
-        path.ancestors().skip(1).take_while(|above| above.starts_with(&top)).try_for_each(sync_folder)
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        match sys::open(path, FOLDER, Mode::empty()).and_then(sys::fsync) {
+            // It is gone, is not ours to open, or is on a volume that has no such call.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::INVAL | Errno::ROFS) => Ok(()),
+            result => Ok(result?),
+        }
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -50,15 +72,6 @@ impl Disk for RealDisk {
         let volume = |path| stat_at(sys::CWD, path, AtFlags::empty()).ok().map(|stat| stat.volume);
         let own = path.ancestors().find_map(volume);
         path.ancestors().filter(|&path| volume(path) == own).last().unwrap_or(path).into()
-    }
-}
-
-/// Makes changes to a folder's names durable, where that can be asked for.
-pub fn sync_folder(path: &Path) -> io::Result<()> {
-    match sys::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).and_then(sys::fsync) {
-        // It is gone, is not ours to open, or is on a volume that has no such call.
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::INVAL | Errno::ROFS) => Ok(()),
-        result => Ok(result?),
     }
 }
 
@@ -102,11 +115,18 @@ impl RealFolder {
 
 impl Folder for RealFolder {
     fn stat(&self, name: &[u8]) -> io::Result<Stat> {
+        if name == b"." {
+            return stat_at(&self.0, "", AtFlags::EMPTY_PATH);
+        }
         stat_at(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)
     }
 
+    fn stat_through_link(&self, name: &[u8]) -> io::Result<Stat> {
+        stat_at(&self.0, name, AtFlags::empty())
+    }
+
     fn list(&self, visit: &mut dyn FnMut(&[u8])) -> io::Result<()> {
-        for entry in sys::Dir::read_from(&self.0)? {
+        for entry in sys::Dir::new(sys::openat(&self.0, ".", FOLDER, Mode::empty())?)? {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
                 name => visit(name),
@@ -119,18 +139,27 @@ impl Folder for RealFolder {
         Ok(Arc::new(Self(sys::openat(&self.0, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?)))
     }
 
+    fn enter(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>> {
+        Ok(Arc::new(Self(sys::openat(&self.0, name, FOLDER_TO_PASS | OFlags::NOFOLLOW, Mode::empty())?)))
+    }
+
+    fn use_of(&self, name: &[u8], users: Users) -> Use {
+        lease::ask(self.0.as_fd(), name, users, |file| volume_of(file).is_ok_and(|volume| volume.is_shared))
+    }
+
     fn create_folder(&self, name: &[u8], mode: u16) -> io::Result<()> {
         Ok(sys::mkdirat(&self.0, name, Mode::from_raw_mode(mode.into()))?)
     }
 
     fn open_file(&self, name: &[u8], access: Access) -> io::Result<Arc<dyn File>> {
         let access = match access {
-            Access::Read => OFlags::RDONLY,
-            Access::Write => OFlags::RDWR,
+            Access::Read => OFlags::RDONLY | OFlags::NOFOLLOW,
+            Access::ReadThroughLink => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR | OFlags::NOFOLLOW,
             Access::Create => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
         };
         // Without NONBLOCK, a pipe put in a file's place would hang the open.
-        let flags = access | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         Ok(RealFile::shared(sys::openat(&self.0, name, flags, PRIVATE)?))
     }
 
@@ -266,15 +295,8 @@ impl File for RealFile {
         stat_at(&self.0, "", AtFlags::EMPTY_PATH)
     }
 
-    fn read(&self, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
-        while !buffer.is_empty() {
-            match rustix::io::retry_on_intr(|| rustix::io::pread(&self.0, &mut *buffer, offset))? {
-                0 => break,
-                count => (offset, buffer) = (offset + count as u64, &mut buffer[count..]),
-            }
-        }
-        buffer.fill(0);
-        Ok(())
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(rustix::io::retry_on_intr(|| rustix::io::pread(&self.0, &mut *buffer, offset))?)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -318,7 +340,7 @@ impl File for RealFile {
 
 /// Closing any descriptor of a file does for its writes all that closing the last would, so this closes a copy.
 #[expect(unsafe_code, reason = "dropping a descriptor throws away the error of close")]
-pub(super) fn drain(file: &std::fs::File) -> io::Result<()> {
+fn drain(file: &std::fs::File) -> io::Result<()> {
     let copy = file.try_clone()?.into_raw_fd();
     // SAFETY: the copy is open, and nothing else knows of it.
     if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
@@ -331,7 +353,7 @@ fn try_lock(file: impl AsFd) -> io::Result<bool> {
     }
 }
 
-pub(super) fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
+fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
     /// ext4, XFS, Btrfs and tmpfs.
     const POSIX: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
     /// NFS, SMB in its three forms, FUSE, Ceph, 9P, AFS, GFS2, OCFS2 and Lustre.
@@ -385,7 +407,7 @@ fn times(modified: Timestamp) -> sys::Timestamps {
     }
 }
 
-pub(super) fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Stat> {
+fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Stat> {
     let stat = sys::statx(folder, path, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID | StatxFlags::BTIME)?;
     Ok(Stat {
         kind: match FileType::from_raw_mode(stat.stx_mode.into()) {

@@ -1,44 +1,26 @@
 //! Asks the kernel whether a file is open, by taking a lease on it and dropping that at once.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::fs::{self as sys, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::files::volume_of;
-use super::source_folder::SourceFolder;
+use crate::interface::{Use, Users};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Use {
-    Free,
-    Open,
-    /// On a network volume, or for another owner's file without `CAP_LEASE`.
-    Unknown,
-}
-
-pub fn open_for_writing(folder: &SourceFolder, name: &OsStr) -> Use {
-    ask(folder, name, libc::F_RDLCK)
-}
-
-pub fn open_at_all(folder: &SourceFolder, name: &OsStr) -> Use {
-    ask(folder, name, libc::F_WRLCK)
-}
-
-fn ask(folder: &SourceFolder, name: &OsStr, lease: libc::c_int) -> Use {
+/// A lease sees only this host's programs, so it tells nothing of a file that `is_shared`.
+pub fn ask(folder: BorrowedFd, name: &[u8], users: Users, is_shared: impl FnOnce(BorrowedFd) -> bool) -> Use {
     /// The same on every Linux architecture that Rust supports. libc does not name it.
     const F_SETSIG: libc::c_int = 10;
 
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY;
-    let file = match sys::openat(folder.descriptor(), name, flags, Mode::empty()) {
+    let file = match sys::openat(folder, name, flags, Mode::empty()) {
         Ok(file) => file,
         // Someone else has a write lease, as Samba does for a client.
         Err(Errno::WOULDBLOCK) => return Use::Open,
         Err(_) => return Use::Unknown,
     };
-    // A lease sees only this host's writers.
-    if volume_of(&file).is_ok_and(|volume| volume.is_shared) {
+    if is_shared(file.as_fd()) {
         return Use::Unknown;
     }
     #[expect(unsafe_code, reason = "no safe wrapper has leases")]
@@ -50,6 +32,7 @@ fn ask(folder: &SourceFolder, name: &OsStr, lease: libc::c_int) -> Use {
             Err(io::Error::last_os_error())
         }
     };
+    let lease = if users == Users::Writers { libc::F_RDLCK } else { libc::F_WRLCK };
     // Whoever opens the file meanwhile makes the kernel signal us. The default, SIGIO, kills; SIGURG is ignored.
     match control(F_SETSIG, libc::SIGURG).and_then(|()| control(libc::F_SETLEASE, lease)) {
         Ok(()) => {
@@ -67,14 +50,15 @@ mod tests {
     use std::fs::File;
 
     use super::*;
+    use crate::RealDisk;
     use crate::source::SourcePath;
 
     #[test]
     fn tells_writers_from_readers() {
         let writer = tempfile::NamedTempFile::new().unwrap();
         let both = |path: &std::path::Path| {
-            let path = SourcePath::named(path);
-            (path.writers(), open_at_all(&path.folder().unwrap(), path.name()))
+            let path = SourcePath::named(&RealDisk::shared(), path);
+            (path.writers(), path.folder().unwrap().use_of(path.name(), Users::All))
         };
         assert_eq!(both(writer.path()), (Use::Open, Use::Open));
         let path = writer.into_temp_path();
@@ -91,7 +75,7 @@ mod tests {
             let writer =
                 scope.spawn(|| (0..20_000).for_each(|_| drop(File::options().write(true).open(&path).unwrap())));
             while !writer.is_finished() {
-                assert_ne!(SourcePath::named(&path).writers(), Use::Unknown);
+                assert_ne!(SourcePath::named(&RealDisk::shared(), &path).writers(), Use::Unknown);
             }
         });
     }

@@ -6,14 +6,9 @@ mod files;
 mod lease;
 pub mod signals;
 pub mod socket;
-mod source_file;
-mod source_folder;
 pub mod system;
 
 pub use errors::{BAD_NAME, blame_name, is_about_name, is_bad_encoding};
-pub use files::{RealDisk, sync_folder};
-pub use lease::{Use, open_at_all, open_for_writing};
+pub use files::RealDisk;
 /// The simulated disk fails with the system's own errors.
 pub use rustix::io::Errno;
-pub use source_file::{SourceFile, stat};
-pub use source_folder::{KEY, LEDGER, SourceFolder};

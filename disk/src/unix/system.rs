@@ -8,9 +8,6 @@ use std::time::SystemTime;
 use eoj_protocol::types::{PartnerName, Timestamp};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::files::RealDisk;
-use crate::Disk;
-
 pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
@@ -45,11 +42,6 @@ pub fn group_id(group: &str) -> Option<u32> {
 pub fn lacks_ipv6(error: &io::Error) -> bool {
     use rustix::io::Errno;
     matches!(Errno::from_io_error(error), Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL))
-}
-
-/// Bytes that are free on the volume of `folder`, if it can be asked.
-pub fn free_space(folder: &Path) -> Option<u64> {
-    RealDisk.open(folder).and_then(|folder| folder.volume()).ok()?.free
 }
 
 /// Makes root the user that owns `folder`, with that user's groups. Call it before any thread is started.

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_agent::{Buffers, State};
-use eoj_disk::source::{self, Links};
-use eoj_disk::{Context, Error, Folding, Kind, Stat};
+use eoj_disk::{Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
@@ -74,7 +73,7 @@ impl Inspector {
         long_streams: Budget,
     ) -> Self {
         let quotas = Quotas::new(root.disk().clone());
-        let state_folder = source::stat(&state.folder, Links::Follow).ok();
+        let state_folder = RealDisk.stat(&state.folder, Links::Follow).ok();
         Self { root, state, policies, reporter, quotas, buffers, long_streams, state_folder }
     }
 

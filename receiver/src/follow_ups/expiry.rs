@@ -46,10 +46,9 @@ impl Expiry {
     }
 
     fn sweep(&self, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
-        let ledger = &self.state.ledger;
-        for (scope, partner) in ledger.read(|tables| tables.expiring().scopes(self.owner))? {
+        for (scope, partner) in self.state.ledger.read(|tables| tables.expiring().scopes(self.owner))? {
             let Some(keep) = self.policies.get().rule(&partner, &scope.folder).policy.delete_after else { continue };
-            Sweep { ledger, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
+            Sweep { state: &self.state, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
                 || self.publisher.pause().filter(|_| !stop.is_cancelled()),
                 |file, removed| match removed {
                     Ok(()) => self.reporter.emit(Event::Expired { job: file.job.to_string(), path: file.path.clone() }),

@@ -27,7 +27,6 @@ const LOCK: &[u8] = b"lock";
 /// It is opened afresh for each job, so that a volume that was unmounted is noticed, and nothing is
 /// written on the bare mount point.
 pub struct Root {
-    disk: Arc<dyn Disk>,
     state: Arc<State>,
     path: PathBuf,
     id: Hash,
@@ -73,18 +72,12 @@ pub struct Visit {
 
 impl Root {
     /// Creates the folder if need be, and locks its staging folder. Each volume gets `threads` workers.
-    pub fn take(
-        disk: Arc<dyn Disk>,
-        state: Arc<State>,
-        path: &Path,
-        threads: Option<NonZeroUsize>,
-    ) -> Result<(Self, Staging), Failure> {
-        let path = disk.resolve(path).context("receive into", || path)?;
+    pub fn take(state: Arc<State>, path: &Path, threads: Option<NonZeroUsize>) -> Result<(Self, Staging), Failure> {
+        let path = state.disk.resolve(path).context("receive into", || path)?;
         let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
         let records = state.ledger.read(|tables| tables.places().volumes(id))?;
         let mount_points = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
         let root = Self {
-            disk,
             state,
             path,
             id,
@@ -99,7 +92,7 @@ impl Root {
     }
 
     pub fn disk(&self) -> &Arc<dyn Disk> {
-        &self.disk
+        &self.state.disk
     }
 
     pub fn path(&self) -> &Path {
@@ -125,7 +118,7 @@ impl Root {
         let mut stagings = BTreeMap::new();
         for home in homes {
             let path = home.join(STAGING_FOLDER).join(own_folder(&self.state.ledger, &home)?.unwrap_or_default());
-            stagings.extend(self.disk.open(&path).ok().map(|folder| (path, folder)));
+            stagings.extend(self.state.disk.open(&path).ok().map(|folder| (path, folder)));
         }
         Ok(stagings)
     }
@@ -134,7 +127,7 @@ impl Root {
         let homes: Vec<_> = self.known.lock().mount_points.keys().cloned().collect();
         for home in homes {
             let paused = self.check_mounted(&home).err().map(|failure| failure.0.to_string());
-            let free = self.disk.open(&home).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
+            let free = self.state.disk.open(&home).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
             self.state.live.update_folder(self.id, &home, |folder| {
                 folder.free = free.filter(|_| paused.is_none());
                 folder.paused = paused;
@@ -145,18 +138,21 @@ impl Root {
     pub fn enter(&self, destination: &Destination) -> Result<Staging, Failure> {
         let top_path = &destination.top;
         self.check_mounted(&destination.path_of(&RelativePath::default()))?;
-        let top = match if_present(self.disk.open(top_path)).context("receive into", || top_path)? {
+        let top = match if_present(self.state.disk.open(top_path)).context("receive into", || top_path)? {
             Some(top) => top,
-            None => {
-                self.disk.create(top_path).and_then(|()| self.disk.open(top_path)).context("create", || top_path)?
-            }
+            None => self
+                .state
+                .disk
+                .create(top_path)
+                .and_then(|()| self.state.disk.open(top_path))
+                .context("create", || top_path)?,
         };
         let home = Home::find(top, destination)?;
         let is_top = home.is_top;
         let state = self.known.lock().homes.entry(home.path.clone()).or_default().clone();
         let mut state = state.lock();
         let staging = self.open(&mut state, home)?;
-        let mount_point = self.disk.mount_point(&staging.home);
+        let mount_point = self.state.disk.mount_point(&staging.home);
         if self.known.lock().mount_points.get(&staging.home) != Some(&mount_point) {
             self.state.ledger.commit(|tables| tables.places().set_volume(self.id, &staging.home, &mount_point))?;
             self.known.lock().mount_points.insert(staging.home.clone(), mount_point);
@@ -169,7 +165,8 @@ impl Root {
 
     /// For where a receiver into another folder left off. It makes no folder there, and remembers nothing.
     pub fn visit(&self, destination: &Destination) -> Result<Visit, Error> {
-        let home = Home::find(self.disk.open(&destination.top).context("open", || &destination.top)?, destination)?;
+        let home =
+            Home::find(self.state.disk.open(&destination.top).context("open", || &destination.top)?, destination)?;
         home.folder.stat(STAGING_FOLDER.as_bytes()).context("open", || home.path.join(STAGING_FOLDER))?;
         let known = self.known.lock().homes.get(&home.path).cloned();
         let mut state = known.map(|state| state.lock().clone()).unwrap_or_default();
@@ -197,7 +194,7 @@ impl Root {
         let probe = match &state.synced {
             Some((id, probe)) if *id == staging_id => probe.clone(),
             _ => {
-                self.disk.sync_way_to(&path).context("flush the folders above", || &path)?;
+                self.state.disk.sync_way_to(&path).context("flush the folders above", || &path)?;
                 Arc::default()
             }
         };
@@ -222,7 +219,8 @@ impl Root {
         };
         for (folder, mount_point) in &above {
             let staging = folder.join(STAGING_FOLDER);
-            if !self.disk.mount_point(folder).starts_with(mount_point) && self.disk.open(&staging).is_err() {
+            if !self.state.disk.mount_point(folder).starts_with(mount_point) && self.state.disk.open(&staging).is_err()
+            {
                 let (mount_point, staging) = (Printable::path(mount_point), Printable::path(&staging));
                 let why = format!(
                     "paused: nothing is mounted on {mount_point}; mount it or, if it is gone for good, create {staging}"

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use eoj_agent::State;
-use eoj_disk::source::{Links, SourcePath};
+use eoj_disk::Links;
+use eoj_disk::source::SourcePath;
 use eoj_ledger::{Listing, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId, PublicKey};
@@ -84,7 +85,7 @@ impl SendLog {
         let ledger = &self.state.ledger;
         let sealed = ledger.read(|tables| tables.sealed().get(job)).map_err(Error::storage)?;
         let damaged = |why| Error::config(format!("a job in the ledger {} is damaged: {why}", ledger.path().display()));
-        sealed.map(|sealed| Restored::new(sealed, self.own_key()).map_err(damaged)).transpose()
+        sealed.map(|sealed| Restored::new(sealed, &self.state).map_err(damaged)).transpose()
     }
 
     pub fn write_receipt(&self, tables: &Tables, delivered: &Delivered) -> Query<()> {
@@ -112,8 +113,8 @@ impl SendLog {
 }
 
 impl Restored {
-    fn new(Sealed { offer, sources, manifest, ledger }: Sealed, own_key: PublicKey) -> Result<Self, Invalid> {
-        let (offer, entries) = (eoj_protocol::wire::Offer::from(offer), manifest.verify(own_key)?.entries);
+    fn new(Sealed { offer, sources, manifest, ledger }: Sealed, state: &State) -> Result<Self, Invalid> {
+        let (offer, entries) = (eoj_protocol::wire::Offer::from(offer), manifest.verify(state.key.public())?.entries);
         if sources.len() != offer.entries.len() || entries.len() != sources.len() {
             return Err(Invalid::new("its lists differ in length"));
         }
@@ -121,7 +122,11 @@ impl Restored {
         for (source, entry) in sources.into_iter().zip(entries) {
             let links = if source.is_followed { Links::Follow } else { Links::Keep };
             // Wherever its path leads by now, only this very version is read or removed.
-            restored.push(Source::new(SourcePath::with_depth(&source.path, source.depth), links, source.version));
+            restored.push(Source::new(
+                SourcePath::with_depth(&state.disk, &source.path, source.depth),
+                links,
+                source.version,
+            ));
             let is_withdrawn = entry.content == Content::Withdrawn;
             history.push(History { folder: source.folder, is_withdrawn, is_settled: source.is_settled });
         }

@@ -115,7 +115,7 @@ impl Reader {
         let _waiting = self.pool.gauges.wait(Wait::Reading);
         let source = &self.plan.sources[slice_ref.chunk.entry];
         let file = self.open(slice_ref, source).map_err(|why| problem_of(source, &why))?;
-        let read = file.read(slice_ref.extent.offset(), bytes);
+        let read = file.read_exact_at(slice_ref.extent.offset(), bytes);
         // After the read, so that it vouches for these very bytes. If only the time of change has moved, the last look decides.
         if file.stat().is_ok_and(|stat| !source.version.looks_like(stat)) {
             return Err(Problem::Changed);

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use eoj_disk::source::{Links, SourceFolder, Version};
+use eoj_disk::Links;
+use eoj_disk::source::{SourceFolder, Version, absolute};
 use eoj_ledger::StoredSequence;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Manifest, Signed};
@@ -12,7 +13,7 @@ use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
-use crate::source::{Source, absolute};
+use crate::source::Source;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sealed {

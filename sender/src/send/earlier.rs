@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use eoj_agent::{Lock, State};
 use eoj_disk::if_present;
-use eoj_disk::source::{FolderCache, SourceFolder, SourcePath};
+use eoj_disk::source::{FolderCache, SourceFolder, SourcePath, absolute};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
 
 use super::terms::Terms;
 use crate::Error;
 use crate::job::{FolderId, History, Job, Plan, SendLog};
-use crate::source::{Source, absolute, means_contents, name_aside};
+use crate::source::{Source, means_contents, name_aside};
 
 pub struct Earlier {
     /// Oldest first. Only their receipts are wanted.
@@ -129,7 +129,7 @@ impl<'a> Requested<'a> {
             return None;
         }
         let depth = name.iter().count();
-        let way = |folder: &Path, depth| SourcePath::with_depth(&absolute(&folder.join(name)), depth);
+        let way = |folder: &Path, depth| SourcePath::with_depth(source.at.disk(), &absolute(&folder.join(name)), depth);
         // A link is followed only where a person named it.
         let named = self.by_name.get(name.iter().next()?).into_iter().flatten().filter_map(|path| path.parent());
         let mut ways =
@@ -152,8 +152,10 @@ fn leads_to(way: &SourcePath, source: &Source) -> bool {
 /// Only the very folder that it was in can show that a source is gone.
 fn stake_of_other(folders: &mut FolderCache, source: &Source, history: History, aside: &OsStr) -> Stake {
     let Ok(folder) = folders.folder_of(&source.at) else { return Stake::Foreign };
-    if folder.has(aside) {
-        return Stake::Aside;
+    match folder.has(aside) {
+        Ok(true) => return Stake::Aside,
+        Ok(false) => {}
+        Err(_) => return Stake::Foreign,
     }
     let is_gone =
         if_present(source.stat_in(&folder)).is_ok_and(|now| now.is_none_or(|now| !source.version.looks_like(now)));

@@ -12,8 +12,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 
 use super::earlier::Stake;
-use super::rerun::{DoneEarlier, Rerun};
-use crate::Event;
+use super::rerun::{DoneEarlier, Rerun, remove_source};
 use crate::dispatcher::{Finisher, Next};
 use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
 use crate::report::{CancelCause, JobEvent, Reporter};
@@ -102,7 +101,7 @@ impl SendFinisher {
         delivered: &Delivered,
         rerun: Option<&mut Rerun>,
     ) -> Result<(), eoj_disk::Error> {
-        let (job, mut disposer) = (plan.offer.job, Disposer::default());
+        let (job, mut disposer) = (plan.offer.job, Disposer::new(self.examiner.disk().clone()));
         let is_ours = |entry| rerun.as_ref().is_none_or(|rerun| rerun.is_ours(entry, delivered));
         let source = |entry| is_ours(entry).then(|| plan.sources[entry].path().into());
         let result = JobResult::of(&delivered.receipt);
@@ -138,7 +137,10 @@ impl SendFinisher {
                 outcome if outcome.is_delivered() => {
                     let content = &delivered.manifest.entries[entry].content;
                     if self.removes_sources && *content != Content::Folder {
-                        removed += usize::from(self.remove(plan, entry, content, disposer));
+                        match remove_source(&self.reporter, plan, entry, content, disposer) {
+                            Ok(()) => removed += 1,
+                            Err(failed) => self.reporter.job(plan.offer.job, failed),
+                        }
                     }
                     continue;
                 }
@@ -147,16 +149,6 @@ impl SendFinisher {
             self.left_out(plan, entry, Some(problem));
         }
         removed
-    }
-
-    fn remove(&self, plan: &Plan, entry: usize, content: &Content, disposer: &mut Disposer) -> bool {
-        let (job, source) = (plan.offer.job, &plan.sources[entry]);
-        let removed = disposer.dispose(source, Some(content), (job, entry), None);
-        match &removed {
-            Ok(_) => self.reporter.emit(Event::Removed { source: source.path().into() }),
-            Err(why) => self.reporter.job(job, JobEvent::failed(source.path(), format!("it was delivered, but {why}"))),
-        }
-        removed.is_ok()
     }
 
     /// With no `refusal`, it was cancelled.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use eoj_disk::source::{Links, SourcePath, Version};
-use eoj_disk::system;
+use eoj_disk::source::{SourcePath, Version};
+use eoj_disk::{Disk, Links, system};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{QueueId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer, Sequence};
@@ -45,7 +45,7 @@ impl JobMaker {
     }
 }
 
-pub fn job_of_stream(terms: &Terms, stream: Stream, memory: u64) -> Result<Job, Error> {
+pub fn job_of_stream(disk: &Arc<dyn Disk>, terms: &Terms, stream: Stream, memory: u64) -> Result<Job, Error> {
     let bad_name = |why| Error::config(format!("a stream cannot be named {:?}: {why}", stream.name));
     let path = RelativePath::from_typed(stream.name.as_os_str().as_encoded_bytes()).map_err(bad_name)?;
     let chunk_size = terms.chunk_size.unwrap_or(ChunkSize::DEFAULT_FOR_STREAMS);
@@ -53,7 +53,7 @@ pub fn job_of_stream(terms: &Terms, stream: Stream, memory: u64) -> Result<Job, 
         Entry { path, kind: EntryKind::Stream, mode: 0o644, modified: system::now(), source: None, is_in_tree: false };
     let offer = Offer { all_or_none: true, ..terms.offer(chunk_size, vec![entry]) };
     // Only for messages. A command may hold a password, so it goes by the stream's name.
-    let source = Source::new(SourcePath::named(&stream.name), Links::Follow, Version::default());
+    let source = Source::new(SourcePath::named(disk, &stream.name), Links::Follow, Version::default());
     let plan = Plan::new(offer, vec![source]).map_err(bad_name)?;
     let spool = Spool::new(stream, chunk_size, memory)
         .ok_or_else(|| Error::config("a stream needs a --memory of at least six times its --chunk-size"))?;

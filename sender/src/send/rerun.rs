@@ -95,15 +95,12 @@ impl<'a> Rerun<'a> {
     }
 
     fn remove(&mut self, entry: usize, content: &Content, disposer: &mut Disposer) -> bool {
-        let source = &self.plan.sources[entry];
-        let removed = disposer.dispose(source, Some(content), (self.plan.offer.job, entry), None);
-        match &removed {
-            Ok(_) => self.reporter.emit(Event::Removed { source: source.path().into() }),
-            // The walk will find the new version.
-            Err(_) if self.version_with(entry, content).is_none() => {}
-            Err(why) => self.report(JobEvent::failed(source.path(), format!("it was delivered, but {why}"))),
+        let Err(failed) = remove_source(self.reporter, self.plan, entry, content, disposer) else { return true };
+        // If it has changed, the walk will find the new version.
+        if self.version_with(entry, content).is_some() {
+            self.report(failed);
         }
-        removed.is_ok()
+        false
     }
 
     /// The earlier send may have died with it renamed aside.
@@ -134,4 +131,19 @@ impl<'a> Rerun<'a> {
     fn report(&self, event: JobEvent) {
         self.reporter.job(self.plan.offer.job, event);
     }
+}
+
+/// The error is for the caller to report.
+pub fn remove_source(
+    reporter: &Reporter,
+    plan: &Plan,
+    entry: usize,
+    content: &Content,
+    disposer: &mut Disposer,
+) -> Result<(), JobEvent> {
+    let source = &plan.sources[entry];
+    let removed = disposer.dispose(source, Some(content), (plan.offer.job, entry), None);
+    removed.map_err(|why| JobEvent::failed(source.path(), why))?;
+    reporter.emit(Event::Removed { source: source.path().into() });
+    Ok(())
 }

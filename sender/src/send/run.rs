@@ -70,7 +70,9 @@ impl SendRun {
 
     async fn deliver(&self, request: Request, dispatcher: &mut Dispatcher, config: &Config) -> Result<(), Error> {
         if let Some(stream) = request.stream {
-            return dispatcher.run_all(vec![job_of_stream(&self.terms, stream, config.memory_for_spool())?]).await;
+            return dispatcher
+                .run_all(vec![job_of_stream(&self.state.disk, &self.terms, stream, config.memory_for_spool())?])
+                .await;
         }
         // An earlier run's jobs may have been published. Ask first, or their files would go twice.
         let sources = Arc::new(request.sources);
@@ -98,7 +100,7 @@ impl SendRun {
     fn walk(&self, sources: &[PathBuf], mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
         let (Terms { folder, filter, .. }, done) = (&*self.terms, self.finisher.take_done_earlier());
         let removed = done.iter().map(|source| source.path.clone()).collect();
-        let roots = Roots::new(sources, &removed, filter, &self.reporter)?;
+        let roots = Roots::new(&self.state.disk, sources, &removed, filter, &self.reporter)?;
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
             done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
@@ -147,9 +149,9 @@ pub async fn list(
     // Ends the walk if this future is dropped.
     let (wanted, _caller) = mpsc::channel::<()>(1);
     blocking(move || {
-        let examiner = Examiner::new(state, terms.folder.clone(), terms.remove_sources);
+        let examiner = Examiner::new(state.clone(), terms.folder.clone(), terms.remove_sources);
         let mut summary = Summary::default();
-        let result = Roots::new(&sources, &HashSet::new(), &terms.filter, &reporter).map(|roots| {
+        let result = Roots::new(&state.disk, &sources, &HashSet::new(), &terms.filter, &reporter).map(|roots| {
             let items = Walk::new(roots, &terms.filter, &examiner, &reporter);
             for Item { entry, source } in items.take_while(|_| !wanted.is_closed()) {
                 match entry.kind {

@@ -1,9 +1,9 @@
 use eoj_disk::Filter;
+use eoj_disk::source::absolute;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{Entry, Offer, OnConflict, encode};
 
-use crate::source::absolute;
 use crate::{Error, Request};
 
 /// A request's choices, checked.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_disk::source::SourceFolder;
-use eoj_disk::{Kind, Stat};
+use eoj_disk::{Disk, Kind, Stat};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, SourceId};
@@ -29,6 +29,10 @@ pub struct Examiner {
 impl Examiner {
     pub fn new(state: Arc<State>, destination: RelativePath, removes_sources: bool) -> Self {
         Self { state, destination, removes_sources }
+    }
+
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.state.disk
     }
 
     /// `name` is its path under the destination, and `folder` the one that it is in. The error says why it cannot be sent.

@@ -13,5 +13,5 @@ pub use item::{Examiner, Item};
 pub use remove::{Disposal, Disposer, name_aside, undo_dispose};
 pub use roots::{Roots, means_contents};
 pub use spool::{Spool, StreamProgress};
-pub use version::{Source, absolute, unreadable};
+pub use version::{Source, unreadable};
 pub use walk::Walk;

@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use eoj_disk::source::{self, FolderCache, SourceFolder, SourcePath};
-use eoj_disk::{Context, Disk, RealDisk, Stat, if_present};
+use eoj_disk::source::{FolderCache, SourceFolder, SourcePath, absolute};
+use eoj_disk::{Context, Disk, Stat, if_present};
 use eoj_protocol::signed::Content;
 use eoj_protocol::types::{JobId, Printable};
 
-use super::version::{Source, absolute, has_content};
+use super::version::{Source, has_content};
 
 /// Removes or moves sources, and then makes that durable with one flush of each folder.
-#[derive(Default)]
 pub struct Disposer {
+    disk: Arc<dyn Disk>,
     folders: FolderCache,
     changed_folders: BTreeSet<PathBuf>,
     /// A file in each folder that has been moved to.
@@ -29,6 +30,10 @@ pub enum Disposal {
 }
 
 impl Disposer {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, folders: FolderCache::default(), changed_folders: BTreeSet::new(), targets: Vec::new() }
+    }
+
     /// Moves it to `target` or a free name like it, or with none removes it. The error says why it stays.
     ///
     /// With no `content`, its size and time are all that is checked.
@@ -42,14 +47,16 @@ impl Disposer {
         self.include(source.path());
         let disposal = with_name_aside(&mut self.folders, source, content, entry, |folder, name| match target {
             None => folder.remove(name).map(|()| Disposal::Removed),
-            Some(target) => move_to(folder, name, target).map(Disposal::Moved).map_err(|why| {
+            Some(target) => move_to(&self.disk, folder, name, target).map(Disposal::Moved).map_err(|why| {
                 io::Error::new(why.kind(), format!("moving it to {} failed: {why}", Printable::path(target)))
             }),
-        })?;
-        if let Some(Disposal::Moved(path)) = &disposal
-            && self.targets.last().is_none_or(|last| last.parent() != path.parent())
+        });
+        let disposal = disposal.map_err(|why| format!("it was delivered, but {why}"))?;
+        // Also if it was gone: an earlier run may have moved it, and died before its flush.
+        if let Some(target) = target
+            && self.targets.last().is_none_or(|last| last.parent() != target.parent())
         {
-            self.targets.push(path.clone());
+            self.targets.push(target.into());
         }
         Ok(disposal.unwrap_or(Disposal::WasGone))
     }
@@ -62,17 +69,17 @@ impl Disposer {
     /// Call it before a job is forgotten: a source that came back after a power cut would be sent again.
     pub fn sync(self) -> Result<(), eoj_disk::Error> {
         for path in &self.targets {
-            RealDisk.sync_way_to(path).context("flush the folders of", || path)?;
+            self.disk.sync_way_to(path).context("flush the folders of", || path)?;
         }
-        self.changed_folders.iter().try_for_each(|folder| source::sync_folder(folder).context("flush", || folder))
+        self.changed_folders.iter().try_for_each(|folder| self.disk.sync_folder(folder).context("flush", || folder))
     }
 }
 
-fn move_to(folder: &SourceFolder, name: &OsStr, target: &Path) -> io::Result<PathBuf> {
+fn move_to(disk: &Arc<dyn Disk>, folder: &SourceFolder, name: &OsStr, target: &Path) -> io::Result<PathBuf> {
     if let Some(parent) = target.parent() {
-        std::fs::create_dir_all(parent)?;
+        disk.create(parent)?;
     }
-    let to = SourcePath::named(target);
+    let to = SourcePath::named(disk, target);
     folder.move_to_free_name(name, &to.folder()?, to.name()).map(|name| target.with_file_name(name))
 }
 
@@ -92,13 +99,13 @@ fn with_name_aside<T>(
     let Some(folder) = if_present(folders.folder_of(&source.at)).map_err(cannot)? else { return Ok(None) };
 
     let mut is_known = false;
-    if !folder.has(&aside) {
+    if !folder.was_renamed(name, &folder, &aside).map_err(cannot)? {
         let Some(before) = if_present(source.stat_in(&folder)).map_err(cannot)? else { return Ok(None) };
         if !source.version.looks_like(before) {
             return Err(changed());
         }
         // Release 1 may have sealed a job of such files.
-        if source::is_state_file(&folder, name) {
+        if folder.is_state_file(name) {
             return Err("it is part of a state folder, so it was not removed".into());
         }
         is_known = before.changed == source.version.changed;
@@ -116,7 +123,9 @@ fn with_name_aside<T>(
             Err(error) => cannot(error),
         },
         Ok(false) => changed(),
-        Err(error) if error.kind() == ErrorKind::NotFound && !folder.has(&aside) => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound && matches!(folder.has(&aside), Ok(false)) => {
+            return Ok(None);
+        }
         Err(error) => cannot(error),
     };
     Err(match folder.rename_new(&aside, &folder, name) {
@@ -128,7 +137,7 @@ fn with_name_aside<T>(
 /// Gives a source its name back, if a crash left it aside and it is no longer to be removed.
 pub fn undo_dispose(folder: &SourceFolder, source: &Source, (job, index): (JobId, usize)) -> io::Result<()> {
     let aside = name_aside(job, index);
-    if folder.has(&aside) {
+    if folder.was_renamed(source.at.name(), folder, &aside)? {
         folder.move_to_free_name(&aside, folder, source.at.name())?;
     }
     Ok(())
@@ -142,7 +151,7 @@ pub fn name_aside(job: JobId, index: usize) -> OsString {
 mod tests {
     use std::fs;
 
-    use eoj_disk::source::Links;
+    use eoj_disk::{Links, RealDisk};
 
     use super::*;
 
@@ -153,12 +162,13 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let path = temp.path().join("a");
         fs::write(&path, "sent").unwrap();
-        let source = Source::new(SourcePath::named(&path), Links::Keep, source::stat(&path, Links::Keep).unwrap());
+        let at = SourcePath::named(&RealDisk::shared(), &path);
+        let source = Source::new(at.clone(), Links::Keep, at.stat().unwrap());
         // Longer than a tick of the file system's clock.
         std::thread::sleep(std::time::Duration::from_millis(25));
         meanwhile(&path, &temp.path().join(format!(".eoj-aside-{JOB}-0")));
         let content = Content::File { size: 4, hash: eoj_protocol::types::Hash::of(b"sent") };
-        let result = Disposer::default().dispose(&source, Some(&content), (JOB, 0), None).map(drop);
+        let result = Disposer::new(RealDisk::shared()).dispose(&source, Some(&content), (JOB, 0), None).map(drop);
         let mut left: Vec<_> =
             fs::read_dir(&temp).unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
         left.sort();

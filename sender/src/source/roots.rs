@@ -1,13 +1,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use eoj_disk::source::{self, Links, SourcePath};
-use eoj_disk::{Filter, Kind};
+use eoj_disk::source::{SourcePath, absolute};
+use eoj_disk::{Disk, Filter, Kind, Links};
 use eoj_protocol::types::{Printable, RelativePath};
 
 use super::item::STATE_IS_NOT_SENT;
-use super::version::{absolute, unreadable};
+use super::version::unreadable;
 use crate::Error;
 use crate::report::Reporter;
 
@@ -23,6 +24,7 @@ pub(super) struct Root {
 impl Roots {
     /// Reports each source that cannot be read. One in `removed` may be gone, since it has been delivered.
     pub fn new(
+        disk: &Arc<dyn Disk>,
         sources: &[PathBuf],
         removed: &HashSet<PathBuf>,
         filter: &Filter,
@@ -30,11 +32,13 @@ impl Roots {
     ) -> Result<Self, Error> {
         let (mut roots, mut parent) = (Vec::new(), None);
         for path in sources {
-            let found = match source::stat(path, Links::Follow) {
-                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => contents(path),
-                Ok(_) => named(path, &mut parent).map(|root| vec![root]),
+            let found = match disk.stat(path, Links::Follow) {
+                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => contents(disk, path),
+                Ok(_) => named(disk, path, &mut parent).map(|root| vec![root]),
                 Err(_) if removed.contains(&absolute(path)) => continue,
-                Err(_) if path.is_symlink() => Err("it is a link that leads to nothing".into()),
+                Err(_) if disk.is_kind(path, Links::Keep, Kind::Link) => {
+                    Err("it is a link that leads to nothing".into())
+                }
                 Err(why) => Err(unreadable(&why)),
             };
             match found {
@@ -49,8 +53,8 @@ impl Roots {
     }
 }
 
-fn contents(path: &Path) -> Result<Vec<Root>, String> {
-    let top = SourcePath::pin(path).map_err(|why| unreadable(&why))?;
+fn contents(disk: &Arc<dyn Disk>, path: &Path) -> Result<Vec<Root>, String> {
+    let top = SourcePath::pin(disk, path).map_err(|why| unreadable(&why))?;
     let folder = top.enter().map_err(|why| unreadable(&why))?;
     if folder.is_state() {
         return Err(STATE_IS_NOT_SENT.into());
@@ -60,18 +64,18 @@ fn contents(path: &Path) -> Result<Vec<Root>, String> {
 }
 
 /// `parent` is the folder of the source before it, which a glob gives many times.
-fn named(path: &Path, parent: &mut Option<SourcePath>) -> Result<Root, String> {
-    if source::is_in_state_folder(path) {
+fn named(disk: &Arc<dyn Disk>, path: &Path, parent: &mut Option<SourcePath>) -> Result<Root, String> {
+    if SourcePath::named(disk, path).is_in_state_folder() {
         return Err(STATE_IS_NOT_SENT.into());
     }
     let wanted = path.parent().unwrap_or(path);
     let folder = match parent.take().filter(|parent| parent.path().as_os_str() == wanted.as_os_str()) {
         Some(folder) => folder,
-        None => SourcePath::pin(wanted).map_err(|why| unreadable(&why))?,
+        None => SourcePath::pin(disk, wanted).map_err(|why| unreadable(&why))?,
     };
     let at = parent.insert(folder).child(path.file_name().unwrap_or_default());
     // A link that takes its place later is not one that the user named.
-    let links = if path.is_symlink() { Links::Follow } else { Links::Keep };
+    let links = if disk.is_kind(path, Links::Keep, Kind::Link) { Links::Follow } else { Links::Keep };
     Ok(Root { at, links, is_named: true })
 }
 
@@ -87,7 +91,7 @@ fn without_repeats(filter: &Filter, roots: Vec<Root>) -> Result<Vec<Root>, Error
         let name = root.at.name();
         // A name that will not be sent clashes with nothing.
         let is_left_out = |name: RelativePath| {
-            let is_folder = root.at.path().is_dir();
+            let is_folder = root.at.disk().is_kind(root.at.path(), Links::Follow, Kind::Folder);
             filter.excludes(&name, is_folder) || !(is_folder || filter.includes(&name, false))
         };
         match seen.get(name).map(|&first| &unique[first]) {

@@ -2,13 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use eoj_disk::Stat;
-use eoj_disk::source::{Links, SourceFile, SourceFolder, SourcePath, Version};
+use eoj_disk::source::{SourceFile, SourceFolder, SourcePath, Version};
+use eoj_disk::{Links, Stat};
 use eoj_protocol::signed::Content;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Source {
     pub at: SourcePath,
     /// Only a link that the user named is followed.
@@ -58,10 +58,6 @@ pub fn has_content(folder: &SourceFolder, name: &OsStr, links: Links, content: &
         Content::Link(target) => folder.read_link(name)? == target.as_bytes(),
         Content::Folder | Content::Withdrawn => false,
     })
-}
-
-pub fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 pub fn unreadable(error: &io::Error) -> String {

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 
-use eoj_disk::source::{FolderCache, Links, SourcePath};
-use eoj_disk::{Filter, Kind};
+use eoj_disk::source::{FolderCache, SourcePath};
+use eoj_disk::{Filter, Kind, Links};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
 
@@ -96,7 +96,7 @@ impl<'a> Walk<'a> {
 
         let entered = match links {
             Links::Keep => folder.enter(at.name()).map(|folder| (folder, at.clone())),
-            Links::Follow => SourcePath::pin(at.path()).and_then(|inside| Ok((inside.enter()?, inside))),
+            Links::Follow => SourcePath::pin(at.disk(), at.path()).and_then(|inside| Ok((inside.enter()?, inside))),
         };
         let (folder, inside) = entered.map_err(|why| unreadable(&why))?;
         if folder.is_state() {

@@ -1,8 +1,10 @@
 //! Renames a queued job's files aside, if they are to be removed or moved, so that nothing can replace them.
 
+use std::io;
 use std::path::Path;
 
-use eoj_disk::source::{SourcePath, Use, if_reachable};
+use eoj_disk::source::{SourcePath, if_reachable};
+use eoj_disk::{Context, Use};
 use eoj_protocol::types::{JobId, Printable};
 
 use super::claimed;
@@ -15,8 +17,10 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
     let mut fault = None;
     for (index, member) in row.record.members.iter_mut().enumerate() {
         let (found, [aside, v1_aside]) = (rules.source(&member.path), paths_aside(rules, row.job, index, &member.path));
-        if let Some(earlier) = [&aside, &v1_aside].into_iter().find(|aside| aside.stat().is_ok()) {
-            member.at = earlier.path().into();
+        if is_claimed_as(&found, &aside).context("examine", || aside.path())? {
+            member.at = aside.path().into();
+        } else if is_claimed_as(&found, &v1_aside).context("examine", || v1_aside.path())? {
+            member.at = v1_aside.path().into();
         } else if fault.is_none() && member.superseded(rules)?.is_none() {
             let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
             match if_reachable(rename()) {
@@ -35,9 +39,19 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
     Ok(fault)
 }
 
+fn is_claimed_as(found: &SourcePath, aside: &SourcePath) -> io::Result<bool> {
+    if !aside.exists()? {
+        return Ok(false);
+    }
+    match if_reachable(found.folder())? {
+        Some(folder) => folder.was_renamed(found.name(), &aside.folder()?, aside.name()),
+        None => Ok(true),
+    }
+}
+
 /// As for [`claimed::names`].
 fn paths_aside(rules: &Rules, job: JobId, index: usize, path: &Path) -> [SourcePath; 2] {
     let own_name = path.file_name().unwrap_or_default().as_ref();
     let (root, rest) = rules.locate(path).unwrap_or((&rules.settings.path, own_name));
-    claimed::names(job, index, rest).map(|name| SourcePath::under(root, &root.join(name)))
+    claimed::names(job, index, rest).map(|name| SourcePath::under(&rules.disk, root, &root.join(name)))
 }

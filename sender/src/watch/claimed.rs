@@ -8,9 +8,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use eoj_agent::State;
-use eoj_disk::source::{self, SourceFolder, SourcePath};
-use eoj_disk::{Context, Disk, RealDisk};
-use eoj_ledger::Ledger;
+use eoj_disk::source::{SourceFolder, SourcePath};
+use eoj_disk::{Context, Links};
 use eoj_protocol::limits::MAX_NAME;
 use eoj_protocol::types::{JobId, Printable, RelativePath, native_name};
 
@@ -48,8 +47,8 @@ pub fn parse(name: &OsStr) -> Option<(JobId, RelativePath)> {
 }
 
 /// Those of `claimed` that are named for a job that is not queued. It is a quick first test for [`orphans`].
-pub fn with_unknown_job(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
-    let unknown = ledger.read(|tables| {
+pub fn with_unknown_job(state: &State, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let unknown = state.ledger.read(|tables| {
         let mut unknown = Vec::new();
         for path in claimed {
             if let Some((job, _)) = parse(path.file_name().unwrap_or_default())
@@ -60,12 +59,12 @@ pub fn with_unknown_job(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<Pa
         }
         Ok(unknown)
     });
-    Ok(unknown.map_err(Error::storage)?.into_iter().filter(|path| path.exists()).collect())
+    Ok(unknown.map_err(Error::storage)?.into_iter().filter(|path| state.disk.stat(path, Links::Keep).is_ok()).collect())
 }
 
 /// Those of `claimed` that are in no queue of this ledger.
-pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
-    let mut unknown = BTreeSet::from_iter(with_unknown_job(ledger, claimed)?);
+pub fn orphans(state: &State, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+    let mut unknown = BTreeSet::from_iter(with_unknown_job(state, claimed)?);
     // A job can get a new id, and its files keep their names.
     if !unknown.is_empty() {
         let rule_out = |job: QueuedJob| {
@@ -73,17 +72,17 @@ pub fn orphans(ledger: &Ledger, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, E
                 unknown.remove(&file.at);
             }
         };
-        ledger.read(|tables| tables.routes().each_queued(rule_out)).map_err(Error::storage)?;
+        state.ledger.read(|tables| tables.routes().each_queued(rule_out)).map_err(Error::storage)?;
     }
     // A job leaves its queue only after its files have gone.
-    Ok(unknown.into_iter().filter(|path| path.exists()).collect())
+    Ok(unknown.into_iter().filter(|path| state.disk.stat(path, Links::Keep).is_ok()).collect())
 }
 
 /// Gives each claimed file in `folder` that is in no queue its name back, with a suffix if that is in use, and tells
 /// `report` where it was and where it is. For eoj's own command. Not part of the stable interface.
 #[doc(hidden)]
 pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path)) -> Result<(), Error> {
-    let top = RealDisk.resolve(folder).context("open", || folder).map_err(Error::storage)?;
+    let top = state.disk.resolve(folder).context("open", || folder).map_err(Error::storage)?;
     // With another state than the watcher's, every file in its queue would pass for an orphan.
     if !state.ledger.read(|tables| tables.routes().watched_folders()).map_err(Error::storage)?.contains(&top) {
         return Err(Error::config(format!(
@@ -92,11 +91,11 @@ pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path
             Printable::path(&state.folder)
         )));
     }
-    let folder = SourceFolder::open(&top).context("open", || &top).map_err(Error::storage)?;
+    let folder = SourceFolder::open(&*state.disk, &top).context("open", || &top).map_err(Error::storage)?;
     let names = folder.list().context("list", || &top).map_err(Error::storage)?;
-    for orphan in orphans(&state.ledger, names.iter().map(|name| top.join(name)).collect())? {
+    for orphan in orphans(state, names.iter().map(|name| top.join(name)).collect())? {
         let Some((_, path)) = parse(orphan.file_name().unwrap_or_default()) else { continue };
-        let (from, to) = (SourcePath::under(&top, &orphan), SourcePath::under(&top, &top.join(path.as_path())));
+        let [from, to] = [&orphan, &top.join(path.as_path())].map(|path| SourcePath::under(&state.disk, &top, path));
         report(&orphan, &put_back(&from, &to).map_err(Error::storage)?);
     }
     Ok(())
@@ -107,8 +106,8 @@ pub fn put_back(from: &SourcePath, to: &SourcePath) -> Result<PathBuf, eoj_disk:
     let restore = || {
         let name = from.folder()?.move_to_free_name(from.name(), &to.create_folder()?, to.name())?;
         let path = to.path().with_file_name(name);
-        RealDisk.sync_way_to(&path)?;
-        source::sync_folders_of([from.path()]).map(|()| path)
+        to.disk().sync_way_to(&path)?;
+        from.disk().sync_folder(from.path().parent().unwrap_or(from.path())).map(|()| path)
     };
     restore().context("put back", || from.path())
 }

@@ -1,12 +1,13 @@
 //! A route's queue in the ledger, and the ways in which a job joins it, is held, or leaves it with no receipt.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_agent::steps::notice::{NoticeFile, Status};
 use eoj_disk::Context;
-use eoj_disk::source::sync_folders_of;
+use eoj_disk::source::SourcePath;
 use eoj_ledger::{OperatorRequest, Query, SeenFile, Stage, Tables};
 use eoj_protocol::types::{Hash, JobId, Printable, QueueId};
 use parking_lot::{Mutex, MutexGuard};
@@ -147,9 +148,10 @@ impl RouteQueue {
     }
 
     fn commit(&self, change: impl FnOnce(&Tables) -> Query<()>) -> Result<(), Error> {
-        self.state.ledger.commit(change).map_err(Error::storage)?;
+        let committed = self.state.ledger.commit(change);
         self.hooks.wake();
-        Ok(())
+        // A commit that fails may yet have been made, and its caller will not get to say so.
+        committed.inspect_err(|_| self.wake()).map_err(Error::storage)
     }
 
     fn list(&self, tables: &Tables, job: JobId, record: &QueuedJob) -> Query<()> {
@@ -212,8 +214,11 @@ impl LockedQueue<'_> {
             }
         }
         let claimed = || ready.iter().flat_map(|row| &row.record.members).filter(|file| file.is_claimed());
-        let flushed = sync_folders_of(claimed().flat_map(|file| [&*file.path, &*file.at]));
-        flushed.context("flush", || &rules.settings.path).map_err(Error::storage)?;
+        let folders: BTreeSet<_> =
+            claimed().flat_map(|file| [file.path.parent(), file.at.parent()]).flatten().collect();
+        for folder in folders {
+            rules.disk.sync_folder(folder).context("flush", || folder).map_err(Error::storage)?;
+        }
         self.commit(|tables| {
             claimed().try_for_each(|file| queue.seen.update(tables, &file.seen_update(None)))?;
             ready.iter().try_for_each(|row| tables.routes().update_queued(row))
@@ -295,13 +300,14 @@ impl LockedQueue<'_> {
     pub fn put_back(&self, file: &QueuedFile, seen: Option<SeenFile>) -> Result<(), Error> {
         let rules = self.queue.rules.get();
         let (from, to) = (rules.source(&file.at), rules.source(&file.path));
-        if from.stat().is_err() {
+        let exists = |at: &SourcePath| at.exists().context("examine", || at.path()).map_err(Error::storage);
+        if !exists(&from)? {
             return Ok(());
         }
         let record =
             |path: &Path| seen.map_or(Ok(()), |seen| self.commit(|tables| self.queue.seen.set(tables, path, seen)));
         // First as well, or a crash in between would have it sent again.
-        if to.stat().is_err() {
+        if !exists(&to)? {
             record(&file.path)?;
         }
         let path = match claimed::put_back(&from, &to) {

@@ -71,7 +71,7 @@ impl Routes {
     pub(super) fn set(&self, folders: &[WatchedFolder]) -> Result<(), Error> {
         let mut running = self.running.lock();
         let (mut wanted, mut opened) = (HashMap::new(), Vec::new());
-        for rules in Rules::of_all(folders, Some(&self.state.folder))? {
+        for rules in Rules::of_all(folders, &self.state.disk, Some(&self.state.folder))? {
             let partner = identity_of(&self.state, &rules.partner)?;
             let (id, rules) = (rules.id(&partner), Arc::new(rules));
             if !running.contains_key(&id) {
@@ -129,7 +129,7 @@ impl Routes {
         if ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?.is_none() {
             Destination::find(&self.state, &rules.partner)?;
             for root in rules.roots() {
-                std::fs::read_dir(root).context("watch", || root).map_err(Error::config)?;
+                self.state.disk.open(root).context("watch", || root).map_err(Error::config)?;
             }
         }
         let Some(lock) = self.state.try_lock(id).map_err(Error::storage)? else {

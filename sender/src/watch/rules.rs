@@ -28,6 +28,7 @@ pub struct Rules {
     pub partner: PartnerName,
     pub destination: RelativePath,
     pub selectors: Vec<(String, Selector)>,
+    pub disk: Arc<dyn Disk>,
     filter: Filter,
     /// Folders of eoj's own that may lie in a watched one.
     own_folders: Vec<PathBuf>,
@@ -76,16 +77,16 @@ impl CurrentRules {
 impl WatchedFolder {
     /// Finds what is wrong with these routes, alone or together. It looks for neither their folders nor their partners.
     pub fn check_all(folders: &[Self]) -> Result<(), Error> {
-        Rules::of_all(folders, None).map(drop)
+        Rules::of_all(folders, &RealDisk::shared(), None).map(drop)
     }
 }
 
 impl Rules {
-    pub fn of_all(folders: &[WatchedFolder], state: Option<&Path>) -> Result<Vec<Self>, Error> {
+    pub fn of_all(folders: &[WatchedFolder], disk: &Arc<dyn Disk>, state: Option<&Path>) -> Result<Vec<Self>, Error> {
         let mut all: Vec<Self> = Vec::new();
         for folder in folders {
             let (path, partner) = (Printable::path(&folder.path), Printable::text(&folder.partner));
-            let rules = Self::new(folder.clone(), state)
+            let rules = Self::new(folder.clone(), disk, state)
                 .map_err(|why| Error::config(format!("cannot watch {path} for {partner}: {why}")))?;
             all.iter().try_for_each(|other| rules.check_beside(other))?;
             all.push(rules);
@@ -93,10 +94,9 @@ impl Rules {
         if all.is_empty() { Err(Error::config("there is no folder to watch")) } else { Ok(all) }
     }
 
-    fn new(mut settings: WatchedFolder, state: Option<&Path>) -> Result<Self, Invalid> {
+    fn new(mut settings: WatchedFolder, disk: &Arc<dyn Disk>, state: Option<&Path>) -> Result<Self, Invalid> {
         let resolve = |path: &Path| {
-            RealDisk
-                .resolve(path)
+            disk.resolve(path)
                 .map_err(|why| Invalid(format!("cannot use {}: {}", Printable::path(path), eoj_disk::explain(&why))))
         };
         settings.path = resolve(&settings.path)?;
@@ -119,6 +119,7 @@ impl Rules {
             name: format!("{} -> {partner}:{destination}", Printable::path(&settings.path)),
             selectors: settings.meta_xml.iter().map(select).collect::<Result<_, Invalid>>()?,
             filter: Filter::new(&settings.include, &settings.exclude)?,
+            disk: disk.clone(),
             partner,
             destination,
             own_folders,
@@ -138,7 +139,7 @@ impl Rules {
             "signals that lie in the watched folder need --signal-ext, to tell them from the rest"
         } else if self.roots().any(|root| self.own_folders.iter().any(|own| root.starts_with(own))) {
             "it lies in the state folder, or in the one that files are moved to"
-        } else if self.roots().any(|root| SourceFolder::open(root).is_ok_and(|root| root.is_state())) {
+        } else if self.roots().any(|root| SourceFolder::open(&*self.disk, root).is_ok_and(|root| root.is_state())) {
             "it is a state folder, which eoj never sends"
         } else if settings.delete_after.is_some() && !matches!(settings.after, After::Move(_)) {
             "--delete-after removes only what eoj has moved, so it needs --after move"
@@ -209,8 +210,8 @@ impl Rules {
     /// The way to a path that follows no link below its root.
     pub fn source(&self, path: &Path) -> SourcePath {
         match self.locate(path) {
-            Some((root, rest)) if !rest.as_os_str().is_empty() => SourcePath::under(root, path),
-            _ => SourcePath::named(path),
+            Some((root, rest)) if !rest.as_os_str().is_empty() => SourcePath::under(&self.disk, root, path),
+            _ => SourcePath::named(&self.disk, path),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use eoj_agent::State;
-use eoj_disk::{Context, Disk, RealDisk};
+use eoj_disk::Context;
 use eoj_protocol::types::{Hash, Printable};
 
 use super::rules::Rules;
@@ -25,20 +25,20 @@ impl Volumes {
 
     /// Fails if a folder is missing or its volume is not mounted. Files that are not there prove nothing then.
     pub fn check_present(&self, rules: &Rules) -> Result<(), Error> {
-        let ledger = &self.state.ledger;
+        let State { ledger, disk, .. } = &*self.state;
         let known = ledger.read(|tables| tables.places().volumes(self.route)).map_err(Error::storage)?;
         for folder in rules.roots() {
-            let (now, mark) = (RealDisk.mount_point(folder), folder.join(MOVED_MARK));
+            let (now, mark) = (disk.mount_point(folder), rules.source(&folder.join(MOVED_MARK)));
             let before = known.iter().find(|known| known.folder == folder).map(|known| &known.mount_point);
-            if let Some(before) = before.filter(|before| !now.starts_with(before) && !mark.exists()) {
-                let (before, mark) = (Printable::path(before), Printable::path(&mark));
+            if let Some(before) = before.filter(|before| !now.starts_with(before) && mark.stat().is_err()) {
+                let (before, mark) = (Printable::path(before), Printable::path(mark.path()));
                 let why = format!("nothing is mounted on {before}; mount it or, if it is gone for good, create {mark}");
                 return Err(Error::new(ErrorKind::Temporary, why));
             }
-            std::fs::read_dir(folder).context("watch", || folder).map_err(Error::storage)?;
+            disk.open(folder).context("watch", || folder).map_err(Error::storage)?;
             if before != Some(&now) {
                 ledger.commit(|tables| tables.places().set_volume(self.route, folder, &now)).map_err(Error::storage)?;
-                _ = std::fs::remove_file(mark);
+                _ = mark.folder().and_then(|folder| folder.remove(mark.name()));
             }
         }
         Ok(())

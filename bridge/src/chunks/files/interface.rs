@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eoj_disk::RealDisk;
 use eoj_disk::source::{SourcePath, Version};
 use eoj_protocol::types::{Hash, RelativePath, Timestamp};
 
@@ -64,7 +65,7 @@ impl FileLocation {
     }
 
     pub(super) fn source_path(&self) -> SourcePath {
-        SourcePath::under(&self.top, &self.full_path())
+        SourcePath::under(&RealDisk::shared(), &self.top, &self.full_path())
     }
 
     pub fn join(&self, rest: &RelativePath) -> Result<Self, Error> {

@@ -3,9 +3,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_disk::source::{SourceFolder, Use};
+use eoj_disk::source::SourceFolder;
 use eoj_disk::{
-    Access, Attributes, Context, Disk, Existing, Folder, Kind, LockFile, blame_name, if_present, if_supported,
+    Access, Attributes, Context, Disk, Existing, Folder, Kind, LockFile, Use, blame_name, if_present, if_supported,
 };
 use eoj_protocol::types::Printable;
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eoj_disk::source::{Links, SourcePath, Version};
+use eoj_disk::Links;
+use eoj_disk::source::{SourcePath, Version};
 use eoj_protocol::chunk::{Chunk, ChunkSet, ChunkSize, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, RelativePath, Timestamp};
@@ -116,7 +117,11 @@ impl World {
             meta: Default::default(),
             entries: sizes.iter().enumerate().map(entry).collect(),
         };
-        let source = Source::new(SourcePath::named("file".as_ref()), Links::Keep, Version::default());
+        let source = Source::new(
+            SourcePath::named(&eoj_disk::RealDisk::shared(), "file".as_ref()),
+            Links::Keep,
+            Version::default(),
+        );
         Self {
             faults,
             now: Instant::now(),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use eoj_agent::State;
+use eoj_disk::Links;
 use eoj_disk::names::strip_ending;
-use eoj_disk::source::Links;
+use eoj_disk::source::read_whole;
 use eoj_disk::text::xml;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Metadata, Printable, QueueId, RelativePath};
@@ -72,7 +73,7 @@ fn metadata(rules: &Rules, queued_job: &QueuedJob) -> Result<Metadata, String> {
         member.is_signal || strip_ending(member.path.as_os_str().as_encoded_bytes(), ".xml").is_some()
     };
     let read = |member: &QueuedFile| {
-        let bytes = rules.source(&member.at).open().and_then(|file| file.read_whole(LARGEST_XML_MIB));
+        let bytes = rules.source(&member.at).open(Links::Keep).and_then(|file| read_whole(file, LARGEST_XML_MIB));
         bytes.map_err(|why| blame(member, unreadable(&why)))
     };
     let source = queued_job.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());

@@ -161,7 +161,7 @@ impl Feeder {
         }
         match (changed, built) {
             // Nothing can replace a claimed file, so this is a writer that we could not see, or a person's repair.
-            (Some((file, _)), _) if file.is_claimed() && file.at.exists() => {
+            (Some((file, _)), _) if file.is_claimed() && rules.source(&file.at).stat().is_ok() => {
                 for file in row.record.members.iter_mut().filter(|file| file.is_claimed()) {
                     file.version = rules.source(&file.at).stat().map_or(file.version, Into::into);
                 }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use eoj_agent::blocking;
 use eoj_agent::live::{FolderEntry, JobResult};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
-use eoj_disk::FileId;
-use eoj_disk::source::{self, Links};
+use eoj_disk::{FileId, Links};
 use eoj_ledger::{Query, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{JobId, Printable};
@@ -210,7 +209,8 @@ impl QueueFinisher {
         queue: &LockedQueue,
         jobs: Vec<(Row, Arc<Plan>, Box<Delivered>)>,
     ) -> Result<Vec<JobId>, Error> {
-        let (rules, mut disposer) = (self.rules.get(), Disposer::default());
+        let rules = self.rules.get();
+        let mut disposer = Disposer::new(rules.disk.clone());
         let files = || jobs.iter().flat_map(|(row, ..)| &row.record.members);
         if rules.settings.after != After::Keep || files().any(QueuedFile::is_claimed) {
             self.queue.check_present()?;
@@ -309,13 +309,12 @@ impl QueueFinisher {
             Ok(Disposal::WasGone) => {}
             Ok(Disposal::Removed) => job.events.push(JobEvent::Removed { source }),
             Ok(Disposal::Moved(path)) => {
-                if let Ok(stat) = source::stat(&path, Links::Keep) {
+                if let Ok(stat) = rules.disk.stat(&path, Links::Keep) {
                     job.moved.push((path.clone(), stat.into()));
                 }
                 job.events.push(JobEvent::Moved { source, path });
             }
-            Err(why) => {
-                let reason = format!("it was delivered, but {why}");
+            Err(reason) => {
                 let files = vec![NoticeFile { path: source.clone(), size: sent.version.size, hash: None }];
                 job.notices.push(self.hooks.notice(job.row.job, Status::NotRemoved, &reason, files));
                 job.events.push(JobEvent::Failed { source, reason });

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use eoj_disk::source::{SourcePath, Use, Version};
-use eoj_disk::{Error, system};
+use eoj_disk::source::{SourcePath, Version};
+use eoj_disk::{Error, Use, system};
 use eoj_ledger::{Scratch, ScratchMap};
 
 use super::keys::{index_key, index_prefix, name_of, split_index_key};

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use eoj_disk::VolumeId;
-use eoj_disk::source::{self, Links};
+use eoj_disk::{Links, VolumeId};
 use eoj_protocol::types::Printable;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
@@ -21,7 +20,7 @@ pub struct Events {
 impl Events {
     /// Listens afresh if another folder has taken a root's name, and says whether it did.
     pub fn keep_up(&mut self, rules: &Rules, changes: &Arc<Changes>, reporter: &Reporter) -> bool {
-        let identify = |root| source::stat(root, Links::Follow).ok().map(|stat| (stat.volume, stat.inode));
+        let identify = |root| rules.disk.stat(root, Links::Follow).ok().map(|stat| (stat.volume, stat.inode));
         let roots: Vec<_> = rules.roots().map(identify).collect();
         if roots == self.roots {
             return false;

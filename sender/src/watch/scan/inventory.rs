@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_disk::source::{self, Links, SourceFile, SourceFolder, Version, if_reachable};
-use eoj_disk::{Kind, Stat};
-use eoj_ledger::{Ledger, Scratch, ScratchMap, SeenFile};
+use eoj_agent::State;
+use eoj_disk::source::{SourceFile, SourceFolder, Version, if_reachable};
+use eoj_disk::{Kind, Links, Stat};
+use eoj_ledger::{Scratch, ScratchMap, SeenFile};
 use eoj_protocol::types::Printable;
 use serde::{Deserialize, Serialize};
-use walkdir::{DirEntry, WalkDir};
+use serde_bytes::ByteBuf;
 
 use super::downloads::Downloads;
 use super::keys::{key_of, path_of, uptime};
@@ -29,12 +30,14 @@ const MOST_ORPHANS: usize = 10_000;
 
 pub struct Inventory<'a> {
     rules: Arc<Rules>,
-    ledger: &'a Ledger,
+    state: &'a State,
     queue: &'a RouteQueue,
     reporter: &'a Reporter,
     fresh: ScratchMap<Fresh>,
     /// What scans have had to pass over, each with the last scan that did.
     passed_over: ScratchMap<u64>,
+    /// The paths of the folders that a scan has yet to list, by their turn.
+    unlisted: ScratchMap<ByteBuf>,
     downloads: Downloads,
     /// Claimed files that are in no queue, as of the last scan.
     orphans: Vec<PathBuf>,
@@ -78,6 +81,8 @@ struct Scan {
     claimed: Vec<PathBuf>,
     /// Files that the ledger has a record of.
     recorded: u64,
+    /// Those that have been found, whether or not they have been listed.
+    folders: u64,
 }
 
 impl Fresh {
@@ -90,13 +95,14 @@ impl<'a> Inventory<'a> {
     pub fn new(
         scratch: &Scratch,
         rules: Arc<Rules>,
-        ledger: &'a Ledger,
+        state: &'a State,
         queue: &'a RouteQueue,
         reporter: &'a Reporter,
     ) -> Result<Self, eoj_disk::Error> {
         Ok(Self {
             fresh: scratch.map("fresh")?,
             passed_over: scratch.map("passed_over")?,
+            unlisted: scratch.map("unlisted")?,
             downloads: Downloads::new(scratch)?,
             orphans: Vec::new(),
             unsaved: Vec::new(),
@@ -104,7 +110,7 @@ impl<'a> Inventory<'a> {
             scanned: uptime(),
             has_unconfirmed: false,
             rules,
-            ledger,
+            state,
             queue,
             reporter,
         })
@@ -118,7 +124,7 @@ impl<'a> Inventory<'a> {
         self.scanned
     }
 
-    /// As of the last scan.
+    /// Whether the last scan found a file that a second must confirm.
     pub fn has_unconfirmed(&self) -> bool {
         self.has_unconfirmed
     }
@@ -179,7 +185,7 @@ impl<'a> Inventory<'a> {
         }
         let is_ours = |stat: &Stat| {
             stat.kind != Kind::Folder
-                && self.rules.locate(path).is_some_and(|(root, _)| is_on_same_volume(root, path))
+                && self.is_on_root_volume(path, stat)
                 && !folder.as_ref().is_some_and(SourceFolder::is_state)
         };
         let record = self.queue.seen().get(path)?;
@@ -187,42 +193,32 @@ impl<'a> Inventory<'a> {
             return self.see(path, role, stat, record, true);
         }
         self.remove_fresh(path)?;
-        if let Some(record) = record.filter(|_| is_missing(path)) {
+        if let Some(record) = record.filter(|_| self.is_missing(path)) {
             self.unsaved.push(SeenUpdate { path: path.into(), old: record.version, new: None });
         }
         Ok(if stat.is_some_and(|stat| stat.kind == Kind::Folder) { Found::Folder } else { Found::Nothing })
     }
 
-    /// Returns whether it found a file that a second scan must confirm.
-    pub fn scan(&mut self, is_wanted: &dyn Fn() -> bool) -> Result<bool, Error> {
+    pub fn scan(&mut self, is_wanted: &dyn Fn() -> bool) -> Result<(), Error> {
         self.scans += 1;
         self.scanned = uptime();
         self.orphans.clear();
         self.downloads.clear().map_err(Error::storage)?;
-        let (rules, mut scan) = (self.rules.clone(), Scan::default());
-        for root in rules.roots() {
-            let mut walk = WalkDir::new(root).min_depth(1).into_iter();
-            while let Some(entry) = walk.next() {
-                match entry {
-                    Ok(entry) if !entry.file_type().is_dir() => self.find_file(&mut scan, entry)?,
-                    Ok(folder) if self.is_to_enter(root, folder.path())? => {}
-                    Ok(_) => walk.skip_current_dir(),
-                    Err(error) => {
-                        if let Some(path) = error.path() {
-                            self.pass_over(path, &error.io_error().map(eoj_disk::explain).unwrap_or_default())?;
-                        }
-                    }
-                }
-                if scan.files.len() + scan.claimed.len() >= MOST_IN_READ {
-                    self.look_up(&mut scan)?;
-                    if !is_wanted() {
-                        return Ok(true);
-                    }
-                }
-            }
+        let mut scan = Scan::default();
+        for root in self.rules.roots() {
+            self.list_later(&mut scan, root)?;
+        }
+        let mut turn = 0u64;
+        while let Some(folder) = self.unlisted.get(&turn.to_be_bytes()).map_err(Error::storage)? {
+            self.unlisted.remove(&turn.to_be_bytes()).map_err(Error::storage)?;
+            self.list(&mut scan, path_of(&folder), is_wanted)?;
+            turn += 1;
+        }
+        if !is_wanted() {
+            return Ok(());
         }
         self.look_up(&mut scan)?;
-        self.orphans = claimed::orphans(self.ledger, std::mem::take(&mut self.orphans))?;
+        self.orphans = claimed::orphans(self.state, std::mem::take(&mut self.orphans))?;
         if scan.recorded != self.queue.seen().count()? {
             self.forget_what_has_gone()?;
         }
@@ -235,12 +231,12 @@ impl<'a> Inventory<'a> {
                 self.remove_fresh(&path)?;
             }
         }
-        Ok(self.has_unconfirmed)
+        Ok(())
     }
 
     pub fn save(&mut self, queue: &LockedQueue) -> Result<(), Error> {
         let mut updates = std::mem::take(&mut self.unsaved);
-        updates.retain(|update| update.new.is_some() || is_missing(&update.path));
+        updates.retain(|update| update.new.is_some() || self.is_missing(&update.path));
         if updates.is_empty() {
             return Ok(());
         }
@@ -252,33 +248,52 @@ impl<'a> Inventory<'a> {
         if self.unsaved.len() >= MOST_UNSAVED { self.save(&self.queue.lock()) } else { Ok(()) }
     }
 
-    fn is_to_enter(&self, root: &Path, folder: &Path) -> Result<bool, Error> {
-        if !self.rules.enters(folder) || self.rules.roots().any(|root| root == folder) {
-            return Ok(false);
-        }
-        if !is_on_same_volume(root, folder) {
-            self.pass_over(folder, "it is another volume, so give it a route of its own")?;
-        } else if SourceFolder::open(folder).is_ok_and(|folder| folder.is_state()) {
-            self.pass_over(folder, "it is a state folder")?;
-        } else {
-            return Ok(true);
-        }
-        Ok(false)
+    fn list_later(&self, scan: &mut Scan, folder: &Path) -> Result<(), Error> {
+        self.unlisted.insert(&scan.folders.to_be_bytes(), &ByteBuf::from(key_of(folder))).map_err(Error::storage)?;
+        scan.folders += 1;
+        Ok(())
     }
 
-    fn find_file(&mut self, scan: &mut Scan, entry: DirEntry) -> Result<(), Error> {
-        let Some(role) = self.rules.role(entry.path()) else {
-            if entry.depth() == 1 && claimed::parse(entry.file_name()).is_some() {
-                scan.claimed.push(entry.into_path());
-                return Ok(());
-            }
-            return self.downloads.see(entry.path()).map_err(Error::storage);
+    fn list(&mut self, scan: &mut Scan, path: &Path, is_wanted: &dyn Fn() -> bool) -> Result<(), Error> {
+        let is_root = self.rules.roots().any(|root| root == path);
+        let opened =
+            if is_root { SourceFolder::open(&*self.state.disk, path) } else { self.rules.source(path).enter() };
+        let folder = match opened {
+            Ok(folder) if !is_root && folder.is_state() => return self.pass_over(path, "it is a state folder"),
+            Ok(folder) => folder,
+            Err(error) => return self.pass_over(path, &eoj_disk::explain(&error)),
         };
-        match source::stat(entry.path(), Links::Keep) {
-            Ok(stat) => scan.files.push((entry.into_path(), role, stat)),
-            Err(error) => self.pass_over(entry.path(), &eoj_disk::explain(&error))?,
+        let mut result = Ok(());
+        let listed = folder.visit_names(|name| {
+            if result.is_ok() && is_wanted() {
+                result = self.find(scan, &folder, path.join(name), is_root);
+            }
+        });
+        result?;
+        listed.or_else(|error| self.pass_over(path, &eoj_disk::explain(&error)))
+    }
+
+    fn find(&mut self, scan: &mut Scan, folder: &SourceFolder, path: PathBuf, is_in_root: bool) -> Result<(), Error> {
+        let (name, role) = (path.file_name().unwrap_or_default(), self.rules.role(&path));
+        let may_enter = || self.rules.enters(&path) && self.rules.roots().all(|root| root != path);
+        if role.is_none() && is_in_root && claimed::parse(name).is_some() {
+            scan.claimed.push(path);
+        } else {
+            match (folder.stat(name, Links::Keep), role) {
+                (Ok(stat), _) if stat.kind == Kind::Folder && !may_enter() => {}
+                (Ok(stat), _) if stat.kind == Kind::Folder && self.is_on_root_volume(&path, &stat) => {
+                    self.list_later(scan, &path)?;
+                }
+                (Ok(stat), _) if stat.kind == Kind::Folder => {
+                    self.pass_over(&path, "it is another volume, so give it a route of its own")?;
+                }
+                (Ok(stat), Some(role)) => scan.files.push((path, role, stat)),
+                (Ok(_), None) => self.downloads.see(&path).map_err(Error::storage)?,
+                (Err(_), None) if !may_enter() => {}
+                (Err(error), _) => self.pass_over(&path, &eoj_disk::explain(&error))?,
+            }
         }
-        Ok(())
+        if scan.files.len() + scan.claimed.len() >= MOST_IN_READ { self.look_up(scan) } else { Ok(()) }
     }
 
     /// Compares what the scan has found since the last call with the ledger.
@@ -288,7 +303,7 @@ impl<'a> Inventory<'a> {
             scan.recorded += u64::from(record.is_some());
             self.see(&path, role, stat, record, false)?;
         }
-        let suspects = claimed::with_unknown_job(self.ledger, std::mem::take(&mut scan.claimed))?;
+        let suspects = claimed::with_unknown_job(self.state, std::mem::take(&mut scan.claimed))?;
         self.orphans.extend(suspects.into_iter().take(MOST_ORPHANS - self.orphans.len()));
         self.save_if_many()
     }
@@ -298,7 +313,7 @@ impl<'a> Inventory<'a> {
         let mut page = self.queue.seen().page_after(Path::new(""))?;
         while let Some((last, _)) = page.last().cloned() {
             for (path, record) in page {
-                if is_missing(&path) && !self.was_passed_over(&path)? {
+                if self.is_missing(&path) && !self.was_passed_over(&path)? {
                     self.unsaved.push(SeenUpdate { path, old: record.version, new: None });
                 }
             }
@@ -353,7 +368,8 @@ impl<'a> Inventory<'a> {
     fn is_same_content(&mut self, path: &Path, SeenFile { version: old, hash }: SeenFile, now: Version) -> bool {
         // A job that is still queued sends whatever the file holds by then.
         let Some(hash) = hash.filter(|_| old != now) else { return old.looks_like(now) };
-        let has_hash = || self.rules.source(path).open().and_then(SourceFile::hash).map_or(true, |found| found == hash);
+        let has_hash =
+            || self.rules.source(path).open(Links::Keep).and_then(SourceFile::hash).map_or(true, |found| found == hash);
         let is_same = (old.size, old.modified) == (now.size, now.modified) && has_hash();
         if is_same {
             self.unsaved.push(SeenUpdate {
@@ -366,7 +382,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn pass_over(&self, path: &Path, why: &str) -> Result<(), Error> {
-        if is_missing(path) {
+        if self.is_missing(path) {
             return Ok(());
         }
         if self.passed_over.get(key_of(path)).map_err(Error::storage)?.is_none() {
@@ -383,14 +399,14 @@ impl<'a> Inventory<'a> {
         }
         Ok(false)
     }
-}
 
-fn is_missing(path: &Path) -> bool {
-    if_reachable(source::stat(path, Links::Keep)).is_ok_and(|stat| stat.is_none())
-}
+    fn is_missing(&self, path: &Path) -> bool {
+        if_reachable(self.state.disk.stat(path, Links::Keep)).is_ok_and(|stat| stat.is_none())
+    }
 
-/// Claiming a file is a rename to the root, and only the root's volume is known to be mounted.
-fn is_on_same_volume(root: &Path, path: &Path) -> bool {
-    let volume = |path| source::stat(path, Links::Keep).ok().map(|stat| stat.volume.mount);
-    volume(root) == volume(path)
+    /// Claiming a file is a rename to the root, and only the root's volume is known to be mounted.
+    fn is_on_root_volume(&self, path: &Path, stat: &Stat) -> bool {
+        let root = self.rules.locate(path).and_then(|(root, _)| self.state.disk.stat(root, Links::Keep).ok());
+        root.is_some_and(|root| root.volume.mount == stat.volume.mount)
+    }
 }

@@ -5,7 +5,6 @@ use std::thread::sleep;
 
 use eoj_agent::State;
 use eoj_agent::live::FolderEntry;
-use eoj_disk::system;
 use eoj_ledger::Scratch;
 use eoj_protocol::types::Hash;
 use tokio_util::sync::CancellationToken;
@@ -56,7 +55,14 @@ impl ScanLoop {
             let path = self.rules.get().settings.path.clone();
             let passed = self.pass(&mut memory, &mut scanner, &mut is_announced);
             let fault = passed.as_ref().err().map(Error::to_string);
-            let free = system::free_space(&path).filter(|_| fault.is_none());
+            let free = self
+                .state
+                .disk
+                .open(&path)
+                .and_then(|folder| folder.volume())
+                .ok()
+                .and_then(|volume| volume.free)
+                .filter(|_| fault.is_none());
             self.status.update(|folder| {
                 folder.free = free;
                 folder.paused.clone_from(&fault);
@@ -94,8 +100,8 @@ impl ScanLoop {
         let scanner = match scanner {
             Some(scanner) => scanner,
             None => {
-                let ledger = &self.state.ledger;
-                let new = Scanner::new(scratch, self.rules.get(), ledger, &self.queue, &self.changes, &self.reporter);
+                let new =
+                    Scanner::new(scratch, self.rules.get(), &self.state, &self.queue, &self.changes, &self.reporter);
                 scanner.insert(new.map_err(Error::storage)?)
             }
         };

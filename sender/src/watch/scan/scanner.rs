@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eoj_disk::source::Use;
-use eoj_disk::system;
-use eoj_ledger::{Ledger, Scratch};
+use eoj_agent::State;
+use eoj_disk::{Links, Use, system};
+use eoj_ledger::Scratch;
 use eoj_protocol::types::Printable;
 
 use super::events::Events;
@@ -61,13 +61,13 @@ impl<'a> Scanner<'a> {
     pub fn new(
         scratch: &Scratch,
         rules: Arc<Rules>,
-        ledger: &'a Ledger,
+        state: &'a State,
         queue: &'a RouteQueue,
         changes: &'a Arc<Changes>,
         reporter: &'a Reporter,
     ) -> Result<Self, eoj_disk::Error> {
         Ok(Self {
-            inventory: Inventory::new(scratch, rules.clone(), ledger, queue, reporter)?,
+            inventory: Inventory::new(scratch, rules.clone(), state, queue, reporter)?,
             gatherer: Gatherer::new(scratch)?,
             events: Events::default(),
             soonest_scan: Instant::now(),
@@ -92,7 +92,8 @@ impl<'a> Scanner<'a> {
         if began < if self.wants_scan { self.soonest_scan } else { self.latest_scan } {
             return Ok(());
         }
-        self.wants_scan = self.inventory.scan(is_wanted)?;
+        self.inventory.scan(is_wanted)?;
+        self.wants_scan = self.inventory.has_unconfirmed();
         // An idle route gets a hundredth of a core, and a slow share is left alone most of the time. But a backlog
         // waits for the second scan, which confirms it.
         let pause = if self.inventory.scans() == 1 { Duration::ZERO } else { 4 * began.elapsed() };
@@ -202,7 +203,7 @@ impl<'a> Scanner<'a> {
                 lacks = Some(format!("{shown} is empty, and {} is on its way there", Printable::path(&download)));
             } else if writers == Use::Unknown {
                 // Its producer may open it up only when it is done, and until then there is no telling.
-                if let Err(why) = source.open() {
+                if let Err(why) = source.open(Links::Keep) {
                     let which = if path == candidate.set.first() { String::new() } else { format!("{shown}: ") };
                     lacks = Some(which + &unreadable(&why));
                 } else if !self.has_settled_as_opaque(candidate, index, &path)? {

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use eoj_disk::Links;
 use eoj_disk::names::{stem_and_extension, strip_ending};
-use eoj_disk::source::SourcePath;
+use eoj_disk::source::{SourcePath, read_whole};
 use eoj_disk::text::{name_list, xml};
 use eoj_ledger::{Scratch, ScratchMap};
 use eoj_protocol::types::{Printable, native_name};
@@ -160,7 +161,10 @@ fn find_alike(index: &ScratchMap<()>, folder: &Path, part: &[u8]) -> Result<Vec<
 }
 
 fn read(signal: &SourcePath) -> Result<Vec<String>, String> {
-    let bytes = signal.open().and_then(|file| file.read_whole(LARGEST_SIGNAL_MIB)).map_err(|why| unreadable(&why))?;
+    let bytes = signal
+        .open(Links::Keep)
+        .and_then(|file| read_whole(file, LARGEST_SIGNAL_MIB))
+        .map_err(|why| unreadable(&why))?;
     let names = if xml::is_xml(&bytes) {
         "WorkFileName".parse().and_then(|element| xml::select(&bytes, &element))
     } else {

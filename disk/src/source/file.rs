@@ -1,0 +1,78 @@
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use eoj_protocol::types::Hash;
+
+use crate::interface::{File, Stat};
+
+/// Read with plain reads: a mapped file that shrinks would kill the process.
+pub struct SourceFile {
+    file: Arc<dyn File>,
+    /// For [`Read`].
+    position: u64,
+}
+
+impl SourceFile {
+    pub(super) fn new(file: Arc<dyn File>) -> Self {
+        Self { file, position: 0 }
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        self.file.stat()
+    }
+
+    /// Fails with `UnexpectedEof` if the file is too short.
+    pub fn read_exact_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let count = wait_while_busy(|| self.file.read_counted(offset, buffer))?;
+        if count < buffer.len() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+    }
+
+    pub fn hash(self) -> io::Result<Hash> {
+        Ok(Hash(blake3::Hasher::new().update_reader(self)?.finalize().into()))
+    }
+
+    /// Whether a read at `offset` gives nothing. Files under /proc, for one, hold more than their size says.
+    pub fn ends_at(&self, offset: u64) -> io::Result<bool> {
+        Ok(self.file.read_some(offset, &mut [0])? == 0)
+    }
+}
+
+impl Read for SourceFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_some(self.position, buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+pub fn read_whole(file: impl Read, most_mib: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take((most_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > most_mib << 20 {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {most_mib} MiB")));
+    }
+    Ok(bytes)
+}
+
+/// Repeats a call for as long as another program may reasonably keep the file.
+pub(super) fn wait_while_busy<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        let error = match call() {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let patience = match error.kind() {
+            // A file server has a lease, and has now been asked for it. The kernel takes it away after 45 s.
+            io::ErrorKind::WouldBlock => Duration::from_secs(50),
+            // A program on another host has it open, and shares it with nobody.
+            io::ErrorKind::ResourceBusy | io::ErrorKind::ExecutableFileBusy => Duration::from_secs(10),
+            _ => return Err(error),
+        };
+        if began.elapsed() > patience {
+            return Err(error);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
