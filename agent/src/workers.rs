@@ -2,24 +2,33 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 /// Threads for reading, hashing and writing, which would stall the network if done on its threads.
+///
+/// They take work in the order given, and exist only while there is some.
 #[derive(Clone)]
-pub struct Workers(Arc<rayon::ThreadPool>);
+pub struct Workers {
+    pool: Arc<Pool>,
+    count: usize,
+}
+
+/// A runtime of which only the blocking threads are used. It is `None` only while it is dropped.
+struct Pool(Option<Runtime>);
 
 impl Workers {
     /// More than this only queue for one disk and one connection.
     const MOST_BY_DEFAULT: usize = 8;
 
     pub fn new(threads: Option<NonZeroUsize>) -> io::Result<Self> {
-        let threads = threads.map_or(eoj_disk::system::cores().min(Self::MOST_BY_DEFAULT), NonZeroUsize::get);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|n| format!("eoj-worker-{n}"));
-        pool.build().map(|pool| Self(Arc::new(pool))).map_err(io::Error::other)
+        let count = threads.map_or(eoj_disk::system::cores().min(Self::MOST_BY_DEFAULT), NonZeroUsize::get);
+        let runtime = Builder::new_current_thread().max_blocking_threads(count).thread_name("eoj-worker").build()?;
+        Ok(Self { pool: Arc::new(Pool(Some(runtime))), count })
     }
 
     pub fn count(&self) -> usize {
-        self.0.current_num_threads()
+        self.count
     }
 
     /// The work starts at once, and runs to its end even if the future is dropped.
@@ -28,15 +37,31 @@ impl Workers {
         T: Send + 'static,
         F: FnOnce() -> T + Send + 'static,
     {
-        let (done, result) = oneshot::channel();
-        self.0.spawn_fifo(move || _ = done.send(work()));
-        async { result.await.expect("rayon runs all that it is given, and aborts on a panic") }
+        let runtime = self.pool.0.as_ref().expect("the pool has not been dropped");
+        let pool = self.pool.clone();
+        result_of(runtime.spawn_blocking(move || {
+            let _pool = pool;
+            work()
+        }))
+    }
+}
+
+impl Drop for Pool {
+    // A plain drop would wait for the threads, and may itself run on one.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
 /// Runs a call that mostly waits, such as a flush, where it holds up neither the network nor the workers.
 pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(call).await.map_err(|error| error.try_into_panic()) {
+    result_of(tokio::task::spawn_blocking(call)).await
+}
+
+async fn result_of<T>(task: JoinHandle<T>) -> T {
+    match task.await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this future.

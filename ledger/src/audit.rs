@@ -119,7 +119,8 @@ impl AuditLog<'_> {
     }
 
     pub(crate) fn set_seen(&self, partner: &PartnerName) -> Query<()> {
-        self.0.change("REPLACE INTO seen VALUES (?, unixepoch())", [partner.as_str()]).map(drop)
+        let sql = "INSERT INTO seen VALUES (?, unixepoch()) ON CONFLICT DO UPDATE SET time = excluded.time WHERE time != excluded.time";
+        self.0.change(sql, [partner.as_str()]).map(drop)
     }
 
     pub fn last_seen(&self, partner: &PartnerName) -> Query<Option<Timestamp>> {

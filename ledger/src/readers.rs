@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use parking_lot::{Condvar, Mutex};
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::Connection;
 
 use crate::schema::connect;
 use crate::sql::{Query, Sql};
@@ -16,7 +16,7 @@ pub struct Readers {
     returned: Condvar,
 }
 
-/// Gives its connection back when dropped.
+/// Ends its transaction, and gives its connection back, when dropped.
 struct Loan<'a> {
     readers: &'a Readers,
     connection: Option<Connection>,
@@ -38,8 +38,9 @@ impl Readers {
     pub fn read<T>(&self, query: impl FnOnce(Sql) -> Query<T>) -> Query<T> {
         let mut loan = Loan { readers: self, connection: None };
         let connection = loan.connection.insert(self.take());
-        let transaction = Transaction::new(connection, TransactionBehavior::Deferred)?;
-        query(Sql(&transaction))
+        // Unlike the library's transactions, these statements are prepared only once.
+        Sql(connection).change("BEGIN", [])?;
+        query(Sql(connection))
     }
 
     fn take(&self) -> Connection {
@@ -55,7 +56,11 @@ impl Readers {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        self.readers.free.lock().extend(self.connection.take());
+        if let Some(connection) = self.connection.take() {
+            // It fails only if there is no transaction.
+            _ = Sql(&connection).change("ROLLBACK", []);
+            self.readers.free.lock().push(connection);
+        }
         self.readers.returned.notify_one();
     }
 }

@@ -28,5 +28,3 @@ pub const MAX_BATCH: usize = 8 + MAX_BATCH_INDEX + MAX_BATCH_DATA;
 pub const SMALL_MESSAGE: usize = 16 << 10;
 pub const MAX_HASHES_IN_PAGE: usize = 1024;
 pub const MAX_RANGES: usize = 16_384;
-/// Jobs that one connection may have open.
-pub const MAX_OPEN_JOBS: u32 = 64;

@@ -21,12 +21,12 @@ use crate::error::{Error, ErrorKind, Failure};
 use crate::event::Event;
 use crate::follow_ups::{Expiry, FileWriter, FollowUpRunner, Forwarder};
 use crate::job::{ActiveJobs, Admission, JobDriver};
-use crate::memory::{BatchCredit, Budget, MemoryPlan};
+use crate::memory::{Budget, CreditPool, MemoryPlan};
 use crate::policy::CurrentPolicies;
 use crate::publish::{IntentRunner, Publisher};
 use crate::reload::Reloader;
 use crate::report::Reporter;
-use crate::server::{BatchStreams, ControlStreams, Greeter, Server};
+use crate::server::{BatchStreams, ControlStreams, Greeter, Server, Turns};
 use crate::staging::{PartialLocks, Root};
 use crate::sweep::Sweeper;
 
@@ -104,7 +104,7 @@ impl Receiver {
         let id = root.id();
         let tasks = TaskTracker::new();
         let memory = MemoryPlan::new(config.memory);
-        let credit = Arc::new(BatchCredit::new(memory.batches));
+        let credit = Arc::new(CreditPool::new(memory.streams));
         let buffers = Buffers::default();
         let locks = Arc::new(PartialLocks::default());
         let active = Arc::new(ActiveJobs::default());
@@ -119,7 +119,6 @@ impl Receiver {
             buffers.clone(),
             long_streams,
         );
-        let inspector = Arc::new(inspector);
         let intents = IntentRunner::new(
             root.clone(),
             state.clone(),
@@ -130,15 +129,22 @@ impl Receiver {
         let publisher = Arc::new(Publisher::new(intents, tasks.clone()));
 
         let gauge = Arc::new(BackpressureGauge::new(policies.clone(), credit.clone(), listener.receive_buffer()));
-        let admission =
-            Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector.clone(), publisher.clone());
+        let admission = Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector, publisher.clone());
+        let admission = Arc::new(admission);
+        let turns = Turns::new(credit.clone(), listener.receive_buffer());
         let own_key = state.key.public();
-        let driver =
-            JobDriver::new(own_key, policies.clone(), inspector, active.clone(), publisher.clone(), gauge.clone());
+        let driver = JobDriver::new(
+            own_key,
+            policies.clone(),
+            admission.clone(),
+            active.clone(),
+            publisher.clone(),
+            gauge.clone(),
+        );
         let server = Server::new(
             Greeter::new(state.clone(), reporter.clone()),
             ControlStreams::new(admission, driver, gauge, reporter.clone(), tasks.clone()),
-            BatchStreams::new(active, buffers, policies.clone(), state.live.clone()),
+            BatchStreams::new(active, buffers, turns, policies.clone(), state.live.clone()),
             credit,
             &memory,
         );

@@ -8,19 +8,19 @@ use eoj_protocol::wire::BackpressureCause;
 use eoj_transport::ReceiveBuffer;
 use parking_lot::Mutex;
 
-use crate::memory::BatchCredit;
+use crate::memory::CreditPool;
 use crate::policy::CurrentPolicies;
 
 pub struct BackpressureGauge {
     policies: CurrentPolicies,
-    credit: Arc<BatchCredit>,
+    credit: Arc<CreditPool>,
     load: Mutex<NetworkLoad>,
     /// Weak, so that the port is free as soon as the receiver has stopped.
     receive_buffer: Weak<ReceiveBuffer>,
 }
 
 impl BackpressureGauge {
-    pub fn new(policies: CurrentPolicies, credit: Arc<BatchCredit>, receive_buffer: &Arc<ReceiveBuffer>) -> Self {
+    pub fn new(policies: CurrentPolicies, credit: Arc<CreditPool>, receive_buffer: &Arc<ReceiveBuffer>) -> Self {
         let load = Mutex::new(NetworkLoad::new(&tokio::runtime::Handle::current()));
         Self { policies, credit, load, receive_buffer: Arc::downgrade(receive_buffer) }
     }

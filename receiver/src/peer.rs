@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use eoj_agent::most_open_jobs;
 use eoj_transport::Connection;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -11,12 +12,11 @@ use tokio::time::Instant;
 use crate::memory::{Budget, CreditShare};
 use crate::partner::Partner;
 
-const MOST_OFFERS_AHEAD: u32 = 24;
-
 pub struct Peer {
     connection: Connection,
     partner: Partner,
     partner_state: Arc<PartnerState>,
+    most_open_jobs: u32,
     /// Whether any bytes of a batch have come since the last look.
     has_moved: AtomicBool,
     activity: Mutex<Activity>,
@@ -32,7 +32,8 @@ pub struct PartnerState {
 }
 
 struct Activity {
-    credit: u32,
+    batch_credit: u32,
+    offer_credit: u32,
     open_jobs: u32,
     has_had_a_job: bool,
     open_batches: usize,
@@ -67,7 +68,8 @@ impl Peer {
     pub fn new(connection: Connection, partner: Partner, partner_state: Arc<PartnerState>) -> Self {
         let now = Instant::now();
         let activity = Activity {
-            credit: 0,
+            batch_credit: 0,
+            offer_credit: 0,
             open_jobs: 0,
             has_had_a_job: false,
             open_batches: 0,
@@ -79,7 +81,14 @@ impl Peer {
             last_movement: now,
             last_work: now,
         };
-        Self { connection, partner, partner_state, has_moved: false.into(), activity: activity.into() }
+        Self {
+            connection,
+            partner,
+            partner_state,
+            most_open_jobs: most_open_jobs(),
+            has_moved: false.into(),
+            activity: activity.into(),
+        }
     }
 
     pub fn connection(&self) -> &Connection {
@@ -126,13 +135,18 @@ impl Peer {
         self.activity.lock().last_work = Instant::now();
     }
 
-    pub fn set_credit(&self, batches: u32) {
+    pub fn set_batch_credit(&self, batches: u32) {
         let mut activity = self.activity.lock();
-        if activity.credit != batches {
-            activity.credit = batches;
+        if activity.batch_credit != batches {
+            activity.batch_credit = batches;
             self.connection.allow_batches(batches);
-            self.allow_jobs(&activity);
         }
+    }
+
+    pub fn set_offer_credit(&self, offers: u32) {
+        let mut activity = self.activity.lock();
+        activity.offer_credit = offers;
+        self.allow_jobs(&activity);
     }
 
     pub fn batch_opened(&self) {
@@ -184,14 +198,12 @@ impl Peer {
             stalled: now - activity.last_movement,
             without_job: now - activity.last_job,
             without_work: now - last_work,
-            credit: activity.credit,
+            credit: activity.batch_credit + activity.offer_credit,
         }
     }
 
-    /// Offers wait for their turn inside QUIC, where only their number bounds them. So that follows the credit.
-    ///
     /// The lock on `activity` keeps an older count from landing after a newer one.
     fn allow_jobs(&self, activity: &Activity) {
-        self.connection.allow_jobs(activity.open_jobs + (activity.credit / 4).clamp(1, MOST_OFFERS_AHEAD));
+        self.connection.allow_jobs((activity.open_jobs + 1 + activity.offer_credit).min(self.most_open_jobs));
     }
 }

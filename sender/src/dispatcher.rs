@@ -4,21 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use eoj_agent::live::StatusEntry;
-use eoj_agent::{Buffers, State, Workers};
-use eoj_protocol::limits::{MAX_OPEN_JOBS, MIB};
+use eoj_agent::{Buffers, State, Workers, most_open_jobs};
+use eoj_protocol::limits::MIB;
 use futures_util::future::BoxFuture;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 
 use crate::bottleneck::Gauges;
-use crate::job::{EndedJob, Head, Job, JobDriver, ReadPool, SendLog};
+use crate::job::{EndedJob, Job, JobDriver, ReadPool, SendLog};
 use crate::report::{JobEvent, Reporter};
 use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
 use crate::{Compress, Error};
 
-/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered.
-const MOST_OPEN: usize = MAX_OPEN_JOBS as usize;
-/// Past this, only the next job is offered ahead.
+/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered. Past this, only the next is.
 const MOST_BYTES_OPEN: u64 = 4096 * MIB;
 
 /// Acts on each job's end. No later job becomes the head until it has.
@@ -51,13 +49,14 @@ pub struct Dispatcher {
     /// Jobs that are not on a connection now, by their turn.
     waiting: BTreeMap<u64, ShownJob>,
     /// Those that are.
-    open: BTreeMap<u64, Weight>,
+    open: BTreeMap<u64, OpenJob>,
+    most_open: usize,
     attempts: JoinSet<Attempted>,
     turns: u64,
     /// A job was refused for now. Until this turn, none is offered ahead.
     one_by_one_until: u64,
     /// The turn of the first job that is not finished.
-    head: watch::Sender<u64>,
+    head: u64,
     is_stopped: bool,
 }
 
@@ -66,9 +65,11 @@ struct ShownJob {
     status: StatusEntry,
 }
 
-struct Weight {
+struct OpenJob {
     bytes: u64,
     memory: u64,
+    /// `None` once it has been told.
+    make_head: Option<oneshot::Sender<()>>,
 }
 
 struct Attempted {
@@ -102,10 +103,11 @@ impl Dispatchers {
             session: None,
             waiting: BTreeMap::new(),
             open: BTreeMap::new(),
+            most_open: most_open_jobs() as usize,
             attempts: JoinSet::new(),
             turns: 0,
             one_by_one_until: 0,
-            head: watch::Sender::new(0),
+            head: 0,
             is_stopped: false,
         }
     }
@@ -192,8 +194,10 @@ impl Dispatcher {
                 }
             };
             let Some((turn, mut shown)) = self.waiting.pop_first() else { break };
-            self.open.insert(turn, Weight { bytes: shown.job.plan().bytes(), memory: shown.job.memory() });
-            let head = Head { turn, current: self.head.subscribe() };
+            let (make_head, head) = oneshot::channel();
+            let (bytes, memory) = (shown.job.plan().bytes(), shown.job.memory());
+            self.open.insert(turn, OpenJob { bytes, memory, make_head: Some(make_head) });
+            self.tell_head();
             let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
             self.attempts.spawn(async move {
                 let result = match driver.attempt(&mut shown.job, &shown.status, &session, streams, head).await {
@@ -206,11 +210,17 @@ impl Dispatcher {
         Ok(())
     }
 
+    fn tell_head(&mut self) {
+        if let Some(make_head) = self.open.get_mut(&self.head).and_then(|job| job.make_head.take()) {
+            _ = make_head.send(());
+        }
+    }
+
     fn has_room_for(&self, job: &Job) -> bool {
-        let bytes: u64 = self.open.values().map(|weight| weight.bytes).sum();
-        let memory: u64 = self.open.values().map(|weight| weight.memory).sum();
+        let bytes: u64 = self.open.values().map(|open| open.bytes).sum();
+        let memory: u64 = self.open.values().map(|open| open.memory).sum();
         let fits = memory + job.memory() <= self.memory_for_lists && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
-        self.open.is_empty() || (fits && self.open.len() < MOST_OPEN && *self.head.borrow() >= self.one_by_one_until)
+        self.open.is_empty() || (fits && self.open.len() < self.most_open && self.head >= self.one_by_one_until)
     }
 
     fn take_back(&mut self, attempted: Result<Attempted, JoinError>) -> Result<(), AttemptError> {
@@ -221,7 +231,8 @@ impl Dispatcher {
             Ok(Next::GoOn) if !self.is_stopped => {
                 self.reporter.job(shown.job.id(), JobEvent::Gained);
                 let unfinished = self.open.keys().take(1).chain(self.waiting.keys().take(1));
-                self.head.send_replace(unfinished.min().copied().unwrap_or(self.turns));
+                self.head = unfinished.min().copied().unwrap_or(self.turns);
+                self.tell_head();
                 Ok(())
             }
             Ok(_) => {
@@ -234,7 +245,7 @@ impl Dispatcher {
                     return Err(error);
                 }
                 // Say the disk has room for the head but not for this one. The head must still go.
-                let is_head = turn == *self.head.borrow();
+                let is_head = turn == self.head;
                 self.one_by_one_until = self.one_by_one_until.max(turn + u64::from(is_head));
                 Err(if is_head { error } else { AttemptError::OfferedTooSoon })
             }

@@ -106,8 +106,9 @@ impl RealFolder {
 
     /// Empty if it has none, or the volume has no such thing.
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
-        const LARGEST: usize = 1 << 16;
-        let mut value = Vec::with_capacity(LARGEST);
+        // Few folders have any, so asking for the size first is the cheaper way.
+        let Ok(size) = sys::fgetxattr(&self.0, name, &mut [0u8; 0]) else { return Vec::new() };
+        let mut value = Vec::with_capacity(size);
         _ = sys::fgetxattr(&self.0, name, rustix::buffer::spare_capacity(&mut value));
         value
     }

@@ -32,6 +32,10 @@ pub fn raise_open_file_limit() {
     }
 }
 
+pub fn open_file_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 /// Takes a name or a number.
 pub fn group_id(group: &str) -> Option<u32> {
     // The largest number means "leave the group as it is" to the kernel.

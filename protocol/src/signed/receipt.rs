@@ -79,7 +79,13 @@ impl Receipt {
 impl Signed<Receipt> {
     /// Checks both signatures, and that the receipt answers this very manifest.
     pub fn verify_for(&self, signed: &Signed<Manifest>, sender: PublicKey) -> Result<(Manifest, Receipt), Invalid> {
-        let manifest = signed.verify(sender)?;
+        signed.verify(sender)?;
+        self.verify_for_own(signed)
+    }
+
+    /// The same, for a manifest whose signature this process has made or checked already.
+    pub fn verify_for_own(&self, signed: &Signed<Manifest>) -> Result<(Manifest, Receipt), Invalid> {
+        let manifest = signed.unchecked()?;
         let receipt = self.verify(manifest.receiver)?;
         let same = (receipt.job, receipt.manifest) == (manifest.job, signed.digest());
         if !same || receipt.outcomes.len() != manifest.entries.len() {

@@ -37,7 +37,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(root: Arc<Root>, policies: CurrentPolicies, reporter: Reporter, files: FileWriter, budget: u64) -> Self {
-        let mib = (budget.max(Plan::LEAST_BUDGET) / MIB).min(1 << 20);
+        let mib = (budget / MIB).min(1 << 20);
         Self { root, policies, reporter, files, budget: mib * MIB, free_mib: Semaphore::new(mib as usize).into() }
     }
 

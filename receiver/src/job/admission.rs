@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::{State, blocking};
+use eoj_agent::State;
 use eoj_ledger::{JobKey, Listing, Role};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::channel::JobChannel;
 use super::stop::Stop;
-use crate::assembly::{Admitted, Chunks, Inspector, STREAM_STEP};
+use crate::assembly::{Admitted, Chunks, Inspector, Partials, STREAM_STEP};
 use crate::error::Failure;
 use crate::memory::Permit;
 use crate::partner::Partner;
@@ -31,15 +31,19 @@ pub struct Admission {
     slots: u32,
     state: Arc<State>,
     locks: Arc<PartialLocks>,
-    inspector: Arc<Inspector>,
+    inspector: Inspector,
     publisher: Arc<Publisher>,
 }
 
 /// What a control stream turns out to be for.
 pub enum Purpose {
     Job { admitted: Box<Admitted>, largest_message: usize },
-    Published(Signed<Receipt>),
     SpeedTest,
+}
+
+pub enum Prepared {
+    New(Arc<Partials>),
+    Published(Signed<Receipt>),
 }
 
 impl Admission {
@@ -48,13 +52,13 @@ impl Admission {
         slots: u32,
         state: Arc<State>,
         locks: Arc<PartialLocks>,
-        inspector: Arc<Inspector>,
+        inspector: Inspector,
         publisher: Arc<Publisher>,
     ) -> Self {
         Self { owner, slots, state, locks, inspector, publisher }
     }
 
-    pub async fn admit(self: &Arc<Self>, channel: &mut JobChannel) -> Result<Purpose, Stop> {
+    pub async fn admit(&self, channel: &mut JobChannel) -> Result<Purpose, Stop> {
         let (first, bytes, _memory_for_offer) = read_first(channel).await?;
         let offer = match first {
             Message::Offer(offer) => Arc::new(offer),
@@ -74,12 +78,15 @@ impl Admission {
         let (lock, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
 
         let admitted = Box::new(Admitted { partner, offer, layout, names, most_arriving, lock, memory });
-        let admission = self.clone();
-        blocking(move || match admission.consult_ledger(&admitted.partner, &admitted.offer)? {
-            Some(receipt) => Ok(Purpose::Published(receipt)),
-            None => Ok(Purpose::Job { admitted, largest_message }),
+        Ok(Purpose::Job { admitted, largest_message })
+    }
+
+    /// Jobs need not come here in their order. It blocks.
+    pub fn prepare(&self, admitted: Admitted) -> Result<Prepared, Failure> {
+        Ok(match self.consult_ledger(&admitted.partner, &admitted.offer)? {
+            Some(receipt) => Prepared::Published(receipt),
+            None => Prepared::New(Arc::new(self.inspector.inspect_targets(admitted)?)),
         })
-        .await
     }
 
     /// From here on the job can be seen and searched for, under the paths that it was offered with.

@@ -15,10 +15,11 @@ use tokio::time::sleep_until;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::active_jobs::ActiveJobs;
+use super::admission::{Admission, Prepared};
 use super::channel::JobChannel;
 use super::machine::{Action, Input, RecvJob, Setup, Task};
 use super::stop::Stop;
-use crate::assembly::{Admitted, ChunkState, Inspector, Partials, ReadyJob, Reuse};
+use crate::assembly::{Admitted, ChunkState, Partials, ReadyJob, Reuse, SyncPlan};
 use crate::backpressure::BackpressureGauge;
 use crate::error::Failure;
 use crate::policy::CurrentPolicies;
@@ -27,7 +28,7 @@ use crate::publish::{Publisher, Submission};
 pub struct JobDriver {
     own_key: PublicKey,
     policies: CurrentPolicies,
-    inspector: Arc<Inspector>,
+    admission: Arc<Admission>,
     active: Arc<ActiveJobs>,
     publisher: Arc<Publisher>,
     backpressure: Arc<BackpressureGauge>,
@@ -46,19 +47,20 @@ impl JobDriver {
     pub fn new(
         own_key: PublicKey,
         policies: CurrentPolicies,
-        inspector: Arc<Inspector>,
+        admission: Arc<Admission>,
         active: Arc<ActiveJobs>,
         publisher: Arc<Publisher>,
         backpressure: Arc<BackpressureGauge>,
     ) -> Self {
-        Self { own_key, policies, inspector, active, publisher, backpressure }
+        Self { own_key, policies, admission, active, publisher, backpressure }
     }
 
     /// The job has memory for no message over `largest_message`.
     pub async fn run(&self, mut channel: JobChannel, admitted: Admitted, largest_message: usize) {
-        let inspector = self.inspector.clone();
-        let partials = match blocking(move || inspector.inspect_targets(admitted)).await {
-            Ok(partials) => Arc::new(partials),
+        let admission = self.admission.clone();
+        let partials = match blocking(move || admission.prepare(admitted)).await {
+            Ok(Prepared::New(partials)) => partials,
+            Ok(Prepared::Published(receipt)) => return channel.end(Message::Receipt(receipt)).await,
             Err(failure) => return channel.stop(failure.into()).await,
         };
         match self.drive(&mut channel, &partials, largest_message).await {
@@ -153,33 +155,31 @@ impl JobDriver {
         largest_message: usize,
     ) -> Input {
         let published = OptionFuture::from(pending.submission.as_mut().map(Submission::outcome));
+        let checkpointed = OptionFuture::from(pending.checkpoint.as_mut());
         tokio::select! {
-                    Some(outcome) = published => Input::Published(outcome),
-                    Some(result) = OptionFuture::from(pending.task.as_mut()) => {
-                        pending.task = None;
-                        Input::TaskDone(result.map(|ready| pending.ready = ready))
-                    }
-                    Some(durable) = OptionFuture::from(pending.checkpoint.as_mut()) => {
-                        pending.checkpoint = None;
-                        match durable {
-            Ok(durable) => Input::Checkpointed(durable.map_err(Failure::from)),
-            Err(_) => Input::Checkpointed(Err(Failure::interrupted("a checkpoint was cut short"))),
-        }
-                    }
-                    received = channel.receive(largest_message), if job.is_listening() => match received {
-                        Ok(message) => Input::Message(message),
-                        Err(stop) => Input::Stopped(stop),
-                    },
-                    () = partials.changed() => Input::Batches,
-                    () = sleep_until(job.poll_timeout().into()), if job.is_listening() => {
-                        let plan = partials.plan();
-                        let is_disk_behind = plan.staging.volume.is_behind();
-                        Input::Timeout {
-                            is_sender_silent: channel.peer().is_silent(),
-                            backpressure: self.backpressure.cause(&plan.partner.name, &plan.offer.folder, is_disk_behind),
-                        }
-                    }
+            Some(outcome) = published => Input::Published(outcome),
+            Some(result) = OptionFuture::from(pending.task.as_mut()) => {
+                pending.task = None;
+                Input::TaskDone(result.map(|ready| pending.ready = ready))
+            }
+            Some(joined) = checkpointed => {
+                pending.checkpoint = None;
+                let cut_short = |_| Failure::interrupted("a checkpoint was cut short");
+                Input::Checkpointed(joined.map_err(cut_short).and_then(|durable| Ok(durable?)))
+            }
+            received = channel.receive(largest_message), if job.is_listening() => {
+                received.map_or_else(Input::Stopped, Input::Message)
+            }
+            () = partials.changed() => Input::Batches,
+            () = sleep_until(job.poll_timeout().into()), if job.is_listening() => {
+                let plan = partials.plan();
+                let is_disk_behind = plan.staging.volume.is_behind();
+                Input::Timeout {
+                    is_sender_silent: channel.peer().is_silent(),
+                    backpressure: self.backpressure.cause(&plan.partner.name, &plan.offer.folder, is_disk_behind),
                 }
+            }
+        }
     }
 }
 
@@ -192,7 +192,11 @@ async fn run_task(task: Task, partials: Arc<Partials>) -> Result<Option<ReadyJob
         Task::CopyOld => {
             for_each_chunk(&partials, |state| state == ChunkState::Old, |reuse, run| reuse.copy_old(run)).await?
         }
-        Task::Finish => return blocking(move || partials.finish()).await.map(Some),
+        // The workers are not to wait for flushes.
+        Task::Finish if partials.plan().sync != SyncPlan::WithOtherJobs => {
+            return blocking(move || partials.finish()).await.map(Some);
+        }
+        Task::Finish => return partials.plan().staging.volume.clone().run(move || partials.finish()).await.map(Some),
     }
     Ok(None)
 }

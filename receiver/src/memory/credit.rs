@@ -1,7 +1,8 @@
-//! The memory for batches, counted in slots that hold one each.
+//! The memory for what a sender may send unasked, counted in slots that each hold a batch or a stream's window.
 //!
-//! A connection may open as many batch streams as it has slots. So every batch that arrives has its
-//! buffer already, and data never waits in QUIC, or blocks a control message, for want of memory.
+//! A connection may open as many batch streams as it has slots for. So every batch that arrives has its
+//! buffer already, and data never waits in QUIC, or blocks a control message, for want of memory. Offers do wait
+//! there for their turn, so each but the next needs a slot too.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -11,7 +12,7 @@ use eoj_protocol::limits::MAX_BATCH;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-pub struct BatchCredit {
+pub struct CreditPool {
     total: u32,
     free: Semaphore,
     /// Connections that have no slot yet, for want of a free one.
@@ -26,15 +27,37 @@ pub struct CreditShare {
     connections: Semaphore,
 }
 
-/// One connection's slots, given back when dropped.
+/// A connection that has been admitted.
 pub struct ConnectionCredit<'a> {
-    slots: &'a BatchCredit,
-    share: &'a CreditShare,
-    _connection: Option<SemaphorePermit<'a>>,
-    count: u32,
-    /// When the batches of the last round trip finished.
-    recent: VecDeque<Instant>,
+    pub batches: StreamCredit<'a>,
+    pub offers: StreamCredit<'a>,
+    _permit: Option<SemaphorePermit<'a>>,
+    _counted: Counted<'a>,
 }
+
+/// A connection's slots for one kind of stream, given back when dropped.
+pub struct StreamCredit<'a> {
+    slots: &'a CreditPool,
+    share: &'a CreditShare,
+    kind: Kind,
+    count: u32,
+    /// When each stream of the last round trip was done with its slot, and the slots that it calls for.
+    recent: VecDeque<(Instant, u32)>,
+    /// The sum of those.
+    demand: u32,
+}
+
+struct Kind {
+    /// Slots to start with.
+    base: u32,
+    /// It gets the connection's fair number of slots, divided by this.
+    divisor: u32,
+    least: u32,
+}
+
+/// The base fills a short link.
+const BATCHES: Kind = Kind { base: 32, divisor: 1, least: 1 };
+const OFFERS: Kind = Kind { base: 8, divisor: 2, least: 0 };
 
 /// Is in a count for as long as it lasts.
 struct Counted<'a>(&'a AtomicU32);
@@ -52,13 +75,7 @@ impl Drop for Counted<'_> {
     }
 }
 
-/// Enough to start with, and to fill a short link.
-const BASE: u32 = 32;
-/// Slots for each batch that finishes in a round trip. Under loss most batches take several, and
-/// a rate that is still climbing needs credit a round trip ahead.
-const HEADROOM: u32 = 5;
-
-impl BatchCredit {
+impl CreditPool {
     pub fn new(bytes: u64) -> Self {
         let total = (bytes / MAX_BATCH as u64).clamp(1, 1 << 16) as u32;
         Self { total, free: Semaphore::new(total as usize), waiting: 0.into(), connections: 0.into() }
@@ -88,43 +105,52 @@ impl BatchCredit {
 
     /// Waits in line for a first slot.
     pub async fn admit<'a>(&'a self, share: &'a CreditShare) -> ConnectionCredit<'a> {
-        let connection = share.connections.acquire().await.ok();
-        self.connections.fetch_add(1, Relaxed);
-        let mut credit =
-            ConnectionCredit { slots: self, share, _connection: connection, count: 0, recent: VecDeque::new() };
+        let permit = share.connections.acquire().await.ok();
+        let empty = |kind| StreamCredit { slots: self, share, kind, count: 0, recent: VecDeque::new(), demand: 0 };
+        let mut credit = ConnectionCredit {
+            batches: empty(BATCHES),
+            offers: empty(OFFERS),
+            _permit: permit,
+            _counted: Counted::new(&self.connections),
+        };
         let own = share.slots.acquire().await;
         let _waiting = Counted::new(&self.waiting);
         if let (Ok(own), Ok(shared)) = (own, self.free.acquire().await) {
-            credit.keep([own, shared]);
+            credit.batches.keep([own, shared]);
         }
         credit
     }
 }
 
-impl ConnectionCredit<'_> {
-    /// The slots to start with. A connection that stays idle keeps them, so half of all are left for newcomers.
-    pub fn start(&mut self, most: u32) -> u32 {
-        let spare = (self.slots.free.available_permits() as u32).saturating_sub(self.slots.total / 2);
-        self.grow_to(BASE.min(most).min(spare / 4));
+impl StreamCredit<'_> {
+    pub fn count(&self) -> u32 {
         self.count
     }
 
-    /// Call it when a batch is done, before its stream is. Returns the slots that the connection has now.
-    pub fn finish_batch(&mut self, now: Instant, rtt: Duration, most: u32) -> u32 {
-        self.recent.push_back(now);
-        while self.recent.front().is_some_and(|&at| now - at > rtt) {
-            self.recent.pop_front();
+    /// Takes the slots to start with. A connection that stays idle keeps them, so half of all are left for newcomers.
+    pub fn start(&mut self, most: u32) {
+        let spare = (self.slots.free.available_permits() as u32).saturating_sub(self.slots.total / 2);
+        self.grow_to(self.kind.base.min(most).min(spare / 4));
+    }
+
+    /// Call it when a stream is done with its slot, before the sender can hear of that. For a round trip from now,
+    /// the connection should have `headroom` more slots on its account.
+    pub fn renew(&mut self, headroom: u32, now: Instant, rtt: Duration, most: u32) {
+        self.recent.push_back((now, headroom));
+        self.demand += headroom;
+        while let Some((_, expired)) = self.recent.pop_front_if(|(at, _)| now - *at > rtt) {
+            self.demand -= expired;
         }
         // Some are kept back, so that a newcomer has a slot at once.
-        let fair = (self.slots.total * 7 / 8 / self.slots.connections.load(Relaxed).max(1)).min(most).max(1);
-        let needed = BASE + HEADROOM * self.recent.len() as u32;
-        if self.count > fair.min(2 * needed) {
-            // Only this batch's slot is known to be unused.
+        let fair = self.slots.total * 7 / 8 / self.slots.connections.load(Relaxed).max(1);
+        let most = (fair / self.kind.divisor).min(most).max(self.kind.least);
+        let needed = self.kind.base + self.demand;
+        if self.count > most.min(2 * needed) {
+            // Only this stream's slot is known to be unused.
             self.give_back(1);
         } else {
-            self.grow_to(needed.min(fair));
+            self.grow_to(needed.min(most));
         }
-        self.count
     }
 
     fn grow_to(&mut self, wanted: u32) {
@@ -148,10 +174,9 @@ impl ConnectionCredit<'_> {
     }
 }
 
-impl Drop for ConnectionCredit<'_> {
+impl Drop for StreamCredit<'_> {
     fn drop(&mut self) {
         self.give_back(self.count);
-        self.slots.connections.fetch_sub(1, Relaxed);
     }
 }
 
@@ -161,14 +186,21 @@ mod tests {
 
     #[tokio::test]
     async fn a_busy_connection_grows_and_then_makes_room_for_another() {
-        let slots = BatchCredit::new(400 * MAX_BATCH as u64);
+        let slots = CreditPool::new(400 * MAX_BATCH as u64);
         let (now, rtt) = (Instant::now(), Duration::from_millis(100));
-        let settle = |credit: &mut ConnectionCredit| (0..400).map(|_| credit.finish_batch(now, rtt, u32::MAX)).last();
+        let settle = |credit: &mut StreamCredit| {
+            for _ in 0..400 {
+                credit.renew(5, now, rtt, u32::MAX);
+            }
+            credit.count()
+        };
         let shares = [slots.share(), slots.share()];
         let mut first = slots.admit(&shares[0]).await;
-        assert_eq!((first.start(u32::MAX), settle(&mut first)), (BASE, Some(350)));
+        first.batches.start(u32::MAX);
+        assert_eq!((first.batches.count(), settle(&mut first.batches)), (BATCHES.base, 350));
         let mut second = slots.admit(&shares[1]).await;
-        assert_eq!((settle(&mut first), settle(&mut second)), (Some(175), Some(175)));
+        assert_eq!((settle(&mut first.batches), settle(&mut second.batches)), (175, 175));
+        assert_eq!((settle(&mut first.offers), settle(&mut second.offers)), (50, 0));
         drop((first, second));
         assert!(slots.is_idle() && slots.free.available_permits() == 400);
     }

@@ -4,15 +4,16 @@ mod budget;
 mod credit;
 
 pub use budget::{Budget, Permit};
-pub use credit::{BatchCredit, ConnectionCredit, CreditShare};
+pub use credit::{CreditPool, CreditShare, StreamCredit};
+use eoj_bridge::forward::Plan;
 
 /// The bytes for each use. The bounds that they are spent by are generous, which leaves room for the program itself.
 pub struct MemoryPlan {
-    /// Batches on their way to disk.
-    pub batches: u64,
+    /// Batches on their way to disk, and offers that may wait unread in the transport.
+    pub streams: u64,
     /// The lists of jobs in hand.
     pub jobs: u64,
-    /// Offers that wait for their turn.
+    /// Offers that have been read, and wait for `jobs`.
     pub offers: u64,
     /// The lists of streams that run to terabytes. Apart from `jobs`, since a stream that is under way cannot queue.
     pub long_streams: u64,
@@ -21,6 +22,8 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(total: u64) -> Self {
-        Self { batches: total / 2, jobs: total / 4, offers: total / 16, long_streams: total / 7, forwards: total / 4 }
+        let (jobs, offers, long_streams) = (total / 32 * 5, total / 32, total / 7);
+        let forwards = (total / 4).max(Plan::LEAST_BUDGET);
+        Self { streams: total - jobs - offers - long_streams - forwards, jobs, offers, long_streams, forwards }
     }
 }

@@ -8,6 +8,7 @@ use eoj_ledger::{AuditEvent, AuditKind, ExpiryScope, JobKey, Listing, PartnerRef
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::{Hash, Invalid, KeyPair, PartnerId, RelativePath};
 
+use super::apply::Applied;
 use super::follow_up::FollowUp;
 use super::intent::{Action, EntryPlan, Intent};
 use crate::Event;
@@ -23,14 +24,18 @@ pub struct Published<'a> {
 }
 
 impl<'a> Published<'a> {
-    pub fn sign(intent: &'a Intent, key: &KeyPair) -> Result<Self, Invalid> {
+    pub fn sign(intent: &'a Intent, key: &KeyPair, progress: Applied) -> Result<Self, Invalid> {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
         let is_copy = |step: &EntryPlan| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
         let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index])).collect();
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes, copies };
         let proof = Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, key) };
-        let manifest = intent.manifest.verify(intent.manifest.unchecked()?.sender)?;
+        let manifest = intent.manifest.unchecked()?;
+        // A new intent's was checked when it came. Any other has been read from the ledger.
+        if progress == Applied::Unknown {
+            intent.manifest.verify(manifest.sender)?;
+        }
         Ok(Self { intent, manifest, receipt, proof })
     }
 

@@ -172,12 +172,17 @@ impl IntentRunner {
         }
         sync_folders(&applied)?;
         let intents: Vec<_> = applied.into_iter().map(|(_, intent)| intent).collect();
-        let mut receipts = self.record(partner, &intents)?.into_iter();
+        let mut receipts = self.record(partner, &intents, progress)?.into_iter();
         Ok(is_applied.into_iter().map(|is_applied| if is_applied { receipts.next() } else { None }).collect())
     }
 
-    fn record(&self, partner: PartnerId, intents: &[&Intent]) -> Result<Vec<Signed<Receipt>>, Failure> {
-        let jobs = intents.iter().map(|intent| Published::sign(intent, &self.state.key));
+    fn record(
+        &self,
+        partner: PartnerId,
+        intents: &[&Intent],
+        progress: Applied,
+    ) -> Result<Vec<Signed<Receipt>>, Failure> {
+        let jobs = intents.iter().map(|intent| Published::sign(intent, &self.state.key, progress));
         let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
         let policies = self.policies.get();
         let owner = self.root.id();

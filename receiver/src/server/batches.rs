@@ -9,44 +9,64 @@ use eoj_protocol::limits::MAX_BATCH_DATA;
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::{Batch, CloseCode};
 use eoj_transport::{BatchReceiver, Error};
+use futures_util::future::OptionFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
+use super::turns::Turns;
 use crate::job::ActiveJobs;
-use crate::memory::ConnectionCredit;
+use crate::memory::StreamCredit;
 use crate::peer::Peer;
 use crate::policy::CurrentPolicies;
 
 pub struct BatchStreams {
     active: Arc<ActiveJobs>,
     buffers: Buffers,
+    turns: Turns,
     policies: CurrentPolicies,
     live: LiveStatus,
 }
 
 impl BatchStreams {
-    pub fn new(active: Arc<ActiveJobs>, buffers: Buffers, policies: CurrentPolicies, live: LiveStatus) -> Self {
-        Self { active, buffers, policies, live }
+    pub fn new(
+        active: Arc<ActiveJobs>,
+        buffers: Buffers,
+        turns: Turns,
+        policies: CurrentPolicies,
+        live: LiveStatus,
+    ) -> Self {
+        Self { active, buffers, turns, policies, live }
     }
 
     /// Returns once the connection has ended and its batches are written.
-    pub async fn serve(&self, peer: &Peer, mut credit: ConnectionCredit<'_>) {
+    pub async fn serve(&self, peer: &Peer, credit: &mut StreamCredit<'_>) {
         let connection = peer.connection();
-        peer.set_credit(credit.start(self.most_credit(peer, connection.traffic().rtt)));
+        credit.start(self.most_credit(peer, connection.traffic().rtt));
+        peer.set_batch_credit(credit.count());
         let mut batches = FuturesUnordered::new();
+        let (mut turn_ends, mut next_turn) = (Instant::now(), None);
         loop {
             tokio::select! {
                 biased;
                 Some((stream, result)) = batches.next() => {
                     peer.batch_closed();
-                    let rtt = connection.traffic().rtt;
-                    peer.set_credit(credit.finish_batch(Instant::now(), rtt, self.most_credit(peer, rtt)));
+                    let (now, rtt) = (Instant::now(), connection.traffic().rtt);
+                    credit.renew(headroom(&result), now, rtt, self.most_credit(peer, rtt));
+                    if now >= turn_ends && next_turn.is_none() && self.turns.are_taken() {
+                        next_turn = Some(Box::pin(self.turns.wait()));
+                    }
+                    peer.set_batch_credit(if next_turn.is_some() { 0 } else { credit.count() });
                     match result {
-                        Ok(()) => BatchReceiver::finish(stream),
+                        Ok(_) => BatchReceiver::finish(stream),
                         Err(Error::Protocol(why)) => connection.close(CloseCode::BrokeProtocol, &why.0),
                         // Whatever it held is asked for again.
                         Err(_) => {}
                     }
+                }
+                Some(ends) = OptionFuture::from(next_turn.as_mut()) => {
+                    turn_ends = ends;
+                    next_turn = None;
+                    peer.set_batch_credit(credit.count());
                 }
                 accepted = connection.accept_batch() => {
                     let Ok(mut stream) = accepted else { break };
@@ -58,6 +78,7 @@ impl BatchStreams {
                 }
             }
         }
+        drop(next_turn);
         while batches.next().await.is_some() {}
     }
 
@@ -75,7 +96,8 @@ impl BatchStreams {
         }
     }
 
-    async fn store(&self, peer: &Peer, stream: &mut BatchReceiver) -> Result<(), Error> {
+    /// Returns the batch's length.
+    async fn store(&self, peer: &Peer, stream: &mut BatchReceiver) -> Result<usize, Error> {
         let partner = peer.partner();
         let mut buffer = self.buffers.take();
         let read = stream.read(&mut buffer, || peer.batch_moved()).await;
@@ -99,6 +121,13 @@ impl BatchStreams {
             let volume = partials.plan().staging.volume.clone();
             volume.run(move || partials.store(&Batch::from_parts(index, &buffer[data]))).await;
         }
-        Ok(())
+        Ok(length)
     }
+}
+
+/// Slots for each batch that finishes in a round trip. A rate that is still climbing needs credit a round trip ahead,
+/// and under loss most batches of many packets take several.
+fn headroom(stored: &Result<usize, Error>) -> u32 {
+    const FEW_PACKETS: usize = 16 << 10;
+    if matches!(stored, Ok(..FEW_PACKETS)) { 2 } else { 5 }
 }

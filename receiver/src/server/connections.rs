@@ -15,13 +15,13 @@ use tokio_util::task::TaskTracker;
 use super::batches::BatchStreams;
 use super::controls::ControlStreams;
 use super::greeting::{Greeted, Greeter};
-use crate::memory::{BatchCredit, Budget, MemoryPlan};
+use crate::memory::{Budget, CreditPool, MemoryPlan};
 use crate::peer::{PartnerState, Peer};
 
 /// Hosts that have not yet shown themselves to be partners. Past a quarter of this, a host must
 /// first prove its address.
 const MOST_STRANGERS: usize = 256;
-/// Partners that [`BatchCredit`] has no slot for wait on an open connection, up to this many in all, and half as many each.
+/// Partners that [`CreditPool`] has no slot for wait on an open connection, up to this many in all, and half as many each.
 const MOST_CONNECTIONS: usize = 1024;
 /// A connection with no job, or with batches that never end, keeps memory from the others.
 const LONGEST_IDLE: Duration = Duration::from_secs(20);
@@ -33,7 +33,7 @@ pub struct Server {
     greeter: Greeter,
     controls: ControlStreams,
     batches: BatchStreams,
-    credit: Arc<BatchCredit>,
+    credit: Arc<CreditPool>,
     jobs: Budget,
     offers: Budget,
     partners: Mutex<HashMap<PartnerId, Arc<PartnerState>>>,
@@ -44,7 +44,7 @@ impl Server {
         greeter: Greeter,
         controls: ControlStreams,
         batches: BatchStreams,
-        credit: Arc<BatchCredit>,
+        credit: Arc<CreditPool>,
         memory: &MemoryPlan,
     ) -> Self {
         let (jobs, offers) = (Budget::new(memory.jobs), Budget::new(memory.offers));
@@ -107,7 +107,7 @@ impl Server {
     }
 
     async fn serve(&self, Greeted { connection, partner, welcome }: Greeted, state: &Arc<PartnerState>) {
-        let credit = tokio::select! {
+        let mut credit = tokio::select! {
             credit = self.credit.admit(&state.credit) => credit,
             _ = connection.closed() => return,
         };
@@ -120,7 +120,9 @@ impl Server {
             }
         };
         // Each of these ends when the connection does.
-        tokio::join!(self.batches.serve(&peer, credit), welcome.send(), self.controls.serve(&peer), supervise);
+        let (batches, controls) =
+            (self.batches.serve(&peer, &mut credit.batches), self.controls.serve(&peer, &mut credit.offers));
+        tokio::join!(batches, controls, welcome.send(), supervise);
     }
 
     /// Waits until the connection has gone idle, or its partner is no longer one.

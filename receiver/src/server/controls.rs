@@ -6,15 +6,20 @@ use std::sync::Arc;
 use eoj_protocol::limits::SMALL_MESSAGE;
 use eoj_protocol::types::{Invalid, RelativePath};
 use eoj_protocol::wire::{Backpressure, Message};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
 use crate::backpressure::BackpressureGauge;
 use crate::event::Event;
 use crate::job::machine::LONGEST_SILENCE;
 use crate::job::{Admission, JobChannel, JobDriver, Purpose, Stop};
+use crate::memory::StreamCredit;
 use crate::peer::Peer;
 use crate::report::Reporter;
+
+/// Slots for each offer that comes in a round trip. A stream counts for one round trip before its offer comes, and for
+/// another after its job has ended. The third lets the rate climb.
+const HEADROOM: u32 = 3;
 
 pub struct ControlStreams {
     admission: Arc<Admission>,
@@ -26,18 +31,22 @@ pub struct ControlStreams {
 
 impl ControlStreams {
     pub fn new(
-        admission: Admission,
+        admission: Arc<Admission>,
         driver: JobDriver,
         backpressure: Arc<BackpressureGauge>,
         reporter: Reporter,
         tasks: TaskTracker,
     ) -> Self {
-        Self { admission: admission.into(), driver: driver.into(), backpressure, reporter, tasks }
+        Self { admission, driver: driver.into(), backpressure, reporter, tasks }
     }
 
     /// Returns once the connection has ended. Its jobs run in tasks of their own.
-    pub async fn serve(&self, peer: &Arc<Peer>) {
+    pub async fn serve(&self, peer: &Arc<Peer>, credit: &mut StreamCredit<'_>) {
+        credit.start(u32::MAX);
+        peer.set_offer_credit(credit.count());
         while let Ok((sender, receiver)) = peer.connection().accept_control().await {
+            credit.renew(HEADROOM, Instant::now(), peer.connection().traffic().rtt, u32::MAX);
+            peer.set_offer_credit(credit.count());
             let mut channel = JobChannel::new(peer.clone(), self.reporter.clone(), sender, receiver);
             let purpose = tokio::select! {
                 purpose = self.admission.admit(&mut channel) => purpose,
@@ -48,7 +57,6 @@ impl ControlStreams {
                     let driver = self.driver.clone();
                     self.tasks.spawn(async move { driver.run(channel, *admitted, largest_message).await });
                 }
-                Ok(Purpose::Published(receipt)) => channel.end(Message::Receipt(receipt)).await,
                 // In this task, so that a connection has only one at a time.
                 Ok(Purpose::SpeedTest) => {
                     let Err(stop) = self.answer_speed_test(&mut channel).await;

@@ -4,8 +4,10 @@ mod batches;
 mod connections;
 mod controls;
 mod greeting;
+mod turns;
 
 pub use batches::BatchStreams;
 pub use connections::Server;
 pub use controls::ControlStreams;
 pub use greeting::Greeter;
+pub use turns::Turns;

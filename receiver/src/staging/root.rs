@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use eoj_agent::State;
-use eoj_disk::{Context, Disk, Error, File, Folder, VolumeId, if_present};
+use eoj_disk::{Context, Disk, Error, File, Folder, Links, VolumeId, if_present};
 use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
@@ -41,6 +41,8 @@ pub struct Root {
 #[derive(Default)]
 struct Known {
     mount_points: HashMap<PathBuf, PathBuf>,
+    /// The volume that was there when its mount point was last looked for.
+    volumes: HashMap<PathBuf, VolumeId>,
     homes: HashMap<PathBuf, Arc<Mutex<HomeState>>>,
     /// The top folders that this run has entered. It keeps their volumes' workers between jobs.
     tops: HashMap<PathBuf, Arc<Volume>>,
@@ -48,6 +50,8 @@ struct Known {
 
 #[derive(Clone, Default)]
 struct HomeState {
+    /// What [`own_folder`] has said.
+    own_folder: Option<Option<String>>,
     /// The staging id that this run has flushed.
     synced: Option<(StagingId, Arc<Probe>)>,
     /// Only for top folders, since a lock keeps its volume from being unmounted.
@@ -152,10 +156,8 @@ impl Root {
         let state = self.known.lock().homes.entry(home.path.clone()).or_default().clone();
         let mut state = state.lock();
         let staging = self.open(&mut state, home)?;
-        let mount_point = self.state.disk.mount_point(&staging.home);
-        if self.known.lock().mount_points.get(&staging.home) != Some(&mount_point) {
-            self.state.ledger.commit(|tables| tables.places().set_volume(self.id, &staging.home, &mount_point))?;
-            self.known.lock().mount_points.insert(staging.home.clone(), mount_point);
+        if self.known.lock().volumes.get(&staging.home) != Some(&staging.volume.id()) {
+            self.record_volume(&staging.home, staging.volume.id())?;
         }
         if is_top {
             self.known.lock().tops.insert(staging.home.clone(), staging.volume.clone());
@@ -173,10 +175,24 @@ impl Root {
         Ok(Visit { staging: self.open(&mut state, home)?, _home: state })
     }
 
+    fn record_volume(&self, home: &Path, volume: VolumeId) -> Result<(), Error> {
+        let mount_point = self.state.disk.mount_point(home);
+        if self.known.lock().mount_points.get(home) != Some(&mount_point) {
+            self.state.ledger.commit(|tables| tables.places().set_volume(self.id, home, &mount_point))?;
+        }
+        let mut known = self.known.lock();
+        known.mount_points.insert(home.into(), mount_point);
+        known.volumes.insert(home.into(), volume);
+        Ok(())
+    }
+
     fn open(&self, state: &mut HomeState, home: Home) -> Result<Staging, Error> {
         let mut path = home.path.join(STAGING_FOLDER);
         let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?;
-        let own = own_folder(&self.state.ledger, &home.path)?;
+        let own = match &state.own_folder {
+            Some(known) => known.clone(),
+            None => state.own_folder.insert(own_folder(&self.state.ledger, &home.path)?).clone(),
+        };
         if let Some(name) = &own {
             folder = open_private(&*folder, name.as_bytes()).context("write in", || &path)?;
             path.push(name);
@@ -218,6 +234,10 @@ impl Root {
             destination.ancestors().filter_map(|folder| Some((folder, mount_points.get(folder)?.clone()))).collect()
         };
         for (folder, mount_point) in &above {
+            let now = self.state.disk.stat(folder, Links::Follow).map(|stat| stat.volume);
+            if now.is_ok_and(|now| self.known.lock().volumes.get(*folder) == Some(&now)) {
+                continue;
+            }
             let staging = folder.join(STAGING_FOLDER);
             if !self.state.disk.mount_point(folder).starts_with(mount_point) && self.state.disk.open(&staging).is_err()
             {

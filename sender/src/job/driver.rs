@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eoj_agent::blocking;
 use eoj_agent::live::StatusEntry;
 use eoj_disk::system;
 use eoj_protocol::wire::Message;
 use eoj_transport::{ControlReceiver, ControlSender};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 
 use super::check::check_sources;
@@ -19,6 +18,7 @@ use super::outcome::{EndedJob, JobOutcome};
 use super::plan::Problem;
 use super::pump::{Pump, PumpEvent};
 use super::read::ReadPool;
+use super::sealer::Sealer;
 use super::state::Job;
 use crate::report::Reporter;
 use crate::session::{AttemptError, Session};
@@ -27,14 +27,9 @@ const BETWEEN_STATUS_UPDATES: Duration = Duration::from_millis(100);
 
 pub struct JobDriver {
     log: Arc<SendLog>,
+    sealer: Arc<Sealer>,
     pool: Arc<ReadPool>,
     reporter: Arc<Reporter>,
-}
-
-/// Tells a job when all before it have ended.
-pub struct Head {
-    pub turn: u64,
-    pub current: watch::Receiver<u64>,
 }
 
 struct Attempt<'a> {
@@ -43,7 +38,8 @@ struct Attempt<'a> {
     session: &'a Session,
     sender: ControlSender,
     receiver: ControlReceiver,
-    head: Head,
+    /// `None` once it has, or never will.
+    becomes_head: Option<oneshot::Receiver<()>>,
     pump: Option<Pump<'a>>,
     checking: Option<BoxFuture<'static, Vec<(usize, Problem)>>>,
     status: &'a StatusEntry,
@@ -52,24 +48,25 @@ struct Attempt<'a> {
 
 impl JobDriver {
     pub fn new(log: Arc<SendLog>, pool: ReadPool, reporter: Arc<Reporter>) -> Self {
-        Self { log, pool: Arc::new(pool), reporter }
+        Self { sealer: Arc::new(Sealer::new(log.clone())), log, pool: Arc::new(pool), reporter }
     }
 
-    /// After an error, the job is to be offered again.
+    /// `becomes_head` tells when all jobs before it have ended. After an error, the job is to be offered again.
     pub async fn attempt(
         &self,
         job: &mut Job,
         status: &StatusEntry,
         session: &Session,
         (sender, receiver): (ControlSender, ControlReceiver),
-        head: Head,
+        mut becomes_head: oneshot::Receiver<()>,
     ) -> Result<EndedJob, AttemptError> {
+        let is_head = becomes_head.try_recv().is_ok();
         let setup = Setup {
             sender: self.log.own_key(),
             receiver: self.log.destination().key,
-            is_head: *head.current.borrow() == head.turn,
+            is_head,
             settling_time: job.plan().settling_time(system::now()),
-            workers: self.pool.workers(),
+            workers: self.pool.workers().count(),
         };
         let now = Instant::now();
         let attempt = Attempt {
@@ -78,7 +75,7 @@ impl JobDriver {
             session,
             sender,
             receiver,
-            head,
+            becomes_head: (!is_head).then_some(becomes_head),
             pump: None,
             checking: None,
             status,
@@ -138,12 +135,11 @@ impl Attempt<'_> {
             }
             Action::CheckSources(expected) => {
                 let plan = job.plan().clone();
-                self.checking = Some(blocking(move || check_sources(&plan, &expected)).boxed());
+                self.checking = Some(self.driver.pool.workers().run(move || check_sources(&plan, &expected)).boxed());
             }
             // Nothing may interrupt this, or the ledger could have a seal that the job does not know of.
             Action::Seal { manifest, ledger } => {
-                let (log, plan) = (self.driver.log.clone(), job.plan().clone());
-                let manifest = blocking(move || log.seal(&plan, &manifest, ledger)).await?;
+                let manifest = self.driver.sealer.seal(job.plan().clone(), manifest, ledger).await?;
                 self.machine.handle(Input::Sealed(manifest), Instant::now());
             }
             Action::Backpressure(cause) => self.session.gauges().set_backpressure(cause),
@@ -159,13 +155,14 @@ impl Attempt<'_> {
         let is_spool_filling = machine.job().plan().spool.as_ref().is_some_and(|spool| spool.is_filling());
         let timeout = machine.poll_timeout(is_spool_filling).map(|at| sleep_until(at.into()));
         let pump_event = self.pump.as_mut().filter(|_| machine.is_transferring()).map(Pump::next_event);
-        let Head { turn, current } = &mut self.head;
-        let becomes_head = async { current.wait_for(|current| current == turn).await.is_ok() };
         let event = tokio::select! {
             biased;
             ledger = self.session.welcomed(), if machine.awaits_welcome() => return Ok(Some(Input::Welcomed(ledger?))),
             message = self.receiver.receive(), if machine.is_listening() => return Ok(Some(Input::Message(message?))),
-            true = becomes_head, if !machine.is_head() => return Ok(Some(Input::BecameHead)),
+            Some(told) = OptionFuture::from(self.becomes_head.as_mut()) => {
+                self.becomes_head = None;
+                return Ok(told.ok().map(|()| Input::BecameHead));
+            }
             Some(()) = OptionFuture::from(timeout) => return Ok(Some(Input::Timeout { is_spool_filling })),
             Some(problems) = OptionFuture::from(self.checking.as_mut()) => {
                 self.checking = None;

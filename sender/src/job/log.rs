@@ -27,6 +27,13 @@ pub struct SendLog {
     destination: Destination,
 }
 
+pub struct Unsealed {
+    pub plan: Arc<Plan>,
+    pub manifest: Manifest,
+    /// The receiver's. With none, the job is signed and not recorded.
+    pub ledger: Option<LedgerId>,
+}
+
 /// A sealed job, as the ledger has it.
 pub struct Restored {
     pub plan: Plan,
@@ -61,18 +68,21 @@ impl SendLog {
         &self.destination
     }
 
-    /// Signs the manifest and, if the receiver's `ledger` is given, records the job.
-    pub fn seal(
-        &self,
-        plan: &Plan,
-        manifest: &Manifest,
-        ledger: Option<LedgerId>,
-    ) -> Result<Signed<Manifest>, eoj_disk::Error> {
-        let manifest = Signed::new(manifest, &self.state.key);
-        let Some(ledger) = ledger else { return Ok(manifest) };
-        let (sealed, partner) = (Sealed::new(plan, manifest, ledger), self.destination.partner());
-        self.state.ledger.commit(|tables| tables.sealed().seal(self.owner, partner, plan.offer.job, &sealed))?;
-        Ok(sealed.manifest)
+    /// Signs each manifest, and records the jobs in one commit.
+    pub fn seal(&self, jobs: &[Unsealed]) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
+        let (mut manifests, mut records) = (Vec::new(), Vec::new());
+        for Unsealed { plan, manifest, ledger } in jobs {
+            let manifest = Signed::new(manifest, &self.state.key);
+            records.extend(ledger.map(|ledger| (plan.offer.job, Sealed::new(plan, manifest.clone(), ledger))));
+            manifests.push(manifest);
+        }
+        if !records.is_empty() {
+            let partner = self.destination.partner();
+            self.state.ledger.commit(|tables| {
+                records.iter().try_for_each(|(job, record)| tables.sealed().seal(self.owner, partner, *job, record))
+            })?;
+        }
+        Ok(manifests)
     }
 
     /// The sealed jobs of all sends to this partner, each with its owner, oldest first.

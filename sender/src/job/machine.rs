@@ -178,10 +178,6 @@ impl<'a> SendJob<'a> {
         self.job
     }
 
-    pub fn is_head(&self) -> bool {
-        self.is_head
-    }
-
     pub fn awaits_welcome(&self) -> bool {
         self.ledger.is_none() && !matches!(self.phase, Phase::Cancelling | Phase::AwaitingAnswer)
     }
@@ -380,7 +376,7 @@ impl<'a> SendJob<'a> {
             self.end(Ok(JobOutcome::Forgotten));
             return Ok(());
         };
-        let delivered = Delivered::check(Proof { manifest: seal.manifest.clone(), receipt }, self.setup.sender)?;
+        let delivered = Delivered::check(Proof { manifest: seal.manifest.clone(), receipt })?;
         // It can overtake the last acknowledgements.
         if !self.job.wants_only_receipt() {
             let entries = self.job.plan().offer.entries.iter().zip(self.job.problems());

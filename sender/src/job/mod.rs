@@ -13,12 +13,13 @@ mod read;
 mod record;
 mod requests;
 mod schedule;
+mod sealer;
 #[cfg(test)]
 mod simulation;
 mod state;
 mod transfer;
 
-pub use driver::{Head, JobDriver};
+pub use driver::JobDriver;
 pub use log::{History, SendLog, is_sealed};
 pub use outcome::{Delivered, EndedJob, JobOutcome};
 pub use plan::{Plan, Problem};

@@ -7,7 +7,7 @@ use eoj_agent::describe_receipt;
 use eoj_agent::live::JobResult;
 use eoj_ledger::Proof;
 use eoj_protocol::signed::{Manifest, Outcome, Receipt};
-use eoj_protocol::types::{Invalid, PartnerName, PublicKey};
+use eoj_protocol::types::{Invalid, PartnerName};
 use eoj_protocol::wire::Refusal;
 
 use super::plan::{Plan, Problem};
@@ -59,8 +59,8 @@ impl Doubt {
 }
 
 impl Delivered {
-    pub fn check(proof: Proof, sender: PublicKey) -> Result<Self, Invalid> {
-        let checked = proof.receipt.verify_for(&proof.manifest, sender);
+    pub fn check(proof: Proof) -> Result<Self, Invalid> {
+        let checked = proof.receipt.verify_for_own(&proof.manifest);
         let (manifest, receipt) = checked.map_err(|why| Invalid(format!("its receipt is false: {why}")))?;
         Ok(Self { proof, manifest, receipt })
     }

@@ -75,7 +75,7 @@ impl<'a> Pump<'a> {
         let spool = plan.spool.clone().filter(|_| plan.layout.is_open_ended());
         let (acknowledge, acknowledged) = mpsc::unbounded_channel();
         Self {
-            most_sending: 2 * pool.workers() + 2,
+            most_sending: 2 * pool.workers().count() + 2,
             reader: Arc::new(Reader::new(pool, plan.clone())),
             send_lock: SendLock::Waiting(session.lock_for_sending().boxed()),
             stream: spool.map(|spool| (spool.clone(), spool.watch())),

@@ -51,8 +51,8 @@ impl ReadPool {
         Self { compressor: Compressor::new(compress, workers.count()), workers, buffers, gauges }
     }
 
-    pub fn workers(&self) -> usize {
-        self.workers.count()
+    pub fn workers(&self) -> &Workers {
+        &self.workers
     }
 }
 

@@ -1,7 +1,6 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use eoj_protocol::limits::MAX_OPEN_JOBS;
 use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{CloseCode, Version};
 use quinn::VarInt;
@@ -92,9 +91,9 @@ impl Connection {
         self.inner.set_receive_window(VarInt::MAX);
     }
 
-    /// Each stream that is allowed and not being read can hold a stream's window of memory.
+    /// Each stream that is allowed and not being read can hold as much memory as a batch.
     pub fn allow_jobs(&self, at_once: u32) {
-        self.inner.set_max_concurrent_bi_streams(at_once.min(MAX_OPEN_JOBS).into());
+        self.inner.set_max_concurrent_bi_streams(at_once.into());
     }
 
     /// Lowering it takes effect only as batches finish: credit once given cannot be taken back.

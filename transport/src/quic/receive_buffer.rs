@@ -30,12 +30,17 @@ impl ReceiveBuffer {
         self.size
     }
 
+    /// Since the socket was made. The count wraps.
+    pub fn dropped_packets(&self) -> u32 {
+        eoj_disk::socket::dropped_packets(&self.socket)
+    }
+
     /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.
     pub fn is_too_small(&self) -> bool {
         if self.size >= WANTED {
             return false;
         }
-        let drops = eoj_disk::socket::dropped_packets(&self.socket);
+        let drops = self.dropped_packets();
         let mut last_drop = self.last_drop.lock();
         if drops != last_drop.map_or(0, |(count, _)| count) {
             *last_drop = Some((drops, Instant::now()));

@@ -20,8 +20,9 @@ use crate::congestion::{ACK_DELAY, LOSS_DELAY, Priority};
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 /// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
 const KEEP_ALIVE: Duration = Duration::from_millis(400);
-/// Holds a whole batch. It must stay small: over 1,024 gaps in one stream close the connection.
-const STREAM_WINDOW: u32 = 2 * MAX_BATCH as u32;
+/// Holds a whole batch and no more, since a receiver counts each stream that it allows as one. It must stay small in
+/// any case: over 1,024 gaps in one stream close the connection.
+const STREAM_WINDOW: u32 = MAX_BATCH as u32;
 /// A jumbo frame of 9,000 bytes, less the headers of IPv4 and UDP.
 const LARGEST_PACKET: u16 = 8972;
 /// All that a host can make us buffer before we know it for a partner.
