@@ -14,7 +14,7 @@ use crate::memory::CreditPool;
 
 /// For this long, a connection's credit is renewed. It ends by the clock, so a sender that is paused holds up nobody.
 const TURN: Duration = Duration::from_millis(500);
-const FEWEST_AT_ONCE: u32 = 8;
+const FEWEST_AT_ONCE: u32 = 16;
 /// With room for more than this, turns are no longer taken.
 const MOST_AT_ONCE: u32 = 512;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
@@ -89,7 +89,7 @@ mod tests {
             limit.adjust(now, drops, 200);
             limit.at_once
         };
-        assert_eq!([0, 1, 2, 3, 4, 5, 6, 6].map(&mut after), [MOST_AT_ONCE, 100, 50, 25, 12, 8, 8, 9]);
+        assert_eq!([0, 1, 2, 3, 4, 5, 6, 6].map(&mut after), [MOST_AT_ONCE, 100, 50, 25, 16, 16, 16, 18]);
         assert_eq!([6; 40].map(&mut after)[39], MOST_AT_ONCE);
     }
 }
