@@ -40,7 +40,7 @@ impl Attempt {
 
     /// Accepts the job, and returns the receipt that would be true of its manifest.
     async fn until_manifest(&mut self) -> Receipt {
-        self.say(Message::Accept(Accept { attempt: AttemptId(1), held: ChunkSet::default(), refused: vec![] })).await;
+        self.say(Message::Accept(Accept { attempt: AttemptId(1), have: ChunkSet::default(), refused: vec![] })).await;
         loop {
             if let Message::EndOfJob(EndOfJob { manifest, .. }) = self.receiver.receive().await.unwrap() {
                 let (job, outcomes) = (manifest.verify(self.connection.peer()).unwrap().job, vec![Outcome::Published]);
@@ -147,7 +147,7 @@ async fn a_receiver_that_takes_the_same_chunks_again_and_again_is_making_no_prog
 
 #[tokio::test]
 async fn answers_that_are_malformed_or_out_of_turn() {
-    let accept = |held: std::ops::Range<u32>, refused| Accept { attempt: AttemptId(1), held: held.into(), refused };
+    let accept = |held: std::ops::Range<u32>, refused| Accept { attempt: AttemptId(1), have: held.into(), refused };
     let refusal = Refusal::permanent(RefusalCode::POLICY, "no\n\x1b[2J");
     for (bytes, words) in [
         (Message::Accept(accept(0..3, vec![])).to_bytes(Version::LATEST).unwrap(), "does not have"),

@@ -248,7 +248,7 @@ async fn another_partners_job_id_and_ticket_give_no_hold_on_its_job() {
     let rogue = Peer::connect(&world, "rogue").await;
     let mut job = rogue.job(&[("a", &random(2 * CHUNK))]).await;
     job.offer = honest.offer.clone();
-    assert!(job.open().await.held.is_empty());
+    assert!(job.open().await.have.is_empty());
     job.attempt = honest.attempt;
     job.send_chunks([1]).await;
     job.say(Message::Cancel(Cancel { keep_partials: false })).await;

@@ -155,7 +155,7 @@ async fn a_stream_of_unknown_length_survives_a_restart_with_what_was_durable() {
     world.start_receiver(&[]);
     let mut again = Peer::connect(&world, "oslo").await.job(&[("a", &content)]).await;
     again.offer = job.offer;
-    assert_eq!(again.open().await.held, durable);
+    assert_eq!(again.open().await.have, durable);
     again.send_chunks([4, 1, 3]).await;
     again.close().await;
     again.receipt().await;

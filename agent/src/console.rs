@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 const MOST_QUEUED: usize = 4 << 20;
 /// A reader that takes nothing for this long has stopped.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// What a pipe takes in one piece.
 const PIECE: usize = 4096;
 
@@ -45,7 +45,7 @@ pub fn drain() {
         let mut state = queue.state.lock();
         // A notice of dropped lines has no bytes until its turn comes.
         while state.bytes > 0 || !state.items.is_empty() {
-            if queue.written.wait_for(&mut state, PATIENCE).timed_out() {
+            if queue.written.wait_for(&mut state, LONGEST_WAIT).timed_out() {
                 break;
             }
         }

@@ -58,9 +58,9 @@ impl AuditEvent {
     }
 
     /// The detail for [`AuditKind::Offered`].
-    pub fn of_offer(chunks: u32, held: u32) -> String {
+    pub fn of_offer(chunks: u32, have: u32) -> String {
         let all = format!("{chunks} chunk{}", if chunks == 1 { "" } else { "s" });
-        if held > 0 { format!("{all}, of which the receiver wants {}", chunks.saturating_sub(held)) } else { all }
+        if have > 0 { format!("{all}, of which the receiver wants {}", chunks.saturating_sub(have)) } else { all }
     }
 
     pub fn is(&self, kind: AuditKind) -> bool {

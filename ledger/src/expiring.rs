@@ -23,7 +23,7 @@ pub struct ExpiringFile {
     pub job: JobId,
     pub time: Timestamp,
     pub path: PathBuf,
-    pub mark: FileId,
+    pub file_id: FileId,
 }
 
 /// Files that eoj put in place, and is to remove in time.
@@ -31,7 +31,7 @@ pub struct ExpiringFiles<'a>(pub(crate) Sql<'a>);
 
 impl ExpiringFiles<'_> {
     /// This replaces any record of that path.
-    pub fn add(&self, scope: &ExpiryScope, job: JobId, path: &Path, mark: FileId) -> Query<()> {
+    pub fn add(&self, scope: &ExpiryScope, job: JobId, path: &Path, file_id: FileId) -> Query<()> {
         let sql =
             "REPLACE INTO placed (owner, partner_id, folder, job, time, path, record) VALUES (?, ?, ?, ?, ?, ?, ?)";
         let (ExpiryScope { owner, partner, folder }, now) = (scope, system::now().seconds());
@@ -42,7 +42,7 @@ impl ExpiringFiles<'_> {
             job.0,
             now,
             path.as_os_str().as_encoded_bytes(),
-            encode(&mark)
+            encode(&file_id)
         ];
         self.0.change(sql, values).map(drop)
     }
@@ -76,7 +76,7 @@ impl ExpiringFiles<'_> {
                    ORDER BY id DESC LIMIT 1000";
         self.0.all(sql, params![scope.owner.0, scope.partner.0, scope.folder.as_bytes(), latest, below_id], |row| {
             let (job, time) = (JobId(row.get(1)?), Timestamp::new(row.get(2)?, 0));
-            Ok(ExpiringFile { id: row.get(0)?, job, time, path: path(row, 3)?, mark: record(row, 4)? })
+            Ok(ExpiringFile { id: row.get(0)?, job, time, path: path(row, 3)?, file_id: record(row, 4)? })
         })
     }
 

@@ -1,4 +1,4 @@
-use eoj_protocol::invite::InviteSecret;
+use eoj_protocol::types::InviteSecret;
 use eoj_protocol::types::{Address, PartnerId, PartnerName, PublicKey, Timestamp};
 use rusqlite::{Row, params};
 

@@ -156,10 +156,10 @@ impl Routes<'_> {
         self.0.all(sql, values, |row| Ok((path(row, 0)?, record(row, 1)?)))
     }
 
-    pub fn set_seen_file(&self, route: Hash, path: &Path, taken: Option<SeenFile>) -> Query<()> {
+    pub fn set_seen_file(&self, route: Hash, path: &Path, seen: Option<SeenFile>) -> Query<()> {
         let path = path.as_os_str().as_encoded_bytes();
-        match taken {
-            Some(taken) => self.0.change("REPLACE INTO taken VALUES (?, ?, ?)", params![route.0, path, encode(&taken)]),
+        match seen {
+            Some(seen) => self.0.change("REPLACE INTO taken VALUES (?, ?, ?)", params![route.0, path, encode(&seen)]),
             None => self.0.change("DELETE FROM taken WHERE route = ? AND path = ?", params![route.0, path]),
         }
         .map(drop)

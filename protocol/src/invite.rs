@@ -5,8 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::types::InviteSecret;
-use crate::types::{Address, Invalid, PartnerName, PublicKey};
+use crate::types::{Address, Invalid, InviteSecret, PartnerName, PublicKey};
 use crate::wire::{at_most, decode, encode, text_encoding};
 
 const PREFIX: &str = "eojinvite1";

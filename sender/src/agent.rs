@@ -10,7 +10,7 @@ use crate::destination::Destination;
 use crate::dispatcher::Dispatchers;
 use crate::job::SendLog;
 use crate::report::{Callback, Reporter};
-use crate::send::{self, SendRun, Terms};
+use crate::send::{self, SendOptions, SendRun};
 use crate::session::{Dialer, InFlightLimits, Network, RetryPolicy};
 use crate::speed_test::{self, SpeedTest};
 use crate::watch::Routes;
@@ -80,8 +80,8 @@ impl Sender {
     ///
     /// If `stop` is ready first, the send ends there. The same request later takes up where it left off.
     pub async fn send(&self, request: Request, stop: impl Future<Output = ()>) -> Result<Summary, Error> {
-        let (terms, log, reporter) = self.prepare(&request).await?;
-        let run = SendRun::new(self.state.clone(), terms, log.clone(), reporter.clone());
+        let (options, log, reporter) = self.prepare(&request).await?;
+        let run = SendRun::new(self.state.clone(), options, log.clone(), reporter.clone());
         let retry = RetryPolicy::new(&self.config);
         let dispatcher = self.dispatchers.open(log, reporter, self.workers.clone(), retry, run.finisher());
         run.run(request, dispatcher, &self.config, stop).await
@@ -97,8 +97,8 @@ impl Sender {
 
     /// A dry run: reports an [`Event::Listed`] for all that `send` would offer, and contacts nobody.
     pub async fn list(&self, request: Request) -> Result<Summary, Error> {
-        let (terms, _, reporter) = self.prepare(&request).await?;
-        send::list(self.state.clone(), terms, reporter, request.sources).await
+        let (options, _, reporter) = self.prepare(&request).await?;
+        send::list(self.state.clone(), options, reporter, request.sources).await
     }
 
     /// For `eoj speedtest`: sends data that is never stored, for `time` or for as long as the link needs.
@@ -110,13 +110,13 @@ impl Sender {
         speed_test::run(&dialer, &self.config, time).await
     }
 
-    async fn prepare(&self, request: &Request) -> Result<(Terms, Arc<SendLog>, Arc<Reporter>), Error> {
+    async fn prepare(&self, request: &Request) -> Result<(SendOptions, Arc<SendLog>, Arc<Reporter>), Error> {
         let partner = request.partner.parse().map_err(Error::config)?;
-        let terms = Terms::new(request, self.chunk_size)?;
+        let options = SendOptions::new(request, self.chunk_size, self.config.memory_for_names())?;
         let state = self.state.clone();
         let destination = blocking(move || Destination::find(&state, &partner)).await?;
-        let owner = terms.owner(request, destination.key);
+        let owner = options.owner(request, destination.key);
         let reporter = Reporter::new(self.state.clone(), self.callback.clone(), destination.name.clone(), owner);
-        Ok((terms, Arc::new(SendLog::new(self.state.clone(), owner, destination)), Arc::new(reporter)))
+        Ok((options, Arc::new(SendLog::new(self.state.clone(), owner, destination)), Arc::new(reporter)))
     }
 }

@@ -80,7 +80,7 @@ impl Config {
         Ok((connections, self.chunk_size.map(ChunkSize::nearest).transpose().map_err(Error::config)?))
     }
 
-    /// The last quarter is for the program itself: its threads, the ledger's caches and the transport's buffers.
+    /// What this and the next two leave is for the program itself: its threads, the ledger's caches and the transport's buffers.
     pub(crate) fn memory_for_batches(&self) -> u64 {
         self.memory / 8 * 5
     }
@@ -90,7 +90,12 @@ impl Config {
         self.memory / 8
     }
 
-    /// A stream's batches are copies of what is in its spool, so the two come to the other two budgets together.
+    /// The names of a folder that is being walked.
+    pub(crate) fn memory_for_names(&self) -> usize {
+        (self.memory / 16).try_into().unwrap_or(usize::MAX)
+    }
+
+    /// A stream's batches are copies of what is in its spool, so the two come to the budgets for batches and lists together.
     pub(crate) fn memory_for_spool(&self) -> u64 {
         self.memory / 8 * 3
     }

@@ -46,16 +46,17 @@ pub struct Dispatcher {
     retry: RetryPolicy,
     memory_for_lists: u64,
     session: Option<Arc<Session>>,
-    /// Jobs that are not on a connection now, by their turn.
+    /// Jobs that are not on a connection now, by their position in the order.
     waiting: BTreeMap<u64, ShownJob>,
     /// Those that are.
     open: BTreeMap<u64, OpenJob>,
+    weight_open: Weight,
     most_open: usize,
     attempts: JoinSet<Attempted>,
-    turns: u64,
-    /// A job was refused for now. Until this turn, none is offered ahead.
+    next_position: u64,
+    /// A job was refused for now. Until this position, none is offered ahead.
     one_by_one_until: u64,
-    /// The turn of the first job that is not finished.
+    /// The position of the first job that is not finished.
     head: u64,
     is_stopped: bool,
 }
@@ -65,15 +66,20 @@ struct ShownJob {
     status: StatusEntry,
 }
 
-struct OpenJob {
+#[derive(Clone, Copy, Default)]
+struct Weight {
     bytes: u64,
     memory: u64,
+}
+
+struct OpenJob {
+    weight: Weight,
     /// `None` once it has been told.
     make_head: Option<oneshot::Sender<()>>,
 }
 
 struct Attempted {
-    turn: u64,
+    position: u64,
     shown: ShownJob,
     result: Result<Next, AttemptError>,
 }
@@ -103,9 +109,10 @@ impl Dispatchers {
             session: None,
             waiting: BTreeMap::new(),
             open: BTreeMap::new(),
+            weight_open: Weight::default(),
             most_open: most_open_jobs() as usize,
             attempts: JoinSet::new(),
-            turns: 0,
+            next_position: 0,
             one_by_one_until: 0,
             head: 0,
             is_stopped: false,
@@ -172,8 +179,8 @@ impl Dispatcher {
 
     fn push(&mut self, job: Job) {
         let status = self.reporter.show(self.reporter.listing(job.id(), job.plan().files()));
-        self.waiting.insert(self.turns, ShownJob { job, status });
-        self.turns += 1;
+        self.waiting.insert(self.next_position, ShownJob { job, status });
+        self.next_position += 1;
     }
 
     async fn offer_waiting(&mut self) -> Result<(), AttemptError> {
@@ -193,10 +200,12 @@ impl Dispatcher {
                     continue;
                 }
             };
-            let Some((turn, mut shown)) = self.waiting.pop_first() else { break };
+            let Some((position, mut shown)) = self.waiting.pop_first() else { break };
             let (make_head, head) = oneshot::channel();
-            let (bytes, memory) = (shown.job.plan().bytes(), shown.job.memory());
-            self.open.insert(turn, OpenJob { bytes, memory, make_head: Some(make_head) });
+            let weight = Weight { bytes: shown.job.plan().bytes(), memory: shown.job.memory() };
+            self.weight_open.bytes += weight.bytes;
+            self.weight_open.memory += weight.memory;
+            self.open.insert(position, OpenJob { weight, make_head: Some(make_head) });
             self.tell_head();
             let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
             self.attempts.spawn(async move {
@@ -204,7 +213,7 @@ impl Dispatcher {
                     Ok(ended) => finisher.finish(ended).await,
                     Err(error) => Err(error),
                 };
-                Attempted { turn, shown, result }
+                Attempted { position, shown, result }
             });
         }
         Ok(())
@@ -217,21 +226,23 @@ impl Dispatcher {
     }
 
     fn has_room_for(&self, job: &Job) -> bool {
-        let bytes: u64 = self.open.values().map(|open| open.bytes).sum();
-        let memory: u64 = self.open.values().map(|open| open.memory).sum();
+        let Weight { bytes, memory } = self.weight_open;
         let fits = memory + job.memory() <= self.memory_for_lists && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
         self.open.is_empty() || (fits && self.open.len() < self.most_open && self.head >= self.one_by_one_until)
     }
 
     fn take_back(&mut self, attempted: Result<Attempted, JoinError>) -> Result<(), AttemptError> {
-        let Attempted { turn, shown, result } =
+        let Attempted { position, shown, result } =
             attempted.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        self.open.remove(&turn);
+        if let Some(OpenJob { weight, .. }) = self.open.remove(&position) {
+            self.weight_open.bytes -= weight.bytes;
+            self.weight_open.memory -= weight.memory;
+        }
         match result {
             Ok(Next::GoOn) if !self.is_stopped => {
                 self.reporter.job(shown.job.id(), JobEvent::Gained);
                 let unfinished = self.open.keys().take(1).chain(self.waiting.keys().take(1));
-                self.head = unfinished.min().copied().unwrap_or(self.turns);
+                self.head = unfinished.min().copied().unwrap_or(self.next_position);
                 self.tell_head();
                 Ok(())
             }
@@ -240,13 +251,13 @@ impl Dispatcher {
                 Ok(())
             }
             Err(error) => {
-                self.waiting.insert(turn, shown);
+                self.waiting.insert(position, shown);
                 if !matches!(error, AttemptError::Refused(_)) {
                     return Err(error);
                 }
                 // Say the disk has room for the head but not for this one. The head must still go.
-                let is_head = turn == self.head;
-                self.one_by_one_until = self.one_by_one_until.max(turn + u64::from(is_head));
+                let is_head = position == self.head;
+                self.one_by_one_until = self.one_by_one_until.max(position + u64::from(is_head));
                 Err(if is_head { error } else { AttemptError::OfferedTooSoon })
             }
         }

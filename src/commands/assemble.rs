@@ -86,7 +86,7 @@ impl Assemble {
             let (recheck, showing) = (settings.recheck, output.clone());
             let between_looks = Duration::from_secs(if matches!(settings.from, Location::Folder(_)) { 1 } else { 10 });
             let assembler = Assembler::new(RealDisk::shared(), state, settings, stop.clone(), move |event| {
-                showing.assembly(event)
+                crate::output::chunks::assembly(&showing, event)
             })?;
             if once {
                 pass_once(assembler, stop)

@@ -35,7 +35,9 @@ impl CheckConfig {
         } else {
             // The folder may come from the command line.
             let folder = (!top.has("dir")).then(|| PathBuf::from("."));
-            folder.iter().for_each(|_| output.warning("it has no `dir`, so `eoj receive` must be given DIR"));
+            if folder.is_some() {
+                output.warning("it has no `dir`, so `eoj receive` must be given DIR");
+            }
             receiving::config(top, &no_flags, folder, no_state).map(|_| "receive")?
         };
         output.result(

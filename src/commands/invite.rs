@@ -4,8 +4,9 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use eoj_agent::State;
 use eoj_disk::system;
-use eoj_protocol::invite::{self, InviteSecret};
+use eoj_protocol::invite;
 use eoj_protocol::limits::DEFAULT_PORT;
+use eoj_protocol::types::InviteSecret;
 use eoj_protocol::types::{Address, PartnerName};
 use serde_json::json;
 

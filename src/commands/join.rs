@@ -62,7 +62,7 @@ pub async fn join(
     state: &State,
     invite: &Invite,
     name: PartnerName,
-    patience: Duration,
+    longest_wait: Duration,
 ) -> Result<(Partner, PartnerName), Failure> {
     // Before the invite is used up.
     if state.ledger.read(|tables| tables.partners().named(&name))?.is_some_and(|old| old.key != invite.receiver) {
@@ -71,13 +71,14 @@ pub async fn join(
             format!("'{name}' is the name of another partner; pick one with --as, or run `eoj untrust {name}` first"),
         ));
     }
-    let patience = patience.min(Duration::from_secs(1 << 30));
-    let (connection, address) =
-        dial(&invite.addresses, &state.key, invite.receiver, &Tuning::default(), patience).await.map_err(|why| {
+    let longest_wait = longest_wait.min(Duration::from_secs(1 << 30));
+    let (connection, address) = dial(&invite.addresses, &state.key, invite.receiver, &Tuning::default(), longest_wait)
+        .await
+        .map_err(|why| {
             let exit = if matches!(why, DialError::WrongKey { .. }) { Exit::NotTrusted } else { Exit::Temporary };
             Failure::new(exit, format!("cannot reach {name}: {why}; `eoj invite --advertise` can name another address"))
         })?;
-    let answer = tokio::time::timeout(patience, greet(&connection, invite)).await;
+    let answer = tokio::time::timeout(longest_wait, greet(&connection, invite)).await;
     connection.hang_up("paired").await;
     let known_as = match answer {
         Ok(Ok(known_as)) => known_as,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::config::units;
 use crate::failure::Failure;
-use crate::output::{Output, count, time};
+use crate::output::{self, Output, count, time};
 use crate::status::{Pattern, entries};
 
 const AFTER_HELP: &str = "\
@@ -54,7 +54,8 @@ impl Log {
             return self::prune(before, state, output);
         }
         let wanted = Selection { partner, job, since, until, newest_first: last.is_some(), past: None };
-        let (mut trail, entries) = (output.trail(), entries(&state.ledger, wanted.clone(), name.as_ref()));
+        let (mut trail, entries) =
+            (output::status::trail(output), entries(&state.ledger, wanted.clone(), name.as_ref()));
         match last {
             Some(last) => entries
                 .take(last.get())

@@ -33,7 +33,7 @@ pub struct Send {
     #[command(flatten)]
     streams: Streams,
     #[command(flatten)]
-    patience: RetryPolicy,
+    longest_wait: RetryPolicy,
     #[command(flatten)]
     speed: Speed,
 }
@@ -131,8 +131,8 @@ impl Send {
 
     fn config(&self, state: PathBuf) -> Config {
         let mut config = self.speed.config(state);
-        config.connect_timeout = self.patience.connect_timeout.unwrap_or(config.connect_timeout);
-        config.retry_for = self.patience.retry_for;
+        config.connect_timeout = self.longest_wait.connect_timeout.unwrap_or(config.connect_timeout);
+        config.retry_for = self.longest_wait.retry_for;
         config
     }
 }

@@ -7,7 +7,7 @@ use super::signals::stop_signal;
 use crate::config::sending::Link;
 use crate::config::{Common, units};
 use crate::failure::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{self, Output};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -46,9 +46,9 @@ impl SpeedTest {
         let mut config = self.link.config(common.state_folder()?);
         config.connect_timeout = self.connect_timeout.unwrap_or(config.connect_timeout);
         let showing = output.clone();
-        let sender = Sender::new(config, move |event| showing.speed_test_event(event)).await?;
+        let sender = Sender::new(config, move |event| output::speed_test::speed_test_event(&showing, event)).await?;
         tokio::select! {
-            test = sender.speed_test(partner, self.time) => output.speed_test(partner, &test?),
+            test = sender.speed_test(partner, self.time) => output::speed_test::speed_test(output, partner, &test?),
             _ = stop_signal()? => Err(Failure::new(Exit::Interrupted, "interrupted")),
         }
     }

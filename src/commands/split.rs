@@ -9,7 +9,7 @@ use eoj_disk::{Disk, RealDisk};
 use super::signals::until_stopped;
 use crate::config::{location, units, values};
 use crate::failure::Failure;
-use crate::output::Output;
+use crate::output::{self, Output};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -47,7 +47,7 @@ impl Split {
         {
             output.warning(warning);
         }
-        let bar = output.file_bar(&self.file);
+        let bar = output::chunks::file_bar(output, &self.file);
         let (split, _) = until_stopped(move |stop| {
             let disk: Arc<dyn Disk> = RealDisk::shared();
             let split = split(&disk, (&self.file, &to), chunk_size, self.threads, stop, &|bytes| bar.inc(bytes));
@@ -55,7 +55,7 @@ impl Split {
             split
         })
         .await?;
-        output.split(&split?);
+        output::chunks::split(output, &split?);
         Ok(())
     }
 }

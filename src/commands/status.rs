@@ -6,7 +6,7 @@ use eoj_protocol::types::{JobId, Printable};
 
 use super::partners::in_state;
 use crate::failure::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::status::{FileHistory, Overview, Scope};
 
 /// From each queue, unless all are asked for.
@@ -28,8 +28,11 @@ impl Status {
         let processes = live::read_all(&state.folder)?;
         let Some(path) = self.path else {
             let scope = Scope::First(if self.all { usize::MAX } else { USUAL_JOBS });
-            return output
-                .overview(&state.ledger.read(|tables| Overview::gather(tables, &processes, scope))?, &processes);
+            return output::status::overview(
+                output,
+                &state.ledger.read(|tables| Overview::gather(tables, &processes, scope))?,
+                &processes,
+            );
         };
         let file_history = state.ledger.read(|tables| FileHistory::of(tables, &processes, &path))?;
         if file_history.job_attempts.is_empty() && file_history.pending.is_none() {
@@ -40,6 +43,6 @@ impl Status {
             let why = format!("no job has had {}, and no agent is waiting for it; {hint}", Printable::path(&path));
             return Err(Failure { exit: Exit::NotDelivered, ..in_state(state, why) });
         }
-        output.file_history(&file_history)
+        output::status::file_history(output, &file_history)
     }
 }

@@ -8,7 +8,7 @@ use eoj_protocol::types::{Printable, PublicKey};
 
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
-use crate::output::{Output, count};
+use crate::output::{self, Output, count};
 use crate::proof::Document;
 
 /// The largest job's manifest, and all that again in words.
@@ -59,7 +59,7 @@ impl Verify {
             }
         }
         let name = |key: PublicKey| known.iter().find(|known| known.1 == key).map(|(name, _)| &**name);
-        output.signatures(&document, name(document.manifest.sender), name(signer));
+        output::proof::signatures(output, &document, name(document.manifest.sender), name(signer));
         if self.signed_by.is_none() && name(signer).is_none() {
             output.warning(
                 "this host does not know the signer's key; compare it with `eoj id` there, or give --signed-by",
@@ -67,7 +67,11 @@ impl Verify {
         }
 
         let findings = self.paths.iter().flat_map(|path| document.check(path));
-        match findings.inspect(|finding| output.finding(finding)).filter(|finding| finding.verdict.is_err()).count() {
+        match findings
+            .inspect(|finding| output::proof::finding(output, finding))
+            .filter(|finding| finding.verdict.is_err())
+            .count()
+        {
             0 => Ok(()),
             wrong => {
                 Err(Failure::new(Exit::NotDelivered, format!("{} did not match the receipt", count(wrong, "file"))))

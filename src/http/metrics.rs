@@ -38,7 +38,9 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
     names.extend(overview.depths.keys().filter(|(role, _)| *role == own.role).map(|(_, name)| name));
     for (time, partner) in partners.iter().filter(|(_, partner)| deals_with(partner)) {
         names.insert(&partner.name);
-        time.iter().for_each(|time| seen.with_label_values(&[partner.name.as_str()]).set(time.seconds() as f64));
+        if let Some(time) = time {
+            seen.with_label_values(&[partner.name.as_str()]).set(time.seconds() as f64);
+        }
     }
     for partner in names {
         let (name, totals) = (partner.as_str(), own.totals.get(partner).cloned().unwrap_or_default());
@@ -60,7 +62,9 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
     }
     for folder in &own.folders {
         let path = [Printable::path(&folder.path).to_string()];
-        folder.free.into_iter().for_each(|bytes| free.with_label_values(&path).set(bytes as f64));
+        if let Some(bytes) = folder.free {
+            free.with_label_values(&path).set(bytes as f64);
+        }
         paused.with_label_values(&path).set(u8::from(folder.paused.is_some()).into());
         pending.with_label_values(&path).add(folder.pending as f64);
     }

@@ -77,9 +77,9 @@ impl Server {
 }
 
 async fn accept(listener: TcpListener, site: Arc<Site>) -> Infallible {
-    let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     loop {
-        let seat = seats.clone().acquire_owned().await;
+        let permit = permits.clone().acquire_owned().await;
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
@@ -95,7 +95,7 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> Infallible {
                 connection.as_mut().graceful_shutdown();
                 _ = timeout(LONGEST_SILENCE, connection).await;
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }

@@ -1,14 +1,14 @@
 //! All that eoj prints. Results go to standard output, and everything else to standard error.
 
-mod chunks;
+pub mod chunks;
 mod json;
 mod printer;
-mod proof;
+pub mod proof;
 mod receiver;
 pub mod records;
 mod sender;
-mod speed_test;
-mod status;
+pub mod speed_test;
+pub mod status;
 mod summary;
 mod terminal;
 mod text;

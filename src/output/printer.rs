@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use eoj_agent::console::{self, Stream};
 use eoj_protocol::types::Printable;
+use eoj_sender::Summary;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget};
 use serde_json::{Value, json};
 use tracing::Level;
@@ -124,6 +125,14 @@ impl Output {
         {
             self.summary(summary);
         }
+    }
+
+    pub fn summary(&self, summary: &Summary) {
+        self.result(|| super::summary::text(summary), || super::summary::event(summary, false));
+    }
+
+    pub fn dry_run_summary(&self, summary: &Summary) {
+        self.result(|| super::summary::dry_run_text(summary), || super::summary::event(summary, true));
     }
 
     /// Something that failed. It shows on standard error whatever the flags.

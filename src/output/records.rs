@@ -33,7 +33,9 @@ pub fn pending(file: &Pending) -> Value {
 
 pub fn counts(overview: &Overview) -> Value {
     let mut value = json!({"event": "status"});
-    JobState::ALL.into_iter().for_each(|state| value[state.as_str()] = overview.count(state).into());
+    for state in JobState::ALL {
+        value[state.as_str()] = overview.count(state).into();
+    }
     value
 }
 
@@ -59,9 +61,13 @@ pub fn job_attempt(job_attempt: &JobAttempt) -> Value {
     if let FileOutcome::Delivered { time: published, path, file } = outcome {
         value = with_path(value, "delivered_as", path.as_path());
         value["published"] = time((*published).into()).into();
-        file.iter().for_each(|(size, hash)| (value["size"], value["hash"]) = ((*size).into(), hash.to_string().into()));
+        if let Some((size, hash)) = file {
+            value["size"] = (*size).into();
+            value["hash"] = hash.to_string().into();
+        }
     }
-    (value["standing"], value["log"]) = (standing.as_ref().map_or(Value::Null, self::standing), log(notes));
+    value["standing"] = standing.as_ref().map_or(Value::Null, self::standing);
+    value["log"] = log(notes);
     value
 }
 

@@ -23,75 +23,72 @@ pub struct Trail<'a> {
     has_begun: bool,
 }
 
-impl Output {
-    pub fn overview(&self, overview: &Overview, processes: &[Snapshot]) -> Result<(), Failure> {
-        let folders =
-            || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
-        if self.is_json {
-            let pending = folders().flat_map(|(_, folder)| &folder.reasons).map(records::pending);
-            let events = folders().map(|(process, folder)| records::folder(process, folder));
-            let mut events = events
-                .chain(overview.jobs.iter().map(records::standing))
-                .chain(pending)
-                .chain([records::counts(overview)]);
-            return events.try_for_each(|event| self.answer("", event));
-        }
-        let mut lines = Vec::new();
-        for (process, folder) in folders() {
-            let context = if process.role == Role::Sender { "watching" } else { "receiving into" };
-            let paused = folder.paused.iter().map(|why| format!("; paused: {}", why.trim_start_matches("paused: ")));
-            lines.push(format!(
-                "{context} {} (process {}){}",
-                Printable::path(&folder.path),
-                process.process,
-                paused.collect::<String>()
-            ));
-            let pending = folder.reasons.iter().take(MOST_PENDING);
-            lines.extend(pending.map(|file| {
+pub fn overview(output: &Output, overview: &Overview, processes: &[Snapshot]) -> Result<(), Failure> {
+    let folders = || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
+    if output.is_json {
+        let pending = folders().flat_map(|(_, folder)| &folder.reasons).map(records::pending);
+        let events = folders().map(|(process, folder)| records::folder(process, folder));
+        let mut events =
+            events.chain(overview.jobs.iter().map(records::standing)).chain(pending).chain([records::counts(overview)]);
+        return events.try_for_each(|event| output.answer("", event));
+    }
+    let mut lines = Vec::new();
+    for (process, folder) in folders() {
+        let context = if process.role == Role::Sender { "watching" } else { "receiving into" };
+        let paused = folder.paused.iter().map(|why| format!("; paused: {}", why.trim_start_matches("paused: ")));
+        lines.push(format!(
+            "{context} {} (process {}){}",
+            Printable::path(&folder.path),
+            process.process,
+            paused.collect::<String>()
+        ));
+        let pending = folder.reasons.iter().take(MOST_PENDING);
+        lines.extend(
+            pending.map(|file| {
                 format!("  {} is not ready: {}", Printable::path(&file.path), Printable::text(&file.reason))
-            }));
-            lines.extend(
-                folder
-                    .pending
-                    .checked_sub(MOST_PENDING as u64)
-                    .filter(|&more| more > 0)
-                    .map(|more| format!("  and {more} more")),
-            );
-        }
-        lines.extend(lines.is_empty().then(|| "no agent is running".into()));
-        lines.push(String::new());
-        lines.extend(job_table(&overview.jobs));
-        let counts = JobState::ALL.into_iter().filter(|&state| overview.count(state) > 0);
-        let counts: Vec<_> = counts.map(|state| format!("{} {}", overview.count(state), state.as_str())).collect();
-        lines.push(match JobState::ALL.map(|state| overview.count(state)).iter().sum::<u64>() {
-            0 => "no job is moving, waiting or held".into(),
-            all if all > overview.jobs.len() as u64 => format!("\n{}; --all lists every one", counts.join(", ")),
-            _ => format!("\n{}", counts.join(", ")),
-        });
-        if overview.count(JobState::Held) + overview.count(JobState::Failing) > 0 {
-            lines.push("once the cause is mended, run `eoj retry JOB`; to give one up, `eoj cancel JOB`".into());
-        }
-        self.answer(&lines.join("\n"), json!({}))
+            }),
+        );
+        lines.extend(
+            folder
+                .pending
+                .checked_sub(MOST_PENDING as u64)
+                .filter(|&more| more > 0)
+                .map(|more| format!("  and {more} more")),
+        );
     }
+    lines.extend(lines.is_empty().then(|| "no agent is running".into()));
+    lines.push(String::new());
+    lines.extend(job_table(&overview.jobs));
+    let counts = JobState::ALL.into_iter().filter(|&state| overview.count(state) > 0);
+    let counts: Vec<_> = counts.map(|state| format!("{} {}", overview.count(state), state.as_str())).collect();
+    lines.push(match JobState::ALL.map(|state| overview.count(state)).iter().sum::<u64>() {
+        0 => "no job is moving, waiting or held".into(),
+        all if all > overview.jobs.len() as u64 => format!("\n{}; --all lists every one", counts.join(", ")),
+        _ => format!("\n{}", counts.join(", ")),
+    });
+    if overview.count(JobState::Held) + overview.count(JobState::Failing) > 0 {
+        lines.push("once the cause is mended, run `eoj retry JOB`; to give one up, `eoj cancel JOB`".into());
+    }
+    output.answer(&lines.join("\n"), json!({}))
+}
 
-    pub fn file_history(&self, file_history: &FileHistory) -> Result<(), Failure> {
-        if let Some(reason) = &file_history.pending {
-            let event =
-                with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &file_history.path);
-            self.answer(
-                &format!("{} has not been sent: {}", Printable::path(&file_history.path), Printable::text(reason)),
-                event,
-            )?;
-        }
-        file_history.job_attempts.iter().enumerate().try_for_each(|(index, job_attempt)| {
-            let lead = if index > 0 || file_history.pending.is_some() { "\nearlier, " } else { "" };
-            self.answer(&format!("{lead}{}", tell(job_attempt)), records::job_attempt(job_attempt))
-        })
+pub fn file_history(output: &Output, file_history: &FileHistory) -> Result<(), Failure> {
+    if let Some(reason) = &file_history.pending {
+        let event =
+            with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &file_history.path);
+        output.answer(
+            &format!("{} has not been sent: {}", Printable::path(&file_history.path), Printable::text(reason)),
+            event,
+        )?;
     }
+    file_history.job_attempts.iter().enumerate().try_for_each(|(index, job_attempt)| {
+        let lead = if index > 0 || file_history.pending.is_some() { "\nearlier, " } else { "" };
+        output.answer(&format!("{lead}{}", tell(job_attempt)), records::job_attempt(job_attempt))
+    })
+}
 
-    pub fn trail(&self) -> Trail<'_> {
-        Trail { output: self, has_begun: false }
-    }
+pub fn trail(output: &Output) -> Trail<'_> {
+    Trail { output, has_begun: false }
 }
 
 impl Trail<'_> {
@@ -99,9 +96,10 @@ impl Trail<'_> {
         let row = |cells: [&str; 5]| {
             format!("{:20}  {:12}  {:36}  {:11}  {}", cells[0], cells[1], cells[2], cells[3], cells[4])
         };
-        if !std::mem::replace(&mut self.has_begun, true) && !self.output.is_json {
+        if !self.has_begun && !self.output.is_json {
             self.output.answer(&row(["TIME", "PARTNER", "JOB", "EVENT", "FILES"]), json!({}))?;
         }
+        self.has_begun = true;
         let parts =
             label.iter().map(name).chain([Printable::text(&note.detail).to_string()]).filter(|part| !part.is_empty());
         let (job, what) = (note.job.map_or("-".into(), |job| job.to_string()), parts.collect::<Vec<_>>().join(": "));

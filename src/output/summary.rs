@@ -1,19 +1,13 @@
 use eoj_sender::{Bottleneck, Summary};
 use serde_json::{Value, json};
 
-use super::{Output, count, size};
+use super::text::{count, size};
 
-impl Output {
-    pub fn summary(&self, summary: &Summary) {
-        self.result(|| text(summary), || event(summary, false));
-    }
-
-    pub fn dry_run_summary(&self, summary: &Summary) {
-        self.result(|| format!("would offer {}; nothing was sent", things(summary)), || event(summary, true));
-    }
+pub fn dry_run_text(summary: &Summary) -> String {
+    format!("would offer {}; nothing was sent", things(summary))
 }
 
-fn text(summary: &Summary) -> String {
+pub fn text(summary: &Summary) -> String {
     let seconds = summary.elapsed.as_secs_f64();
     let megabits_per_second = summary.bytes_sent as f64 * 8e-6 / seconds.max(1e-3);
     let mut text = format!(
@@ -63,7 +57,7 @@ fn things(summary: &Summary) -> String {
     })
 }
 
-fn event(summary: &Summary, is_dry_run: bool) -> Value {
+pub fn event(summary: &Summary, is_dry_run: bool) -> Value {
     json!({
         "event": "summary",
         "files": summary.files,

@@ -92,6 +92,8 @@ fn list(sources: &[PathBuf]) -> String {
 fn of_job(event: &str, job: &str, sources: &[PathBuf], reason: Option<&str>) -> Value {
     let files: Vec<_> = sources.iter().map(|source| with_path(json!({}), "source", source)).collect();
     let mut event = json!({"event": event, "job": job, "files": files});
-    reason.into_iter().for_each(|reason| event["reason"] = reason.into());
+    if let Some(reason) = reason {
+        event["reason"] = reason.into();
+    }
     event
 }

@@ -42,7 +42,7 @@ impl Trial {
         }
         job.say(Message::Offer(job.offer.clone())).await;
         let held = match job.hear().await {
-            Message::Accept(accept) => (job.attempt = accept.attempt, accept.held).1,
+            Message::Accept(accept) => (job.attempt = accept.attempt, accept.have).1,
             other => return Ok(matches!(other, Message::Receipt(_))),
         };
         for numbers in [0..2, 2..4, 4..5] {

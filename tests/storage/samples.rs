@@ -120,7 +120,7 @@ async fn every_sample_opens_with_its_partners_receipt_intent_sealed_job_and_part
         done.receipt().await;
 
         let mut stream = job(&rig.world, 2).await;
-        assert_eq!(stream.open().await.held, (0..1).into());
+        assert_eq!(stream.open().await.have, (0..1).into());
         stream.send_chunks([1]).await;
         stream.close().await;
         stream.receipt().await;

@@ -94,5 +94,7 @@ fn lock_of(path: &Path) -> PathBuf {
 }
 
 fn remove(path: &Path) {
-    _ = [path.into(), path.with_extension("new"), lock_of(path)].map(fs::remove_file);
+    for file in [path.into(), path.with_extension("new"), lock_of(path)] {
+        _ = fs::remove_file(file);
+    }
 }

@@ -57,34 +57,34 @@ impl Sweep<'_> {
             let page = self.state.ledger.read(|tables| tables.expiring().before(self.scope, latest, below))?;
             let Some(last) = page.last() else { return Ok(()) };
             below = last.id;
-            let mut settled = Vec::new();
-            for placed in &page {
+            let mut done = Vec::new();
+            for file in &page {
                 let Some(_guard) = guard() else { return Ok(()) };
                 // It may have been delivered again since the page was read.
-                if !self.state.ledger.read(|tables| tables.expiring().contains(placed.id))? {
+                if !self.state.ledger.read(|tables| tables.expiring().contains(file.id))? {
                     continue;
                 }
-                match remove(&SourcePath::named(&self.state.disk, &placed.path), placed.mark) {
+                match remove(&SourcePath::named(&self.state.disk, &file.path), file.file_id) {
                     Ok(FileOutcome::Removed) => {
-                        settled.push(placed.id);
-                        let path = format!("{}, whose time was up", Printable::path(&placed.path));
+                        done.push(file.id);
+                        let path = format!("{}, whose time was up", Printable::path(&file.path));
                         self.state.ledger.note(AuditEvent::new(
                             self.role,
                             self.partner,
-                            Some(placed.job),
+                            Some(file.job),
                             AuditKind::Removed,
                             path,
                         ));
-                        report(placed, Ok(()));
+                        report(file, Ok(()));
                     }
                     Ok(FileOutcome::InUse) => {}
-                    Ok(FileOutcome::Away) if now.since(placed.time) < self.keep.saturating_add(LONGEST_ABSENCE) => {}
-                    Ok(FileOutcome::Away | FileOutcome::NotOurs) => settled.push(placed.id),
-                    Err(error) => report(placed, Err(error)),
+                    Ok(FileOutcome::Away) if now.since(file.time) < self.keep.saturating_add(LONGEST_ABSENCE) => {}
+                    Ok(FileOutcome::Away | FileOutcome::NotOurs) => done.push(file.id),
+                    Err(error) => report(file, Err(error)),
                 }
             }
-            if !settled.is_empty() {
-                self.state.ledger.commit(|tables| settled.iter().try_for_each(|&id| tables.expiring().forget(id)))?;
+            if !done.is_empty() {
+                self.state.ledger.commit(|tables| done.iter().try_for_each(|&id| tables.expiring().forget(id)))?;
             }
         }
     }
@@ -97,13 +97,13 @@ enum FileOutcome {
     NotOurs,
 }
 
-fn remove(source: &SourcePath, mark: FileId) -> Result<FileOutcome, Error> {
+fn remove(source: &SourcePath, file_id: FileId) -> Result<FileOutcome, Error> {
     // One handle for all three steps, so that they are of one folder.
     let path = source.path();
     let Some(folder) = if_present(source.folder()).context("examine", || path)? else { return Ok(FileOutcome::Away) };
     let name = source.name();
     Ok(match if_present(folder.stat(name, Links::Keep)).context("examine", || path)? {
-        Some(stat) if mark == stat.into() => match folder.use_of(name, Users::All) {
+        Some(stat) if file_id == stat.into() => match folder.use_of(name, Users::All) {
             Use::Open => FileOutcome::InUse,
             Use::Free | Use::Unknown => {
                 folder.remove(name).context("remove", || path).map(|()| FileOutcome::Removed)?

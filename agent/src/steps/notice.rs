@@ -135,9 +135,13 @@ impl Notice {
         for file in &self.files {
             let (path, hex) = file.path_as_text(can_hold);
             _ = writeln!(xml, "  <File>\n    <Path>{}</Path>", escape(&path));
-            hex.into_iter().for_each(|hex| _ = writeln!(xml, "    <PathHex>{hex}</PathHex>"));
+            if let Some(hex) = hex {
+                _ = writeln!(xml, "    <PathHex>{hex}</PathHex>");
+            }
             _ = writeln!(xml, "    <Size>{}</Size>", file.size);
-            file.hash.into_iter().for_each(|hash| _ = writeln!(xml, "    <Hash>{hash}</Hash>"));
+            if let Some(hash) = file.hash {
+                _ = writeln!(xml, "    <Hash>{hash}</Hash>");
+            }
             xml += "  </File>\n";
         }
         xml + "</Notice>\n"
@@ -147,8 +151,12 @@ impl Notice {
         let describe = |file: &NoticeFile| {
             let (path, hex) = file.path_as_text(|_| true);
             let mut value = json!({"path": path, "size": file.size});
-            hex.into_iter().for_each(|hex| value["path_hex"] = hex.into());
-            file.hash.into_iter().for_each(|hash| value["hash"] = hash.to_string().into());
+            if let Some(hex) = hex {
+                value["path_hex"] = hex.into();
+            }
+            if let Some(hash) = file.hash {
+                value["hash"] = hash.to_string().into();
+            }
             value
         };
         let mut notice: Map<_, _> =

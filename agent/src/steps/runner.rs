@@ -47,7 +47,7 @@ pub trait StepRunner: Send + Sync + 'static {
 
 /// What a step leaves in the ledger.
 pub struct Done<R> {
-    /// For the steps after it, if it has news for them.
+    /// For the steps after it, if it has changed the record.
     pub record: Option<R>,
     /// For the audit log, if there is more to say than that it was done.
     pub notes: Vec<(AuditKind, String)>,
@@ -59,8 +59,8 @@ impl<R> Default for Done<R> {
     }
 }
 
-/// Runs until `stop`, and then finishes the steps in hand. `news` spares it the wait for its next look.
-pub async fn run<C: StepRunner>(runner: Arc<C>, owner: Hash, news: &Notify, stop: CancellationToken) {
+/// Runs until `stop`, and then finishes the steps in hand. `added` spares it the wait for its next look.
+pub async fn run<C: StepRunner>(runner: Arc<C>, owner: Hash, added: &Notify, stop: CancellationToken) {
     let (mut workers, mut running) = (JoinSet::new(), HashSet::new());
     while !stop.is_cancelled() {
         let wanted = read(&runner, move |tables| tables.follow_ups().queues(owner)).await;
@@ -73,7 +73,7 @@ pub async fn run<C: StepRunner>(runner: Arc<C>, owner: Hash, news: &Notify, stop
             () = stop.cancelled() => {}
             () = sleep(POLL) => {}
             // A burst of jobs needs only one look.
-            () = news.notified() => sleep(Duration::from_millis(10)).await,
+            () = added.notified() => sleep(Duration::from_millis(10)).await,
             Some(Ok(ended)) = workers.join_next() => {
                 running.remove(&ended);
             }
@@ -116,7 +116,8 @@ impl<C: StepRunner> StepWorker<C> {
                     self.runner.warn(format!(
                         "{step} of job {job}: {why}; trying again in {wait}s, or `eoj cancel {job}` skips it"
                     ));
-                    (pause, due) = ((pause * 2).min(LONGEST_PAUSE), Instant::now() + pause);
+                    due = Instant::now() + pause;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
                     if task.error.as_ref() != Some(&why) {
                         let detail = format!("{step}: {why}");
                         self.runner.ledger().note(AuditEvent::new(

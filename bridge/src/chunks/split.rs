@@ -89,10 +89,10 @@ pub fn split(
     let names = || (0..count).map(|index| format!("{name}{}", number(index)));
     let side: String = hashes.iter().zip(names()).map(|(hash, name)| format!("{hash}  {name}\n")).collect();
     for (ending, text) in [(HASHES_ENDING, side), (LIST_ENDING, names().map(|name| name + "\n").collect())] {
-        let spot = files.at(cutter.named(ending)?);
-        files.write(&spot, mode, &mut |sink| sink(text.as_bytes()))?;
+        let location = files.at(cutter.named(ending)?);
+        files.write(&location, mode, &mut |sink| sink(text.as_bytes()))?;
         // The first of these covers the chunks' names too.
-        files.flush(&[spot])?;
+        files.flush(&[location])?;
     }
     Ok(Split { list: files.show(&list), chunks: count, size })
 }

@@ -86,7 +86,9 @@ impl<'a> Content<'a> {
                 zip.write_all(piece).map_err(|why| broken(&why))
             })
         });
-        added.err().into_iter().for_each(|error| _ = failure.borrow_mut().get_or_insert(error));
+        if let Err(error) = added {
+            failure.borrow_mut().get_or_insert(error);
+        }
         zip.finish().map_err(|why| broken(&why))?.flush().map_err(|why| broken(&why))?;
         failure.take().map_or(Ok(()), Err)
     }

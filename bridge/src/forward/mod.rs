@@ -105,7 +105,8 @@ fn settle(server: &mut dyn Server, uploads: &mut [Upload]) -> Result<Vec<Occupan
     }
     let (number, occupants) = found.ok_or_else(|| Error::refused("the server says that every name is taken"))?;
     for (upload, occupant) in uploads.iter_mut().zip(&occupants).filter(|(upload, _)| !upload.may_replace) {
-        (upload.path, upload.may_replace) = (names::numbered(&upload.path, number), *occupant == Occupant::Same);
+        upload.path = names::numbered(&upload.path, number);
+        upload.may_replace = *occupant == Occupant::Same;
     }
     Ok(occupants)
 }

@@ -221,9 +221,12 @@ fn xml_name(key: &str) -> String {
         let is_legal = c.is_ascii_alphabetic()
             || (c == '_' && !key[at..].starts_with("_x"))
             || (at > 0 && (c.is_ascii_digit() || matches!(c, '-' | '.')));
-        match is_legal {
-            true => name.push(c),
-            false => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(name, "_x{unit:04X}_")),
+        if is_legal {
+            name.push(c);
+        } else {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                _ = write!(name, "_x{unit:04X}_");
+            }
         }
     }
     name

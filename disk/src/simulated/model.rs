@@ -88,7 +88,9 @@ impl Model {
     }
 
     pub fn move_name(&mut self, inode: Inode, from: Option<Name>, to: Option<Name>) {
-        from.iter().for_each(|from| _ = self.names.remove(from));
+        if let Some(from) = &from {
+            self.names.remove(from);
+        }
         self.names.extend(to.clone().map(|to| (to, inode)));
         let unflushed_folders = from.iter().chain(&to).map(|name| name.0).collect();
         self.moves.push(Move { inode, from, to, unflushed_folders });

@@ -62,14 +62,14 @@ pub(super) fn wait_while_busy<T>(mut call: impl FnMut() -> io::Result<T>) -> io:
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        let patience = match error.kind() {
+        let longest_wait = match error.kind() {
             // A file server has a lease, and has now been asked for it. The kernel takes it away after 45 s.
             io::ErrorKind::WouldBlock => Duration::from_secs(50),
             // A program on another host has it open, and shares it with nobody.
             io::ErrorKind::ResourceBusy | io::ErrorKind::ExecutableFileBusy => Duration::from_secs(10),
             _ => return Err(error),
         };
-        if began.elapsed() > patience {
+        if began.elapsed() > longest_wait {
             return Err(error);
         }
         std::thread::sleep(pause);

@@ -74,14 +74,6 @@ impl SourceFolder {
         self.0.list(&mut |name| visit(native_name(name)))
     }
 
-    /// Sorted.
-    pub fn list(&self) -> io::Result<Vec<OsString>> {
-        let mut names = Vec::new();
-        self.visit_names(|name| names.push(name.to_owned()))?;
-        names.sort_unstable();
-        Ok(names)
-    }
-
     /// Whether it is the state folder of any eoj, or a copy of one.
     pub fn is_state(&self) -> bool {
         let has_key = || {

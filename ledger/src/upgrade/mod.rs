@@ -16,14 +16,14 @@ use crate::schema::create_tables;
 use crate::sql::{Query, Sql, checked, failure};
 
 /// Long enough for a service that is being restarted beside this one to stop.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const PAGE: i64 = 256;
 
 /// This process must have no other connection to it.
 pub fn from_v1(path: &Path) -> Result<(), Error> {
     let upgrade = || {
         let mut connection = Connection::open(path)?;
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(LONGEST_WAIT)?;
         // With a log, every connection holds a shared lock for as long as it is open. So this sees any version's.
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
         connection.pragma_update(None, "synchronous", "FULL")?;

@@ -22,7 +22,7 @@ pub struct Accept {
     pub attempt: AttemptId,
     /// Chunks that the receiver may have already. They are hashed but not sent, and any that turn
     /// out to differ are asked for after the manifest.
-    pub held: ChunkSet,
+    pub have: ChunkSet,
     /// Entries that will not be published, by index. They are neither hashed nor sent.
     #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
     pub refused: Vec<(u32, Refusal)>,

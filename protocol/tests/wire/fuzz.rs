@@ -1,7 +1,8 @@
 //! Feeds every decoder damaged copies of the examples. `EOJ_ROUNDS` makes the run longer, and `EOJ_SEED` another one.
 
-use eoj_protocol::invite::{Invite, InviteSecret};
+use eoj_protocol::invite::Invite;
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
+use eoj_protocol::types::InviteSecret;
 use eoj_protocol::types::{Hash, PublicKey};
 use eoj_protocol::wire::*;
 use fastrand::Rng;

@@ -6,8 +6,9 @@ mod fuzz;
 
 use data_encoding::HEXLOWER;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
-use eoj_protocol::invite::{Invite, InviteSecret};
+use eoj_protocol::invite::Invite;
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed, Statement};
+use eoj_protocol::types::InviteSecret;
 use eoj_protocol::types::*;
 use eoj_protocol::wire::*;
 
@@ -122,7 +123,7 @@ fn every_message() -> Vec<(Message, u8, String)> {
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
         (Message::SpeedTest(SpeedTest), 0x16, String::new()),
         (
-            Message::Accept(Accept { attempt: AttemptId(251), held: chunks.clone(), refused: vec![(6, full.clone())] }),
+            Message::Accept(Accept { attempt: AttemptId(251), have: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,
             format!("fbfb00 {ranges} 01 06 04 01 04 'full"),
         ),

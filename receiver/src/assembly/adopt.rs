@@ -68,7 +68,7 @@ fn adopt(partials: &Partials, index: usize, size: u64, record: &mut ResumeRecord
     let loaded = record.load(staging, |within, hash, is_ours| {
         let chunk = progress.layout.chunk(numbers.start.saturating_add(within));
         match chunk.filter(|chunk| chunk.entry == index && chunk.extent.end() <= length) {
-            Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, ChunkState::Held { synced: true }, hash),
+            Some(chunk) if is_ours => _ = progress.chunks.found(chunk.number, ChunkState::Have { synced: true }, hash),
             Some(chunk) => progress.chunks.set(chunk.number, ChunkState::InPartial { synced: true }),
             None => is_sound = false,
         }

@@ -1,4 +1,4 @@
-//! What a job has of each chunk: the `held` of `missing = manifest - held`. There is no I/O here.
+//! What a job has of each chunk: the `is_right` of `missing = manifest - held`. There is no I/O here.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub enum ChunkState {
     /// Hashed in that file, and not yet copied.
     Old,
     /// Hashed, and in the partial.
-    Held {
+    Have {
         synced: bool,
     },
     /// In the partial, and not what the manifest lists. It must leave the record before it is overwritten.
@@ -99,7 +99,7 @@ impl Chunks {
     }
 
     pub fn set(&mut self, number: u32, new: ChunkState) {
-        let lacks = |state| u32::from(!matches!(state, ChunkState::Held { .. } | ChunkState::Unwanted));
+        let lacks = |state| u32::from(!matches!(state, ChunkState::Have { .. } | ChunkState::Unwanted));
         if let Some(state) = self.states.get_mut(number as usize) {
             self.lacking = self.lacking + lacks(new) - lacks(*state);
             *state = new;
@@ -114,14 +114,14 @@ impl Chunks {
         for (number, &listed) in (first..).zip(hashes) {
             let ours = std::mem::replace(&mut self.hashes[number as usize], listed);
             self.listed += 1;
-            if let state @ (ChunkState::Held { .. } | ChunkState::Old) = self.state(number) {
+            if let state @ (ChunkState::Have { .. } | ChunkState::Old) = self.state(number) {
                 self.found(number, state, ours);
             }
         }
         Ok(())
     }
 
-    /// Notes that bytes with this hash are in the partial (`Held`) or the old file (`Old`).
+    /// Notes that bytes with this hash are in the partial (`Have`) or the old file (`Old`).
     /// Returns whether they may be the right ones.
     pub fn found(&mut self, number: u32, state: ChunkState, hash: Hash) -> bool {
         let Some(known) = self.hashes.get_mut(number as usize) else { return false };
@@ -167,12 +167,12 @@ impl Chunks {
         if self.state(chunk.number) != ChunkState::Missing {
             return None;
         }
-        let held = self.found(chunk.number, ChunkState::Held { synced: false }, chunk.extent.merge(&hashes));
-        if !held {
+        let is_right = self.found(chunk.number, ChunkState::Have { synced: false }, chunk.extent.merge(&hashes));
+        if !is_right {
             // It was never recorded, so it can be overwritten at once.
             self.set(chunk.number, ChunkState::Missing);
         }
-        Some(held)
+        Some(is_right)
     }
 
     /// Whether any of it is in the partial, or on its way there.
@@ -188,7 +188,7 @@ mod tests {
 
     use super::*;
 
-    const HELD: ChunkState = ChunkState::Held { synced: false };
+    const HAVE: ChunkState = ChunkState::Have { synced: false };
 
     fn hash(n: u8) -> Hash {
         Hash([n; 32])
@@ -197,16 +197,16 @@ mod tests {
     #[test]
     fn the_manifest_decides_what_is_held_whichever_comes_first() {
         let mut chunks = Chunks::new(6, 9);
-        chunks.found(0, HELD, hash(0));
-        chunks.found(1, HELD, hash(9));
+        chunks.found(0, HAVE, hash(0));
+        chunks.found(1, HAVE, hash(9));
         chunks.found(2, ChunkState::Old, hash(9));
         chunks.list(0, &[0, 1, 2, 3, 4, 5].map(hash)).unwrap();
-        assert!(chunks.found(3, HELD, hash(3)));
-        assert!(!chunks.found(4, HELD, hash(9)));
+        assert!(chunks.found(3, HAVE, hash(3)));
+        assert!(!chunks.found(4, HAVE, hash(9)));
         let states: Vec<_> = (0..6).map(|number| chunks.state(number)).collect();
         assert_eq!(
             states,
-            [HELD, ChunkState::Stale, ChunkState::Missing, HELD, ChunkState::Stale, ChunkState::Missing]
+            [HAVE, ChunkState::Stale, ChunkState::Missing, HAVE, ChunkState::Stale, ChunkState::Missing]
         );
         assert_eq!((chunks.lacking(), chunks.hashes(0..6)), (4, &[0, 1, 2, 3, 4, 5].map(hash)[..]));
     }

@@ -203,7 +203,7 @@ impl Partials {
     pub fn checkpoint(&self) -> Result<ChunkSet, Error> {
         let mut durable = ChunkSet::default();
         for (entry, record) in self.records.lock().iter_mut() {
-            let (entry, unflushed) = (*entry, ChunkState::Held { synced: false });
+            let (entry, unflushed) = (*entry, ChunkState::Have { synced: false });
             let (first, fresh, end) = {
                 let progress = self.progress.lock();
                 let fresh =
@@ -223,7 +223,7 @@ impl Partials {
             let mut progress = self.progress.lock();
             for number in fresh.into_iter().map(|(within, _)| first + within) {
                 if progress.chunks.state(number) == unflushed {
-                    progress.chunks.set(number, ChunkState::Held { synced: true });
+                    progress.chunks.set(number, ChunkState::Have { synced: true });
                     durable.insert(number);
                 }
             }
@@ -237,7 +237,7 @@ impl Partials {
         for (entry, record) in records.iter_mut() {
             let progress = self.progress.lock();
             if progress.chunks_of(*entry).any(|number| progress.chunks.state(number) == ChunkState::Stale) {
-                let kept = self.recordable(&progress, *entry, ChunkState::Held { synced: true });
+                let kept = self.recordable(&progress, *entry, ChunkState::Have { synced: true });
                 drop(progress);
                 record
                     .replace(&*self.plan.staging.folder, &kept)

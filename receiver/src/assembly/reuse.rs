@@ -47,7 +47,7 @@ impl<'a> Reuse<'a> {
                 ChunkState::InPartial { synced } => {
                     // Bytes that were never recorded may be left from a failed flush, which only a new write undoes.
                     let hash = copy_and_hash(self.partials, chunk, &*self.partials.open(chunk.entry)?, !synced)?;
-                    (ChunkState::Held { synced: false }, Some(hash))
+                    (ChunkState::Have { synced: false }, Some(hash))
                 }
                 ChunkState::InOldFile => (ChunkState::Old, old_files.hash(chunk, false)?),
                 _ => continue,
@@ -66,7 +66,7 @@ impl<'a> Reuse<'a> {
                 // The old file may have changed since, and then the chunk is simply missing.
                 let (_, listed) = self.listed(chunk.number);
                 let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
-                self.mark(chunk, ChunkState::Old, ChunkState::Held { synced: false }, hash);
+                self.mark(chunk, ChunkState::Old, ChunkState::Have { synced: false }, hash);
             }
         }
         Ok(())

@@ -119,9 +119,9 @@ impl FileWriter {
                 let file = folder.open_file(temporary.as_bytes(), Access::Create)?;
                 fill(&*file, &notice.write(format), folder.inheritance()?.limit(USUAL_MODE), rule)
             };
-            let mark = create().context("write", || &full)?;
+            let file_id = create().context("write", || &full)?;
             failed(disk.sync_way_to(&full))?;
-            self.commit_staged(rule, task, &[(full, mark)])?;
+            self.commit_staged(rule, task, &[(full, file_id)])?;
         }
         // The sender chooses the job's id, so two partners' may be the same.
         for name in std::iter::once(name.clone().into_bytes())
@@ -145,8 +145,8 @@ impl FileWriter {
     ) -> Result<(), Failure> {
         let scope = ExpiryScope { owner: self.root.id(), partner: task.partner_id, folder: task.record.folder.clone() };
         Ok(self.state.ledger.commit(|tables| {
-            for (path, mark) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
-                tables.expiring().add(&scope, task.job, path.as_ref(), *mark)?;
+            for (path, file_id) in files.iter().filter(|_| rule.policy.delete_after.is_some()) {
+                tables.expiring().add(&scope, task.job, path.as_ref(), *file_id)?;
             }
             tables.follow_ups().task_staged(task.id)
         })?)

@@ -163,7 +163,7 @@ impl Admission {
 }
 
 async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit), Stop> {
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const LONGEST_WAIT: Duration = Duration::from_secs(10);
     const SLOWEST_BYTES_PER_SECOND: usize = 1024;
     /// An entry in memory, against the fewest bytes that it can take on the wire.
     const GROWTH: u64 = 16;
@@ -175,10 +175,10 @@ async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit)
         Failure::interrupted(why)
     };
 
-    let bytes = timeout(PATIENCE, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
+    let bytes = timeout(LONGEST_WAIT, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
     let permit = peer.partner_state().offers.take(bytes as u64 * GROWTH).await;
-    let patience = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
-    Ok((timeout(patience, channel.receive(bytes)).await.map_err(late)??, bytes, permit))
+    let longest_wait = LONGEST_WAIT + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+    Ok((timeout(longest_wait, channel.receive(bytes)).await.map_err(late)??, bytes, permit))
 }
 
 /// The manifest or a page of hashes, with room for fields that a later version adds.

@@ -192,7 +192,7 @@ impl RecvJob {
             chunks_here: here.len(),
         }));
         self.show(progress, None);
-        self.send(Message::Accept(Accept { attempt: self.setup.attempt, held: here, refused: refused.collect() }));
+        self.send(Message::Accept(Accept { attempt: self.setup.attempt, have: here, refused: refused.collect() }));
     }
 
     fn apply(&mut self, input: Input, progress: &mut Progress, now: Instant) -> Result<(), Stop> {

@@ -112,7 +112,8 @@ impl Policies {
         for (scope, rule) in self.levels(partner, folder) {
             let inherited = quotas.last().map(|quota| quota.1);
             if let Some(own) = &rule.place {
-                (place, from) = (own, scope.clone());
+                place = own;
+                from = scope.clone();
             }
             let path = place
                 .destination(root, partner, under(&from, &scope).unwrap_or_default())?

@@ -30,13 +30,13 @@ pub struct Quotas {
 struct Account {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    queue_lock: Mutex<Books>,
+    usage: Mutex<Usage>,
     /// Reservations that have ended since the last count began. It is outside the lock, which a count holds for long.
     released: AtomicU64,
 }
 
 #[derive(Default)]
-struct Books {
+struct Usage {
     counted: u64,
     reserved: u64,
     /// When the last count ended, and how long it took.
@@ -64,7 +64,7 @@ impl Quotas {
             let new = || Account {
                 disk: self.disk.clone(),
                 folder: folder.clone(),
-                queue_lock: Mutex::default(),
+                usage: Mutex::default(),
                 released: 0.into(),
             };
             Share {
@@ -90,34 +90,33 @@ impl Share {
             let why = format!("the job needs {bytes} bytes, and the whole quota of {folder} is {quota}");
             return Err(Failure(Refusal::permanent(RefusalCode::POLICY, why)));
         }
-        let queue_lock = &mut *account.queue_lock.lock();
+        let usage = &mut *account.usage.lock();
         let more = bytes.saturating_sub(self.bytes.load(SeqCst));
         if more == 0 {
             return Ok(());
         }
-        let used = |queue_lock: &Books| queue_lock.counted.saturating_add(queue_lock.reserved);
-        let fits = |queue_lock: &Books| used(queue_lock).saturating_add(more) <= quota;
+        let used = |usage: &Usage| usage.counted.saturating_add(usage.reserved);
+        let fits = |usage: &Usage| used(usage).saturating_add(more) <= quota;
         // Counting a large folder is slow, and gets at most a tenth of the time.
         let is_due = |(at, took): (Instant, Duration)| {
             (took < Duration::from_millis(50) || at.elapsed() > 10 * took)
-                && (!fits(queue_lock) || at.elapsed() > OLDEST_COUNT)
+                && (!fits(usage) || at.elapsed() > OLDEST_COUNT)
         };
-        if queue_lock.last.is_none_or(is_due) {
+        if usage.last.is_none_or(is_due) {
             let (began, released) = (Instant::now(), account.released.load(SeqCst));
-            queue_lock.counted =
-                count(&*account.disk, &account.folder).context("count the files in", || &account.folder)?;
-            queue_lock.reserved -= released;
+            usage.counted = count(&*account.disk, &account.folder).context("count the files in", || &account.folder)?;
+            usage.reserved -= released;
             account.released.fetch_sub(released, SeqCst);
-            queue_lock.last = Some((Instant::now(), began.elapsed()));
+            usage.last = Some((Instant::now(), began.elapsed()));
         }
-        if !fits(queue_lock) {
+        if !fits(usage) {
             let why = format!(
                 "{folder} has {} bytes of its quota of {quota}, and the job needs {more} more; take files away",
-                used(queue_lock)
+                used(usage)
             );
             return Err(Failure(Refusal::retryable(RefusalCode::NO_SPACE, why)));
         }
-        queue_lock.reserved += more;
+        usage.reserved += more;
         self.bytes.fetch_add(more, SeqCst);
         Ok(())
     }

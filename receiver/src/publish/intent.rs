@@ -50,7 +50,7 @@ pub enum Action {
         partial: PartialName,
         replace: bool,
         has_record: bool,
-        mark: FileId,
+        file_id: FileId,
     },
     MakeFolder {
         mode: u16,
@@ -61,7 +61,7 @@ pub enum Action {
 }
 
 impl Intent {
-    pub fn pins(&self, name: PartialName) -> bool {
+    pub fn needs(&self, name: PartialName) -> bool {
         self.partials().any(|(partial, _)| partial == name)
     }
 

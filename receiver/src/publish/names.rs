@@ -121,7 +121,7 @@ impl Names<'_> {
             partial,
             replace: occupant.is_some() && may_overwrite(rule, mode),
             has_record: plan.may_have_record(index),
-            mark: staged.into(),
+            file_id: staged.into(),
         };
         Ok((step(action, Outcome::Published), occupant.is_some()))
     }

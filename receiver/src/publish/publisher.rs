@@ -157,10 +157,10 @@ impl Publisher {
             ids.into_iter().map(|id| Ok((id, tables.publishing().published_in(queue.partner, id)?))).collect()
         })?;
         let mut waiting = queue.waiting.lock();
-        let turn = waiting.jobs.take_turn(published);
-        waiting.has_changed |= turn.has_more;
-        fail_all(turn.overtaken, &out_of_order());
-        Ok(turn.due)
+        let taken = waiting.jobs.take_due(published);
+        waiting.has_changed |= taken.has_more;
+        fail_all(taken.overtaken, &out_of_order());
+        Ok(taken.due)
     }
 
     fn publish(&self, queue: &PartnerQueue, mut due: Vec<Submitted>) {

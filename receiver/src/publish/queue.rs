@@ -23,7 +23,7 @@ pub struct Queued<T> {
     pub job: T,
 }
 
-pub struct Turn<T> {
+pub struct Taken<T> {
     /// In order.
     pub due: Vec<T>,
     /// A later job of their queue has been published.
@@ -62,29 +62,29 @@ impl<T> PublishQueue<T> {
     }
 
     /// `published` has the number of each queue's last published job. Jobs of other queues wait.
-    pub fn take_turn(&mut self, mut published: HashMap<QueueId, u32>) -> Turn<T> {
+    pub fn take_due(&mut self, mut published: HashMap<QueueId, u32>) -> Taken<T> {
         self.ready.sort_by_key(|queued| queued.sequence.map(|sequence| sequence.number));
-        let mut turn = Turn { due: Vec::new(), overtaken: Vec::new(), has_more: false };
+        let mut taken = Taken { due: Vec::new(), overtaken: Vec::new(), has_more: false };
         let mut entries = HashMap::<QueueId, usize>::new();
         for queued in std::mem::take(&mut self.ready) {
             let Some(Sequence { queue, number }) = queued.sequence else {
-                turn.due.push(queued.job);
+                taken.due.push(queued.job);
                 continue;
             };
             let entries = entries.entry(queue).or_default();
             let is_full = *entries >= MOST_ENTRIES_AT_ONCE;
-            turn.has_more |= is_full;
+            taken.has_more |= is_full;
             match published.get_mut(&queue).filter(|_| !is_full) {
-                Some(last) if number <= *last => turn.overtaken.push(queued.job),
+                Some(last) if number <= *last => taken.overtaken.push(queued.job),
                 Some(last) if queued.is_head || number == *last + 1 => {
                     *last = number;
                     *entries += queued.entries;
-                    turn.due.push(queued.job);
+                    taken.due.push(queued.job);
                 }
                 _ => self.ready.push(queued),
             }
         }
-        turn
+        taken
     }
 }
 
@@ -110,16 +110,16 @@ mod tests {
     #[test]
     fn jobs_go_in_order_and_wait_at_a_gap_until_one_is_the_head() {
         let mut queue = queue_of(&[7, 4, 2, 3, 6], 1);
-        let turn = queue.take_turn([(QUEUE, 2)].into());
-        assert_eq!((turn.due, turn.overtaken, turn.has_more), (vec![3, 4], vec![2], false));
-        assert_eq!(queue.take_turn([(QUEUE, 4)].into()).due, [0; 0]);
+        let taken = queue.take_due([(QUEUE, 2)].into());
+        assert_eq!((taken.due, taken.overtaken, taken.has_more), (vec![3, 4], vec![2], false));
+        assert_eq!(queue.take_due([(QUEUE, 4)].into()).due, [0; 0]);
         queue.make_head(JobId([6; 16]));
-        assert_eq!(queue.take_turn([(QUEUE, 4)].into()).due, [6, 7]);
+        assert_eq!(queue.take_due([(QUEUE, 4)].into()).due, [6, 7]);
     }
 
     #[test]
     fn a_turn_ends_once_it_has_many_entries() {
-        let turn = queue_of(&[1, 2, 3], MOST_ENTRIES_AT_ONCE / 2).take_turn([(QUEUE, 0)].into());
-        assert_eq!((turn.due, turn.has_more), (vec![1, 2], true));
+        let taken = queue_of(&[1, 2, 3], MOST_ENTRIES_AT_ONCE / 2).take_due([(QUEUE, 0)].into());
+        assert_eq!((taken.due, taken.has_more), (vec![1, 2], true));
     }
 }

@@ -63,7 +63,7 @@ impl<'a> Published<'a> {
         for step in delivered() {
             let path = || self.intent.destination.path_of(&step.path);
             match step.action {
-                Action::Move { mark, .. } if expires => tables.expiring().add(&scope, job, &path(), mark)?,
+                Action::Move { file_id, .. } if expires => tables.expiring().add(&scope, job, &path(), file_id)?,
                 Action::None if expires => tables.expiring().renew(&scope, job, &path(), step.kept)?,
                 Action::MakeFolder { .. } if !rule.policy.allow_overwrite => {
                     tables.publishing().finish_folder(&path())?

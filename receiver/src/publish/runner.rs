@@ -58,7 +58,7 @@ impl IntentRunner {
     /// Whether an intent has yet to publish this partial.
     pub fn needs(&self, partial: PartialName) -> Result<bool, Error> {
         let intents = self.state.ledger.read(|tables| tables.publishing().all_intents::<Intent>())?;
-        Ok(intents.iter().any(|intent| intent.pins(partial)))
+        Ok(intents.iter().any(|intent| intent.needs(partial)))
     }
 
     /// Commits the intents, and carries them out.

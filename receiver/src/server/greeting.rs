@@ -17,7 +17,7 @@ use crate::partner::Partner;
 use crate::report::Reporter;
 
 /// For the handshake and the hello together.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Greeter {
     state: Arc<State>,
@@ -36,7 +36,7 @@ pub struct Unsent(ControlSender, Message);
 impl Unsent {
     pub async fn send(mut self) {
         // A sender that does not read it loses nothing by that.
-        _ = timeout(PATIENCE, self.0.send(&self.1)).await;
+        _ = timeout(LONGEST_WAIT, self.0.send(&self.1)).await;
     }
 }
 
@@ -68,7 +68,7 @@ impl Greeter {
     }
 
     pub async fn greet(&self, handshake: Handshake, socket_buffer: u64) -> Option<Greeted> {
-        let (deadline, address) = (Instant::now() + PATIENCE, handshake.address());
+        let (deadline, address) = (Instant::now() + LONGEST_WAIT, handshake.address());
         let finished = timeout_at(deadline, handshake.finish()).await.ok()?;
         let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
 

@@ -16,7 +16,7 @@ impl ForwardLink {
         Self(format!("{PREFIX}{job}.{}", Hash::of_parts("eoj pin", [partner.as_str().as_bytes(), path.as_bytes()])))
     }
 
-    /// The job that a name in the staging folder is a pin for.
+    /// The job that a name in the staging folder is a link for.
     pub fn job_of(name: &[u8]) -> Option<JobId> {
         str::from_utf8(name).ok()?.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()
     }

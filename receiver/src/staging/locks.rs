@@ -15,7 +15,7 @@ pub struct PartialLocks {
 }
 
 pub struct Owner {
-    /// Stands for the job's id, and is claimed along with its partials.
+    /// Stands for the job's id, and is locked along with its partials.
     pub job: Hash,
     /// Whether its sender seems to be gone.
     pub is_silent: Box<dyn Fn() -> bool + Send + Sync>,
@@ -25,7 +25,7 @@ pub struct Owner {
 
 /// Released when dropped.
 pub struct PartialLock {
-    claims: Arc<PartialLocks>,
+    locks: Arc<PartialLocks>,
     names: Vec<Hash>,
 }
 
@@ -39,7 +39,7 @@ impl PartialLocks {
         loop {
             let released = self.released.notified();
             match self.try_take(names, owner) {
-                Ok(claim) => return claim,
+                Ok(lock) => return lock,
                 Err(returned) => names = returned,
             }
             let owners: Vec<_> = {
@@ -62,15 +62,17 @@ impl PartialLocks {
             return Err(names);
         }
         owners.extend(names.iter().map(|&name| (name, owner.clone())));
-        Ok(PartialLock { claims: self.clone(), names })
+        Ok(PartialLock { locks: self.clone(), names })
     }
 }
 
 impl Drop for PartialLock {
     fn drop(&mut self) {
-        let mut owners = self.claims.owners.lock();
-        self.names.iter().for_each(|name| _ = owners.remove(name));
-        self.claims.released.notify_waiters();
+        let mut owners = self.locks.owners.lock();
+        for name in &self.names {
+            owners.remove(name);
+        }
+        self.locks.released.notify_waiters();
     }
 }
 
@@ -87,12 +89,12 @@ mod tests {
     #[tokio::test]
     async fn only_a_silent_owner_or_the_same_job_is_evicted() {
         for (job, silent, evicted) in [(b"a", false, false), (b"a", true, true), (b"b", false, true)] {
-            let (claims, first, second) = (Arc::<PartialLocks>::default(), owner(job, silent), owner(b"b", false));
-            let held = claims.take(vec![Hash::of(b"file")], &first).await;
-            let mut waiting = Box::pin(claims.take(vec![Hash::of(b"file")], &second));
+            let (locks, first, second) = (Arc::<PartialLocks>::default(), owner(job, silent), owner(b"b", false));
+            let lock = locks.take(vec![Hash::of(b"file")], &first).await;
+            let mut waiting = Box::pin(locks.take(vec![Hash::of(b"file")], &second));
             assert!((&mut waiting).now_or_never().is_none());
             assert_eq!(first.evict.is_cancelled(), evicted);
-            drop(held);
+            drop(lock);
             assert!(waiting.now_or_never().is_some());
         }
     }

@@ -3,7 +3,7 @@
 //! Each ledger has a folder of its own under `.eoj-staging`, so that several can share a volume. One that release 1
 //! used there goes on staging in `.eoj-staging` itself.
 //!
-//! A partial belongs to whichever job holds the [claim](PartialLocks) on its name. A crash may lose or
+//! A partial belongs to whichever job holds the [lock](PartialLocks) on its name. A crash may lose or
 //! tear any part of it, so nothing in it is trusted by a later run without being hashed again.
 
 mod folder;

@@ -323,14 +323,14 @@ impl<'a> SendJob<'a> {
 
     fn on_accept(&mut self, accept: Accept) -> Result<(), Invalid> {
         let (chunks, entries) = (self.job.chunk_count(), self.job.problems().len());
-        if accept.held.last().is_some_and(|last| last >= chunks)
+        if accept.have.last().is_some_and(|last| last >= chunks)
             || accept.refused.iter().any(|(entry, _)| *entry as usize >= entries)
         {
             return Err(Invalid::new("it accepted chunks or entries that the job does not have"));
         }
         // For a stream, it lists only what is durable.
         self.job.forget_durable();
-        self.add_durable(&accept.held);
+        self.add_durable(&accept.have);
         // A sealed manifest cannot drop an entry, so its chunks are hashed and the receipt has the refusal.
         if self.job.seal().is_none() {
             for (entry, refusal) in accept.refused {
@@ -339,9 +339,9 @@ impl<'a> SendJob<'a> {
         }
         let plan = self.job.plan();
         let (source, bytes) = (plan.sources[0].path().into(), plan.bytes());
-        self.report(JobEvent::Accepted { source, entries, bytes, chunks, chunks_there: accept.held.len() });
+        self.report(JobEvent::Accepted { source, entries, bytes, chunks, chunks_there: accept.have.len() });
 
-        let (mut not_to_send, withheld) = (accept.held, self.job.take_withheld());
+        let (mut not_to_send, withheld) = (accept.have, self.job.take_withheld());
         for &number in &withheld {
             not_to_send.insert(number);
         }

@@ -7,8 +7,8 @@ use super::schedule::SliceRef;
 /// For one attempt at a job. A slice counts once it has been acknowledged, not when QUIC takes it.
 #[derive(Default)]
 pub struct Progress {
-    held: u64,
-    /// The part of `held` that has not been compared with the source yet.
+    had: u64,
+    /// The part of `had` that has not been compared with the source yet.
     unhashed: u64,
     acknowledged: u64,
     /// What the receiver has asked for again, and so does not have after all.
@@ -18,12 +18,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(held: u64, unhashed: u64) -> Self {
-        Self { held, unhashed, ..Self::default() }
+    pub fn new(had: u64, unhashed: u64) -> Self {
+        Self { had, unhashed, ..Self::default() }
     }
 
     pub fn at_receiver(&self) -> u64 {
-        (self.held + self.acknowledged).saturating_sub(self.missing)
+        (self.had + self.acknowledged).saturating_sub(self.missing)
     }
 
     /// The bytes that need no more work, at either end.

@@ -12,7 +12,7 @@ use eoj_disk::source::{FolderCache, SourceFolder, SourcePath, absolute};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
 
-use super::terms::Terms;
+use super::options::SendOptions;
 use crate::Error;
 use crate::job::{FolderId, History, Job, Plan, SendLog};
 use crate::source::{Source, means_contents, name_aside};
@@ -43,8 +43,13 @@ pub enum Stake {
 
 impl Earlier {
     /// `None` while a send that still runs has sealed one of the files. The caller holds this send's own lock.
-    pub fn find(state: &State, log: &SendLog, terms: &Terms, sources: &[PathBuf]) -> Result<Option<Self>, Error> {
-        let requested = Requested::new(terms, sources);
+    pub fn find(
+        state: &State,
+        log: &SendLog,
+        options: &SendOptions,
+        sources: &[PathBuf],
+    ) -> Result<Option<Self>, Error> {
+        let requested = Requested::new(options, sources);
         let (mut jobs, mut stakes, mut locks) = (Vec::new(), HashMap::new(), HashMap::new());
         for (id, owner) in log.sealed_by_sends()? {
             let is_own = owner == log.owner();
@@ -52,8 +57,8 @@ impl Earlier {
             if !is_own {
                 let (job, stakes) = &found;
                 let overlaps = stakes.contains(&Stake::Requested);
-                let is_left_to_tidy = terms.remove_sources
-                    && job.plan().offer.folder == terms.folder
+                let is_left_to_tidy = options.remove_sources
+                    && job.plan().offer.folder == options.folder
                     && !stakes.contains(&Stake::Foreign);
                 if !overlaps && !is_left_to_tidy {
                     continue;
@@ -78,15 +83,15 @@ impl Earlier {
 
 /// What a send was asked for, by where it would arrive.
 struct Requested<'a> {
-    terms: &'a Terms,
+    options: &'a SendOptions,
     by_name: HashMap<&'a OsStr, Vec<&'a Path>>,
     /// Folders that stand for what is in them.
     contents: Vec<&'a Path>,
 }
 
 impl<'a> Requested<'a> {
-    fn new(terms: &'a Terms, sources: &'a [PathBuf]) -> Self {
-        let mut requested = Self { terms, by_name: HashMap::new(), contents: Vec::new() };
+    fn new(options: &'a SendOptions, sources: &'a [PathBuf]) -> Self {
+        let mut requested = Self { options, by_name: HashMap::new(), contents: Vec::new() };
         for path in sources {
             match path.file_name().filter(|_| !means_contents(path)) {
                 Some(name) => requested.by_name.entry(name).or_default().push(path),
@@ -122,10 +127,10 @@ impl<'a> Requested<'a> {
     /// The way by which this send's walk would come to that source, for that target.
     fn find(&self, offer: &Offer, entry: &Entry, source: &Source) -> Option<SourcePath> {
         let target = offer.folder.as_path().join(entry.path.as_path());
-        let name = target.strip_prefix(self.terms.folder.as_path()).ok()?;
+        let name = target.strip_prefix(self.options.folder.as_path()).ok()?;
         let is_wanted = RelativePath::new(name.as_os_str().as_encoded_bytes())
-            .is_ok_and(|name| !name.is_empty() && self.terms.filter.allows_file(&name));
-        if offer.meta != self.terms.meta || !is_wanted {
+            .is_ok_and(|name| !name.is_empty() && self.options.filter.allows_file(&name));
+        if offer.meta != self.options.meta || !is_wanted {
             return None;
         }
         let depth = name.iter().count();

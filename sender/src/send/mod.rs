@@ -3,9 +3,9 @@
 mod earlier;
 mod finish;
 mod jobs;
+mod options;
 mod rerun;
 mod run;
-mod terms;
 
+pub use options::SendOptions;
 pub use run::{SendRun, list};
-pub use terms::Terms;

@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep};
 use super::earlier::Earlier;
 use super::finish::SendFinisher;
 use super::jobs::{JobMaker, job_of_stream};
+use super::options::SendOptions;
 use super::rerun::DoneEarlier;
-use super::terms::Terms;
 use crate::bottleneck::{BottleneckTracker, Gauges};
 use crate::dispatcher::{Dispatcher, Finisher};
 use crate::job::{Job, SendLog};
@@ -27,7 +27,7 @@ use crate::{Config, Error, ErrorKind, Event, Request, Summary};
 #[derive(Clone)]
 pub struct SendRun {
     state: Arc<State>,
-    terms: Arc<Terms>,
+    options: Arc<SendOptions>,
     log: Arc<SendLog>,
     reporter: Arc<Reporter>,
     examiner: Examiner,
@@ -35,10 +35,10 @@ pub struct SendRun {
 }
 
 impl SendRun {
-    pub fn new(state: Arc<State>, terms: Terms, log: Arc<SendLog>, reporter: Arc<Reporter>) -> Self {
-        let examiner = Examiner::new(state.clone(), terms.folder.clone(), terms.remove_sources);
-        let finisher = SendFinisher::new(log.clone(), reporter.clone(), examiner.clone(), terms.remove_sources);
-        Self { state, terms: Arc::new(terms), log, reporter, examiner, finisher: Arc::new(finisher) }
+    pub fn new(state: Arc<State>, options: SendOptions, log: Arc<SendLog>, reporter: Arc<Reporter>) -> Self {
+        let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
+        let finisher = SendFinisher::new(log.clone(), reporter.clone(), examiner.clone(), options.remove_sources);
+        Self { state, options: Arc::new(options), log, reporter, examiner, finisher: Arc::new(finisher) }
     }
 
     pub fn finisher(&self) -> Arc<dyn Finisher> {
@@ -71,7 +71,7 @@ impl SendRun {
     async fn deliver(&self, request: Request, dispatcher: &mut Dispatcher, config: &Config) -> Result<(), Error> {
         if let Some(stream) = request.stream {
             return dispatcher
-                .run_all(vec![job_of_stream(&self.state.disk, &self.terms, stream, config.memory_for_spool())?])
+                .run_all(vec![job_of_stream(&self.state.disk, &self.options, stream, config.memory_for_spool())?])
                 .await;
         }
         // An earlier run's jobs may have been published. Ask first, or their files would go twice.
@@ -82,7 +82,7 @@ impl SendRun {
         drop(earlier.locks);
 
         let (jobs, feed) = mpsc::channel(2);
-        let (run, maker) = (self.clone(), JobMaker::new(self.terms.clone(), config));
+        let (run, maker) = (self.clone(), JobMaker::new(self.options.clone(), config));
         let walking = blocking(move || run.walk(&sources, maker, &jobs));
         let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
         loop {
@@ -98,14 +98,15 @@ impl SendRun {
 
     /// It blocks, and ends early if `jobs` is closed.
     fn walk(&self, sources: &[PathBuf], mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
-        let (Terms { folder, filter, .. }, done) = (&*self.terms, self.finisher.take_done_earlier());
+        let (folder, rules) = (&self.options.folder, self.options.walk_rules(&self.reporter));
+        let done = self.finisher.take_done_earlier();
         let removed = done.iter().map(|source| source.path.clone()).collect();
-        let roots = Roots::new(&self.state.disk, sources, &removed, filter, &self.reporter)?;
+        let roots = Roots::new(&self.state.disk, sources, &removed, rules)?;
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
             done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
         };
-        for group in maker.groups(Walk::new(roots, filter, &self.examiner, &self.reporter).filter(is_new)) {
+        for group in maker.groups(Walk::new(roots, rules, &self.examiner).filter(is_new)) {
             for group in maker.groups(self.finisher.take_changed()).chain([group]) {
                 if jobs.blocking_send(maker.job(group)?).is_err() {
                     return Ok(maker);
@@ -120,9 +121,9 @@ impl SendRun {
         const TELL_AFTER: u32 = 20;
         let mut looks = 0;
         loop {
-            let (Self { state, log, terms, .. }, sources) = (self.clone(), sources.clone());
+            let (Self { state, log, options, .. }, sources) = (self.clone(), sources.clone());
             let look = move || match state.try_lock(log.owner()).map_err(Error::storage)? {
-                Some(lock) => Ok(Earlier::find(&state, &log, &terms, &sources)?.map(|earlier| (lock, earlier))),
+                Some(lock) => Ok(Earlier::find(&state, &log, &options, &sources)?.map(|earlier| (lock, earlier))),
                 None if looks > 0 => Ok(None),
                 None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
             };
@@ -141,7 +142,7 @@ impl SendRun {
 /// A dry run.
 pub async fn list(
     state: Arc<State>,
-    terms: Terms,
+    options: SendOptions,
     reporter: Arc<Reporter>,
     sources: Vec<PathBuf>,
 ) -> Result<Summary, Error> {
@@ -149,10 +150,10 @@ pub async fn list(
     // Ends the walk if this future is dropped.
     let (wanted, _caller) = mpsc::channel::<()>(1);
     blocking(move || {
-        let examiner = Examiner::new(state.clone(), terms.folder.clone(), terms.remove_sources);
-        let mut summary = Summary::default();
-        let result = Roots::new(&state.disk, &sources, &HashSet::new(), &terms.filter, &reporter).map(|roots| {
-            let items = Walk::new(roots, &terms.filter, &examiner, &reporter);
+        let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
+        let (rules, mut summary) = (options.walk_rules(&reporter), Summary::default());
+        let result = Roots::new(&state.disk, &sources, &HashSet::new(), rules).map(|roots| {
+            let items = Walk::new(roots, rules, &examiner);
             for Item { entry, source } in items.take_while(|_| !wanted.is_closed()) {
                 match entry.kind {
                     EntryKind::Folder => summary.folders += 1,
@@ -160,7 +161,7 @@ pub async fn list(
                     _ => summary.files += 1,
                 }
                 summary.bytes += entry.size();
-                let path = terms.folder.as_path().join(entry.path.as_path());
+                let path = options.folder.as_path().join(entry.path.as_path());
                 let size = entry.has_data().then(|| entry.size());
                 reporter.emit(Event::Listed { source: source.path().into(), path, size });
             }

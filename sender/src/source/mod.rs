@@ -2,6 +2,7 @@
 
 mod group;
 mod item;
+mod names;
 mod remove;
 mod roots;
 mod spool;
@@ -11,7 +12,7 @@ mod walk;
 pub use group::{Group, Grouper};
 pub use item::{Examiner, Item};
 pub use remove::{Disposal, Disposer, name_aside, undo_dispose};
-pub use roots::{Roots, means_contents};
+pub use roots::{Roots, WalkRules, means_contents};
 pub use spool::{Spool, StreamProgress};
 pub use version::{Source, unreadable};
 pub use walk::Walk;

@@ -13,6 +13,8 @@ use eoj_protocol::types::{JobId, Printable};
 
 use super::version::{Source, has_content};
 
+pub const ASIDE_PREFIX: &str = ".eoj-aside-";
+
 /// Removes or moves sources, and then makes that durable with one flush of each folder.
 pub struct Disposer {
     disk: Arc<dyn Disk>,
@@ -144,7 +146,7 @@ pub fn undo_dispose(folder: &SourceFolder, source: &Source, (job, index): (JobId
 }
 
 pub fn name_aside(job: JobId, index: usize) -> OsString {
-    format!(".eoj-aside-{job}-{index}").into()
+    format!("{ASIDE_PREFIX}{job}-{index}").into()
 }
 
 #[cfg(test)]

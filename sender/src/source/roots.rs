@@ -8,17 +8,28 @@ use eoj_disk::{Disk, Filter, Kind, Links};
 use eoj_protocol::types::{Printable, RelativePath};
 
 use super::item::STATE_IS_NOT_SENT;
+use super::names::Names;
 use super::version::unreadable;
 use crate::Error;
 use crate::report::Reporter;
 
 /// What lands at the top of the destination folder. No two have the same name.
-pub struct Roots(pub(super) Vec<Root>);
+pub struct Roots {
+    roots: std::vec::IntoIter<Root>,
+    /// For a folder that stands for its contents. If it is the only source, its names need not all be in memory.
+    contents: Option<Names>,
+}
 
 pub(super) struct Root {
     pub at: SourcePath,
     pub links: Links,
     pub is_named: bool,
+}
+
+impl Root {
+    pub fn found(at: SourcePath) -> Self {
+        Self { at, links: Links::Keep, is_named: false }
+    }
 }
 
 impl Roots {
@@ -27,40 +38,68 @@ impl Roots {
         disk: &Arc<dyn Disk>,
         sources: &[PathBuf],
         removed: &HashSet<PathBuf>,
-        filter: &Filter,
-        reporter: &Reporter,
+        rules: WalkRules,
     ) -> Result<Self, Error> {
-        let (mut roots, mut parent) = (Vec::new(), None);
+        let (mut roots, mut parent, mut only) = (Vec::new(), None, None);
         for path in sources {
             let found = match disk.stat(path, Links::Follow) {
-                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => contents(disk, path),
-                Ok(_) => named(disk, path, &mut parent).map(|root| vec![root]),
+                Ok(stat) if stat.kind == Kind::Folder && means_contents(path) => {
+                    contents(disk, path, rules.memory_for_names).map(|mut names| {
+                        if sources.len() == 1 {
+                            only = Some(names);
+                        } else {
+                            roots.extend(std::iter::from_fn(|| rules.next_of(&mut names)));
+                        }
+                    })
+                }
+                Ok(_) => named(disk, path, &mut parent).map(|root| roots.push(root)),
                 Err(_) if removed.contains(&absolute(path)) => continue,
                 Err(_) if disk.is_kind(path, Links::Keep, Kind::Link) => {
                     Err("it is a link that leads to nothing".into())
                 }
                 Err(why) => Err(unreadable(&why)),
             };
-            match found {
-                Ok(found) => roots.extend(found),
-                Err(why) => reporter.fail(path, why),
+            if let Err(why) = found {
+                rules.reporter.fail(path, why);
             }
         }
         if sources.len() > 1 {
-            roots = without_repeats(filter, roots)?;
+            roots = without_repeats(rules.filter, roots)?;
         }
-        Ok(Self(roots))
+        Ok(Self { roots: roots.into_iter(), contents: only })
+    }
+
+    pub(super) fn next(&mut self, rules: WalkRules) -> Option<Root> {
+        match &mut self.contents {
+            Some(names) => rules.next_of(names),
+            None => self.roots.next(),
+        }
     }
 }
 
-fn contents(disk: &Arc<dyn Disk>, path: &Path) -> Result<Vec<Root>, String> {
+/// What a walk takes, and where it reports what it cannot.
+#[derive(Clone, Copy)]
+pub struct WalkRules<'a> {
+    pub filter: &'a Filter,
+    pub reporter: &'a Reporter,
+    /// For those of one folder.
+    pub memory_for_names: usize,
+}
+
+impl WalkRules<'_> {
+    pub(super) fn next_of(self, names: &mut Names) -> Option<Root> {
+        let next = names.next_path().inspect_err(|why| self.reporter.fail(names.folder().path(), unreadable(why)));
+        next.ok().flatten().map(Root::found)
+    }
+}
+
+fn contents(disk: &Arc<dyn Disk>, path: &Path, most_bytes: usize) -> Result<Names, String> {
     let top = SourcePath::pin(disk, path).map_err(|why| unreadable(&why))?;
     let folder = top.enter().map_err(|why| unreadable(&why))?;
     if folder.is_state() {
         return Err(STATE_IS_NOT_SENT.into());
     }
-    let names = folder.list().map_err(|why| unreadable(&why))?;
-    Ok(names.iter().map(|name| Root { at: top.child(name), links: Links::Keep, is_named: false }).collect())
+    Names::new(top, &folder, most_bytes).map_err(|why| unreadable(&why))
 }
 
 /// `parent` is the folder of the source before it, which a glob gives many times.

@@ -64,9 +64,8 @@ impl Spool {
 
     /// The first call starts the reading. It waits until then so that a command does not run for a job that is refused.
     pub fn watch(&self) -> watch::Receiver<StreamProgress> {
-        if !std::mem::replace(&mut self.store.kept.lock().has_started, true)
-            && let Err(why) = self.start()
-        {
+        let had_started = std::mem::replace(&mut self.store.kept.lock().has_started, true);
+        if !had_started && let Err(why) = self.start() {
             self.store.progress.send_modify(|progress| progress.end = Some(Err(format!("cannot start it: {why}"))));
         }
         let mut progress = self.store.progress.subscribe();

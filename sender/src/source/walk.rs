@@ -1,22 +1,18 @@
-use std::ffi::OsString;
-
 use eoj_disk::source::{FolderCache, SourcePath};
-use eoj_disk::{Filter, Kind, Links};
+use eoj_disk::{Kind, Links};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
 
 use super::item::{Examiner, Item, STATE_IS_NOT_SENT};
-use super::roots::Root;
-use super::roots::Roots;
+use super::names::Names;
+use super::roots::{Root, Roots, WalkRules};
 use super::version::{Source, unreadable};
-use crate::report::Reporter;
 
-/// A folder whose names are being gone through. They are read whole, so that a deep tree holds no files open.
+/// A folder whose names are being gone through.
 struct Level {
     folder: Item,
-    /// The way to what is in it. For a link that was named, that starts where the link led.
-    inside: SourcePath,
-    names: std::vec::IntoIter<OsString>,
+    /// For a link that was named, the way to them starts where the link led.
+    names: Names,
     is_included: bool,
     has_content: bool,
 }
@@ -25,10 +21,9 @@ struct Level {
 ///
 /// A folder comes after what is in it, so that it gets its time and mode last.
 pub struct Walk<'a> {
-    roots: std::vec::IntoIter<Root>,
-    filter: &'a Filter,
+    roots: Roots,
+    rules: WalkRules<'a>,
     examiner: &'a Examiner,
-    reporter: &'a Reporter,
     levels: Vec<Level>,
     folders: FolderCache,
 }
@@ -40,7 +35,7 @@ impl Iterator for Walk<'_> {
         loop {
             let item = match self.next_name() {
                 Some(next) => self.visit(&next).unwrap_or_else(|why| {
-                    self.reporter.fail(next.at.path(), why);
+                    self.rules.reporter.fail(next.at.path(), why);
                     None
                 }),
                 None => {
@@ -59,15 +54,16 @@ impl Iterator for Walk<'_> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(roots: Roots, filter: &'a Filter, examiner: &'a Examiner, reporter: &'a Reporter) -> Self {
-        let roots = roots.0.into_iter();
-        Self { roots, filter, examiner, reporter, levels: Vec::new(), folders: FolderCache::default() }
+    pub fn new(roots: Roots, rules: WalkRules<'a>, examiner: &'a Examiner) -> Self {
+        Self { roots, rules, examiner, levels: Vec::new(), folders: FolderCache::default() }
     }
 
     /// `None` at the end of a folder.
     fn next_name(&mut self) -> Option<Root> {
-        let Some(level) = self.levels.last_mut() else { return self.roots.next() };
-        Some(Root { at: level.inside.child(&level.names.next()?), links: Links::Keep, is_named: false })
+        match self.levels.last_mut() {
+            Some(level) => self.rules.next_of(&mut level.names),
+            None => self.roots.next(self.rules),
+        }
     }
 
     /// Returns the item there, or enters it if it is a folder.
@@ -83,8 +79,8 @@ impl<'a> Walk<'a> {
             .map_or(&RelativePath::default(), |level| &level.folder.entry.path)
             .join_bytes(at.name().as_encoded_bytes());
         let name = name.map_err(|why| why.0)?;
-        let is_included = above.is_some_and(|level| level.is_included) || self.filter.includes(&name, is_folder);
-        if self.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
+        let is_included = above.is_some_and(|level| level.is_included) || self.rules.filter.includes(&name, is_folder);
+        if self.rules.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
             return Ok(None);
         }
         let (stat, folder) = found.map_err(|why| unreadable(&why))?;
@@ -103,11 +99,11 @@ impl<'a> Walk<'a> {
             if is_named {
                 return Err(STATE_IS_NOT_SENT.into());
             }
-            self.reporter.warn(format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())));
+            self.rules.reporter.warn(format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())));
             return Ok(None);
         }
-        let names = folder.list().map_err(|why| unreadable(&why))?.into_iter();
-        self.levels.push(Level { folder: item, inside, names, is_included, has_content: false });
+        let names = Names::new(inside, &folder, self.rules.memory_for_names).map_err(|why| unreadable(&why))?;
+        self.levels.push(Level { folder: item, names, is_included, has_content: false });
         Ok(None)
     }
 }

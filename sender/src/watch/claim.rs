@@ -15,26 +15,26 @@ use crate::report::Reporter;
 /// Returns why the job cannot go, if it cannot.
 pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option<Dropped>, eoj_disk::Error> {
     let mut fault = None;
-    for (index, member) in row.record.members.iter_mut().enumerate() {
-        let (found, [aside, v1_aside]) = (rules.source(&member.path), paths_aside(rules, row.job, index, &member.path));
+    for (index, file) in row.record.files.iter_mut().enumerate() {
+        let (found, [aside, v1_aside]) = (rules.source(&file.path), paths_aside(rules, row.job, index, &file.path));
         if is_claimed_as(&found, &aside).context("examine", || aside.path())? {
-            member.at = aside.path().into();
+            file.at = aside.path().into();
         } else if is_claimed_as(&found, &v1_aside).context("examine", || v1_aside.path())? {
-            member.at = v1_aside.path().into();
-        } else if fault.is_none() && member.superseded(rules)?.is_none() {
+            file.at = v1_aside.path().into();
+        } else if fault.is_none() && file.superseded(rules)?.is_none() {
             let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
             match if_reachable(rename()) {
-                Ok(Some(())) => member.at = aside.path().into(),
+                Ok(Some(())) => file.at = aside.path().into(),
                 Ok(None) => {}
                 Err(why) => {
-                    let (path, why) = (Printable::path(&member.path), eoj_disk::explain(&why));
+                    let (path, why) = (Printable::path(&file.path), eoj_disk::explain(&why));
                     reporter.warn(format!("{path} cannot be renamed aside, and is sent from where it is: {why}"));
                 }
             }
         }
         // A writer may have opened it, or put another file in its place, just before the rename.
-        let is_open = rules.source(&member.at).writers() == Use::Open;
-        fault = fault.or(member.superseded(rules)?).or(is_open.then_some(Dropped::NotReady));
+        let is_open = rules.source(&file.at).writers() == Use::Open;
+        fault = fault.or(file.superseded(rules)?).or(is_open.then_some(Dropped::NotReady));
     }
     Ok(fault)
 }

@@ -68,7 +68,7 @@ pub fn orphans(state: &State, claimed: Vec<PathBuf>) -> Result<Vec<PathBuf>, Err
     // A job can get a new id, and its files keep their names.
     if !unknown.is_empty() {
         let rule_out = |job: QueuedJob| {
-            for file in &job.members {
+            for file in &job.files {
                 unknown.remove(&file.at);
             }
         };
@@ -92,8 +92,10 @@ pub fn unclaim(state: &State, folder: &Path, mut report: impl FnMut(&Path, &Path
         )));
     }
     let folder = SourceFolder::open(&*state.disk, &top).context("open", || &top).map_err(Error::storage)?;
-    let names = folder.list().context("list", || &top).map_err(Error::storage)?;
-    for orphan in orphans(state, names.iter().map(|name| top.join(name)).collect())? {
+    let mut claimed = Vec::new();
+    let listed = folder.visit_names(|name| claimed.extend(parse(name).map(|_| top.join(name))));
+    listed.context("list", || &top).map_err(Error::storage)?;
+    for orphan in orphans(state, claimed)? {
         let Some((_, path)) = parse(orphan.file_name().unwrap_or_default()) else { continue };
         let [from, to] = [&orphan, &top.join(path.as_path())].map(|path| SourcePath::under(&state.disk, &top, path));
         report(&orphan, &put_back(&from, &to).map_err(Error::storage)?);

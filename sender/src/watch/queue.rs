@@ -184,7 +184,7 @@ impl LockedQueue<'_> {
                 tables.routes().enqueue(queue.route, job, stage, record)?;
                 queue.list(tables, job, record)?;
                 queue.reporter.audit(tables, job, &JobEvent::Queued { sources: Vec::new() })?;
-                for file in &record.members {
+                for file in &record.files {
                     queue.seen.set(tables, &file.path, SeenFile { version: file.version, hash: None })?;
                 }
             }
@@ -213,7 +213,7 @@ impl LockedQueue<'_> {
                 None => ready.push(Row { stage: Stage::Ready, ..row }),
             }
         }
-        let claimed = || ready.iter().flat_map(|row| &row.record.members).filter(|file| file.is_claimed());
+        let claimed = || ready.iter().flat_map(|row| &row.record.files).filter(|file| file.is_claimed());
         let folders: BTreeSet<_> =
             claimed().flat_map(|file| [file.path.parent(), file.at.parent()]).flatten().collect();
         for folder in folders {
@@ -265,7 +265,7 @@ impl LockedQueue<'_> {
     pub fn drop_job(&self, row: &Row, why: Dropped) -> Result<(), Error> {
         let (queue, job, record) = (self.queue, row.job, &row.record);
         queue.check_present()?;
-        for file in record.members.iter().filter(|file| file.is_claimed()) {
+        for file in record.files.iter().filter(|file| file.is_claimed()) {
             self.put_back(file, why.stays_seen(file).then_some(SeenFile { version: file.version, hash: None }))?;
         }
         let event = match &why {
@@ -275,7 +275,7 @@ impl LockedQueue<'_> {
             Dropped::Skipped => JobEvent::Cancelled(CancelCause::NameTaken),
         };
         self.commit(|tables| {
-            for file in record.members.iter().filter(|file| !why.stays_seen(file)) {
+            for file in record.files.iter().filter(|file| !why.stays_seen(file)) {
                 queue.seen.update(tables, &file.seen_update(None))?;
             }
             queue.reporter.audit(tables, job, &event)?;
@@ -284,7 +284,7 @@ impl LockedQueue<'_> {
             }
             tables.routes().dequeue(job)
         })?;
-        for file in &record.members {
+        for file in &record.files {
             queue.changes.record_changed(&file.path);
         }
         queue.reporter.announce(job, event);

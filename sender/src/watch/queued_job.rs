@@ -18,7 +18,7 @@ pub type Row = Queued<QueuedJob>;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct QueuedJob {
     /// The files to send, in order, and last any signal.
-    pub members: Vec<QueuedFile>,
+    pub files: Vec<QueuedFile>,
     /// The receiver has a receipt under this job's id, so what is left needs a new one.
     pub needs_new_id: bool,
     /// It was cancelled after it was sealed, so the receiver must say whether it has published it.
@@ -39,17 +39,15 @@ pub struct QueuedFile {
 
 impl QueuedJob {
     pub fn work(&self) -> impl Iterator<Item = &QueuedFile> {
-        self.members.iter().filter(|member| !member.is_signal)
+        self.files.iter().filter(|file| !file.is_signal)
     }
 
     pub fn sources(&self) -> Vec<PathBuf> {
-        self.work().map(|member| member.path.clone()).collect()
+        self.work().map(|file| file.path.clone()).collect()
     }
 
     pub fn files(&self) -> Vec<NoticeFile> {
-        self.work()
-            .map(|member| NoticeFile { path: member.path.clone(), size: member.version.size, hash: None })
-            .collect()
+        self.work().map(|file| NoticeFile { path: file.path.clone(), size: file.version.size, hash: None }).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use super::rules::Rules;
 use crate::{Error, ErrorKind};
 
 /// An operator makes a file of this name to say that a folder has left its volume for good.
-const MOVED_MARK: &str = ".eoj-moved";
+const MOVED_FILE: &str = ".eoj-moved";
 
 /// Where a route's folders have been mounted.
 pub struct Volumes {
@@ -28,17 +28,18 @@ impl Volumes {
         let State { ledger, disk, .. } = &*self.state;
         let known = ledger.read(|tables| tables.places().volumes(self.route)).map_err(Error::storage)?;
         for folder in rules.roots() {
-            let (now, mark) = (disk.mount_point(folder), rules.source(&folder.join(MOVED_MARK)));
+            let (now, moved) = (disk.mount_point(folder), rules.source(&folder.join(MOVED_FILE)));
             let before = known.iter().find(|known| known.folder == folder).map(|known| &known.mount_point);
-            if let Some(before) = before.filter(|before| !now.starts_with(before) && mark.stat().is_err()) {
-                let (before, mark) = (Printable::path(before), Printable::path(mark.path()));
-                let why = format!("nothing is mounted on {before}; mount it or, if it is gone for good, create {mark}");
+            if let Some(before) = before.filter(|before| !now.starts_with(before) && moved.stat().is_err()) {
+                let (before, moved) = (Printable::path(before), Printable::path(moved.path()));
+                let why =
+                    format!("nothing is mounted on {before}; mount it or, if it is gone for good, create {moved}");
                 return Err(Error::new(ErrorKind::Temporary, why));
             }
             disk.open(folder).context("watch", || folder).map_err(Error::storage)?;
             if before != Some(&now) {
                 ledger.commit(|tables| tables.places().set_volume(self.route, folder, &now)).map_err(Error::storage)?;
-                _ = mark.folder().and_then(|folder| folder.remove(mark.name()));
+                _ = moved.folder().and_then(|folder| folder.remove(moved.name()));
             }
         }
         Ok(())

@@ -39,9 +39,9 @@ pub async fn dial<'a>(
     key: &KeyPair,
     peer: PublicKey,
     tuning: &Tuning,
-    patience: Duration,
+    longest_wait: Duration,
 ) -> Result<(Connection, &'a Address), DialError> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + longest_wait;
     let mut failure = None;
     let mut targets = Vec::new();
     for (address, found) in addresses.iter().zip(join_all(addresses.iter().map(|a| look_up(a, deadline))).await) {

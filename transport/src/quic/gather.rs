@@ -65,7 +65,8 @@ impl Gatherer {
             return send_in_parts(socket, transmit);
         }
         pending.bytes.extend_from_slice(transmit.contents);
-        (pending.shape, pending.additions) = (shape, pending.additions + 1);
+        pending.shape = shape;
+        pending.additions += 1;
         if expects_more || pending.flush(socket).is_err() {
             self.shared.has_pending.notify_one();
         }

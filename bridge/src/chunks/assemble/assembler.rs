@@ -8,10 +8,10 @@ use eoj_disk::{Context, Disk};
 use eoj_protocol::types::{Hash, RelativePath};
 use tokio_util::sync::CancellationToken;
 
+use super::inspect::{JobState, Observed};
 use super::intent::Intent;
 use super::job::Job;
 use super::settings::{Event, Scan, Settings};
-use super::survey::{Memory, Verdict};
 use crate::chunks::Location;
 use crate::chunks::files::Files;
 use crate::chunks::list::LIST_ENDING;
@@ -38,7 +38,7 @@ struct Wait {
     until: Option<Instant>,
     /// `None` while it has only had no time to settle.
     failure: Option<JobError>,
-    memory: Memory,
+    observed: Observed,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,22 +107,22 @@ impl Assembler {
     }
 
     fn take_up(&mut self, intent: Option<Intent>, list: RelativePath) -> Result<(), Error> {
-        let mut memory = self.waits.remove(&list).unwrap_or_default().memory;
+        let mut observed = self.waits.remove(&list).unwrap_or_default().observed;
         let mut shown = String::new();
-        let verdict = self.with_files(|this, files| {
+        let job_state = self.with_files(|this, files| {
             shown = files.show(&files.at(list.clone()));
             let Self { settings, disk, state, id, stop, report, .. } = this;
             let job = &mut Job { settings, disk: &**disk, state, id: *id, files, list: &list, stop, report };
             match intent {
-                Some(intent) => job.carry_out(intent).map(|()| Verdict::Over),
-                None => job.survey_and_finish(&mut memory),
+                Some(intent) => job.carry_out(intent).map(|()| JobState::Over),
+                None => job.survey_and_finish(&mut observed),
             }
         });
-        let (pause, failure) = match verdict {
-            Ok(Verdict::Over) => return Ok(()),
-            Ok(Verdict::Young(pause)) => (pause, None),
-            Ok(Verdict::Incomplete(lack)) => {
-                (self.report)(Event::Incomplete { list: shown, lack });
+        let (pause, failure) = match job_state {
+            Ok(JobState::Over) => return Ok(()),
+            Ok(JobState::Unsettled(pause)) => (pause, None),
+            Ok(JobState::Incomplete(incomplete)) => {
+                (self.report)(Event::Incomplete { list: shown, incomplete });
                 (self.settings.recheck, Some(JobError::Incomplete))
             }
             Err(error) if shown.is_empty() || error.kind == ErrorKind::Stopped => return Err(error),
@@ -131,14 +131,14 @@ impl Assembler {
                 (self.settings.recheck, Some(JobError::Incomplete))
             }
             Err(Error { message, .. }) => {
-                if memory.refusal.replace(message.clone()).as_ref() != Some(&message) {
+                if observed.refusal.replace(message.clone()).as_ref() != Some(&message) {
                     (self.report)(Event::Refused { list: shown, reason: message });
                 }
                 (self.settings.recheck, Some(JobError::Refused))
             }
         };
         let until = Instant::now() + pause.min(Duration::from_secs(1 << 30));
-        self.waits.insert(list, Wait { until: Some(until), failure, memory });
+        self.waits.insert(list, Wait { until: Some(until), failure, observed });
         Ok(())
     }
 

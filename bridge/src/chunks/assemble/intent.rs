@@ -11,7 +11,7 @@ use super::settings::Event;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Intent {
     /// The side file if there is one, and then the list.
-    pub papers: Vec<Known>,
+    pub list_files: Vec<Known>,
     /// `None` for one that there is nothing more to do about.
     pub chunks: Vec<Option<Known>>,
     pub next: Next,
@@ -36,7 +36,7 @@ pub enum Next {
 
 impl Intent {
     pub fn files(&self) -> impl DoubleEndedIterator<Item = &Known> {
-        self.chunks.iter().flatten().chain(&self.papers)
+        self.chunks.iter().flatten().chain(&self.list_files)
     }
 }
 

@@ -11,10 +11,10 @@ use eoj_protocol::limits::{MAX_NAME, STAGING_FOLDER};
 use eoj_protocol::types::{Hash, Invalid, Printable, RelativePath};
 use tokio_util::sync::CancellationToken;
 
+use super::inspect::{Chunk, JobState, Observed, Unsettled, Whole};
 use super::intent::{Intent, Joined, Known, Next};
 use super::settings::{Conflict, Done, Event, Goal, Incomplete, Settings, USUAL_DONE_FOLDER};
 use super::staging::{Clash, Staging, free_name, holds, is_alike};
-use super::survey::{Chunk, Memory, Verdict, Whole, Young};
 use crate::Error;
 use crate::chunks::files::{FileLocation, Files, Found, Writers, fill};
 use crate::chunks::list::{HASHES_ENDING, Hashes, LARGEST_MIB, LIST_ENDING, check_agreement, read_hashes, read_list};
@@ -38,84 +38,95 @@ impl Job<'_> {
         strip_ending(self.list.as_bytes(), LIST_ENDING).unwrap_or_default()
     }
 
-    pub fn survey_and_finish(&mut self, memory: &mut Memory) -> Result<Verdict, Error> {
-        let whole = match self.survey(memory)? {
+    pub fn survey_and_finish(&mut self, observed: &mut Observed) -> Result<JobState, Error> {
+        let whole = match self.inspect(observed)? {
             Ok(whole) => whole,
-            Err(verdict) => return Ok(verdict),
+            Err(job_state) => return Ok(job_state),
         };
         let next = match self.settings.goal.clone() {
-            Goal::Join { into, on_conflict, mode } => self.join(&whole, &into, on_conflict, mode, &mut memory.clash)?,
+            Goal::Join { into, on_conflict, mode } => {
+                self.join(&whole, &into, on_conflict, mode, &mut observed.clash)?
+            }
             Goal::Rename { ending } if whole.chunks[0].hash.is_none() => Ok(Next::Rename { ending }),
             Goal::Rename { ending } => self.copy_to(&whole, &mut |_| Ok(()))?.map(|()| Next::Rename { ending }),
         };
         match next {
             Ok(next) => {
                 let chunks = whole.chunks.into_iter().map(|chunk| (!chunk.is_renamed).then_some(chunk.file)).collect();
-                self.begin(Intent { papers: whole.papers, chunks, next }).map(|()| Verdict::Over)
+                self.begin(Intent { list_files: whole.list_files, chunks, next }).map(|()| JobState::Over)
             }
-            Err(lack) => {
-                let damaged =
-                    whole.chunks.into_iter().map(|chunk| chunk.file).filter(|file| lack.damaged.contains(&file.path));
-                memory.damaged = damaged.chain(whole.papers).collect();
-                Ok(Verdict::Incomplete(lack))
+            Err(incomplete) => {
+                let damaged = whole
+                    .chunks
+                    .into_iter()
+                    .map(|chunk| chunk.file)
+                    .filter(|file| incomplete.damaged.contains(&file.path));
+                observed.damaged = damaged.chain(whole.list_files).collect();
+                Ok(JobState::Incomplete(incomplete))
             }
         }
     }
 
     /// Reads the chunks in order. What the sink got counts only if they match their hashes, and nothing has changed.
     pub fn copy_to(&mut self, whole: &Whole, sink: Sink) -> Result<Result<(), Incomplete>, Error> {
-        let mut lack = Incomplete { total: whole.chunks.len(), ..Incomplete::default() };
+        let mut incomplete = Incomplete { total: whole.chunks.len(), ..Incomplete::default() };
         for Chunk { file, hash, .. } in &whole.chunks {
-            let (spot, mut size) = (self.files.at(file.path.clone()), 0);
+            let (location, mut size) = (self.files.at(file.path.clone()), 0);
             let sink = &mut |piece: &[u8]| {
                 size += piece.len() as u64;
                 go_on(self.stop).and_then(|()| sink(piece))
             };
             let matches = match hash {
-                Some(hash) => hashed(&mut |sink| self.files.read(&spot, sink), sink)? == *hash,
-                None => self.files.read(&spot, sink).map(|()| true)?,
+                Some(hash) => hashed(&mut |sink| self.files.read(&location, sink), sink)? == *hash,
+                None => self.files.read(&location, sink).map(|()| true)?,
             };
             match (size == file.version.size, matches) {
-                (false, _) => lack.unsettled.push(file.path.clone()),
-                (true, false) => lack.damaged.push(file.path.clone()),
-                (true, true) => lack.found += 1,
+                (false, _) => incomplete.unsettled.push(file.path.clone()),
+                (true, false) => incomplete.damaged.push(file.path.clone()),
+                (true, true) => incomplete.found += 1,
             }
         }
-        for (index, file) in whole.chunks.iter().map(|chunk| &chunk.file).chain(&whole.papers).enumerate() {
-            if lack.found == lack.total && self.find(&file.path)?.is_none_or(|now| now.version != file.version) {
-                lack.found -= usize::from(index < lack.total);
-                lack.unsettled.push(file.path.clone());
+        for (index, file) in whole.chunks.iter().map(|chunk| &chunk.file).chain(&whole.list_files).enumerate() {
+            if incomplete.found == incomplete.total
+                && self.find(&file.path)?.is_none_or(|now| now.version != file.version)
+            {
+                incomplete.found -= usize::from(index < incomplete.total);
+                incomplete.unsettled.push(file.path.clone());
             }
         }
-        Ok(if lack.found == lack.total && lack.unsettled.is_empty() { Ok(()) } else { Err(lack) })
+        Ok(if incomplete.found == incomplete.total && incomplete.unsettled.is_empty() {
+            Ok(())
+        } else {
+            Err(incomplete)
+        })
     }
 
-    fn survey(&mut self, memory: &mut Memory) -> Result<Result<Whole, Verdict>, Error> {
+    fn inspect(&mut self, observed: &mut Observed) -> Result<Result<Whole, JobState>, Error> {
         let Some(list) = self.find(self.list)? else {
             let is_listed = self.files.names()?.iter().any(|name| name == self.list.as_bytes());
             let is_hidden = is_listed && self.find(self.list)?.is_none();
             return if is_hidden {
                 Err(Error::refused("the server lists it, and gives no size; it must allow SIZE"))
             } else {
-                Ok(Err(Verdict::Over))
+                Ok(Err(JobState::Over))
             };
         };
         let side_path = RelativePath::new([self.stem(), HASHES_ENDING.as_bytes()].concat())?;
         let side = self.find(&side_path)?.map(|side| (side_path, side));
-        let (mut young, mut papers) = (Young::default(), Vec::new());
+        let (mut unsettled, mut list_files) = (Unsettled::default(), Vec::new());
         for (path, found) in side.iter().cloned().chain([(self.list.clone(), list)]) {
-            young.add(&path, memory.settles_in(&path, found, self.settings.settle));
-            papers.push(Known { path, version: found.version });
+            unsettled.add(&path, observed.settles_in(&path, found, self.settings.settle));
+            list_files.push(Known { path, version: found.version });
         }
-        let (paths, hashes) = match self.read_papers(side.as_ref().map(|(path, _)| path))? {
+        let (paths, hashes) = match self.read_list_files(side.as_ref().map(|(path, _)| path))? {
             Ok(read) => read,
-            Err(why) if young.paths.is_empty() => return Err(why.into()),
+            Err(why) if unsettled.paths.is_empty() => return Err(why.into()),
             // What is wrong with it may only be that it is not all there yet.
-            Err(_) => return Ok(Err(young.verdict(memory, Incomplete::default()))),
+            Err(_) => return Ok(Err(unsettled.job_state(observed, Incomplete::default()))),
         };
         // Hashes for just these chunks show that the list is whole, and will show that of each chunk.
         if hashes.as_ref().is_some_and(|hashes| hashes.len() == paths.len()) && list.writers != Writers::Some {
-            young = Young::default();
+            unsettled = Unsettled::default();
         }
 
         for own in self.settings.own_folders(self.files)? {
@@ -126,15 +137,15 @@ impl Job<'_> {
             }
         }
 
-        let mut lack = Incomplete { total: paths.len(), ..Incomplete::default() };
-        let mut whole = Whole { papers, chunks: Vec::new(), mode: None };
-        let has_same_papers = whole.papers.iter().all(|paper| memory.damaged.contains(paper));
+        let mut incomplete = Incomplete { total: paths.len(), ..Incomplete::default() };
+        let mut whole = Whole { list_files, chunks: Vec::new(), mode: None };
+        let has_same_list_files = whole.list_files.iter().all(|list_file| observed.damaged.contains(list_file));
         for path in paths {
             go_on(self.stop)?;
             let hash = hashes.as_ref().and_then(|hashes| hashes.get(&path)).copied();
             let (own, renamed) = (self.find(&path)?, self.find_renamed(&path)?);
             // Another run may have stopped half-way. An older file of that name is an earlier job's.
-            let follows_on = lack.missing.is_empty() && whole.chunks.last().is_none_or(|last| last.is_renamed);
+            let follows_on = incomplete.missing.is_empty() && whole.chunks.last().is_none_or(|last| last.is_renamed);
             let is_ours = |found: &Found| {
                 follows_on && (hash.is_some() || found.version.changed >= list.version.changed && found.mode.is_some())
             };
@@ -142,29 +153,30 @@ impl Job<'_> {
                 (Some(found), None) => (path, found, false),
                 (None, Some((new, found))) if is_ours(&found) => (new, found, true),
                 (own, renamed) => {
-                    lack.found += usize::from(own.is_some());
-                    lack.missing.extend(own.is_none().then_some(path));
-                    lack.in_the_way.extend(renamed.map(|(new, _)| new));
+                    incomplete.found += usize::from(own.is_some());
+                    incomplete.missing.extend(own.is_none().then_some(path));
+                    incomplete.in_the_way.extend(renamed.map(|(new, _)| new));
                     continue;
                 }
             };
             let settle = if hash.is_some() || is_renamed { Duration::ZERO } else { self.settings.settle };
-            let (needs, file) = (memory.settles_in(&path, found, settle), Known { path, version: found.version });
-            young.add(&file.path, needs);
-            if has_same_papers && memory.damaged.contains(&file) {
-                lack.damaged.push(file.path.clone());
+            let (needs, file) = (observed.settles_in(&path, found, settle), Known { path, version: found.version });
+            unsettled.add(&file.path, needs);
+            if has_same_list_files && observed.damaged.contains(&file) {
+                incomplete.damaged.push(file.path.clone());
             } else if needs.is_none() {
-                lack.found += 1;
+                incomplete.found += 1;
             }
             whole.mode = whole.mode.or(found.mode);
             whole.chunks.push(Chunk { file, hash, is_renamed });
         }
-        let is_whole = lack.found == lack.total && lack.in_the_way.is_empty() && young.paths.is_empty();
-        Ok(if is_whole { Ok(whole) } else { Err(young.verdict(memory, lack)) })
+        let is_whole =
+            incomplete.found == incomplete.total && incomplete.in_the_way.is_empty() && unsettled.paths.is_empty();
+        Ok(if is_whole { Ok(whole) } else { Err(unsettled.job_state(observed, incomplete)) })
     }
 
     #[expect(clippy::type_complexity, reason = "a fault in the files is not a failure to read them")]
-    fn read_papers(
+    fn read_list_files(
         &mut self,
         side: Option<&RelativePath>,
     ) -> Result<Result<(Vec<RelativePath>, Option<Hashes>), Invalid>, Error> {
@@ -241,7 +253,7 @@ impl Job<'_> {
         let (mode, mut read, mut hash) =
             (mode.or(whole.mode.map(|mode| mode & 0o666)).unwrap_or(0o644), Ok(()), Hash::default());
         fill(&*staging.folder, staging.file.as_bytes(), &path, mode, &mut |sink| {
-            hash = hashed(&mut |sink| self.copy_to(whole, sink).map(|verdict| read = verdict), sink)?;
+            hash = hashed(&mut |sink| self.copy_to(whole, sink).map(|job_state| read = job_state), sink)?;
             Ok(())
         })?;
         let mut joined = Joined { into, name: name.clone(), size, hash, replace: false, unchanged: false };
@@ -267,10 +279,10 @@ impl Job<'_> {
                     return Err(taken());
                 }
             }
-            fill(&*staging.folder, staging.witness.as_bytes(), &staging.path, 0o600, &mut |_| Ok(()))?;
+            fill(&*staging.folder, staging.sentinel.as_bytes(), &staging.path, 0o600, &mut |_| Ok(()))?;
             staging.flush(self.disk).map(|()| Ok(Next::Publish(joined)))
         };
-        let next = read.map_or_else(|lack| Ok(Err(lack)), |()| { settle }());
+        let next = read.map_or_else(|incomplete| Ok(Err(incomplete)), |()| { settle }());
         if !matches!(next, Ok(Ok(_))) {
             staging.clear();
         }
@@ -284,7 +296,7 @@ impl Job<'_> {
         let publish = || {
             let (staged, there) = (if_present(staging.folder.stat(file))?, if_present(staging.into.stat(name))?);
             match staged {
-                _ if if_present(staging.folder.stat(staging.witness.as_bytes()))?.is_none() => return Ok(false),
+                _ if if_present(staging.folder.stat(staging.sentinel.as_bytes()))?.is_none() => return Ok(false),
                 None => {}
                 // A power cut can keep both names.
                 Some(staged) if joined.unchanged || there.is_some_and(|there| there.inode == staged.inode) => {
@@ -306,7 +318,9 @@ impl Job<'_> {
     }
 
     pub fn clear_staging(&self, joined: &Joined) {
-        self.staging(&joined.into).iter().for_each(Staging::clear);
+        if let Ok(staging) = self.staging(&joined.into) {
+            staging.clear();
+        }
     }
 
     fn staging(&self, path: &Path) -> Result<Staging, Error> {
@@ -320,7 +334,7 @@ impl Job<'_> {
         };
         let (folder, into) = open().context("write in", || path)?;
         let file = format!("joined-{}", Hash::of_parts("eoj joined", [&self.id.0[..], self.list.as_bytes()]));
-        Ok(Staging { into, folder, path: path.join(STAGING_FOLDER), witness: format!("{file}.witness"), file })
+        Ok(Staging { into, folder, path: path.join(STAGING_FOLDER), sentinel: format!("{file}.witness"), file })
     }
 
     pub fn begin(&mut self, intent: Intent) -> Result<(), Error> {
@@ -358,12 +372,12 @@ impl Job<'_> {
     fn rename(&mut self, chunks: Vec<Option<Known>>, ending: &str) -> Result<(), Error> {
         let mut spots = Vec::new();
         for chunk in chunks.into_iter().flatten() {
-            let spot = self.files.at(chunk.path.clone());
+            let location = self.files.at(chunk.path.clone());
             if self.is_still(&chunk)? {
                 let renamed = RelativePath::new([chunk.path.as_bytes(), ending.as_bytes()].concat())?;
-                self.files.rename(&spot, &self.files.at(renamed))?;
+                self.files.rename(&location, &self.files.at(renamed))?;
             }
-            spots.push(spot);
+            spots.push(location);
         }
         self.files.flush(&spots)
     }

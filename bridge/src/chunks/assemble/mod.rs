@@ -7,11 +7,11 @@
 //! 5. Put away the chunks and last the list, and forget the intent.
 
 mod assembler;
+mod inspect;
 mod intent;
 mod job;
 mod settings;
 mod staging;
-mod survey;
 
 pub use assembler::Assembler;
 pub use settings::{Conflict, Done, Event, Goal, Incomplete, Scan, Settings};

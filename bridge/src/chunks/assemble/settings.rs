@@ -51,7 +51,7 @@ pub enum Done {
 pub enum Event {
     Incomplete {
         list: String,
-        lack: Incomplete,
+        incomplete: Incomplete,
     },
     /// It needs a person. This comes once for each reason, though the job is looked at again.
     Refused {

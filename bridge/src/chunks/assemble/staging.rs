@@ -25,7 +25,7 @@ pub struct Staging {
     pub path: PathBuf,
     pub file: String,
     /// An empty file. Only while it is there does a staged file that is gone count as published.
-    pub witness: String,
+    pub sentinel: String,
 }
 
 impl Staging {
@@ -48,7 +48,9 @@ impl Staging {
 
     /// What is left here after a failure does no harm.
     pub fn clear(&self) {
-        _ = [&self.witness, &self.file].map(|name| self.folder.remove(name.as_bytes()));
+        for name in [&self.sentinel, &self.file] {
+            _ = self.folder.remove(name.as_bytes());
+        }
     }
 }
 

@@ -19,10 +19,10 @@ impl OnFtp {
     }
 }
 
-fn path(spot: &FileLocation) -> Result<String, Error> {
+fn path(location: &FileLocation) -> Result<String, Error> {
     let unusable =
         |path| Error::refused(format!("{} is not UTF-8, which FTP needs", Printable::path(Path::new(&path))));
-    spot.full_path().into_os_string().into_string().map_err(unusable)
+    location.full_path().into_os_string().into_string().map_err(unusable)
 }
 
 impl Files for OnFtp {
@@ -34,16 +34,16 @@ impl Files for OnFtp {
         Ok(self.homes[0].join(folder))
     }
 
-    fn show(&self, spot: &FileLocation) -> String {
-        self.ftp.show(&spot.full_path().to_string_lossy())
+    fn show(&self, location: &FileLocation) -> String {
+        self.ftp.show(&location.full_path().to_string_lossy())
     }
 
     fn names(&mut self) -> Result<Vec<Vec<u8>>, Error> {
         self.ftp.names(&self.ftp.home.clone())
     }
 
-    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error> {
-        let path = path(spot)?;
+    fn find(&mut self, location: &FileLocation) -> Result<Option<Found>, Error> {
+        let path = path(location)?;
         let Some(size) = self.ftp.size(&path)? else { return Ok(None) };
         let Some(modified) = self.ftp.modified(&path)? else {
             let refusal =
@@ -57,12 +57,12 @@ impl Files for OnFtp {
         }))
     }
 
-    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error> {
-        self.ftp.read(&path(spot)?, sink)
+    fn read(&mut self, location: &FileLocation, sink: Sink) -> Result<(), Error> {
+        self.ftp.read(&path(location)?, sink)
     }
 
-    fn write(&mut self, spot: &FileLocation, _: u16, source: Source) -> Result<(), Error> {
-        let (temporary, path) = (path(&spot.temporary()?)?, path(spot)?);
+    fn write(&mut self, location: &FileLocation, _: u16, source: Source) -> Result<(), Error> {
+        let (temporary, path) = (path(&location.temporary()?)?, path(location)?);
         self.ftp.make_way_to(&path)?;
         let temporary = self.ftp.write_temporary(&temporary, source)?;
         self.ftp.replace(&temporary, &path)
@@ -74,8 +74,8 @@ impl Files for OnFtp {
         self.ftp.rename_new(&path(from)?, &to)
     }
 
-    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error> {
-        self.ftp.remove(&path(spot)?)
+    fn remove(&mut self, location: &FileLocation) -> Result<(), Error> {
+        self.ftp.remove(&path(location)?)
     }
 
     /// FTP has no way to ask.

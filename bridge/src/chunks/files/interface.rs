@@ -35,17 +35,17 @@ pub trait Files: Send {
     fn homes(&self) -> &[PathBuf];
     /// The full path of another folder that the operator named.
     fn locate(&self, folder: &Path) -> Result<PathBuf, Error>;
-    fn show(&self, spot: &FileLocation) -> String;
+    fn show(&self, location: &FileLocation) -> String;
 
     fn names(&mut self) -> Result<Vec<Vec<u8>>, Error>;
     /// It fails on anything but a regular file.
-    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error>;
-    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error>;
+    fn find(&mut self, location: &FileLocation) -> Result<Option<Found>, Error>;
+    fn read(&mut self, location: &FileLocation, sink: Sink) -> Result<(), Error>;
     /// The file appears whole, in place of any other.
-    fn write(&mut self, spot: &FileLocation, mode: u16, source: Source) -> Result<(), Error>;
+    fn write(&mut self, location: &FileLocation, mode: u16, source: Source) -> Result<(), Error>;
     /// Makes the folders that `to` needs. It never replaces a file.
     fn rename(&mut self, from: &FileLocation, to: &FileLocation) -> Result<(), Error>;
-    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error>;
+    fn remove(&mut self, location: &FileLocation) -> Result<(), Error>;
     /// Makes it durable that these names have come or gone, even if that was the work of a try that failed.
     fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error>;
 

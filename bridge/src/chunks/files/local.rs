@@ -26,22 +26,22 @@ impl Local {
         Ok(Self { disk, homes, lock: None })
     }
 
-    /// The folder that holds `spot`.
-    fn open(&self, spot: &FileLocation) -> io::Result<Arc<dyn Folder>> {
-        spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| folder.open_folder(name))
+    /// The folder that holds `location`.
+    fn open(&self, location: &FileLocation) -> io::Result<Arc<dyn Folder>> {
+        location.path.parent().names().try_fold(self.disk.open(&location.top)?, |folder, name| folder.open_folder(name))
     }
 
-    fn make_way_to(&self, spot: &FileLocation) -> io::Result<Arc<dyn Folder>> {
-        if if_present(self.open(spot))?.is_none() {
-            self.disk.create(&spot.top)?;
-            spot.path.parent().names().try_fold(self.disk.open(&spot.top)?, |folder, name| {
+    fn make_way_to(&self, location: &FileLocation) -> io::Result<Arc<dyn Folder>> {
+        if if_present(self.open(location))?.is_none() {
+            self.disk.create(&location.top)?;
+            location.path.parent().names().try_fold(self.disk.open(&location.top)?, |folder, name| {
                 match folder.create_folder(name, 0o777) {
                     Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
                     _ => folder.open_folder(name),
                 }
             })?;
         }
-        self.open(spot)
+        self.open(location)
     }
 
     fn move_name(&self, from: &FileLocation, to: &FileLocation) -> io::Result<()> {
@@ -93,8 +93,8 @@ impl Files for Local {
         Ok(self.disk.resolve(folder).context("open", || folder)?)
     }
 
-    fn show(&self, spot: &FileLocation) -> String {
-        Printable::path(&spot.full_path()).to_string()
+    fn show(&self, location: &FileLocation) -> String {
+        Printable::path(&location.full_path()).to_string()
     }
 
     fn try_lock(&mut self) -> Result<bool, Error> {
@@ -117,15 +117,18 @@ impl Files for Local {
         Ok(names)
     }
 
-    fn find(&mut self, spot: &FileLocation) -> Result<Option<Found>, Error> {
-        let found = if_present(self.open(spot).and_then(|folder| folder.stat(spot.path.name())));
-        let Some(stat) = found.context("examine", || spot.full_path())? else { return Ok(None) };
+    fn find(&mut self, location: &FileLocation) -> Result<Option<Found>, Error> {
+        let found = if_present(self.open(location).and_then(|folder| folder.stat(location.path.name())));
+        let Some(stat) = found.context("examine", || location.full_path())? else { return Ok(None) };
         if stat.kind != Kind::File {
-            return Err(Error::refused(format!("{} is {}, where a file is needed", self.show(spot), stat.kind)));
+            return Err(Error::refused(format!("{} is {}, where a file is needed", self.show(location), stat.kind)));
         }
-        let path = spot.source_path();
+        let path = location.source_path();
         if path.folder().as_ref().is_ok_and(SourceFolder::is_state) {
-            return Err(Error::refused(format!("{} is in a state folder, which eoj leaves alone", self.show(spot))));
+            return Err(Error::refused(format!(
+                "{} is in a state folder, which eoj leaves alone",
+                self.show(location)
+            )));
         }
         let writers = match path.writers() {
             Use::Open => Writers::Some,
@@ -135,17 +138,18 @@ impl Files for Local {
         Ok(Some(Found { version: stat.into(), mode: Some(stat.mode), writers }))
     }
 
-    fn read(&mut self, spot: &FileLocation, sink: Sink) -> Result<(), Error> {
-        let file = self.open(spot).and_then(|folder| folder.open_file(spot.path.name(), Access::Read));
-        let (size, file) = file.and_then(|file| Ok((file.stat()?.size, file))).context("read", || spot.full_path())?;
-        copy_to(0..size, |offset, piece| file.read(offset, piece).context("read", || spot.full_path()), sink)
+    fn read(&mut self, location: &FileLocation, sink: Sink) -> Result<(), Error> {
+        let file = self.open(location).and_then(|folder| folder.open_file(location.path.name(), Access::Read));
+        let (size, file) =
+            file.and_then(|file| Ok((file.stat()?.size, file))).context("read", || location.full_path())?;
+        copy_to(0..size, |offset, piece| file.read(offset, piece).context("read", || location.full_path()), sink)
     }
 
-    fn write(&mut self, spot: &FileLocation, mode: u16, source: Source) -> Result<(), Error> {
-        let (temporary, full) = (spot.temporary()?, spot.full_path());
-        let folder = self.make_way_to(spot).context("write", || &full)?;
+    fn write(&mut self, location: &FileLocation, mode: u16, source: Source) -> Result<(), Error> {
+        let (temporary, full) = (location.temporary()?, location.full_path());
+        let folder = self.make_way_to(location).context("write", || &full)?;
         fill(&*folder, temporary.path.name(), &full, mode, source)?;
-        let renamed = folder.rename(temporary.path.name(), &*folder, spot.path.name(), Existing::Replace);
+        let renamed = folder.rename(temporary.path.name(), &*folder, location.path.name(), Existing::Replace);
         let tidy = |error| if folder.remove(temporary.path.name()).is_ok() { blame_name(error) } else { error };
         Ok(renamed.map_err(tidy).context("write", || &full)?)
     }
@@ -154,13 +158,16 @@ impl Files for Local {
         Ok(self.move_name(from, to).context("move a file to", || to.full_path())?)
     }
 
-    fn remove(&mut self, spot: &FileLocation) -> Result<(), Error> {
-        Ok(self.open(spot).and_then(|folder| folder.remove(spot.path.name())).context("remove", || spot.full_path())?)
+    fn remove(&mut self, location: &FileLocation) -> Result<(), Error> {
+        Ok(self
+            .open(location)
+            .and_then(|folder| folder.remove(location.path.name()))
+            .context("remove", || location.full_path())?)
     }
 
     fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error> {
         let by_folder: BTreeMap<_, _> =
-            spots.iter().map(|spot| ((&spot.top, spot.path.parent()), spot.full_path())).collect();
+            spots.iter().map(|location| ((&location.top, location.path.parent()), location.full_path())).collect();
         let flush =
             |path: &PathBuf| if_present(self.disk.sync_way_to(path)).map(drop).context("flush the folder of", || path);
         Ok(by_folder.values().try_for_each(flush)?)

@@ -384,7 +384,7 @@ impl Attempt<'_> {
         for chunk in layout.chunks(0..layout.chunk_count()) {
             match (task, progress.chunks.state(chunk.number)) {
                 (Task::Verify, ChunkState::InPartial { synced }) => {
-                    progress.chunks.found(chunk.number, ChunkState::Held { synced }, self.world.written_hash(chunk));
+                    progress.chunks.found(chunk.number, ChunkState::Have { synced }, self.world.written_hash(chunk));
                 }
                 (Task::ForgetStale, ChunkState::Stale) => {
                     self.world.durable.remove_range(chunk.number..chunk.number + 1);
@@ -398,9 +398,9 @@ impl Attempt<'_> {
 
     fn checkpoint(&mut self) {
         let Some((_, progress)) = &mut self.receiver else { return };
-        let chunks = progress.select(|state| state == ChunkState::Held { synced: false });
+        let chunks = progress.select(|state| state == ChunkState::Have { synced: false });
         for number in chunks.iter() {
-            progress.chunks.set(number, ChunkState::Held { synced: true });
+            progress.chunks.set(number, ChunkState::Have { synced: true });
             self.world.durable.insert(number);
         }
         self.tell_receiver(recv::Input::Checkpointed(Ok(chunks)));

@@ -33,17 +33,17 @@ impl JobBuilder {
     pub fn build(&self, rules: &Rules, queue: QueueId, row: &Row) -> Result<Job, String> {
         let examiner =
             Examiner::new(self.state.clone(), rules.destination.clone(), rules.settings.after != After::Keep);
-        let examine = |member: &QueuedFile| {
-            let at = rules.source(&member.at);
+        let examine = |file: &QueuedFile| {
+            let at = rules.source(&file.at);
             let folder = at.folder().map_err(|why| unreadable(&why))?;
             let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
-            let name = member.path.strip_prefix(&rules.settings.path).unwrap_or(&member.path);
+            let name = file.path.strip_prefix(&rules.settings.path).unwrap_or(&file.path);
             let name = RelativePath::new(name.as_os_str().as_encoded_bytes()).map_err(|why| why.0)?;
             examiner.item(&folder, Source::new(at, Links::Keep, stat), name, stat)
         };
         let (mut entries, mut sources) = (Vec::new(), Vec::new());
-        for member in row.record.work() {
-            let item = examine(member).map_err(|why| blame(member, why))?;
+        for file in row.record.work() {
+            let item = examine(file).map_err(|why| blame(file, why))?;
             entries.push(item.entry);
             sources.push(item.source);
         }
@@ -69,19 +69,18 @@ impl JobBuilder {
 
 fn metadata(rules: &Rules, queued_job: &QueuedJob) -> Result<Metadata, String> {
     let mut pairs = rules.settings.meta.clone();
-    let is_source = |member: &&QueuedFile| {
-        member.is_signal || strip_ending(member.path.as_os_str().as_encoded_bytes(), ".xml").is_some()
+    let is_source =
+        |file: &&QueuedFile| file.is_signal || strip_ending(file.path.as_os_str().as_encoded_bytes(), ".xml").is_some();
+    let read = |file: &QueuedFile| {
+        let bytes = rules.source(&file.at).open(Links::Keep).and_then(|file| read_whole(file, LARGEST_XML_MIB));
+        bytes.map_err(|why| blame(file, unreadable(&why)))
     };
-    let read = |member: &QueuedFile| {
-        let bytes = rules.source(&member.at).open(Links::Keep).and_then(|file| read_whole(file, LARGEST_XML_MIB));
-        bytes.map_err(|why| blame(member, unreadable(&why)))
-    };
-    let source = queued_job.members.iter().find(is_source).filter(|_| !rules.selectors.is_empty());
-    let document = source.map(|member| read(member).map(|bytes| (member, bytes))).transpose()?;
-    let document = document.filter(|(member, bytes)| !member.is_signal || xml::is_xml(bytes));
+    let source = queued_job.files.iter().find(is_source).filter(|_| !rules.selectors.is_empty());
+    let document = source.map(|file| read(file).map(|bytes| (file, bytes))).transpose()?;
+    let document = document.filter(|(file, bytes)| !file.is_signal || xml::is_xml(bytes));
     for (key, selector) in &rules.selectors {
         let select =
-            |(member, bytes): &(&QueuedFile, Vec<u8>)| xml::select(bytes, selector).map_err(|why| blame(member, why));
+            |(file, bytes): &(&QueuedFile, Vec<u8>)| xml::select(bytes, selector).map_err(|why| blame(file, why));
         let values = document.as_ref().map(select).transpose()?;
         pairs.push((key.clone(), values.into_iter().flatten().next().unwrap_or_default()));
     }
@@ -89,6 +88,6 @@ fn metadata(rules: &Rules, queued_job: &QueuedJob) -> Result<Metadata, String> {
 }
 
 /// Names the file where a person will find it.
-fn blame(member: &QueuedFile, why: impl std::fmt::Display) -> String {
-    format!("{}: {why}", Printable::path(&member.at))
+fn blame(file: &QueuedFile, why: impl std::fmt::Display) -> String {
+    format!("{}: {why}", Printable::path(&file.at))
 }

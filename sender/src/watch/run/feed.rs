@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::build::JobBuilder;
-use super::finish::Inbox;
+use super::finish::FinishQueue;
 use crate::Error;
 use crate::job::{Job, SendLog};
 use crate::watch::queue::RouteQueue;
@@ -70,7 +70,7 @@ impl Feeder {
         mut self,
         reported_held: &mut HashSet<JobId>,
         jobs: mpsc::Sender<Job>,
-        inbox: Arc<Inbox>,
+        finish_queue: Arc<FinishQueue>,
         halt: &CancellationToken,
     ) -> Result<(), Error> {
         // If a reload lets jobs go by a held one, the next run starts again from that.
@@ -84,7 +84,7 @@ impl Feeder {
             }
             let feed = async {
                 for (row, job) in page.jobs {
-                    inbox.expect(row).await;
+                    finish_queue.expect(row).await;
                     _ = jobs.send(job).await;
                 }
                 match page.then {
@@ -162,7 +162,7 @@ impl Feeder {
         match (changed, built) {
             // Nothing can replace a claimed file, so this is a writer that we could not see, or a person's repair.
             (Some((file, _)), _) if file.is_claimed() && rules.source(&file.at).stat().is_ok() => {
-                for file in row.record.members.iter_mut().filter(|file| file.is_claimed()) {
+                for file in row.record.files.iter_mut().filter(|file| file.is_claimed()) {
                     file.version = rules.source(&file.at).stat().map_or(file.version, Into::into);
                 }
                 self.queue.lock().update(row).map(|()| Prepared::Later(rules.settle()))

@@ -33,7 +33,7 @@ use crate::watch::seen::SeenUpdate;
 const MOST_UNFINISHED: usize = 512;
 
 /// Where the feeder tells of each job, and the dispatcher of its end.
-pub struct Inbox {
+pub struct FinishQueue {
     messages: mpsc::UnboundedSender<Message>,
     room: Arc<Semaphore>,
 }
@@ -68,7 +68,7 @@ struct Finished {
     events: Vec<JobEvent>,
 }
 
-impl Inbox {
+impl FinishQueue {
     /// Call it before the job is offered.
     pub async fn expect(&self, row: Row) {
         let room = self.room.clone().acquire_owned().await.ok();
@@ -76,7 +76,7 @@ impl Inbox {
     }
 }
 
-impl Finisher for Inbox {
+impl Finisher for FinishQueue {
     /// Only a receipt for all of a job lets the next become the head. Any other end must be in the ledger first.
     fn finish(self: Arc<Self>, job: EndedJob) -> BoxFuture<'static, Result<Next, AttemptError>> {
         let is_whole = matches!(&job.outcome, JobOutcome::Receipt(delivered) if delivered.is_whole());
@@ -85,17 +85,17 @@ impl Finisher for Inbox {
     }
 }
 
-/// The future ends once the inbox is dropped, and gives the jobs that it has held. A receipt that then waits behind a
+/// The future ends once the queue is dropped, and gives the jobs that it has held. A receipt that then waits behind a
 /// gap is let go: the next run asks for it again.
 pub fn finish_in_order(
     finisher: QueueFinisher,
     status: FolderEntry,
-) -> (Arc<Inbox>, impl Future<Output = Result<Vec<JobId>, Error>>) {
-    let (messages, mut inbox) = mpsc::unbounded_channel();
+) -> (Arc<FinishQueue>, impl Future<Output = Result<Vec<JobId>, Error>>) {
+    let (messages, mut finish_queue) = mpsc::unbounded_channel();
     let finisher = Arc::new(finisher);
     let finishing = async move {
         let (mut expected, mut received, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
-        while inbox.recv_many(&mut received, usize::MAX).await > 0 {
+        while finish_queue.recv_many(&mut received, usize::MAX).await > 0 {
             let due = take_due(&mut expected, received.drain(..));
             if due.iter().any(|(_, job)| matches!(job.outcome, JobOutcome::Receipt(_))) {
                 status.update(|folder| folder.trouble = None);
@@ -107,7 +107,7 @@ pub fn finish_in_order(
         }
         Ok(held)
     };
-    (Arc::new(Inbox { messages, room: Arc::new(Semaphore::new(MOST_UNFINISHED)) }), finishing)
+    (Arc::new(FinishQueue { messages, room: Arc::new(Semaphore::new(MOST_UNFINISHED)) }), finishing)
 }
 
 /// The receipts that have no job before them, and every other end.
@@ -211,7 +211,7 @@ impl QueueFinisher {
     ) -> Result<Vec<JobId>, Error> {
         let rules = self.rules.get();
         let mut disposer = Disposer::new(rules.disk.clone());
-        let files = || jobs.iter().flat_map(|(row, ..)| &row.record.members);
+        let files = || jobs.iter().flat_map(|(row, ..)| &row.record.files);
         if rules.settings.after != After::Keep || files().any(QueuedFile::is_claimed) {
             self.queue.check_present()?;
             for file in files() {
@@ -246,7 +246,7 @@ impl QueueFinisher {
         plan: &Plan,
         delivered: Box<Delivered>,
     ) -> Result<Finished, Error> {
-        let (partner, files) = (self.reporter.partner(), std::mem::take(&mut row.record.members));
+        let (partner, files) = (self.reporter.partner(), std::mem::take(&mut row.record.files));
         if let Some(outcome) = delivered.receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
             let why =
                 if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };
@@ -261,7 +261,7 @@ impl QueueFinisher {
         for (entry, file) in files.into_iter().enumerate() {
             // A signal is no entry, and goes only once all of its work has.
             if !job.delivered.receipt.outcomes.get(entry).map_or(job.row.held.is_none(), Outcome::is_delivered) {
-                job.row.record.members.push(file);
+                job.row.record.files.push(file);
                 continue;
             }
             let as_queued = || Source::new(rules.source(&file.at), Links::Keep, file.version);

@@ -70,18 +70,19 @@ impl Runner {
 
         let finisher =
             QueueFinisher::new(log.clone(), rules.clone(), queue.clone(), self.hooks.clone(), reporter.clone());
-        let (inbox, finishing) = finish_in_order(finisher, self.status.clone());
+        let (finish_queue, finishing) = finish_in_order(finisher, self.status.clone());
         let (jobs, feed) = mpsc::channel(2);
         let builder = JobBuilder::new(self.state.clone(), self.chunk_size);
         let feeder = Feeder::new(log.clone(), builder, rules.clone(), queue.clone());
-        let feeding = feeder.run(reported_held, jobs, inbox.clone(), &halt);
+        let feeding = feeder.run(reported_held, jobs, finish_queue.clone(), &halt);
         let retry = RetryPolicy::endless();
-        let mut dispatcher = self.dispatchers.open(log.clone(), reporter.clone(), self.workers.clone(), retry, inbox);
+        let mut dispatcher =
+            self.dispatchers.open(log.clone(), reporter.clone(), self.workers.clone(), retry, finish_queue);
         let sending = async {
             let sent = halt.run_until_cancelled(dispatcher.run(feed)).await;
             halt.cancel();
             dispatcher.close().await;
-            // With it goes the last handle on the inbox, which is what ends the finishing.
+            // With it goes the last handle on the finish queue, which is what ends the finishing.
             drop(dispatcher);
             sent.unwrap_or(Ok(()))
         };

@@ -38,11 +38,11 @@ impl Events {
 
 fn listen(changes: Arc<Changes>, rules: &Rules) -> notify::Result<RecommendedWatcher> {
     let config = notify::Config::default().with_follow_symlinks(false).with_event_kinds(EventKindMask::CORE);
-    let hear = move |event: notify::Result<notify::Event>| match event {
+    let on_event = move |event: notify::Result<notify::Event>| match event {
         Ok(event) if !event.need_rescan() => changes.touch(event.paths),
         _ => changes.rescan(),
     };
-    let mut watcher = RecommendedWatcher::new(hear, config)?;
+    let mut watcher = RecommendedWatcher::new(on_event, config)?;
     rules.roots().try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive))?;
     Ok(watcher)
 }

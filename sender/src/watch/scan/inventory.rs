@@ -36,7 +36,7 @@ pub struct Inventory<'a> {
     fresh: ScratchMap<Fresh>,
     /// What scans have had to pass over, each with the last scan that did.
     passed_over: ScratchMap<u64>,
-    /// The paths of the folders that a scan has yet to list, by their turn.
+    /// The paths of the folders that a scan has yet to list, numbered as they were found.
     unlisted: ScratchMap<ByteBuf>,
     downloads: Downloads,
     /// Claimed files that are in no queue, as of the last scan.
@@ -208,11 +208,11 @@ impl<'a> Inventory<'a> {
         for root in self.rules.roots() {
             self.list_later(&mut scan, root)?;
         }
-        let mut turn = 0u64;
-        while let Some(folder) = self.unlisted.get(&turn.to_be_bytes()).map_err(Error::storage)? {
-            self.unlisted.remove(&turn.to_be_bytes()).map_err(Error::storage)?;
+        let mut number = 0u64;
+        while let Some(folder) = self.unlisted.get(&number.to_be_bytes()).map_err(Error::storage)? {
+            self.unlisted.remove(&number.to_be_bytes()).map_err(Error::storage)?;
             self.list(&mut scan, path_of(&folder), is_wanted)?;
-            turn += 1;
+            number += 1;
         }
         if !is_wanted() {
             return Ok(());

@@ -37,7 +37,7 @@ pub fn due(rules: &Rules, candidate: &Candidate) -> Option<Duration> {
 /// that were due before that scan began, or a stream of new files would hold up the route.
 pub struct ReadyOrder {
     now: Duration,
-    patience: Duration,
+    longest_wait: Duration,
     scanned: Duration,
     is_behind_unconfirmed: bool,
     is_behind_unsettled: bool,
@@ -52,10 +52,10 @@ pub enum Readiness {
 }
 
 impl ReadyOrder {
-    pub fn new(now: Duration, patience: Duration, scanned: Duration) -> Self {
+    pub fn new(now: Duration, longest_wait: Duration, scanned: Duration) -> Self {
         Self {
             now,
-            patience,
+            longest_wait,
             scanned,
             is_behind_unconfirmed: false,
             is_behind_unsettled: false,
@@ -90,7 +90,7 @@ impl ReadyOrder {
     }
 
     fn must_wait(&self, due: Duration) -> bool {
-        (self.is_behind_unsettled && self.now - due < self.patience)
+        (self.is_behind_unsettled && self.now - due < self.longest_wait)
             || (self.is_behind_unconfirmed && due >= self.scanned)
     }
 

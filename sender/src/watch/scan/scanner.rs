@@ -51,7 +51,7 @@ pub struct Rest {
     pub most: Duration,
 }
 
-enum Verdict {
+enum LastLook {
     Ready(QueuedJob),
     Lacks(String),
     Unsettled,
@@ -162,12 +162,12 @@ impl<'a> Scanner<'a> {
                 }
             } else if order.judge(due) == Readiness::Now {
                 match self.last_look(candidate)? {
-                    Verdict::Ready(job) => {
+                    LastLook::Ready(job) => {
                         used.extend(candidate.set.paths().cloned());
                         jobs.push(job);
                     }
-                    Verdict::Lacks(what) => candidate.set.lacks = Some(what),
-                    Verdict::Unsettled => order.hold_back(),
+                    LastLook::Lacks(what) => candidate.set.lacks = Some(what),
+                    LastLook::Unsettled => order.hold_back(),
                 }
             }
         }
@@ -179,7 +179,7 @@ impl<'a> Scanner<'a> {
         Ok(!jobs.is_empty())
     }
 
-    fn last_look(&mut self, candidate: &mut Candidate) -> Result<Verdict, Error> {
+    fn last_look(&mut self, candidate: &mut Candidate) -> Result<LastLook, Error> {
         let (mut job, mut lacks) = (QueuedJob::default(), None);
         for (index, path) in candidate.set.paths().cloned().collect::<Vec<_>>().into_iter().enumerate() {
             let (source, expected) =
@@ -194,7 +194,7 @@ impl<'a> Scanner<'a> {
             let version = match self.inventory.look_at(&path)? {
                 Found::Fresh(version) if Some(version) == expected => version,
                 Found::Seen(version) if expected.is_none() => version,
-                _ => return Ok(Verdict::Unsettled),
+                _ => return Ok(LastLook::Unsettled),
             };
             let shown = Printable::path(&path);
             if writers == Use::Open {
@@ -207,13 +207,13 @@ impl<'a> Scanner<'a> {
                     let which = if path == candidate.set.first() { String::new() } else { format!("{shown}: ") };
                     lacks = Some(which + &unreadable(&why));
                 } else if !self.has_settled_as_opaque(candidate, index, &path)? {
-                    return Ok(Verdict::Unsettled);
+                    return Ok(LastLook::Unsettled);
                 }
             }
             let is_signal = candidate.set.signal.as_ref() == Some(&path);
-            job.members.push(QueuedFile { at: path.clone(), path, version, is_signal });
+            job.files.push(QueuedFile { at: path.clone(), path, version, is_signal });
         }
-        Ok(lacks.map_or(Verdict::Ready(job), Verdict::Lacks))
+        Ok(lacks.map_or(LastLook::Ready(job), LastLook::Lacks))
     }
 
     /// For a file of which there is no telling whether it is open.

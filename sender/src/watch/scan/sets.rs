@@ -50,20 +50,20 @@ pub fn group(endings: &[String], files: &[PathBuf]) -> Vec<Set> {
     alike.sort();
     // Where two files want one place, only the exact stem can say which belong together.
     let is_plain = (1..alike.len()).all(|index| alike[..index].iter().all(|earlier| earlier.1 != alike[index].1));
-    alike.chunk_by(|a, b| is_plain || a.0 == b.0).map(|members| set_of(endings, members)).collect()
+    alike.chunk_by(|a, b| is_plain || a.0 == b.0).map(|files| set_of(endings, files)).collect()
 }
 
-fn set_of(endings: &[String], members: &[(&[u8], usize, &Path)]) -> Set {
-    let mut members = members.to_vec();
-    members.sort_by_key(|member| member.1);
-    let absent = (0..endings.len()).filter(|slot| members.iter().all(|member| member.1 != *slot));
-    let absent: Vec<_> = absent.map(|slot| format!("{}{}", Printable(members[0].0), endings[slot])).collect();
+fn set_of(endings: &[String], files: &[(&[u8], usize, &Path)]) -> Set {
+    let mut files = files.to_vec();
+    files.sort_by_key(|file| file.1);
+    let absent = (0..endings.len()).filter(|slot| files.iter().all(|file| file.1 != *slot));
+    let absent: Vec<_> = absent.map(|slot| format!("{}{}", Printable(files[0].0), endings[slot])).collect();
     let lacks = if absent.is_empty() {
-        (members.len() > endings.len()).then(|| "two of its group's names differ only in case; remove one".into())
+        (files.len() > endings.len()).then(|| "two of its group's names differ only in case; remove one".into())
     } else {
         Some(format!("it waits for {}", absent.join(" and ")))
     };
-    Set { work: members.iter().map(|member| member.2.into()).collect(), signal: None, lacks }
+    Set { work: files.iter().map(|file| file.2.into()).collect(), signal: None, lacks }
 }
 
 #[cfg(test)]

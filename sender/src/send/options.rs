@@ -4,20 +4,23 @@ use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
 use eoj_protocol::wire::{Entry, Offer, OnConflict, encode};
 
+use crate::report::Reporter;
+use crate::source::WalkRules;
 use crate::{Error, Request};
 
 /// A request's choices, checked.
-pub struct Terms {
+pub struct SendOptions {
     pub folder: RelativePath,
     pub filter: Filter,
     pub meta: Metadata,
     pub on_conflict: OnConflict,
     pub remove_sources: bool,
     pub chunk_size: Option<ChunkSize>,
+    memory_for_names: usize,
 }
 
-impl Terms {
-    pub fn new(request: &Request, chunk_size: Option<ChunkSize>) -> Result<Self, Error> {
+impl SendOptions {
+    pub fn new(request: &Request, chunk_size: Option<ChunkSize>, memory_for_names: usize) -> Result<Self, Error> {
         if request.stream.is_some() && (!request.sources.is_empty() || request.remove_sources) {
             return Err(Error::config("a stream is sent on its own, and leaves no source to remove"));
         }
@@ -31,16 +34,22 @@ impl Terms {
             on_conflict: request.on_conflict.on_wire(),
             remove_sources: request.remove_sources,
             chunk_size,
+            memory_for_names,
         })
+    }
+
+    pub fn walk_rules<'a>(&'a self, reporter: &'a Reporter) -> WalkRules<'a> {
+        WalkRules { filter: &self.filter, reporter, memory_for_names: self.memory_for_names }
     }
 
     /// The same for every run of one command. Ledgers hold it, so what goes into it cannot change.
     pub fn owner(&self, request: &Request, receiver: PublicKey) -> Hash {
         let Self { folder, meta, on_conflict, remove_sources, .. } = self;
-        let terms = encode(&(receiver, folder, meta, on_conflict, remove_sources, &request.include, &request.exclude));
+        let options =
+            encode(&(receiver, folder, meta, on_conflict, remove_sources, &request.include, &request.exclude));
         let sources: Vec<_> = request.sources.iter().map(|path| absolute(path)).collect();
         let sources = sources.iter().map(|path| path.as_os_str().as_encoded_bytes());
-        Hash::of_parts("eoj send", std::iter::once(&terms[..]).chain(sources))
+        Hash::of_parts("eoj send", std::iter::once(&options[..]).chain(sources))
     }
 
     /// For a new job that is in no queue.

@@ -11,17 +11,17 @@ use super::intent::Known;
 use super::settings::Incomplete;
 use crate::chunks::files::{Found, Writers};
 
-pub enum Verdict {
+pub enum JobState {
     /// It is finished, or its list has gone.
     Over,
     /// It may be whole, and will have settled after this long.
-    Young(Duration),
+    Unsettled(Duration),
     Incomplete(Incomplete),
 }
 
 /// What earlier looks at a job have shown.
 #[derive(Default)]
-pub struct Memory {
+pub struct Observed {
     /// Since when each file has been seen in that version.
     pub seen: HashMap<RelativePath, (Version, Instant)>,
     /// It has been given time to settle, so that what is unsettled now is really being written.
@@ -35,7 +35,7 @@ pub struct Memory {
 /// A job with all of its files there.
 pub struct Whole {
     /// The side file if there is one, and then the list.
-    pub papers: Vec<Known>,
+    pub list_files: Vec<Known>,
     pub chunks: Vec<Chunk>,
     pub mode: Option<u16>,
 }
@@ -49,12 +49,12 @@ pub struct Chunk {
 
 /// The files of one look that have yet to settle, and how long the last of them needs.
 #[derive(Default)]
-pub struct Young {
+pub struct Unsettled {
     pub paths: Vec<RelativePath>,
     pub needs: Duration,
 }
 
-impl Memory {
+impl Observed {
     /// `None` if it has settled.
     pub fn settles_in(&mut self, path: &RelativePath, found: Found, settle: Duration) -> Option<Duration> {
         let first = self.seen.entry(path.clone()).or_insert((found.version, Instant::now()));
@@ -70,18 +70,18 @@ impl Memory {
     }
 }
 
-impl Young {
+impl Unsettled {
     pub fn add(&mut self, path: &RelativePath, needs: Option<Duration>) {
         self.paths.extend(needs.map(|_| path.clone()));
         self.needs = self.needs.max(needs.unwrap_or_default());
     }
 
     /// A job gets one wait to settle before it is reported, so that the report says what it really lacks.
-    pub fn verdict(self, memory: &mut Memory, lack: Incomplete) -> Verdict {
-        memory.has_waited = !self.paths.is_empty() && !memory.has_waited;
-        match memory.has_waited {
-            true => Verdict::Young(self.needs),
-            false => Verdict::Incomplete(Incomplete { unsettled: self.paths, ..lack }),
+    pub fn job_state(self, observed: &mut Observed, incomplete: Incomplete) -> JobState {
+        observed.has_waited = !self.paths.is_empty() && !observed.has_waited;
+        if observed.has_waited {
+            return JobState::Unsettled(self.needs);
         }
+        JobState::Incomplete(Incomplete { unsettled: self.paths, ..incomplete })
     }
 }
