@@ -1,7 +1,7 @@
 //! A partner that breaks the rules. Each breach is refused, and an honest sender is served all the same.
 
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_JOB_ENTRIES};
+use eoj_protocol::limits::{MAX_BATCH, MAX_BATCH_DATA, MAX_JOB_ENTRIES};
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Hash, JobId, KeyPair, LinkTarget, PublicKey, RelativePath};
 use eoj_protocol::wire::*;
@@ -311,7 +311,8 @@ async fn offers_that_pile_up_behind_a_stuck_one_stay_within_memory() {
         for length in [Offer::MAX_BYTES; 64] {
             let opening = tokio::time::timeout(std::time::Duration::from_millis(100), peer.job(&[]));
             let Ok(mut job) = opening.await else { break };
-            job.say_bytes([header(0x10, length), vec![0; 500 * KIB]].concat()).await;
+            // As much as the stream's window takes.
+            job.say_bytes([header(0x10, length), vec![0; MAX_BATCH - FrameHeader::SIZE]].concat()).await;
             piles.push(job);
         }
     }

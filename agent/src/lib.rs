@@ -20,7 +20,7 @@ pub use state::{Lock, State};
 pub use workers::{Workers, blocking};
 
 /// On one connection. A job takes about three round trips, so these bound the jobs a second on a long link. Each keeps
-/// a few files open.
+/// up to a dozen files open.
 pub fn most_open_jobs() -> u32 {
-    (eoj_disk::system::open_file_limit() / 8).clamp(64, 256) as u32
+    (eoj_disk::system::open_file_limit() / 64).clamp(64, 256) as u32
 }

@@ -1,5 +1,6 @@
 use std::io;
 use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::runtime::{Builder, Runtime};
@@ -41,7 +42,8 @@ impl Workers {
         let pool = self.pool.clone();
         result_of(runtime.spawn_blocking(move || {
             let _pool = pool;
-            work()
+            // Its caller may have gone, and then nobody would learn that the work is half done.
+            catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
         }))
     }
 }

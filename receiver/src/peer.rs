@@ -135,6 +135,14 @@ impl Peer {
         self.activity.lock().last_work = Instant::now();
     }
 
+    pub fn batch_credit(&self) -> u32 {
+        self.activity.lock().batch_credit
+    }
+
+    pub fn offer_credit(&self) -> u32 {
+        self.activity.lock().offer_credit
+    }
+
     pub fn set_batch_credit(&self, batches: u32) {
         let mut activity = self.activity.lock();
         if activity.batch_credit != batches {
@@ -192,7 +200,9 @@ impl Peer {
         if activity.open_jobs > 0 || serves_others {
             activity.last_job = now;
         }
-        let last_batch = if activity.open_batches > 0 { Some(now) } else { activity.last_batch };
+        // With no credit, it waits for its turn.
+        let is_working = activity.open_batches > 0 || activity.batch_credit == 0;
+        let last_batch = if is_working { Some(now) } else { activity.last_batch };
         let last_work = last_batch.map_or(activity.last_work, |at| at.max(activity.last_work));
         Idleness {
             stalled: now - activity.last_movement,

@@ -33,7 +33,7 @@ pub struct Send {
     #[command(flatten)]
     streams: Streams,
     #[command(flatten)]
-    longest_wait: RetryPolicy,
+    retry: Retry,
     #[command(flatten)]
     speed: Speed,
 }
@@ -88,7 +88,7 @@ impl Streams {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Patience")]
-struct RetryPolicy {
+struct Retry {
     /// How long to wait for the first connection [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     connect_timeout: Option<Duration>,
@@ -131,8 +131,8 @@ impl Send {
 
     fn config(&self, state: PathBuf) -> Config {
         let mut config = self.speed.config(state);
-        config.connect_timeout = self.longest_wait.connect_timeout.unwrap_or(config.connect_timeout);
-        config.retry_for = self.longest_wait.retry_for;
+        config.connect_timeout = self.retry.connect_timeout.unwrap_or(config.connect_timeout);
+        config.retry_for = self.retry.retry_for;
         config
     }
 }

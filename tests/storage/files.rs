@@ -290,7 +290,8 @@ async fn after_a_kill_or_a_power_cut_at_any_call_each_file_comes_whole_once_and_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_commit_that_fails_at_the_sender_delivers_nothing_twice() {
-    // Three jobs are each sealed and then recorded, and a commit can fail before or after it is made.
+    // Three jobs are each sealed and then recorded, and a commit can fail before or after it is made. Their seals
+    // may share a commit, so only four commits are sure to come.
     for_each((0..12).flat_map(|at| [(at, at), (at, usize::MAX)]), |(first, last)| async move {
         let mut trial = Trial::new(Load::Queue);
         trial.rig.disk.mend();
@@ -302,7 +303,7 @@ async fn any_commit_that_fails_at_the_sender_delivers_nothing_twice() {
             false => Ok(()),
         }));
         trial.send(state, PATIENCE, |_| {}).await;
-        ensure(count.load(Relaxed) > first, || "there is no such commit".into())?;
+        ensure(count.load(Relaxed) > first.min(7), || "there is no such commit".into())?;
         trial.rig.stop().await;
         trial.consume()?;
         trial.run_once().await;

@@ -1,4 +1,4 @@
-//! A board at one moment. After an upgrade an older agent may still be writing these, so give new fields a default.
+//! The live status at one moment. After an upgrade an older agent may still be writing these, so give new fields a default.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -101,6 +101,17 @@ impl SourcePath {
         Ok(if_reachable(self.stat())?.is_some())
     }
 
+    /// See [`SourceFolder::was_renamed`].
+    pub fn was_renamed_to(&self, aside: &Self) -> io::Result<bool> {
+        if !aside.exists()? {
+            return Ok(false);
+        }
+        match if_reachable(self.folder())? {
+            Some(folder) => folder.was_renamed(self.name(), &aside.folder()?, aside.name()),
+            None => Ok(true),
+        }
+    }
+
     pub fn open(&self, links: Links) -> io::Result<SourceFile> {
         match self.path.file_name() {
             Some(name) => self.folder()?.open_file(name, links),

@@ -1,4 +1,4 @@
-//! What a job has of each chunk: the `is_right` of `missing = manifest - held`. There is no I/O here.
+//! What a job has of each chunk: the `have` of `missing = manifest - have`. There is no I/O here.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -86,7 +86,7 @@ impl Inspector {
     }
 
     pub fn inspect_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
-        let partials = self.prepare(admitted)?;
+        let partials = self.plan_targets(admitted)?;
         let plan = partials.plan();
         let mut outcomes = partials.progress().outcomes.clone();
         if plan.offer.on_conflict == OnConflict::Rename {
@@ -121,7 +121,7 @@ impl Inspector {
     }
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
-    fn prepare(&self, admitted: Admitted) -> Result<Partials, Failure> {
+    fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
         let Admitted { partner, offer, layout, names, most_arriving, lock, memory } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;

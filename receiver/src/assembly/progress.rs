@@ -31,7 +31,7 @@ pub struct Progress {
 }
 
 /// A stream's list of chunks grows by this many at a time.
-pub const STREAM_STEP: u32 = 2048;
+pub const STREAM_STEP: u32 = 512;
 
 impl Progress {
     /// At most `most_arriving` chunks may be part-way here.

@@ -27,7 +27,7 @@ use crate::staging::{Owner, PartialLock, PartialLocks, PartialName};
 pub struct Admission {
     /// The receiver's id.
     owner: Hash,
-    /// For batches, over all connections.
+    /// Those of the credit pool, which bound the batches on their way.
     slots: u32,
     state: Arc<State>,
     locks: Arc<PartialLocks>,
@@ -201,5 +201,5 @@ fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving:
     let chunks = u64::from(if layout.is_open_ended() { STREAM_STEP } else { layout.chunk_count() });
     let slices_arriving = chunks.min(most_arriving as u64) * slices_in_chunk(offer);
     let lists = 4 * offer_bytes as u64 + 600 * offer.entries.len() as u64;
-    (32 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
+    (16 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
 }

@@ -49,15 +49,28 @@ pub struct StreamCredit<'a> {
 
 struct Kind {
     /// Slots to start with.
+    start: u32,
+    /// Slots that it needs beyond its demand.
     base: u32,
-    /// It gets the connection's fair number of slots, divided by this.
+    /// It gets at most the connection's fair number of slots, divided by this.
     divisor: u32,
     least: u32,
 }
 
 /// The base fills a short link.
-const BATCHES: Kind = Kind { base: 32, divisor: 1, least: 1 };
-const OFFERS: Kind = Kind { base: 8, divisor: 2, least: 0 };
+const BATCHES: Kind = Kind { start: 32, base: 32, divisor: 1, least: 1 };
+const OFFERS: Kind = Kind { start: 8, base: 0, divisor: 3, least: 0 };
+
+/// What a stream that is done with its slot says of the slots that its connection needs.
+pub struct Renewal {
+    pub now: Instant,
+    pub rtt: Duration,
+    /// For a round trip from now, the connection should have this many more.
+    pub headroom: u32,
+    /// Those that it has for the other kind of stream, which come out of the same fair number.
+    pub other_slots: u32,
+    pub most: u32,
+}
 
 /// Is in a count for as long as it lasts.
 struct Counted<'a>(&'a AtomicU32);
@@ -130,12 +143,11 @@ impl StreamCredit<'_> {
     /// Takes the slots to start with. A connection that stays idle keeps them, so half of all are left for newcomers.
     pub fn start(&mut self, most: u32) {
         let spare = (self.slots.free.available_permits() as u32).saturating_sub(self.slots.total / 2);
-        self.grow_to(self.kind.base.min(most).min(spare / 4));
+        self.grow_to(self.kind.start.min(most).min(spare / 4));
     }
 
-    /// Call it when a stream is done with its slot, before the sender can hear of that. For a round trip from now,
-    /// the connection should have `headroom` more slots on its account.
-    pub fn renew(&mut self, headroom: u32, now: Instant, rtt: Duration, most: u32) {
+    /// Call it when a stream is done with its slot, before the sender can hear of that.
+    pub fn renew(&mut self, Renewal { now, rtt, headroom, other_slots, most }: Renewal) {
         self.recent.push_back((now, headroom));
         self.demand += headroom;
         while let Some((_, expired)) = self.recent.pop_front_if(|(at, _)| now - *at > rtt) {
@@ -143,9 +155,11 @@ impl StreamCredit<'_> {
         }
         // Some are kept back, so that a newcomer has a slot at once.
         let fair = self.slots.total * 7 / 8 / self.slots.connections.load(Relaxed).max(1);
-        let most = (fair / self.kind.divisor).min(most).max(self.kind.least);
+        let left = fair.saturating_sub(other_slots).max(fair / 3);
+        let most = (fair / self.kind.divisor).min(left).min(most).max(self.kind.least);
         let needed = self.kind.base + self.demand;
-        if self.count > most.min(2 * needed) {
+        let is_wanted = self.count > self.kind.least && self.slots.is_wanted();
+        if is_wanted || self.count > most.min((2 * needed).max(self.kind.start)) {
             // Only this stream's slot is known to be unused.
             self.give_back(1);
         } else {
@@ -188,19 +202,19 @@ mod tests {
     async fn a_busy_connection_grows_and_then_makes_room_for_another() {
         let slots = CreditPool::new(400 * MAX_BATCH as u64);
         let (now, rtt) = (Instant::now(), Duration::from_millis(100));
-        let settle = |credit: &mut StreamCredit| {
+        let settle = |credit: &mut StreamCredit, other_slots| {
             for _ in 0..400 {
-                credit.renew(5, now, rtt, u32::MAX);
+                credit.renew(Renewal { now, rtt, headroom: 5, other_slots, most: u32::MAX });
             }
             credit.count()
         };
         let shares = [slots.share(), slots.share()];
         let mut first = slots.admit(&shares[0]).await;
         first.batches.start(u32::MAX);
-        assert_eq!((first.batches.count(), settle(&mut first.batches)), (BATCHES.base, 350));
+        assert_eq!((first.batches.count(), settle(&mut first.batches, 0)), (BATCHES.start, 350));
         let mut second = slots.admit(&shares[1]).await;
-        assert_eq!((settle(&mut first.batches), settle(&mut second.batches)), (175, 175));
-        assert_eq!((settle(&mut first.offers), settle(&mut second.offers)), (50, 0));
+        assert_eq!((settle(&mut first.batches, 0), settle(&mut second.batches, 0)), (175, 175));
+        assert_eq!((settle(&mut first.offers, 175), settle(&mut first.batches, 58)), (50, 117));
         drop((first, second));
         assert!(slots.is_idle() && slots.free.available_permits() == 400);
     }

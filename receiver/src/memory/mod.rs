@@ -4,7 +4,7 @@ mod budget;
 mod credit;
 
 pub use budget::{Budget, Permit};
-pub use credit::{CreditPool, CreditShare, StreamCredit};
+pub use credit::{CreditPool, CreditShare, Renewal, StreamCredit};
 use eoj_bridge::forward::Plan;
 
 /// The bytes for each use. The bounds that they are spent by are generous, which leaves room for the program itself.
@@ -22,7 +22,7 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(total: u64) -> Self {
-        let (jobs, offers, long_streams) = (total / 32 * 5, total / 32, total / 7);
+        let (jobs, offers, long_streams) = (total / 64 * 11, total / 64, total / 7);
         let forwards = (total / 4).max(Plan::LEAST_BUDGET);
         Self { streams: total - jobs - offers - long_streams - forwards, jobs, offers, long_streams, forwards }
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::turns::Turns;
 use crate::job::ActiveJobs;
-use crate::memory::StreamCredit;
+use crate::memory::{Renewal, StreamCredit};
 use crate::peer::Peer;
 use crate::policy::CurrentPolicies;
 
@@ -51,9 +51,10 @@ impl BatchStreams {
                 Some((stream, result)) = batches.next() => {
                     peer.batch_closed();
                     let (now, rtt) = (Instant::now(), connection.traffic().rtt);
-                    credit.renew(headroom(&result), now, rtt, self.most_credit(peer, rtt));
+                    let (other_slots, most) = (peer.offer_credit(), self.most_credit(peer, rtt));
+                    credit.renew(Renewal { now, rtt, headroom: headroom(&result), other_slots, most });
                     if now >= turn_ends && next_turn.is_none() && self.turns.are_taken() {
-                        next_turn = Some(Box::pin(self.turns.wait()));
+                        next_turn = Some(Box::pin(self.turns.wait(connection.traffic().min_rtt)));
                     }
                     peer.set_batch_credit(if next_turn.is_some() { 0 } else { credit.count() });
                     match result {

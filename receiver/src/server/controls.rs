@@ -13,7 +13,7 @@ use crate::backpressure::BackpressureGauge;
 use crate::event::Event;
 use crate::job::machine::LONGEST_SILENCE;
 use crate::job::{Admission, JobChannel, JobDriver, Purpose, Stop};
-use crate::memory::StreamCredit;
+use crate::memory::{Renewal, StreamCredit};
 use crate::peer::Peer;
 use crate::report::Reporter;
 
@@ -45,7 +45,8 @@ impl ControlStreams {
         credit.start(u32::MAX);
         peer.set_offer_credit(credit.count());
         while let Ok((sender, receiver)) = peer.connection().accept_control().await {
-            credit.renew(HEADROOM, Instant::now(), peer.connection().traffic().rtt, u32::MAX);
+            let (now, rtt) = (Instant::now(), peer.connection().traffic().rtt);
+            credit.renew(Renewal { now, rtt, headroom: HEADROOM, other_slots: peer.batch_credit(), most: u32::MAX });
             peer.set_offer_credit(credit.count());
             let mut channel = JobChannel::new(peer.clone(), self.reporter.clone(), sender, receiver);
             let purpose = tokio::select! {

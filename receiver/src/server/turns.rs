@@ -1,7 +1,7 @@
 //! Has a crowd of senders take turns, while together they send more than the socket can hold.
 //!
 //! Hundreds of flows that share one socket each get a few packets at a time, which costs both ends several times the
-//! work for each byte. A few at a time keep to large sends. Senders on slow links overflow nothing, and so never wait.
+//! work for each byte. A few at a time keep to large sends. While nothing overflows, nobody waits.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,6 +14,8 @@ use crate::memory::CreditPool;
 
 /// For this long, a connection's credit is renewed. It ends by the clock, so a sender that is paused holds up nobody.
 const TURN: Duration = Duration::from_millis(500);
+/// On a long link it is longer by this many round trips, in which the rate can climb.
+const ROUND_TRIPS: u32 = 8;
 const FEWEST_AT_ONCE: u32 = 16;
 /// With room for more than this, turns are no longer taken.
 const MOST_AT_ONCE: u32 = 512;
@@ -46,12 +48,12 @@ impl Turns {
     }
 
     /// Returns when the turn begins, with when it ends.
-    pub async fn wait(&self) -> Instant {
+    pub async fn wait(&self, min_rtt: Duration) -> Instant {
         let _next = self.next.lock().await;
         if self.are_taken() {
             sleep(TURN / self.at_once()).await;
         }
-        Instant::now() + TURN
+        Instant::now() + TURN + min_rtt * ROUND_TRIPS
     }
 
     fn connections(&self) -> u32 {

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eoj_agent::blocking;
 use eoj_agent::live::StatusEntry;
 use eoj_disk::system;
+use eoj_protocol::limits::MIB;
 use eoj_protocol::wire::Message;
 use eoj_transport::{ControlReceiver, ControlSender};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
@@ -135,7 +137,14 @@ impl Attempt<'_> {
             }
             Action::CheckSources(expected) => {
                 let plan = job.plan().clone();
-                self.checking = Some(self.driver.pool.workers().run(move || check_sources(&plan, &expected)).boxed());
+                let is_quick = plan.bytes() <= MIB;
+                let check = move || check_sources(&plan, &expected);
+                // It may read whole files, and a long read must not keep a worker from the batches.
+                self.checking = Some(if is_quick {
+                    self.driver.pool.workers().run(check).boxed()
+                } else {
+                    blocking(check).boxed()
+                });
             }
             // Nothing may interrupt this, or the ledger could have a seal that the job does not know of.
             Action::Seal { manifest, ledger } => {

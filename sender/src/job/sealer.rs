@@ -1,5 +1,6 @@
 //! Seals jobs. Those that come while a commit is under way share the next one, and its thread.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use eoj_protocol::signed::{Manifest, Signed};
@@ -50,7 +51,9 @@ impl Sealer {
     fn run(&self) {
         while let Some(waiting) = self.take_waiting() {
             let (jobs, answers): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
-            let sealed = self.log.seal(&jobs).map_err(Error::storage);
+            // Later jobs must still get their answers.
+            let Ok(sealed) = catch_unwind(AssertUnwindSafe(|| self.log.seal(&jobs))) else { continue };
+            let sealed = sealed.map_err(Error::storage);
             for (index, answer) in answers.into_iter().enumerate() {
                 _ = answer.send(match &sealed {
                     Ok(manifests) => Ok(manifests[index].clone()),

@@ -139,7 +139,9 @@ impl SendFinisher {
                     if self.removes_sources && *content != Content::Folder {
                         match remove_source(&self.reporter, plan, entry, content, disposer) {
                             Ok(()) => removed += 1,
-                            Err(failed) => self.reporter.job(plan.offer.job, failed),
+                            Err(why) => {
+                                self.reporter.job(plan.offer.job, JobEvent::failed(plan.sources[entry].path(), why))
+                            }
                         }
                     }
                     continue;

@@ -95,10 +95,10 @@ impl<'a> Rerun<'a> {
     }
 
     fn remove(&mut self, entry: usize, content: &Content, disposer: &mut Disposer) -> bool {
-        let Err(failed) = remove_source(self.reporter, self.plan, entry, content, disposer) else { return true };
+        let Err(why) = remove_source(self.reporter, self.plan, entry, content, disposer) else { return true };
         // If it has changed, the walk will find the new version.
         if self.version_with(entry, content).is_some() {
-            self.report(failed);
+            self.report(JobEvent::failed(self.plan.sources[entry].path(), why));
         }
         false
     }
@@ -140,10 +140,9 @@ pub fn remove_source(
     entry: usize,
     content: &Content,
     disposer: &mut Disposer,
-) -> Result<(), JobEvent> {
+) -> Result<(), String> {
     let source = &plan.sources[entry];
-    let removed = disposer.dispose(source, Some(content), (plan.offer.job, entry), None);
-    removed.map_err(|why| JobEvent::failed(source.path(), why))?;
+    disposer.dispose(source, Some(content), (plan.offer.job, entry), None)?;
     reporter.emit(Event::Removed { source: source.path().into() });
     Ok(())
 }

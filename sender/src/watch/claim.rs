@@ -1,6 +1,5 @@
 //! Renames a queued job's files aside, if they are to be removed or moved, so that nothing can replace them.
 
-use std::io;
 use std::path::Path;
 
 use eoj_disk::source::{SourcePath, if_reachable};
@@ -17,9 +16,9 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
     let mut fault = None;
     for (index, file) in row.record.files.iter_mut().enumerate() {
         let (found, [aside, v1_aside]) = (rules.source(&file.path), paths_aside(rules, row.job, index, &file.path));
-        if is_claimed_as(&found, &aside).context("examine", || aside.path())? {
+        if found.was_renamed_to(&aside).context("examine", || aside.path())? {
             file.at = aside.path().into();
-        } else if is_claimed_as(&found, &v1_aside).context("examine", || v1_aside.path())? {
+        } else if found.was_renamed_to(&v1_aside).context("examine", || v1_aside.path())? {
             file.at = v1_aside.path().into();
         } else if fault.is_none() && file.superseded(rules)?.is_none() {
             let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
@@ -37,16 +36,6 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
         fault = fault.or(file.superseded(rules)?).or(is_open.then_some(Dropped::NotReady));
     }
     Ok(fault)
-}
-
-fn is_claimed_as(found: &SourcePath, aside: &SourcePath) -> io::Result<bool> {
-    if !aside.exists()? {
-        return Ok(false);
-    }
-    match if_reachable(found.folder())? {
-        Some(folder) => folder.was_renamed(found.name(), &aside.folder()?, aside.name()),
-        None => Ok(true),
-    }
 }
 
 /// As for [`claimed::names`].

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use eoj_agent::State;
 use eoj_agent::steps::notice::{NoticeFile, Status};
 use eoj_disk::Context;
-use eoj_disk::source::SourcePath;
 use eoj_ledger::{OperatorRequest, Query, SeenFile, Stage, Tables};
 use eoj_protocol::types::{Hash, JobId, Printable, QueueId};
 use parking_lot::{Mutex, MutexGuard};
@@ -300,14 +299,13 @@ impl LockedQueue<'_> {
     pub fn put_back(&self, file: &QueuedFile, seen: Option<SeenFile>) -> Result<(), Error> {
         let rules = self.queue.rules.get();
         let (from, to) = (rules.source(&file.at), rules.source(&file.path));
-        let exists = |at: &SourcePath| at.exists().context("examine", || at.path()).map_err(Error::storage);
-        if !exists(&from)? {
+        if !to.was_renamed_to(&from).context("examine", || from.path()).map_err(Error::storage)? {
             return Ok(());
         }
         let record =
             |path: &Path| seen.map_or(Ok(()), |seen| self.commit(|tables| self.queue.seen.set(tables, path, seen)));
         // First as well, or a crash in between would have it sent again.
-        if !exists(&to)? {
+        if !to.exists().context("examine", || to.path()).map_err(Error::storage)? {
             record(&file.path)?;
         }
         let path = match claimed::put_back(&from, &to) {

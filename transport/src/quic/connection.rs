@@ -23,6 +23,7 @@ pub struct Connection {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Traffic {
     pub rtt: Duration,
+    pub min_rtt: Duration,
     pub window: u64,
     pub packets_received: u64,
     /// The share of packets that were lost.
@@ -55,6 +56,7 @@ impl Connection {
         let stats = self.inner.stats();
         Traffic {
             rtt: stats.path.rtt,
+            min_rtt: stats.path.min_rtt,
             window: stats.path.cwnd,
             packets_received: stats.udp_rx.datagrams,
             loss: stats.path.lost_packets as f64 / stats.path.sent_packets.max(1) as f64,

@@ -115,7 +115,7 @@ impl Assembler {
             let job = &mut Job { settings, disk: &**disk, state, id: *id, files, list: &list, stop, report };
             match intent {
                 Some(intent) => job.carry_out(intent).map(|()| JobState::Over),
-                None => job.survey_and_finish(&mut observed),
+                None => job.inspect_and_finish(&mut observed),
             }
         });
         let (pause, failure) = match job_state {

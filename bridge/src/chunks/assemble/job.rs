@@ -38,7 +38,7 @@ impl Job<'_> {
         strip_ending(self.list.as_bytes(), LIST_ENDING).unwrap_or_default()
     }
 
-    pub fn survey_and_finish(&mut self, observed: &mut Observed) -> Result<JobState, Error> {
+    pub fn inspect_and_finish(&mut self, observed: &mut Observed) -> Result<JobState, Error> {
         let whole = match self.inspect(observed)? {
             Ok(whole) => whole,
             Err(job_state) => return Ok(job_state),
@@ -253,7 +253,7 @@ impl Job<'_> {
         let (mode, mut read, mut hash) =
             (mode.or(whole.mode.map(|mode| mode & 0o666)).unwrap_or(0o644), Ok(()), Hash::default());
         fill(&*staging.folder, staging.file.as_bytes(), &path, mode, &mut |sink| {
-            hash = hashed(&mut |sink| self.copy_to(whole, sink).map(|job_state| read = job_state), sink)?;
+            hash = hashed(&mut |sink| self.copy_to(whole, sink).map(|result| read = result), sink)?;
             Ok(())
         })?;
         let mut joined = Joined { into, name: name.clone(), size, hash, replace: false, unchanged: false };
@@ -370,22 +370,22 @@ impl Job<'_> {
 
     /// One that is gone has been renamed, and its consumer may have taken it.
     fn rename(&mut self, chunks: Vec<Option<Known>>, ending: &str) -> Result<(), Error> {
-        let mut spots = Vec::new();
+        let mut locations = Vec::new();
         for chunk in chunks.into_iter().flatten() {
             let location = self.files.at(chunk.path.clone());
             if self.is_still(&chunk)? {
                 let renamed = RelativePath::new([chunk.path.as_bytes(), ending.as_bytes()].concat())?;
                 self.files.rename(&location, &self.files.at(renamed))?;
             }
-            spots.push(location);
+            locations.push(location);
         }
-        self.files.flush(&spots)
+        self.files.flush(&locations)
     }
 
     /// The list goes last, since a source waits for that before it uses the names again.
     fn put_away(&mut self, mut intent: Intent) -> Result<(), Error> {
         let archive = self.archive(&mut intent)?;
-        let mut spots = Vec::new();
+        let mut locations = Vec::new();
         for file in intent.files() {
             let from = self.files.at(file.path.clone());
             let to = archive.as_ref().map(|archive| archive.join(&file.path)).transpose()?;
@@ -394,9 +394,9 @@ impl Job<'_> {
                 (true, None) => self.files.remove(&from)?,
                 (false, _) => {}
             }
-            spots.extend(to.into_iter().chain([from]));
+            locations.extend(to.into_iter().chain([from]));
         }
-        self.files.flush(&spots)
+        self.files.flush(&locations)
     }
 
     /// The done folder or, if an earlier job has any of these names there, a folder in it. Either way the set stays whole.

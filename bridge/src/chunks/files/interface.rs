@@ -47,7 +47,7 @@ pub trait Files: Send {
     fn rename(&mut self, from: &FileLocation, to: &FileLocation) -> Result<(), Error>;
     fn remove(&mut self, location: &FileLocation) -> Result<(), Error>;
     /// Makes it durable that these names have come or gone, even if that was the work of a try that failed.
-    fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error>;
+    fn flush(&mut self, locations: &[FileLocation]) -> Result<(), Error>;
 
     /// Keeps other `split`s out for as long as this lasts. `false` if one has it. FTP has no locks.
     fn try_lock(&mut self) -> Result<bool, Error> {

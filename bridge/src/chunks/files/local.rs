@@ -165,9 +165,9 @@ impl Files for Local {
             .context("remove", || location.full_path())?)
     }
 
-    fn flush(&mut self, spots: &[FileLocation]) -> Result<(), Error> {
+    fn flush(&mut self, locations: &[FileLocation]) -> Result<(), Error> {
         let by_folder: BTreeMap<_, _> =
-            spots.iter().map(|location| ((&location.top, location.path.parent()), location.full_path())).collect();
+            locations.iter().map(|location| ((&location.top, location.path.parent()), location.full_path())).collect();
         let flush =
             |path: &PathBuf| if_present(self.disk.sync_way_to(path)).map(drop).context("flush the folder of", || path);
         Ok(by_folder.values().try_for_each(flush)?)
