@@ -80,7 +80,7 @@ fn loopback(criterion: &mut Criterion) {
     let itself = Partner {
         name: "me".parse().unwrap(),
         key: host.key.public(),
-        address: Some(receiver.address().into()),
+        addresses: vec![receiver.address().into()],
         accepts: true,
     };
     host.ledger.commit(|tables| tables.partners().trust(&itself)).unwrap().unwrap();

@@ -19,7 +19,7 @@ struct Attempt {
 
 impl Attempt {
     async fn accept(world: &World, listener: &Listener) -> Self {
-        let connection = listener.accept().await.unwrap().finish().await.unwrap();
+        let connection = listener.accept(transport()).await.unwrap().finish(|| {}).await.unwrap();
         let (mut greeting, _) = connection.accept_control().await.unwrap();
         let (ledger, your_name) = (LedgerId([1; 16]), "oslo".parse().unwrap());
         let welcome = Welcome { capabilities: Capabilities(0), ledger, your_name, socket_buffer: 0 };
@@ -60,7 +60,8 @@ impl Attempt {
 async fn send_to(script: impl AsyncFn(&mut Attempt)) -> (Ended, bool) {
     let world = World::paired();
     world.make("a", 128 * KIB);
-    let listener = Listener::bind(world.address, &State::open(&world.path("hq")).unwrap().key).unwrap();
+    let mut listener = Listener::new(&State::open(&world.path("hq")).unwrap().key);
+    listener.bind(world.address, transport()).unwrap();
     let mut send = world.start_send(&["a", "hq:", "--remove-source-files", "--chunk-size=64KiB", "--retry-for=1s"]);
     let serve = async {
         let mut attempts = Vec::new();

@@ -198,7 +198,13 @@ async fn batches_whose_lengths_lie() {
         (lengths(3, 0), vec![0; 100], "past its length"),
     ] {
         let peer = Peer::connect(&world, "rogue").await;
-        _ = peer.connection.open_batch().await.unwrap().send([start, rest].concat(), Default::default()).await;
+        _ = peer
+            .connection
+            .open_batch()
+            .await
+            .unwrap()
+            .send([start, rest].concat(), Default::default(), Box::new(()))
+            .await;
         peer.closed(CloseCode::BrokeProtocol, words).await;
     }
     assert_unharmed(world);

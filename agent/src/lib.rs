@@ -1,9 +1,7 @@
-//! What the sender and the receiver both need: a host's state, workers, buffers, live status and follow-up steps.
+//! What the sender and the receiver both need: a host's state, workers, live status and follow-up steps.
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
-mod aligned;
-mod buffers;
 pub mod console;
 pub mod live;
 mod load;
@@ -12,8 +10,6 @@ mod state;
 pub mod steps;
 mod workers;
 
-pub use aligned::PageAligned;
-pub use buffers::{Buffer, Buffers};
 pub use load::NetworkLoad;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::{Lock, State};

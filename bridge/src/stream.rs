@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eoj_agent::PageAligned;
+use eoj_disk::PageAligned;
 use eoj_protocol::types::Hash;
 use tokio_util::sync::CancellationToken;
 

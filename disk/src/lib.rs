@@ -2,6 +2,8 @@
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
+mod aligned;
+mod buffers;
 mod capabilities;
 mod error;
 mod filter;
@@ -16,6 +18,8 @@ pub mod text;
 mod unix;
 mod version;
 
+pub use aligned::PageAligned;
+pub use buffers::{Buffer, Buffers};
 pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
 pub use error::{Context, DatabaseFault, Error, explain};
 pub use filter::Filter;

@@ -231,8 +231,8 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let ledger = Ledger::open(&temp.path().join("ledger.db")).unwrap();
         let address = "127.0.0.1:1".parse().unwrap();
-        let read = || ledger.read(|tables| tables.places().last_listen_address()).unwrap();
-        let during = ledger.commit(|tables| tables.places().set_listen_address(address).map(|()| read())).unwrap();
-        assert_eq!((during, read()), (None, Some(address)));
+        let read = || ledger.read(|tables| tables.places().last_listen_addresses()).unwrap();
+        let during = ledger.commit(|tables| tables.places().set_listen_addresses(&[address]).map(|()| read())).unwrap();
+        assert_eq!((during, read()), (vec![], vec![address]));
     }
 }

@@ -8,10 +8,16 @@ use crate::sql::{Query, Sql, checked};
 pub struct Partner {
     pub name: PartnerName,
     pub key: PublicKey,
-    /// Set if we send to it.
-    pub address: Option<Address>,
+    /// Empty unless we send to it.
+    pub addresses: Vec<Address>,
     /// Whether it may send to us.
     pub accepts: bool,
+}
+
+impl Partner {
+    pub fn address_list(&self, separator: &str) -> String {
+        self.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(separator)
+    }
 }
 
 /// What stays the same when a partner's name or key changes.
@@ -87,7 +93,8 @@ impl Partners<'_> {
         }
         let sql = "SELECT id FROM partners WHERE name = ?1 OR (key = ?2 AND NOT is_trusted) ORDER BY name != ?1";
         let known = self.0.one(sql, params![new.name.as_str(), new.key.0], |row| row.get(0).map(PartnerId))?;
-        let (id, address) = (known.unwrap_or_else(PartnerId::generate), new.address.as_ref().map(Address::to_string));
+        let id = known.unwrap_or_else(PartnerId::generate);
+        let address = Some(new.address_list(",")).filter(|list| !list.is_empty());
         let sql = "INSERT INTO partners (id, name, key, address, accepts, is_trusted) VALUES (?1, ?2, ?3, ?4, ?5, 1)
                    ON CONFLICT DO UPDATE SET name = ?2, key = ?3, address = ?4, accepts = ?5, is_trusted = 1";
         self.0.change(sql, params![id.0, new.name.as_str(), new.key.0, address, new.accepts]).map(|_| Ok(()))
@@ -128,8 +135,8 @@ impl Partners<'_> {
             Some((name, _, None)) => {
                 let name = name.map(|name| checked(name.parse())).transpose()?;
                 let name = name.or(known.map(|known| known.name)).unwrap_or_else(|| host_name.clone());
-                let address = self.named(&name)?.and_then(|old| old.address);
-                Ok(Partner { name, key, address, accepts: true })
+                let addresses = self.named(&name)?.map(|old| old.addresses).unwrap_or_default();
+                Ok(Partner { name, key, addresses, accepts: true })
             }
         })
     }
@@ -154,10 +161,11 @@ impl Partners<'_> {
 }
 
 fn partner(row: &Row) -> Query<Partner> {
+    let addresses = row.get::<_, Option<String>>(2)?.unwrap_or_default();
     Ok(Partner {
         name: checked(row.get::<_, String>(0)?.parse())?,
         key: PublicKey(row.get(1)?),
-        address: checked(row.get::<_, Option<String>>(2)?.map(|text| text.parse()).transpose())?,
+        addresses: checked(addresses.split_terminator(',').map(str::parse).collect())?,
         accepts: row.get(3)?,
     })
 }
@@ -174,7 +182,7 @@ mod tests {
     }
 
     fn sender(name: &str, key: u8) -> Partner {
-        Partner { name: name.parse().unwrap(), key: PublicKey([key; 32]), address: None, accepts: true }
+        Partner { name: name.parse().unwrap(), key: PublicKey([key; 32]), addresses: Vec::new(), accepts: true }
     }
 
     #[test]

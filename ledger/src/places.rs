@@ -1,7 +1,8 @@
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::types::Hash;
-use rusqlite::params;
+use rusqlite::{Row, params};
 
 use crate::sql::{Query, Sql, checked, path};
 
@@ -41,14 +42,14 @@ impl Places<'_> {
             .map(drop)
     }
 
-    /// Where a receiver on this state last listened, so that an invite can name the right port.
-    pub fn last_listen_address(&self) -> Query<Option<std::net::SocketAddr>> {
-        self.0.one("SELECT value FROM settings WHERE name = 'listen'", [], |row| {
-            checked(row.get::<_, String>(0)?.parse())
-        })
+    /// Where a receiver on this state last listened, so that an invite can name the right ports.
+    pub fn last_listen_addresses(&self) -> Query<Vec<SocketAddr>> {
+        let read = |row: &Row| checked(row.get::<_, String>(0)?.split(',').map(str::parse).collect());
+        Ok(self.0.one("SELECT value FROM settings WHERE name = 'listen'", [], read)?.unwrap_or_default())
     }
 
-    pub fn set_listen_address(&self, address: std::net::SocketAddr) -> Query<()> {
-        self.0.change("REPLACE INTO settings VALUES ('listen', ?)", [address.to_string()]).map(drop)
+    pub fn set_listen_addresses(&self, addresses: &[SocketAddr]) -> Query<()> {
+        let list = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
+        self.0.change("REPLACE INTO settings VALUES ('listen', ?)", [list]).map(drop)
     }
 }

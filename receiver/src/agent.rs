@@ -1,14 +1,11 @@
 //! Puts the receiver's components together, and runs them.
 
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use eoj_agent::{Buffers, State, blocking, steps};
-use eoj_disk::system;
+use eoj_agent::{State, blocking, steps};
 use eoj_ledger::Role;
-use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::types::Hash;
+use eoj_protocol::types::{Hash, Transport};
 use eoj_transport::Listener;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +20,7 @@ use crate::follow_ups::{Expiry, FileWriter, FollowUpRunner, Forwarder};
 use crate::job::{ActiveJobs, Admission, JobDriver};
 use crate::memory::{Budget, CreditPool, MemoryPlan};
 use crate::policy::CurrentPolicies;
+use crate::ports;
 use crate::publish::{IntentRunner, Publisher};
 use crate::reload::Reloader;
 use crate::report::Reporter;
@@ -35,6 +33,7 @@ pub struct Receiver {
     id: Hash,
     state: Arc<State>,
     listener: Listener,
+    ports: Vec<(SocketAddr, Transport)>,
     server: Arc<Server>,
     publisher: Arc<Publisher>,
     follow_ups: Arc<FollowUpRunner>,
@@ -68,7 +67,8 @@ impl Receiver {
         blocking(move || {
             let (root, staging) =
                 Root::take(state.clone(), &config.folder, config.threads).map_err(Failure::into_error)?;
-            let listener = listen(config.listen, &state)?;
+            let mut listener = Listener::new(&state.key);
+            let ports = ports::take(&config, &mut listener, &reporter)?;
             match check_policy(policies.get().general(), &staging, &reporter) {
                 // A volume that is too full to be tried is tried for each job.
                 Err(error) if error.is_permanent() => return Err(Failure::from(error).into_error()),
@@ -77,11 +77,13 @@ impl Receiver {
             if let Some(warning) = state.warning() {
                 reporter.warn(warning);
             }
-            let recorded = state.ledger.commit(|tables| tables.places().set_listen_address(listener.address()));
+            let mut addresses: Vec<_> = ports.iter().map(|&(address, _)| address).collect();
+            addresses.dedup();
+            let recorded = state.ledger.commit(|tables| tables.places().set_listen_addresses(&addresses));
             recorded.map_err(|error| Failure::from(error).into_error())?;
             root.show_volumes();
 
-            let receiver = Self::assemble(config, state, Arc::new(root), listener, policies, &reporter);
+            let receiver = Self::assemble(config, state, Arc::new(root), listener, ports, policies, &reporter);
             receiver.reloader.warn_of_strangers();
             // The other partners need not wait for one whose volume is away.
             if let Err(failure) = receiver.publisher.recover_all() {
@@ -98,6 +100,7 @@ impl Receiver {
         state: Arc<State>,
         root: Arc<Root>,
         listener: Listener,
+        ports: Vec<(SocketAddr, Transport)>,
         policies: CurrentPolicies,
         reporter: &Reporter,
     ) -> Self {
@@ -105,7 +108,7 @@ impl Receiver {
         let tasks = TaskTracker::new();
         let memory = MemoryPlan::new(config.memory);
         let credit = Arc::new(CreditPool::new(memory.streams));
-        let buffers = Buffers::default();
+        let buffers = listener.buffers().clone();
         let locks = Arc::new(PartialLocks::default());
         let active = Arc::new(ActiveJobs::default());
         let follow_ups_added = Arc::new(Notify::new());
@@ -162,15 +165,21 @@ impl Receiver {
             id,
             state,
             listener,
+            ports,
             publisher,
             follow_ups_added,
             tasks,
         }
     }
 
-    /// The address that it listens on.
+    /// The address that it listens on, for [`Config::listen`].
     pub fn address(&self) -> SocketAddr {
-        self.listener.address()
+        self.ports[0].0
+    }
+
+    /// Every address that it listens on, once for each transport that it has there.
+    pub fn ports(&self) -> &[(SocketAddr, Transport)] {
+        &self.ports
     }
 
     /// A handle that can change the config while the receiver runs.
@@ -201,28 +210,4 @@ impl Receiver {
         blocking(move || state.ledger.commit_deferred()).await;
         result
     }
-}
-
-fn listen(wanted: Option<SocketAddr>, state: &State) -> Result<Listener, Error> {
-    let mut address = wanted.unwrap_or((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into());
-    let mut bound = Listener::bind(address, &state.key);
-    if address.ip() == Ipv6Addr::UNSPECIFIED && bound.as_ref().is_err_and(system::lacks_ipv6) {
-        address.set_ip(Ipv4Addr::UNSPECIFIED.into());
-        bound = Listener::bind(address, &state.key);
-    }
-    bound.map_err(|error| {
-        let (kind, why) = match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                (ErrorKind::Temporary, "the port is in use; stop what has it, or pick another with --listen".into())
-            }
-            io::ErrorKind::AddrNotAvailable => {
-                (ErrorKind::Config, "this host does not have that address; correct --listen".into())
-            }
-            io::ErrorKind::PermissionDenied => {
-                (ErrorKind::Config, "a port below 1024 needs CAP_NET_BIND_SERVICE".into())
-            }
-            _ => (ErrorKind::Config, error.to_string()),
-        };
-        Error::new(kind, format!("cannot listen on {address} (UDP): {why}"))
-    })
 }

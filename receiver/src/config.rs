@@ -6,7 +6,7 @@ use std::time::Duration;
 use eoj_protocol::limits::MIB;
 
 use crate::policy::{Policies, Settings};
-use crate::{Error, ErrorKind, Exception, Policy};
+use crate::{Error, ErrorKind, Exception, Policy, Transport};
 
 /// How a [`Receiver`](crate::Receiver) runs. Start from [`Config::new`], and set what you need.
 #[derive(Debug, Clone)]
@@ -16,8 +16,12 @@ pub struct Config {
     pub state: PathBuf,
     /// Each partner's files land in a folder of its name, under this one, unless a policy says otherwise.
     pub folder: PathBuf,
-    /// `None` means every address, on UDP port 4365.
+    /// `None` means every address, on port 4365.
     pub listen: Option<SocketAddr>,
+    /// Further addresses, such as port 443 for senders whose firewall lets nothing else out.
+    pub also_listen: Vec<SocketAddr>,
+    /// `None` means both, on the same port numbers. A TCP port that cannot be had is then only a warning.
+    pub transport: Option<Transport>,
     /// Bytes of memory to stay within. At least 32 MiB.
     pub memory: u64,
     /// Threads that hash and write, for each volume. `None` means one for each core, up to 8.
@@ -41,6 +45,8 @@ impl Config {
             state: state.into(),
             folder: folder.into(),
             listen: None,
+            also_listen: Vec::new(),
+            transport: None,
             memory: 256 * MIB,
             threads: None,
             bandwidth_limit: None,

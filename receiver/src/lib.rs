@@ -34,6 +34,7 @@ mod memory;
 mod partner;
 mod peer;
 mod policy;
+mod ports;
 mod publish;
 mod reload;
 #[doc(hidden)]
@@ -48,6 +49,7 @@ pub use agent::Receiver;
 pub use config::Config;
 pub use eoj_agent::steps::notice::NoticeFormat;
 pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
+pub use eoj_protocol::types::Transport;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use policy::{Exception, Forward, Policy};

@@ -29,6 +29,10 @@ pub struct PartnerState {
     pub offers: Budget,
     pub connections: AtomicUsize,
     open_jobs: AtomicUsize,
+    /// When a connection that has no jobs of its own last had a batch.
+    last_batch_for_others: Mutex<Option<Instant>>,
+    /// When a connection last had its first job.
+    last_new_session: Mutex<Option<Instant>>,
 }
 
 struct Activity {
@@ -39,7 +43,7 @@ struct Activity {
     open_batches: usize,
     /// Those of the open batches that have not all come.
     arriving_batches: usize,
-    packets_received: u64,
+    arrivals: u64,
     last_packet: Instant,
     last_job: Instant,
     last_batch: Option<Instant>,
@@ -60,7 +64,16 @@ pub struct Idleness {
 
 impl PartnerState {
     pub fn new(credit: CreditShare, jobs: Budget, offers: Budget) -> Self {
-        Self { credit, jobs, offers, connections: 0.into(), open_jobs: 0.into() }
+        let (last_batch_for_others, last_new_session) = Default::default();
+        Self {
+            credit,
+            jobs,
+            offers,
+            connections: 0.into(),
+            open_jobs: 0.into(),
+            last_batch_for_others,
+            last_new_session,
+        }
     }
 }
 
@@ -74,7 +87,7 @@ impl Peer {
             has_had_a_job: false,
             open_batches: 0,
             arriving_batches: 0,
-            packets_received: 0,
+            arrivals: 0,
             last_packet: now,
             last_job: now,
             last_batch: None,
@@ -108,15 +121,25 @@ impl Peer {
         self.count_packets().elapsed() > Duration::from_secs(1) + self.connection.traffic().rtt
     }
 
-    /// Whether a batch of any job is open, or was within that time.
+    /// Whether its sender has gone on without it. Its credit would otherwise be lost until the idle timeout.
+    pub fn is_replaced(&self) -> bool {
+        let last_packet = self.count_packets();
+        last_packet.elapsed() > Duration::from_secs(2) + self.connection.traffic().min_rtt * 4
+            && self.partner_state.last_new_session.lock().is_some_and(|at| at > last_packet)
+    }
+
+    /// Whether a batch that may be for one of its jobs is open, or was within that time.
     pub fn is_busy(&self, within: Duration) -> bool {
         let activity = self.activity.lock();
-        activity.open_batches > 0 || activity.last_batch.is_some_and(|at| at.elapsed() < within)
+        activity.open_batches > 0 || self.last_batch(&activity).is_some_and(|at| at.elapsed() < within)
     }
 
     pub fn job_opened(&self) {
         let mut activity = self.activity.lock();
-        activity.has_had_a_job = true;
+        if !activity.has_had_a_job {
+            activity.has_had_a_job = true;
+            *self.partner_state.last_new_session.lock() = Some(Instant::now());
+        }
         activity.open_jobs += 1;
         self.partner_state.open_jobs.fetch_add(1, Relaxed);
         self.allow_jobs(&activity);
@@ -161,6 +184,7 @@ impl Peer {
         let mut activity = self.activity.lock();
         activity.open_batches += 1;
         activity.arriving_batches += 1;
+        self.note_batch(&mut activity);
     }
 
     pub fn batch_moved(&self) {
@@ -173,16 +197,16 @@ impl Peer {
 
     pub fn batch_closed(&self) {
         let mut activity = self.activity.lock();
-        activity.last_batch = Some(Instant::now());
         activity.open_batches -= 1;
+        self.note_batch(&mut activity);
     }
 
     /// Gives when a packet was last seen to have come. Call it several times a second.
     pub fn count_packets(&self) -> Instant {
-        let received = self.connection.traffic().packets_received;
+        let received = self.connection.traffic().arrivals;
         let mut activity = self.activity.lock();
-        if activity.packets_received != received {
-            activity.packets_received = received;
+        if activity.arrivals != received {
+            activity.arrivals = received;
             activity.last_packet = Instant::now();
         }
         activity.last_packet
@@ -200,16 +224,31 @@ impl Peer {
         if activity.open_jobs > 0 || serves_others {
             activity.last_job = now;
         }
+        if activity.open_batches > 0 {
+            self.note_batch(&mut activity);
+        }
         // With no credit, it waits for its turn.
-        let is_working = activity.open_batches > 0 || activity.batch_credit == 0;
-        let last_batch = if is_working { Some(now) } else { activity.last_batch };
+        let last_batch = if activity.batch_credit == 0 { Some(now) } else { self.last_batch(&activity) };
         let last_work = last_batch.map_or(activity.last_work, |at| at.max(activity.last_work));
         Idleness {
             stalled: now - activity.last_movement,
             without_job: now - activity.last_job,
-            without_work: now - last_work,
+            without_work: now.saturating_duration_since(last_work),
             credit: activity.batch_credit + activity.offer_credit,
         }
+    }
+
+    fn note_batch(&self, activity: &mut Activity) {
+        activity.last_batch = Some(Instant::now());
+        if !activity.has_had_a_job {
+            *self.partner_state.last_batch_for_others.lock() = activity.last_batch;
+        }
+    }
+
+    /// The batches of its jobs may come on other connections.
+    fn last_batch(&self, activity: &Activity) -> Option<Instant> {
+        let for_others = self.partner_state.last_batch_for_others.lock().filter(|_| activity.open_jobs > 0);
+        activity.last_batch.max(for_others)
     }
 
     /// The lock on `activity` keeps an older count from landing after a newer one.

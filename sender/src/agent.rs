@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use eoj_agent::{State, Workers, blocking};
 use eoj_protocol::chunk::ChunkSize;
-use eoj_transport::{Throttle, Tuning};
 
 use crate::destination::Destination;
 use crate::dispatcher::Dispatchers;
@@ -42,7 +41,7 @@ impl Sender {
         config: Config,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let (connections, chunk_size) = config.checked()?;
+        let (_, chunk_size) = config.checked()?;
         if let Some((asked, used)) = config.chunk_size.zip(chunk_size.map(ChunkSize::bytes))
             && asked != used
         {
@@ -53,16 +52,9 @@ impl Sender {
         if let Some(message) = state.warning() {
             report(Event::Warning { message });
         }
-        let throttle = Arc::new(Throttle::new(config.bandwidth_limit));
-        let network = Network {
-            tuning: Tuning {
-                congestion: config.congestion.for_transport(),
-                connections,
-                throttle,
-                ..Tuning::default()
-            },
-            limits: InFlightLimits::new(config.streams, config.memory_for_batches()),
-        };
+        let (tuning, transport) = config.tuning()?;
+        let limits = InFlightLimits::new(config.streams, config.memory_for_batches());
+        let network = Network { tuning, transport, limits };
         let state = Arc::new(state);
         let dispatchers = Dispatchers::new(state.clone(), network.clone(), config.compress, config.memory_for_lists());
         Ok(Self {

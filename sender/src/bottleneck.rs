@@ -82,7 +82,7 @@ impl Gauges {
         self.socket_buffer.store(bytes, Relaxed);
     }
 
-    /// Empty it when they end: QUIC's buffers lead back here, and would never be freed.
+    /// Empty it when they end: their buffers lead back here, and would never be freed.
     pub fn set_connections(&self, connections: Vec<Connection>) {
         let _dropped_outside_the_lock = std::mem::replace(&mut *self.connections.lock(), connections);
     }

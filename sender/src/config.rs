@@ -1,13 +1,15 @@
 use std::ffi::OsString;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::wire;
+use eoj_transport::{Proxy, Throttle, Tuning};
 
-use crate::Error;
+use crate::{Error, Transport};
 
 /// How a [`Sender`](crate::Sender) runs. Start from [`Config::new`], and set what you need.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,9 +19,15 @@ pub struct Config {
     pub state: PathBuf,
     /// From 64 KiB to 16 MiB, rounded to a power of two. `None` picks one for each file.
     pub chunk_size: Option<u64>,
-    /// The most QUIC streams with data at once on a connection. `None` means as many as fill the link.
+    /// `None` means whichever gets through and is the faster, which can change during a job.
+    pub transport: Option<Transport>,
+    /// An `http://` or `socks5://` URL, with `USER@` if it takes a login. All then goes through it, over TCP.
+    pub proxy: Option<String>,
+    /// Holds that login's password. `None` means the variable `EOJ_PROXY_PASSWORD`.
+    pub proxy_password_file: Option<PathBuf>,
+    /// The most batches of up to 256 KiB that a connection may have in hand. `None` means as many as fill the link.
     pub streams: Option<NonZeroUsize>,
-    /// Connections to spread the work over, each on its own core. At most 64.
+    /// Connections to spread the work over, at most 64. More are added where they help.
     pub connections: NonZeroUsize,
     /// When to compress.
     pub compress: Compress,
@@ -51,6 +59,9 @@ impl Config {
         Self {
             state: state.into(),
             chunk_size: None,
+            transport: None,
+            proxy: None,
+            proxy_password_file: None,
             streams: None,
             connections: NonZeroUsize::MIN,
             compress: Compress::default(),
@@ -68,7 +79,33 @@ impl Config {
 
     /// Finds what [`Sender::new`](crate::Sender::new) would refuse, short of opening the state.
     pub fn check(&self) -> Result<(), Error> {
-        self.checked().map(drop)
+        self.checked().and(self.checked_proxy()).map(drop)
+    }
+
+    /// For `eoj join`, which dials for itself. It also gives the transport, unless that is to be chosen. Not part of the
+    /// stable interface.
+    #[doc(hidden)]
+    pub fn tuning(&self) -> Result<(Tuning, Option<Transport>), Error> {
+        let proxy = self.checked_proxy()?.map(Arc::new);
+        proxy.iter().try_for_each(|proxy| proxy.check_login()).map_err(Error::config)?;
+        let transport = if proxy.is_some() { Some(Transport::Tcp) } else { self.transport };
+        let tuning = Tuning {
+            congestion: self.congestion.for_transport(),
+            connections: self.checked()?.0,
+            throttle: Arc::new(Throttle::new(self.bandwidth_limit)),
+            proxy,
+            newest_version: None,
+        };
+        Ok((tuning, transport))
+    }
+
+    fn checked_proxy(&self) -> Result<Option<Proxy>, Error> {
+        match (&self.proxy, self.transport) {
+            (None, _) if self.proxy_password_file.is_some() => Err(Error::config("a proxy's password needs a proxy")),
+            (None, _) => Ok(None),
+            (Some(_), Some(Transport::Quic)) => Err(Error::config("only TCP can go through a proxy, and QUIC cannot")),
+            (Some(url), _) => Proxy::new(url, self.proxy_password_file.as_deref()).map(Some).map_err(Error::config),
+        }
     }
 
     pub(crate) fn checked(&self) -> Result<(u16, Option<ChunkSize>), Error> {

@@ -12,13 +12,13 @@ pub struct Destination {
     pub name: PartnerName,
     pub id: PartnerId,
     pub key: PublicKey,
-    pub address: Address,
+    pub addresses: Vec<Address>,
 }
 
 impl Destination {
     pub fn find(state: &State, name: &PartnerName) -> Result<Self, Error> {
-        let (key, address) = key_and_address(state, name)?;
-        Ok(Self { name: name.clone(), id: identity_of(state, name)?.id, key, address })
+        let (key, addresses) = key_and_addresses(state, name)?;
+        Ok(Self { name: name.clone(), id: identity_of(state, name)?.id, key, addresses })
     }
 
     pub fn partner(&self) -> PartnerRef {
@@ -31,15 +31,15 @@ pub fn identity_of(state: &State, name: &PartnerName) -> Result<Identity, Error>
     if let Some(identity) = state.ledger.read(|tables| tables.partners().identity(name)).map_err(Error::storage)? {
         return Ok(identity);
     }
-    key_and_address(state, name)?;
+    key_and_addresses(state, name)?;
     Err(Error::config("the partners have just changed"))
 }
 
-fn key_and_address(state: &State, name: &PartnerName) -> Result<(PublicKey, Address), Error> {
+fn key_and_addresses(state: &State, name: &PartnerName) -> Result<(PublicKey, Vec<Address>), Error> {
     let partners = state.ledger.read(|tables| tables.partners().all()).map_err(Error::storage)?;
     let folder = Printable::path(&state.folder);
     let Some(partner) = partners.iter().find(|partner| partner.name == *name) else {
-        let callable = partners.iter().filter(|partner| partner.address.is_some());
+        let callable = partners.iter().filter(|partner| !partner.addresses.is_empty());
         let known: Vec<_> = callable.take(10).map(|partner| partner.name.as_str()).collect();
         let known = if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };
         return Err(Error::config(format!(
@@ -47,12 +47,12 @@ fn key_and_address(state: &State, name: &PartnerName) -> Result<(PublicKey, Addr
              line that it prints on this host"
         )));
     };
-    let Some(address) = partner.address.clone() else {
+    if partner.addresses.is_empty() {
         return Err(Error::config(format!(
             "the partner '{name}' has no address in {folder}, so it can only send to this host; give it one with \
              `eoj trust {name} {} --accept --address HOST`",
             partner.key
         )));
-    };
-    Ok((partner.key, address))
+    }
+    Ok((partner.key, partner.addresses.clone()))
 }

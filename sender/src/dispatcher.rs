@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use eoj_agent::live::StatusEntry;
-use eoj_agent::{Buffers, State, Workers, most_open_jobs};
+use eoj_agent::{State, Workers, most_open_jobs};
+use eoj_disk::Buffers;
 use eoj_protocol::limits::MIB;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
@@ -266,7 +267,7 @@ impl Dispatcher {
     /// Drops the connection, so that every job is offered again in order, and waits or gives up.
     async fn recover(&mut self, mut error: AttemptError) -> Result<(), Error> {
         if let Some(session) = self.session.take() {
-            session.close_for(&error).await;
+            error = session.close_for(error).await;
         }
         while let Some(attempted) = self.attempts.join_next().await {
             if let Err(other) = self.take_back(attempted)

@@ -2,16 +2,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Receipt;
+use crate::{Receipt, Transport};
 
 /// What a [`Sender`](crate::Sender) reports. `job` is a job's id, and `source` a path on this host.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Event {
-    /// The partner has proved its key, and knows this host as `known_as`.
+    /// The partner has proved its key, and knows this host as `known_as`. The data may later move to the other `transport`.
     #[non_exhaustive]
-    Connected { partner: String, address: SocketAddr, known_as: String },
+    Connected { partner: String, address: SocketAddr, transport: Transport, known_as: String },
     /// A job was accepted. `source` is its first entry's, and `held` of its `chunks` may be there already.
     #[non_exhaustive]
     Accepted { job: String, source: PathBuf, entries: usize, bytes: u64, chunks: u32, held: u32 },
@@ -99,6 +99,10 @@ pub struct Summary {
     pub bytes: u64,
     /// Chunk data as it was sent, with any that was sent again.
     pub bytes_sent: u64,
+    /// The part of that which went over TCP. The rest went over QUIC.
+    pub bytes_sent_over_tcp: u64,
+    /// What carried most of it or, if there was none, the jobs. `None` if the partner was never reached.
+    pub transport: Option<Transport>,
     /// The chunks in `files`.
     pub chunks: u64,
     /// Chunks that the receiver had to ask for, or that were sent twice.

@@ -40,6 +40,7 @@ pub use bottleneck::Bottleneck;
 pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
 pub use eoj_agent::steps::notice::NoticeFormat;
 pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
+pub use eoj_protocol::types::Transport;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
 #[doc(hidden)]

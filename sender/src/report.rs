@@ -9,7 +9,7 @@ use eoj_agent::live::{JobResult, StatusEntry};
 use eoj_agent::{DeliveryKind, Receipt, State};
 use eoj_disk::source::absolute;
 use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Tables};
-use eoj_protocol::types::{Hash, JobId, PartnerName, Printable};
+use eoj_protocol::types::{Hash, JobId, PartnerName, Printable, Transport};
 use eoj_protocol::wire::Refusal;
 use parking_lot::Mutex;
 
@@ -56,6 +56,7 @@ pub enum JobEvent {
     Withheld(Vec<u32>),
     BatchSent {
         bytes: u64,
+        transport: Transport,
     },
     ChunksResent(u64),
     Progress {
@@ -136,9 +137,10 @@ impl Reporter {
         self.emit(Event::Warning { message: message.to_string() });
     }
 
-    pub fn connected(&self, address: SocketAddr, known_as: String) {
+    pub fn connected(&self, address: SocketAddr, transport: Transport, known_as: String) {
         self.state.ledger.saw(&self.partner);
-        self.emit(Event::Connected { partner: self.partner.to_string(), address, known_as });
+        self.counts.lock().summary.transport.get_or_insert(transport);
+        self.emit(Event::Connected { partner: self.partner.to_string(), address, transport, known_as });
     }
 
     /// Its line of the audit log is written with the next commit.
@@ -213,9 +215,9 @@ impl Reporter {
         }
         let Counts { summary, bytes_done, gains } = &mut *self.counts.lock();
         match *event {
-            JobEvent::BatchSent { bytes } => {
-                summary.bytes_sent += bytes;
-                live.count(&self.partner, |totals| totals.bytes += bytes);
+            JobEvent::BatchSent { bytes, transport } => {
+                count_sent(summary, bytes, transport);
+                live.count_bytes(&self.partner, transport, bytes);
             }
             JobEvent::ChunksResent(chunks) => {
                 summary.chunks_resent += chunks;
@@ -228,6 +230,17 @@ impl Reporter {
             JobEvent::Failed { .. } => summary.failed += 1,
             _ => {}
         }
+    }
+}
+
+fn count_sent(summary: &mut Summary, bytes: u64, transport: Transport) {
+    summary.bytes_sent += bytes;
+    if transport == Transport::Tcp {
+        summary.bytes_sent_over_tcp += bytes;
+    }
+    if bytes > 0 {
+        let is_mostly_tcp = summary.bytes_sent_over_tcp > summary.bytes_sent / 2;
+        summary.transport = Some(if is_mostly_tcp { Transport::Tcp } else { Transport::Quic });
     }
 }
 

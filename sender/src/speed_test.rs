@@ -3,15 +3,13 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use bytes::Bytes;
-use eoj_protocol::limits::MAX_BATCH_DATA;
-use eoj_protocol::types::{Hash, Invalid, PartnerName};
-use eoj_protocol::wire::{self, AttemptId, BatchIndex, Encoding, Message, Slice};
+use eoj_protocol::types::{Invalid, PartnerName, Transport};
+use eoj_protocol::wire::{self, Message};
 use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bottleneck::{BottleneckTracker, Gauges, Wait};
-use crate::session::{AttemptError, Dialer, InFlightPermit, RetryPolicy, Session};
+use crate::session::{AttemptError, Dialer, DiscardBatch, RetryPolicy, Session};
 use crate::{Bottleneck, Config, Error, ErrorKind};
 
 /// The idle link is measured for this long, or for [`FEWEST_PINGS`] if they take longer.
@@ -19,7 +17,7 @@ const IDLE_TIME: Duration = Duration::from_secs(1);
 /// Enough for a median that a lost one does not move.
 const FEWEST_PINGS: usize = 7;
 const BETWEEN_PINGS: Duration = Duration::from_millis(40);
-/// Far longer than a live receiver takes, on any link that QUIC itself does not give up.
+/// Far longer than a live receiver takes, on any link that the transport itself does not give up.
 const LONGEST_PING: Duration = Duration::from_secs(30);
 /// The default is the longer of these two. Only the last two thirds count, so that the start does not.
 const USUAL_TIME: Duration = Duration::from_secs(5);
@@ -31,6 +29,8 @@ const USUAL_ROUND_TRIPS: u32 = 40;
 pub struct SpeedTest {
     /// How long data was sent for.
     pub time: Duration,
+    /// What carried it in the end.
+    pub transport: Transport,
     /// Bytes of data a second, once the rate had settled.
     pub rate: u64,
     /// The median, with no data on the way.
@@ -60,16 +60,28 @@ async fn connect_and_measure(
     time: Option<Duration>,
 ) -> Result<SpeedTest, AttemptError> {
     let limit = RetryPolicy::new(config).connect_timeout();
-    let no_room = || temporary(format!("{} has no room for another connection just now", dialer.partner()));
-    // With several connections it dials, waits for the first one's welcome, and dials again.
-    let session = timeout(limit.saturating_mul(3), dialer.open(limit)).await.map_err(|_| no_room())??;
-    let result = match timeout(limit, session.welcomed()).await {
-        Ok(Ok(_)) => measure(&session, dialer.partner(), BottleneckTracker::new(config.bandwidth_limit), time).await,
-        Ok(Err(error)) => Err(error.into()),
-        Err(_) => Err(no_room()),
-    };
-    session.close("the speed test is over").await;
-    result
+    let mut has_changed = false;
+    loop {
+        let session = dialer.open(limit).await?;
+        let tracker = BottleneckTracker::new(config.bandwidth_limit);
+        let result = match timeout(limit, session.welcomed()).await {
+            Ok(Ok(_)) => measure(&session, dialer.partner(), tracker, time).await,
+            Ok(Err(error)) => Err(error.into()),
+            Err(_) => Err(temporary(format!("{} has no room for another connection just now", dialer.partner()))),
+        };
+        let error = match result {
+            Ok(test) => {
+                session.close("the speed test is over").await;
+                return Ok(test);
+            }
+            Err(error) => session.close_for(error).await,
+        };
+        // A send would go on over the other transport, so that is what counts.
+        if has_changed || !matches!(error, AttemptError::GaveUp(..)) {
+            return Err(error);
+        }
+        has_changed = true;
+    }
 }
 
 async fn measure(
@@ -97,7 +109,7 @@ async fn measure(
         loop {
             sleep(BottleneckTracker::INTERVAL).await;
             tracker.look(gauges);
-            loaded.push(session.connection().traffic().rtt);
+            loaded.push(session.carrier().traffic().rtt);
         }
     };
     let (usage, elapsed) = tokio::select! {
@@ -105,12 +117,13 @@ async fn measure(
         never = watch => match never as Infallible {},
         Err(error) = fill(session) => return Err(error.into()),
         Err(failure) = pinger.follow_backpressure() => return Err(failure),
-        error = session.connection_lost() => return Err(error.into()),
     };
 
-    let traffic = session.connection().traffic();
+    let carrier = session.carrier();
+    let traffic = carrier.traffic();
     Ok(SpeedTest {
         time,
+        transport: carrier.transport(),
         rate: (usage.acked as f64 * traffic.data_share / elapsed.as_secs_f64().max(1e-3)) as u64,
         idle_rtt,
         jitter,
@@ -121,29 +134,14 @@ async fn measure(
     })
 }
 
-/// Within the same limits as a job's batches. They are encrypted, so nothing on the way can tell that they are zeros.
+/// Within the same limits as a job's batches.
 async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
-    let length = MAX_BATCH_DATA as u32;
-    let slice = Slice { chunk: 0, index: 0, hash: Hash::default(), encoding: Encoding::Raw, length };
-    let index = BatchIndex { attempt: AttemptId::DISCARD, stream_length: None, slices: vec![slice] };
-    let zeros = Bytes::from(vec![0; MAX_BATCH_DATA]);
+    let batch = DiscardBatch::new();
     loop {
         let (connection, mut permit) = session.room_for_batch().await;
-        permit.set_bytes(length.into());
-        let data = Bytes::from_owner(Payload { zeros: zeros.clone(), _permit: permit });
+        permit.set_bytes(DiscardBatch::LENGTH);
         let _waiting = session.gauges().wait(Wait::Credit);
-        connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
-    }
-}
-
-struct Payload {
-    zeros: Bytes,
-    _permit: InFlightPermit,
-}
-
-impl AsRef<[u8]> for Payload {
-    fn as_ref(&self) -> &[u8] {
-        &self.zeros
+        batch.send(&connection, permit).await?;
     }
 }
 

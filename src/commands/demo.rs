@@ -44,16 +44,16 @@ impl Demo {
         config.listen = Some((Ipv4Addr::LOCALHOST, 0).into());
         let receiver = Receiver::bind(config, |_| {}).await?;
         let address = receiver.address();
-        output.note(format!("Started a receiver, hq, on {address} (UDP), receiving into {}", Printable::path(&inbox)));
+        output.note(format!("Started a receiver, hq, on {address}, receiving into {}", Printable::path(&inbox)));
 
         let transfer = async {
             let name = PartnerName::from_host_name;
             let (invite, _) =
                 issue(&State::open(&hq)?, Some(&name("branch")), vec![address.into()], Duration::from_secs(600))?;
-            join(&State::open(&branch)?, &invite, name("hq"), Duration::from_secs(10)).await?;
+            let mut config = eoj_sender::Config::new(&branch);
+            join(&State::open(&branch)?, &invite, name("hq"), &config).await?;
             output.note("Paired a sender, branch, with it by invite. Each has proved its key to the other.");
 
-            let mut config = eoj_sender::Config::new(&branch);
             config.withhold = WITHHELD_CHUNKS;
             let mut request = Request::new(sources, "hq");
             // A demo of the folder that the demo is in must not send its own copy.

@@ -1,4 +1,5 @@
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::HashSet;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
@@ -32,11 +33,14 @@ pub struct Invite {
 
 impl Invite {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
-        let listen = state.ledger.read(|tables| tables.places().last_listen_address())?;
-        let port = listen.map_or(DEFAULT_PORT, |listen| listen.port());
-        let advertised: Result<Vec<_>, _> = self.advertise.iter().map(|text| Address::parse(text, port)).collect();
-        let addresses = match advertised.map_err(Failure::usage)? {
-            none if none.is_empty() => own_addresses(listen.unwrap_or((std::net::Ipv6Addr::UNSPECIFIED, port).into())),
+        let mut listen = state.ledger.read(|tables| tables.places().last_listen_addresses())?;
+        if listen.is_empty() {
+            listen.push((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into());
+        }
+        let on_each_port = |text| listen.iter().map(move |listen| Address::parse(text, listen.port()));
+        let advertised: Result<Vec<_>, _> = self.advertise.iter().map(String::as_str).flat_map(on_each_port).collect();
+        let addresses = match without_repeats(advertised.map_err(Failure::usage)?) {
+            none if none.is_empty() => own_addresses(&listen),
             many if many.len() > invite::Invite::MAX_ADDRESSES => {
                 return Err(Failure::usage(format!(
                     "an invite holds at most {} addresses",
@@ -55,7 +59,7 @@ impl Invite {
         let (line, expires) = (format!("eoj join {invite}"), time(expires));
         let addresses: Vec<_> = invite.addresses.iter().map(Address::to_string).collect();
         output.note(format!(
-            "Run this on the sending host, while `eoj receive` runs here at {} (UDP).",
+            "Run this on the sending host, while `eoj receive` runs here at {}.",
             addresses.join(" or ")
         ));
         output.note(format!("It works once, until {expires}.\n"));
@@ -74,8 +78,20 @@ pub fn issue(
     Ok((invite::Invite { receiver: state.key.public(), secret, name: system::host_name(), addresses }, expires.into()))
 }
 
-/// The addresses at which another host may find a receiver that listens on `listen`.
-pub fn own_addresses(listen: SocketAddr) -> Vec<Address> {
+/// The addresses at which another host may find a receiver that listens on these.
+pub fn own_addresses(listen: &[SocketAddr]) -> Vec<Address> {
+    let each = (invite::Invite::MAX_ADDRESSES / listen.len().max(1)).max(1);
+    let all = listen.iter().flat_map(|&listen| addresses_for(listen).into_iter().take(each));
+    without_repeats(all.take(invite::Invite::MAX_ADDRESSES).collect())
+}
+
+fn without_repeats(mut addresses: Vec<Address>) -> Vec<Address> {
+    let mut seen = HashSet::new();
+    addresses.retain(|address| seen.insert(address.to_string()));
+    addresses
+}
+
+fn addresses_for(listen: SocketAddr) -> Vec<Address> {
     if !listen.ip().is_unspecified() {
         return vec![listen.into()];
     }
@@ -85,7 +101,6 @@ pub fn own_addresses(listen: SocketAddr) -> Vec<Address> {
     let mut ips: Vec<_> =
         usable.map(|interface| interface.ip()).filter(|ip| ip.is_ipv4() || listen.is_ipv6()).collect();
     ips.sort_by_key(|ip| ip.is_ipv6());
-    ips.truncate(invite::Invite::MAX_ADDRESSES);
     if ips.is_empty() {
         ips.push(Ipv4Addr::LOCALHOST.into());
     }

@@ -8,9 +8,11 @@ use eoj_ledger::Partner;
 use eoj_protocol::invite::Invite;
 use eoj_protocol::types::{Invalid, PartnerName};
 use eoj_protocol::wire::{self, Capabilities, CloseCode, Hello, Message};
-use eoj_transport::{Connection, DialError, Tuning, dial};
+use eoj_sender::{Config, Transport};
+use eoj_transport::{Connection, DialError, Transports, dial};
 
 use super::partners::{describe, in_state};
+use crate::config::sending::Connecting;
 use crate::config::{Common, units};
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
@@ -27,6 +29,8 @@ pub struct Join {
     /// How long to wait for the receiver
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
     connect_timeout: Duration,
+    #[command(flatten)]
+    connecting: Connecting,
 }
 
 impl Join {
@@ -36,7 +40,9 @@ impl Join {
         let invite: Invite =
             text.split_once("eoj join ").map_or(&*text, |(_, word)| word).parse().map_err(Failure::usage)?;
         let name = self.name.unwrap_or_else(|| invite.name.clone());
-        let (partner, known_as) = join(&common.open_state()?, &invite, name, self.connect_timeout).await?;
+        let mut config = self.connecting.config(common.state_folder()?);
+        config.connect_timeout = self.connect_timeout;
+        let (partner, known_as) = join(&common.open_state()?, &invite, name, &config).await?;
 
         let name = &partner.name;
         output.result(
@@ -62,7 +68,7 @@ pub async fn join(
     state: &State,
     invite: &Invite,
     name: PartnerName,
-    longest_wait: Duration,
+    config: &Config,
 ) -> Result<(Partner, PartnerName), Failure> {
     // Before the invite is used up.
     if state.ledger.read(|tables| tables.partners().named(&name))?.is_some_and(|old| old.key != invite.receiver) {
@@ -71,13 +77,19 @@ pub async fn join(
             format!("'{name}' is the name of another partner; pick one with --as, or run `eoj untrust {name}` first"),
         ));
     }
-    let longest_wait = longest_wait.min(Duration::from_secs(1 << 30));
-    let (connection, address) = dial(&invite.addresses, &state.key, invite.receiver, &Tuning::default(), longest_wait)
-        .await
-        .map_err(|why| {
-            let exit = if matches!(why, DialError::WrongKey { .. }) { Exit::NotTrusted } else { Exit::Temporary };
-            Failure::new(exit, format!("cannot reach {name}: {why}; `eoj invite --advertise` can name another address"))
-        })?;
+    let longest_wait = config.connect_timeout.min(Duration::from_secs(1 << 30));
+    let (tuning, transport) = config.tuning()?;
+    let transports = transport.map_or(Transports::Prefer(Transport::Quic), Transports::Only);
+    let (connection, answered) =
+        dial(&invite.addresses, &state.key, invite.receiver, &tuning, transports, longest_wait).await.map_err(
+            |why| {
+                let exit = if matches!(why, DialError::WrongKey { .. }) { Exit::NotTrusted } else { Exit::Temporary };
+                Failure::new(
+                    exit,
+                    format!("cannot reach {name}: {why}; `eoj invite --advertise` can name another address"),
+                )
+            },
+        )?;
     let answer = tokio::time::timeout(longest_wait, greet(&connection, invite)).await;
     connection.hang_up("paired").await;
     let known_as = match answer {
@@ -89,9 +101,13 @@ pub async fn join(
         Err(_) => return Err(Failure::new(Exit::Temporary, format!("{name} did not answer the invite in time"))),
     };
 
+    // The invite's other hosts may mean something else from here, but this host's other ports are worth keeping.
+    let mut addresses: Vec<_> =
+        invite.addresses.iter().filter(|other| other.host() == answered.host()).cloned().collect();
+    addresses.sort_by_key(|address| address != answered);
     let trusted = state.ledger.commit(|tables| {
         let accepts = tables.partners().named(&name)?.is_some_and(|old| old.accepts);
-        let partner = Partner { name, key: invite.receiver, address: Some(address.clone()), accepts };
+        let partner = Partner { name, key: invite.receiver, addresses, accepts };
         Ok(tables.partners().trust(&partner)?.map(|()| partner))
     })?;
     Ok((trusted.map_err(|why| in_state(state, why))?, known_as))

@@ -26,9 +26,9 @@ pub struct Trust {
     name: PartnerName,
     /// What `eoj id` prints there
     key: PublicKey,
-    /// Where its receiver listens
-    #[arg(long, value_name = "HOST[:PORT]")]
-    address: Option<Address>,
+    /// Where its receiver listens. Several, with commas between them, are tried side by side
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<Address>())]
+    address: Vec<Address>,
     /// With --address: let it send here as well
     #[arg(long)]
     accept: bool,
@@ -37,13 +37,13 @@ pub struct Trust {
 impl Trust {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let Self { name, key, address, accept } = self;
-        let partner = Partner { name, key, accepts: accept || address.is_none(), address };
+        let partner = Partner { name, key, accepts: accept || address.is_empty(), addresses: address };
         let (old, trusted) = state
             .ledger
             .commit(|tables| Ok((tables.partners().named(&partner.name)?, tables.partners().trust(&partner)?)))?;
         trusted.map_err(|why| in_state(state, why))?;
         if old.is_some_and(|old| {
-            (old.accepts && !partner.accepts) || (old.address.is_some() && partner.address.is_none())
+            (old.accepts && !partner.accepts) || (!old.addresses.is_empty() && partner.addresses.is_empty())
         }) {
             output.warning("this replaces what the partner was allowed before; for both ways, give --address and --accept together");
         }
@@ -89,14 +89,14 @@ pub fn in_state(state: &State, why: impl std::fmt::Display) -> Failure {
 }
 
 pub fn describe(event: &str, partner: &Partner) -> Value {
-    let Partner { name, key, address, accepts } = partner;
-    json!({"event": event, "name": name.as_str(), "key": key.to_string(), "address": address.as_ref().map(Address::to_string), "accept": accepts})
+    let Partner { name, key, addresses, accepts } = partner;
+    json!({"event": event, "name": name.as_str(), "key": key.to_string(), "address": addresses.first(), "addresses": addresses, "accept": accepts})
 }
 
 fn rights(partner: &Partner) -> String {
-    match (&partner.address, partner.accepts) {
-        (Some(address), true) => format!("receives at {address}, and may send here"),
-        (Some(address), false) => format!("receives at {address}"),
-        (None, _) => "may send here".into(),
+    match (partner.address_list(" or "), partner.accepts) {
+        (none, _) if none.is_empty() => "may send here".into(),
+        (addresses, true) => format!("receives at {addresses}, and may send here"),
+        (addresses, false) => format!("receives at {addresses}"),
     }
 }

@@ -1,12 +1,12 @@
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
 use eoj_protocol::types::Printable;
-use eoj_receiver::Receiver;
+use eoj_receiver::{Receiver, Transport};
 use serde_json::json;
 
 use super::invite::{issue, own_addresses};
@@ -55,7 +55,7 @@ impl Receive {
         let state = State::open(&config.state)?;
         let _server = Server::start(&http, &state, Role::Receiver, output).await?;
         let receiver = Receiver::with_state(state, config.clone(), move |event| view.show(event)).await?;
-        announce(&State::open(&config.state)?, receiver.address(), &config.folder, output)?;
+        announce(&State::open(&config.state)?, receiver.ports(), &config.folder, output)?;
 
         let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);
         let reload = async || {
@@ -72,18 +72,26 @@ impl Receive {
     }
 }
 
-fn announce(state: &State, address: SocketAddr, folder: &std::path::Path, output: &Output) -> Result<(), Failure> {
+fn announce(state: &State, ports: &[(SocketAddr, Transport)], folder: &Path, output: &Output) -> Result<(), Failure> {
     let folder = Printable::path(folder).to_string();
+    let by_address = || ports.chunk_by(|one, next| one.0 == next.0);
+    let addresses: Vec<_> = by_address().map(|ports| ports[0].0).collect();
+    let in_words = |ports: &[(SocketAddr, Transport)]| {
+        let kinds: Vec<_> = ports.iter().map(|(_, transport)| transport.port_kind()).collect();
+        format!("{} ({})", ports[0].0, kinds.join(" and "))
+    };
+    let listed: Vec<_> =
+        ports.iter().map(|(address, transport)| json!({"address": address, "transport": transport})).collect();
     output.step(
-        || format!("receiving into {folder}, on {address} (UDP)"),
-        || json!({"event": "listening", "address": address.to_string(), "folder": folder, "key": state.key.public().to_string()}),
+        || format!("receiving into {folder}, on {}", by_address().map(in_words).collect::<Vec<_>>().join(" and ")),
+        || json!({"event": "listening", "address": addresses[0], "ports": listed, "folder": folder, "key": state.key.public().to_string()}),
     );
     if state.ledger.read(|tables| tables.partners().all())?.iter().any(|partner| partner.accepts) {
         return Ok(());
     }
     // An invite is a secret, so it goes to a person and never to a log.
     if output.is_terminal() {
-        let (invite, _) = issue(state, None, own_addresses(address), Duration::from_secs(3600))?;
+        let (invite, _) = issue(state, None, own_addresses(&addresses), Duration::from_secs(3600))?;
         output.note(format!(
             "No host may send here yet. To pair one, run this on it within an hour:\n\n  eoj join {invite}\n"
         ));

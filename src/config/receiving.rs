@@ -29,9 +29,12 @@ pub struct Flags {
 
 #[derive(Debug, Args)]
 struct Agent {
-    /// Where to listen, on UDP [default: every address, port 4365]
+    /// Where to listen; may be repeated [default: every address, port 4365]
     #[arg(long, value_name = "ADDR:PORT", value_parser = values::listen_address)]
-    listen: Option<SocketAddr>,
+    listen: Vec<SocketAddr>,
+    /// quic listens on UDP, tcp on TCP, and auto on both
+    #[arg(long, value_name = "NAME", value_enum, default_value_t)]
+    transport: values::TransportChoice,
     /// How long to wait before asking again for missing chunks [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     recheck: Option<Duration>,
@@ -176,7 +179,9 @@ pub fn config(
     let no_folder = || table.fault("name the folder to receive into: as DIR, or as `dir` in the config");
     let folder = folder.or(top.parse::<FolderKey>()?.dir).ok_or_else(no_folder)?;
     let (mut config, Flags { agent, rate, http, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
-    config.listen = agent.listen;
+    config.listen = agent.listen.first().copied();
+    config.also_listen = agent.listen.into_iter().skip(1).collect();
+    config.transport = agent.transport.only();
     config.memory = agent.memory.unwrap_or(config.memory);
     config.threads = agent.threads;
     config.recheck = agent.recheck.unwrap_or(config.recheck);

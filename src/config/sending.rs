@@ -7,8 +7,10 @@ use clap::{Args, ValueEnum};
 use eoj_sender::Config;
 
 use super::units;
+use super::values::TransportChoice;
 
 const HEADING: &str = "Speed (the defaults fill the link)";
+const CONNECTING: &str = "Getting through";
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = HEADING)]
@@ -33,10 +35,10 @@ pub struct Link {
     /// The most to put on the wire, such as 200Mbit or 25MB/s
     #[arg(long, value_name = "RATE", value_parser = units::rate)]
     bwlimit: Option<NonZeroU64>,
-    /// Connections to spread the work over, for hosts with many cores on links over 3 Gbit/s [default: 1]
+    /// The fewest connections to spread the work over. More are added where they help [default: 1]
     #[arg(long, value_name = "N")]
     connections: Option<NonZeroUsize>,
-    /// The most streams with data at once [default: as many as fill the link]
+    /// The most batches of 256KiB that a connection has in hand [default: as many as fill the link]
     #[arg(long, value_name = "N")]
     streams: Option<NonZeroUsize>,
     /// Memory to stay within [default: 256MiB]
@@ -45,6 +47,22 @@ pub struct Link {
     /// The congestion controller. background yields to all other traffic. cubic behaves as TCP does, and is slow under loss
     #[arg(long, value_name = "NAME", value_enum, default_value_t)]
     congestion: Congestion,
+    #[command(flatten)]
+    connecting: Connecting,
+}
+
+/// Those that `join` has too.
+#[derive(Debug, Args)]
+pub struct Connecting {
+    /// auto takes whichever gets through and is the faster, and changes when that does
+    #[arg(long, value_name = "NAME", value_enum, default_value_t, help_heading = CONNECTING)]
+    transport: TransportChoice,
+    /// Go through a proxy, over TCP: http://USER@HOST:PORT or socks5://USER@HOST:PORT, with USER@ only for a login
+    #[arg(long, value_name = "URL", help_heading = CONNECTING)]
+    proxy: Option<String>,
+    /// The password for that login [default: $EOJ_PROXY_PASSWORD]
+    #[arg(long, value_name = "FILE", help_heading = CONNECTING)]
+    proxy_password_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, ValueEnum)]
@@ -88,7 +106,7 @@ impl Speed {
 
 impl Link {
     pub fn config(&self, state: PathBuf) -> Config {
-        let mut config = Config::new(state);
+        let mut config = self.connecting.config(state);
         config.streams = self.streams;
         config.connections = self.connections.unwrap_or(config.connections);
         config.bandwidth_limit = self.bwlimit;
@@ -98,6 +116,16 @@ impl Link {
             Congestion::Cubic => eoj_sender::Congestion::Cubic,
             Congestion::Background => eoj_sender::Congestion::Background,
         };
+        config
+    }
+}
+
+impl Connecting {
+    pub fn config(&self, state: PathBuf) -> Config {
+        let mut config = Config::new(state);
+        config.transport = self.transport.only();
+        config.proxy = self.proxy.clone();
+        config.proxy_password_file = self.proxy_password_file.clone();
         config
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::types::{Address, PartnerName, Printable, native_name};
+use eoj_protocol::types::{Address, PartnerName, Printable, Transport, native_name};
 
 /// `PARTNER:[FOLDER]`.
 pub fn destination(text: &OsStr) -> Result<(String, PathBuf), String> {
@@ -83,6 +83,24 @@ impl From<NoticeFormat> for eoj_sender::NoticeFormat {
         match flag {
             NoticeFormat::Xml => Self::Xml,
             NoticeFormat::Json => Self::Json,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
+pub enum TransportChoice {
+    #[default]
+    Auto,
+    Quic,
+    Tcp,
+}
+
+impl TransportChoice {
+    pub fn only(self) -> Option<Transport> {
+        match self {
+            Self::Auto => None,
+            Self::Quic => Some(Transport::Quic),
+            Self::Tcp => Some(Transport::Tcp),
         }
     }
 }

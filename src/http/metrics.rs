@@ -3,7 +3,7 @@
 use eoj_agent::live::{JobResult, Snapshot};
 use eoj_disk::system;
 use eoj_ledger::{Partner, Role};
-use eoj_protocol::types::{Printable, Timestamp};
+use eoj_protocol::types::{Printable, Timestamp, Transport};
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
@@ -15,6 +15,8 @@ struct Sheet(Registry, Role);
 pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>, Partner)]) -> Result<String> {
     let sheet = Sheet(Registry::new(), own.role);
     let bytes = sheet.counter("eoj_bytes_total", "Chunk data that crossed the link.", &["partner"])?;
+    let by_transport =
+        sheet.counter("eoj_transport_bytes_total", "Chunk data, by what carried it.", &["partner", "transport"])?;
     let resent = sheet.counter("eoj_chunks_resent_total", "Chunks that were sent or asked for again.", &["partner"])?;
     let jobs = sheet.counter("eoj_jobs_total", "Attempts at jobs, by how they ended.", &["partner", "outcome"])?;
     let depth =
@@ -33,7 +35,7 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
 
     // Each series is there from the start, so that its first rise can be seen.
     let deals_with =
-        |partner: &Partner| if own.role == Role::Sender { partner.address.is_some() } else { partner.accepts };
+        |partner: &Partner| if own.role == Role::Sender { !partner.addresses.is_empty() } else { partner.accepts };
     let mut names: std::collections::BTreeSet<_> = own.totals.keys().collect();
     names.extend(overview.depths.keys().filter(|(role, _)| *role == own.role).map(|(_, name)| name));
     for (time, partner) in partners.iter().filter(|(_, partner)| deals_with(partner)) {
@@ -44,7 +46,11 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
     }
     for partner in names {
         let (name, totals) = (partner.as_str(), own.totals.get(partner).cloned().unwrap_or_default());
-        bytes.with_label_values(&[name]).inc_by(totals.bytes as f64);
+        bytes.with_label_values(&[name]).inc_by(totals.bytes.values().sum::<u64>() as f64);
+        for transport in [Transport::Quic, Transport::Tcp] {
+            let bytes = totals.bytes.get(&transport).map_or(0.0, |&bytes| bytes as f64);
+            by_transport.with_label_values(&[name, transport.as_str()]).inc_by(bytes);
+        }
         resent.with_label_values(&[name]).inc_by(totals.chunks_resent as f64);
         for outcome in JobResult::ALL {
             jobs.with_label_values(&[name, outcome.as_str()])

@@ -133,9 +133,9 @@ fn partners(tables: &Tables, overview: &Overview) -> Query<Value> {
         let is_active =
             overview.jobs.iter().any(|job| job.key.partner == partner.name && job.state == JobState::Moving);
         let seen = if is_active { Some(system::now()) } else { tables.audit().last_seen(&partner.name)? };
-        let (address, seen) = (partner.address.map(|address| address.to_string()), seen.map(|seen| time(seen.into())));
+        let (addresses, seen) = (&partner.addresses, seen.map(|seen| time(seen.into())));
         Ok(
-            json!({"name": partner.name.as_str(), "address": address, "accept": partner.accepts, "active": is_active, "last_seen": seen}),
+            json!({"name": partner.name.as_str(), "address": addresses.first(), "addresses": addresses, "accept": partner.accepts, "active": is_active, "last_seen": seen}),
         )
     };
     tables.partners().all()?.into_iter().map(describe).collect()

@@ -13,7 +13,7 @@ pub fn standing(job: &JobStatus) -> Value {
     (value["state"], value["reason"], value["since"]) =
         (job.state.as_str().into(), (&*job.reason).into(), time(job.since.into()).into());
     value["progress"] = job.progress.as_ref().map_or(Value::Null, |progress| {
-        json!({"bytes": progress.bytes, "bytes_per_second": progress.rate, "have": progress.have, "total": progress.chunks, "map": progress.map})
+        json!({"bytes": progress.bytes, "bytes_per_second": progress.rate, "have": progress.have, "total": progress.chunks, "map": progress.map, "transport": progress.transport})
     });
     value
 }

@@ -68,9 +68,9 @@ impl SenderView {
     pub fn show(&self, event: Event) {
         let (output, partner) = (&self.output, &self.partner);
         match event {
-            Event::Connected { partner, address, known_as, .. } => self.detail(
-                || format!("connected to {partner} at {address}, as {known_as}"),
-                || json!({"event": "connected", "partner": partner, "address": address.to_string(), "known_as": known_as}),
+            Event::Connected { partner, address, transport, known_as, .. } => self.detail(
+                || format!("connected to {partner} at {address} over {transport}, as {known_as}"),
+                || json!({"event": "connected", "partner": partner, "address": address.to_string(), "transport": transport, "known_as": known_as}),
             ),
             Event::Accepted { job, source, entries, bytes, chunks, held, .. } => self.detail(
                 || {

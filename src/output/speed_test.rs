@@ -19,7 +19,7 @@ pub fn speed_test(output: &Output, partner: &str, test: &SpeedTest) -> Result<()
     let limit = test.bottleneck.map(describe);
     let (idle_rtt, loaded_rtt, jitter) = (millis(test.idle_rtt), millis(test.loaded_rtt), millis(test.jitter));
     let lines = [
-        format!("rate         {:.1} Mbit/s", test.rate as f64 * 8e-6),
+        format!("rate         {:.1} Mbit/s over {}", test.rate as f64 * 8e-6, test.transport),
         format!("round trip   {idle_rtt:.1} ms idle, {loaded_rtt:.1} ms under load"),
         format!("jitter       {jitter:.1} ms"),
         format!("loss         {:.2}%", test.loss * 100.0),
@@ -31,6 +31,7 @@ pub fn speed_test(output: &Output, partner: &str, test: &SpeedTest) -> Result<()
         "partner": partner,
         "seconds": millis(test.time).round() / 1000.0,
         "bits_per_second": test.rate * 8,
+        "transport": test.transport,
         "rtt_ms": idle_rtt,
         "loaded_rtt_ms": loaded_rtt,
         "jitter_ms": jitter,

@@ -171,7 +171,8 @@ fn progress(job: &JobStatus) -> String {
         None => size(progress.bytes),
     };
     let is_moving = job.state == JobState::Moving && progress.rate > 0;
-    if is_moving { format!("{share} at {:.1} Mbit/s", progress.rate as f64 * 8e-6) } else { share }
+    let over = progress.transport.map(|transport| format!(" over {transport}")).unwrap_or_default();
+    if is_moving { format!("{share} at {:.1} Mbit/s{over}", progress.rate as f64 * 8e-6) } else { share }
 }
 
 fn name(label: &Label) -> String {

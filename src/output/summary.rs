@@ -10,8 +10,9 @@ pub fn dry_run_text(summary: &Summary) -> String {
 pub fn text(summary: &Summary) -> String {
     let seconds = summary.elapsed.as_secs_f64();
     let megabits_per_second = summary.bytes_sent as f64 * 8e-6 / seconds.max(1e-3);
+    let over = summary.transport.map(|transport| format!(" over {transport}")).unwrap_or_default();
     let mut text = format!(
-        "delivered {} in {seconds:.1}s; sent {} at {megabits_per_second:.1} Mbit/s",
+        "delivered {} in {seconds:.1}s; sent {} at {megabits_per_second:.1} Mbit/s{over}",
         things(summary),
         size(summary.bytes_sent)
     );
@@ -33,7 +34,7 @@ pub(super) fn describe(bottleneck: Bottleneck) -> (&'static str, &'static str) {
     match bottleneck {
         Bottleneck::Link => ("link", "the link"),
         Bottleneck::Source => ("source", "reading the source; on network storage, more --threads may help"),
-        Bottleneck::Cpu => ("cpu", "the CPU; with cores to spare at both ends, --connections would help"),
+        Bottleneck::Cpu => ("cpu", "the CPU; with cores to spare at both ends, more --connections may help"),
         Bottleneck::BandwidthLimit => ("bwlimit", "--bwlimit"),
         Bottleneck::Memory => ("memory", "--memory; more would keep more in flight"),
         Bottleneck::Streams => ("streams", "--streams; leave it out to fill the link"),
@@ -66,6 +67,8 @@ pub fn event(summary: &Summary, is_dry_run: bool) -> Value {
         "unchanged": summary.unchanged,
         "bytes": summary.bytes,
         "bytes_sent": summary.bytes_sent,
+        "bytes_sent_over_tcp": summary.bytes_sent_over_tcp,
+        "transport": summary.transport,
         "chunks": summary.chunks,
         "chunks_resent": summary.chunks_resent,
         "seconds": summary.elapsed.as_millis() as f64 / 1000.0,

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use eoj_agent::State;
 use eoj_ledger::Partner;
+use eoj_protocol::types::Transport;
 pub use files::{assert_same_tree, names_in, random, read, set_mode, text, utf16, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
@@ -61,11 +62,15 @@ impl World {
     /// Pairs one more host with `hq`, without running a command.
     pub fn add_sender(&self, host: &str) {
         let [receiver, sender] = ["hq", host].map(|name| State::open(&self.path(name)).unwrap());
-        for (state, name, other, address) in
-            [(&receiver, host, &sender, None), (&sender, "hq", &receiver, Some(self.address.into()))]
+        for (state, name, other, addresses) in
+            [(&receiver, host, &sender, vec![]), (&sender, "hq", &receiver, vec![self.address.into()])]
         {
-            let partner =
-                Partner { name: name.parse().unwrap(), key: other.key.public(), accepts: address.is_none(), address };
+            let partner = Partner {
+                name: name.parse().unwrap(),
+                key: other.key.public(),
+                accepts: addresses.is_empty(),
+                addresses,
+            };
             state.ledger.commit(|tables| tables.partners().trust(&partner)).unwrap().unwrap();
         }
     }
@@ -111,7 +116,14 @@ impl World {
 
     pub fn command(&self, host: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_eoj"));
-        command.env("EOJ_STATE", self.path(host)).current_dir(self.source("")).args(arguments);
+        command.env("EOJ_STATE", self.path(host)).current_dir(self.source(""));
+        let dials = arguments.iter().take(2).position(|word| ["send", "watch", "speedtest", "join"].contains(word));
+        match (dials, only_transport()) {
+            (Some(at), Some(transport)) if !arguments.iter().any(|word| word.starts_with("--transport")) => {
+                command.args(&arguments[..=at]).args(["--transport", transport.as_str()]).args(&arguments[at + 1..])
+            }
+            _ => command.args(arguments),
+        };
         command
     }
 
@@ -230,6 +242,16 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "never saw that {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// `EOJ_TRANSPORT=quic` or `tcp` holds every sender to that. Without it, the real ones choose as they do for a user.
+pub fn only_transport() -> Option<Transport> {
+    Some(serde_json::from_value(std::env::var("EOJ_TRANSPORT").ok()?.into()).unwrap())
+}
+
+/// For the peers that the tests play.
+pub fn transport() -> Transport {
+    only_transport().unwrap_or(Transport::Quic)
 }
 
 /// For tests that make random choices. `EOJ_SEED` gives other ones.

@@ -9,9 +9,9 @@ use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::signed::{Content, Manifest, Receipt, Signed};
 use eoj_protocol::types::{Hash, JobId, KeyPair, Metadata, PublicKey, RelativePath, Timestamp};
 use eoj_protocol::wire::*;
-use eoj_transport::{Connection, ControlReceiver, ControlSender, Tuning, dial};
+use eoj_transport::{Connection, ControlReceiver, ControlSender, Transports, Tuning, dial};
 
-use super::{PATIENCE, World};
+use super::{PATIENCE, World, transport};
 
 #[derive(Clone)]
 pub struct Peer {
@@ -41,8 +41,8 @@ impl Peer {
     pub async fn connect_silently(world: &World, host: &str) -> Self {
         let key = State::open(&world.path(host)).unwrap().key;
         let receiver: PublicKey = State::open(&world.path("hq")).unwrap().key.public();
-        let (connection, _) =
-            dial(&[world.address.into()], &key, receiver, &Tuning::default(), PATIENCE).await.unwrap();
+        let (addresses, transports) = ([world.address.into()], Transports::Only(transport()));
+        let (connection, _) = dial(&addresses, &key, receiver, &Tuning::default(), transports, PATIENCE).await.unwrap();
         Self { connection, key: key.into() }
     }
 
@@ -169,7 +169,7 @@ impl PeerJob {
         let header = BatchIndex { attempt: self.attempt, stream_length, slices: vec![slice] }
             .to_header(Version::LATEST)
             .unwrap();
-        self.peer.connection.open_batch().await.unwrap().send(header, bytes.into()).await.unwrap();
+        self.peer.connection.open_batch().await.unwrap().send(header, bytes.into(), Box::new(())).await.unwrap();
         self.batches += 1;
     }
 

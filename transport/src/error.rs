@@ -1,4 +1,6 @@
-use eoj_protocol::types::{Invalid, Printable};
+use std::io;
+
+use eoj_protocol::types::{Invalid, Printable, PublicKey};
 use eoj_protocol::wire::{CloseCode, PeerTooOld};
 use quinn::{ConnectionError, ReadError, WriteError};
 
@@ -18,6 +20,52 @@ pub enum Error {
     PeerTooOld(#[from] PeerTooOld),
 }
 
+/// Why one try at one address has failed.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// Another try may well succeed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it has the key {0}")]
+    WrongKey(PublicKey),
+    #[error(
+        "something answered with a certificate of its own, where eoj shows a key. That is a firewall or proxy that \
+         inspects TLS, which must be told to let this address through untouched, or else another server has the port"
+    )]
+    Certificate,
+    #[error("what answered is not eoj, but another server or a firewall that inspects traffic: {0}")]
+    NotEoj(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Invalid> for ConnectError {
+    fn from(why: Invalid) -> Self {
+        Self::Failed(why.0)
+    }
+}
+
+impl Error {
+    pub(crate) fn timed_out() -> Self {
+        Self::Lost("the other end stopped answering".into())
+    }
+
+    pub(crate) fn closed_here() -> Self {
+        Self::Lost("the connection was closed".into())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+                Self::Lost("the other end has gone, or something on the way cut the connection".into())
+            }
+            _ => Self::Lost(error.to_string()),
+        }
+    }
+}
+
 impl From<ConnectionError> for Error {
     fn from(error: ConnectionError) -> Self {
         match error {
@@ -25,9 +73,9 @@ impl From<ConnectionError> for Error {
                 code: close.error_code.into_inner().into(),
                 reason: Printable(&close.reason).to_string(),
             },
-            ConnectionError::TimedOut => Self::Lost("the other end stopped answering".into()),
+            ConnectionError::TimedOut => Self::timed_out(),
             ConnectionError::Reset => Self::Lost("the other end was restarted".into()),
-            ConnectionError::LocallyClosed => Self::Lost("the connection was closed".into()),
+            ConnectionError::LocallyClosed => Self::closed_here(),
             other => Self::Lost(Printable::text(&other.to_string()).to_string()),
         }
     }

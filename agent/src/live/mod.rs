@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use eoj_disk::system;
 use eoj_ledger::{JobKey, Label, Role};
-use eoj_protocol::types::{Hash, PartnerName};
+use eoj_protocol::types::{Hash, PartnerName, Transport};
 use parking_lot::Mutex;
 pub use snapshot::{FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals};
 pub use snapshot_file::read_all;
@@ -69,6 +69,13 @@ impl LiveStatus {
         }
     }
 
+    pub fn count_bytes(&self, partner: &PartnerName, transport: Transport, bytes: u64) {
+        self.count(partner, |totals| {
+            *totals.bytes.entry(transport).or_default() += bytes;
+            totals.last_transport = Some(transport);
+        });
+    }
+
     pub fn count_job(&self, partner: &PartnerName, outcome: JobResult) {
         self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
     }
@@ -91,11 +98,18 @@ impl LiveStatus {
 
     pub fn snapshot(&self, role: Role) -> Snapshot {
         let entries = self.entries.lock();
+        let with_transport = |job: &LiveJob| {
+            let transport = entries.totals.get(&job.key.partner).and_then(|totals| totals.last_transport);
+            LiveJob {
+                progress: job.progress.clone().map(|progress| JobProgress { transport, ..progress }),
+                ..job.clone()
+            }
+        };
         Snapshot {
             role,
             process: std::process::id(),
             rate: entries.rate,
-            jobs: entries.jobs.values().map(|(job, _)| job.clone()).collect(),
+            jobs: entries.jobs.values().map(|(job, _)| with_transport(job)).collect(),
             folders: entries.folders.clone(),
             totals: entries.totals.clone(),
         }
@@ -103,7 +117,7 @@ impl LiveStatus {
 
     fn measure_rates(&self) {
         let (entries, now) = (&mut *self.entries.lock(), Instant::now());
-        let bytes = entries.totals.values().map(|totals| totals.bytes).sum();
+        let bytes = entries.totals.values().flat_map(|totals| totals.bytes.values()).sum();
         let (then, before) = *entries.measured.get_or_insert((now, bytes));
         // Sends that share a live status each ask for this.
         if now - then < Duration::from_millis(500) {

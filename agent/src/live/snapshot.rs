@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use eoj_ledger::{JobKey, Label, Role};
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::signed::{self, Receipt};
-use eoj_protocol::types::{Hash, PartnerName, Timestamp};
+use eoj_protocol::types::{Hash, PartnerName, Timestamp, Transport};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct JobProgress {
     pub chunks: u32,
     /// A digit for each chunk or, if they are many, each run of them: 0 for none of it, and 9 for all.
     pub map: String,
+    /// What has last carried data for its partner.
+    #[serde(default)]
+    pub transport: Option<Transport>,
 }
 
 /// One that is watched, or received into.
@@ -73,7 +76,8 @@ pub struct Pending {
 #[derive(Debug, Clone, Default)]
 pub struct Totals {
     /// Chunk data, as it crossed.
-    pub bytes: u64,
+    pub bytes: BTreeMap<Transport, u64>,
+    pub last_transport: Option<Transport>,
     /// At a receiver, those that it asked for again.
     pub chunks_resent: u64,
     pub jobs: BTreeMap<JobResult, u64>,
@@ -144,7 +148,14 @@ impl JobProgress {
             }
             char::from(b'0' + if count == end - start { 9 } else { (count * 8).div_ceil(end - start) as u8 })
         };
-        Self { bytes, rate: 0, have: have.len().min(chunks), chunks, map: (0..cells).map(cell).collect() }
+        Self {
+            bytes,
+            rate: 0,
+            have: have.len().min(chunks),
+            chunks,
+            map: (0..cells).map(cell).collect(),
+            transport: None,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Invalid, Printable};
 use crate::limits::DEFAULT_PORT;
 
-/// Where a receiver listens: a host name or IP address, and a UDP port.
+/// Where a receiver listens: a host name or IP address, and a port.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {

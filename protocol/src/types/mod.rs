@@ -11,6 +11,7 @@ mod printable;
 mod secret;
 pub mod text_encoding;
 mod time;
+mod transport;
 
 pub use address::Address;
 pub use hash::Hash;
@@ -22,5 +23,6 @@ pub use path::{LinkTarget, RelativePath, native_name};
 pub use printable::Printable;
 pub use secret::InviteSecret;
 pub use time::Timestamp;
+pub use transport::Transport;
 
 pub use crate::invalid::Invalid;

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use eoj_agent::{Buffers, State};
-use eoj_disk::{Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
+use eoj_agent::State;
+use eoj_disk::{Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;

@@ -5,8 +5,7 @@
 use std::io;
 use std::sync::Arc;
 
-use eoj_agent::Buffers;
-use eoj_disk::{Access, Attributes, Context, Error, File, if_supported};
+use eoj_disk::{Access, Attributes, Buffers, Context, Error, File, if_supported};
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, Invalid};

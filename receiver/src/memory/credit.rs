@@ -1,7 +1,7 @@
 //! The memory for what a sender may send unasked, counted in slots that each hold a batch or a stream's window.
 //!
 //! A connection may open as many batch streams as it has slots for. So every batch that arrives has its
-//! buffer already, and data never waits in QUIC, or blocks a control message, for want of memory. Offers do wait
+//! buffer already, and data never waits in the transport, or blocks a control message, for want of memory. Offers do wait
 //! there for their turn, so each but the next needs a slot too.
 
 use std::collections::VecDeque;

@@ -1,12 +1,12 @@
-//! Moves a connection's batches from QUIC to the workers of their jobs' volumes.
+//! Moves a connection's batches from the transport to the workers of their jobs' volumes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::Buffers;
 use eoj_agent::live::LiveStatus;
+use eoj_disk::Buffers;
 use eoj_protocol::limits::MAX_BATCH_DATA;
-use eoj_protocol::types::RelativePath;
+use eoj_protocol::types::{RelativePath, Transport};
 use eoj_protocol::wire::{Batch, CloseCode};
 use eoj_transport::{BatchReceiver, Error};
 use futures_util::future::OptionFuture;
@@ -43,6 +43,7 @@ impl BatchStreams {
         let connection = peer.connection();
         credit.start(self.most_credit(peer, connection.traffic().rtt));
         peer.set_batch_credit(credit.count());
+        let shares_socket = connection.transport() == Transport::Quic;
         let mut batches = FuturesUnordered::new();
         let (mut turn_ends, mut next_turn) = (Instant::now(), None);
         loop {
@@ -53,16 +54,16 @@ impl BatchStreams {
                     let (now, rtt) = (Instant::now(), connection.traffic().rtt);
                     let (other_slots, most) = (peer.offer_credit(), self.most_credit(peer, rtt));
                     credit.renew(Renewal { now, rtt, headroom: headroom(&result), other_slots, most });
-                    if now >= turn_ends && next_turn.is_none() && self.turns.are_taken() {
+                    if shares_socket && now >= turn_ends && next_turn.is_none() && self.turns.are_taken() {
                         next_turn = Some(Box::pin(self.turns.wait(connection.traffic().min_rtt)));
                     }
                     peer.set_batch_credit(if next_turn.is_some() { 0 } else { credit.count() });
-                    match result {
-                        Ok(_) => BatchReceiver::finish(stream),
-                        Err(Error::Protocol(why)) => connection.close(CloseCode::BrokeProtocol, &why.0),
-                        // Whatever it held is asked for again.
-                        Err(_) => {}
+                    // After any other error, whatever it held is asked for again.
+                    if let Err(Error::Protocol(why)) = result {
+                        connection.close(CloseCode::BrokeProtocol, &why.0);
                     }
+                    // This gives its credit back, so it must follow the change of the limit.
+                    drop(stream);
                 }
                 Some(ends) = OptionFuture::from(next_turn.as_mut()) => {
                     turn_ends = ends;
@@ -100,10 +101,9 @@ impl BatchStreams {
     /// Returns the batch's length.
     async fn store(&self, peer: &Peer, stream: &mut BatchReceiver) -> Result<usize, Error> {
         let partner = peer.partner();
-        let mut buffer = self.buffers.take();
-        let read = stream.read(&mut buffer, || peer.batch_moved()).await;
+        let read = stream.read(|| peer.batch_moved()).await;
         peer.batch_arrived();
-        let length = read?;
+        let (buffer, length) = read?;
         let (index, data) = Batch::parse(&buffer[..length], partner.version)?.into_parts();
         let data = length - data.len()..length;
 
@@ -118,7 +118,7 @@ impl BatchStreams {
             }
         }
         if let Some(partials) = find_job() {
-            self.live.count(&partner.name, |totals| totals.bytes += data.len() as u64);
+            self.live.count_bytes(&partner.name, peer.connection().transport(), data.len() as u64);
             let volume = partials.plan().staging.volume.clone();
             volume.run(move || partials.store(&Batch::from_parts(index, &buffer[data]))).await;
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_protocol::types::PartnerId;
+use eoj_disk::system;
+use eoj_protocol::types::{PartnerId, Transport};
 use eoj_protocol::wire::CloseCode;
 use eoj_transport::Listener;
 use parking_lot::Mutex;
@@ -15,10 +16,11 @@ use tokio_util::task::TaskTracker;
 use super::batches::BatchStreams;
 use super::controls::ControlStreams;
 use super::greeting::{Greeted, Greeter};
+use super::strangers::TcpStrangers;
 use crate::memory::{Budget, CreditPool, MemoryPlan};
 use crate::peer::{PartnerState, Peer};
 
-/// Hosts that have not yet shown themselves to be partners. Past a quarter of this, a host must
+/// Hosts on UDP that have not yet shown themselves to be partners. Past a quarter of this, a host must
 /// first prove its address.
 const MOST_STRANGERS: usize = 256;
 /// Partners that [`CreditPool`] has no slot for wait on an open connection, up to this many in all, and half as many each.
@@ -51,18 +53,19 @@ impl Server {
         Self { greeter, controls, batches, credit, jobs, offers, partners: Mutex::default() }
     }
 
-    /// Returns only if the socket fails.
+    /// Returns only if a socket fails.
     pub async fn run(self: Arc<Self>, listener: &Listener, tasks: &TaskTracker) {
+        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         tokio::select! {
-            () = self.accept(listener, tasks) => {}
+            () = self.accept_quic(listener, &connections, tasks) => {}
+            () = self.accept_tcp(listener, &connections, tasks) => {}
             never = self.release_idle_buffers() => match never {},
         }
     }
 
-    async fn accept(self: &Arc<Self>, listener: &Listener, tasks: &TaskTracker) {
+    async fn accept_quic(self: &Arc<Self>, listener: &Listener, connections: &Arc<Semaphore>, tasks: &TaskTracker) {
         let strangers = Arc::new(Semaphore::new(MOST_STRANGERS));
-        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        while let Some(handshake) = listener.accept().await {
+        while let Some(handshake) = listener.accept(Transport::Quic).await {
             if strangers.available_permits() < MOST_STRANGERS * 3 / 4 && !handshake.is_validated() {
                 handshake.ask_for_validation();
                 continue;
@@ -73,16 +76,44 @@ impl Server {
                 handshake.put_off();
                 continue;
             };
-            let server = self.clone();
-            let socket_buffer = listener.receive_buffer().size() as u64;
+            let (server, socket_buffer) = (self.clone(), listener.receive_buffer().size() as u64);
             tasks.spawn(async move {
-                let greeted = server.greeter.greet(handshake, socket_buffer).await;
+                let greeted = server.greeter.greet(handshake, socket_buffer, || {}).await;
                 drop(stranger);
                 if let Some(greeted) = greeted {
-                    server.serve_within_share(greeted).await;
+                    server.serve_within_share(greeted, MOST_CONNECTIONS / 2).await;
                 }
                 drop(counted);
             });
+        }
+    }
+
+    async fn accept_tcp(self: &Arc<Self>, listener: &Listener, connections: &Arc<Semaphore>, tasks: &TaskTracker) {
+        // Each takes a file descriptor, and the jobs need most of those.
+        let most = (system::open_file_limit() as usize / 4).clamp(16, MOST_CONNECTIONS);
+        let (sockets, strangers) = (Arc::new(Semaphore::new(most)), Arc::new(TcpStrangers::new(most / 4)));
+        while let Some(handshake) = listener.accept(Transport::Tcp).await {
+            let place = strangers.admit(handshake.address().ip()).await;
+            let (Ok(socket), Ok(counted)) =
+                (sockets.clone().try_acquire_owned(), connections.clone().try_acquire_owned())
+            else {
+                handshake.put_off();
+                continue;
+            };
+            let (server, socket_buffer) = (self.clone(), listener.receive_buffer().size() as u64);
+            tasks.spawn(async move {
+                let greeted = tokio::select! {
+                    greeted = server.greeter.greet(handshake, socket_buffer, || place.note_begun()) => greeted,
+                    () = place.evicted() => None,
+                };
+                drop(place);
+                if let Some(greeted) = greeted {
+                    server.serve_within_share(greeted, most / 2).await;
+                }
+                drop((socket, counted));
+            });
+            // One that was evicted gets to close its socket.
+            tokio::task::yield_now().await;
         }
     }
 
@@ -95,10 +126,10 @@ impl Server {
         }
     }
 
-    async fn serve_within_share(&self, greeted: Greeted) {
+    async fn serve_within_share(&self, greeted: Greeted, most_connections: usize) {
         let new_state = || Arc::new(PartnerState::new(self.credit.share(), self.jobs.share(), self.offers.share()));
         let state = self.partners.lock().entry(greeted.partner.identity.id).or_insert_with(new_state).clone();
-        if state.connections.fetch_add(1, Relaxed) < MOST_CONNECTIONS / 2 {
+        if state.connections.fetch_add(1, Relaxed) < most_connections {
             self.serve(greeted, &state).await;
         } else {
             greeted.connection.close(CloseCode::TryLater, "this host has too many connections to the receiver");
@@ -135,6 +166,9 @@ impl Server {
             let idle = peer.idleness();
             if idle.stalled > LONGEST_IDLE {
                 return (CloseCode::TryLater, "a batch was begun and left idle");
+            }
+            if peer.is_replaced() {
+                return (CloseCode::TryLater, "the connection was silent, and this host has made a new one");
             }
             if idle.without_job > LONGEST_IDLE {
                 return (CloseCode::Done, "the connection was idle");

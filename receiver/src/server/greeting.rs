@@ -67,9 +67,10 @@ impl Greeter {
         }
     }
 
-    pub async fn greet(&self, handshake: Handshake, socket_buffer: u64) -> Option<Greeted> {
+    /// See [`Handshake::finish`] for `begun`.
+    pub async fn greet(&self, handshake: Handshake, socket_buffer: u64, begun: impl FnOnce()) -> Option<Greeted> {
         let (deadline, address) = (Instant::now() + LONGEST_WAIT, handshake.address());
-        let finished = timeout_at(deadline, handshake.finish()).await.ok()?;
+        let finished = timeout_at(deadline, handshake.finish(begun)).await.ok()?;
         let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
 
         let hello = async {

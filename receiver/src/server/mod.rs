@@ -4,6 +4,7 @@ mod batches;
 mod connections;
 mod controls;
 mod greeting;
+mod strangers;
 mod turns;
 
 pub use batches::BatchStreams;

@@ -11,7 +11,7 @@ use eoj_ledger::Proof;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
-use eoj_protocol::types::{Invalid, LedgerId, PublicKey};
+use eoj_protocol::types::{Invalid, LedgerId, PublicKey, Transport};
 use eoj_protocol::wire::{
     Accept, AttemptId, BackpressureCause, Cancel, ChunkHashes, EndOfJob, Message, Missing, MissingReason, Offer,
     Refusal, RefusalCode, Sent, WaitReason, Waiting,
@@ -88,7 +88,7 @@ pub enum Input {
     Message(Message),
     BecameHead,
     /// The transport has taken a batch from [`SendJob::poll_batch`].
-    Sent(Read),
+    Sent(Read, Transport),
     Acknowledged(Vec<SliceRef>),
     Hashed(Read),
     StreamRead(StreamProgress),
@@ -229,8 +229,8 @@ impl<'a> SendJob<'a> {
                     self.send(Message::Head);
                 }
             }
-            Input::Sent(read) => {
-                self.report(JobEvent::BatchSent { bytes: read.length as u64 });
+            Input::Sent(read, transport) => {
+                self.report(JobEvent::BatchSent { bytes: read.length as u64, transport });
                 let problems = self.transfer.on_sent(self.job, read);
                 self.withdraw(problems);
             }

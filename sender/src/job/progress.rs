@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::schedule::SliceRef;
 
-/// For one attempt at a job. A slice counts once it has been acknowledged, not when QUIC takes it.
+/// For one attempt at a job. A slice counts once it has been acknowledged, not when the transport takes it.
 #[derive(Default)]
 pub struct Progress {
     had: u64,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use eoj_agent::Buffer;
+use eoj_disk::Buffer;
+use eoj_protocol::types::Transport;
 use eoj_protocol::wire::{AttemptId, BatchIndex};
 use eoj_transport::Connection;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
@@ -26,10 +27,9 @@ pub struct Pump<'a> {
     send_lock: SendLock<'a>,
     /// For a stream that has not ended.
     stream: Option<(Arc<Spool>, watch::Receiver<StreamProgress>)>,
-    awaiting_room: Option<BoxFuture<'a, (&'a Connection, InFlightPermit)>>,
-    sending: FuturesUnordered<BoxFuture<'a, Result<Read, eoj_transport::Error>>>,
+    awaiting_room: Option<BoxFuture<'a, (Connection, InFlightPermit)>>,
+    sending: FuturesUnordered<BoxFuture<'a, Result<(Read, Transport), eoj_transport::Error>>>,
     hashing: FuturesUnordered<BoxFuture<'a, Read>>,
-    /// The batches that QUIC has let go of. It holds those that a lost connection leaves until the attempt is over.
     acknowledged: mpsc::UnboundedReceiver<Vec<SliceRef>>,
     acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
 }
@@ -41,23 +41,27 @@ enum SendLock<'a> {
     Released,
 }
 
-pub enum PumpEvent<'a> {
+pub enum PumpEvent {
     Input(Input),
     /// Answer with [`Pump::send`].
-    Room(&'a Connection, InFlightPermit),
+    Room(Connection, InFlightPermit),
     Locked,
 }
 
-/// A batch's bytes, for as long as QUIC may have to send them again.
+/// A batch's bytes, for as long as the transport needs them.
 struct Payload {
     buffer: Buffer,
     length: usize,
-    slices: Vec<SliceRef>,
-    acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
     _permit: InFlightPermit,
 }
 
-impl Drop for Payload {
+/// The transport drops it when the batch is acknowledged.
+struct Unacknowledged {
+    slices: Vec<SliceRef>,
+    acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
+}
+
+impl Drop for Unacknowledged {
     fn drop(&mut self) {
         _ = self.acknowledge.send(std::mem::take(&mut self.slices));
     }
@@ -104,7 +108,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Safe to cancel.
-    pub async fn next_event(&mut self) -> Result<PumpEvent<'a>, eoj_transport::Error> {
+    pub async fn next_event(&mut self) -> Result<PumpEvent, eoj_transport::Error> {
         let is_starved = self.awaiting_room.is_none() && self.sending.is_empty();
         let gauges = self.session.gauges();
         let stream_read = self.stream.as_mut().map(async |(spool, progress)| {
@@ -116,7 +120,7 @@ impl<'a> Pump<'a> {
         let locking = if let SendLock::Waiting(locking) = &mut self.send_lock { Some(locking) } else { None };
         let input = tokio::select! {
             biased;
-            Some(read) = self.sending.next() => Input::Sent(read?),
+            Some(sent) = self.sending.next() => sent.map(|(read, transport)| Input::Sent(read, transport))?,
             Some(slices) = self.acknowledged.recv() => Input::Acknowledged(slices),
             Some((connection, permit)) = OptionFuture::from(self.awaiting_room.as_mut()) => {
                 self.awaiting_room = None;
@@ -128,7 +132,6 @@ impl<'a> Pump<'a> {
                 return Ok(PumpEvent::Locked);
             }
             Some(progress) = OptionFuture::from(stream_read) => Input::StreamRead(progress),
-            error = self.session.connection_lost() => return Err(error),
         };
         if matches!(&input, Input::StreamRead(progress) if progress.end.is_some()) {
             self.stream = None;
@@ -136,7 +139,7 @@ impl<'a> Pump<'a> {
         Ok(PumpEvent::Input(input))
     }
 
-    pub fn send(&mut self, machine: &mut SendJob, connection: &'a Connection, mut permit: InFlightPermit) {
+    pub fn send(&mut self, machine: &mut SendJob, connection: Connection, mut permit: InFlightPermit) {
         let Some(slices) = machine.poll_batch() else { return };
         permit.set_bytes(slices.iter().map(|slice| slice.extent.size() as u64).sum());
         let (attempt, stream_length) = (self.attempt, machine.job().stream_length());
@@ -147,10 +150,11 @@ impl<'a> Pump<'a> {
             let index =
                 BatchIndex { attempt, stream_length, slices: read.slices.iter().map(|(_, slice)| *slice).collect() };
             permit.set_bytes(read.length as u64);
-            let data = Bytes::from_owner(Payload { buffer, length: read.length, slices, acknowledge, _permit: permit });
+            let data = Bytes::from_owner(Payload { buffer, length: read.length, _permit: permit });
+            let (header, guard) = (index.to_header(connection.version())?, Unacknowledged { slices, acknowledge });
             let _waiting = gauges.wait(Wait::Credit);
-            connection.open_batch().await?.send(index.to_header(connection.version())?, data).await?;
-            Ok(read)
+            connection.open_batch().await?.send(header, data, Box::new(guard)).await?;
+            Ok((read, connection.transport()))
         };
         self.sending.push(send.boxed());
     }

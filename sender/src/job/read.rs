@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use eoj_agent::{Buffer, Buffers, Workers};
+use eoj_agent::Workers;
 use eoj_disk::source::{FolderCache, SourceFile};
+use eoj_disk::{Buffer, Buffers};
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::wire::{Encoding, Slice};
 use parking_lot::Mutex;

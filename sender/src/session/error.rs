@@ -1,16 +1,19 @@
 //! Why an attempt has failed, whether another is worth a try, and how that is put to a person.
 
 use eoj_agent::State;
-use eoj_protocol::types::{Invalid, PartnerName, Printable};
+use eoj_protocol::types::{Invalid, PartnerName, Printable, Transport};
 use eoj_protocol::wire::{CloseCode, Refusal, RefusalCode};
 use eoj_transport::DialError;
 
+use super::chooser::{Fault, other_than};
 use crate::{Error, ErrorKind};
 
 #[derive(Debug)]
 pub enum AttemptError {
     Dial(DialError),
     Transport(eoj_transport::Error),
+    /// The other transport is to take over.
+    GaveUp(Transport, Fault),
     /// The receiver said to try again.
     Refused(Refusal),
     /// The same, for a job behind the head.
@@ -42,7 +45,7 @@ impl AttemptError {
         let weight = |failure: &Self| match failure {
             Self::Fatal(_)
             | Self::Transport(eoj_transport::Error::Protocol(_) | eoj_transport::Error::PeerTooOld(_)) => 2,
-            Self::Refused(_) | Self::Transport(eoj_transport::Error::Closed { .. }) => 1,
+            Self::Refused(_) | Self::GaveUp(..) | Self::Transport(eoj_transport::Error::Closed { .. }) => 1,
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
         weight(self) > weight(other)
@@ -77,6 +80,14 @@ impl AttemptError {
             }
             Self::Refused(refusal) if refusal.code == RefusalCode::NO_SPACE && !waits_for_room => {
                 (ErrorKind::Temporary, format!("on {partner}: {refusal}, and the same command goes on from here"))
+            }
+            Self::GaveUp(transport, fault) => {
+                let what = if fault == Fault::Silent { "has stopped getting through" } else { "is being held back" };
+                return Ok(format!(
+                    "{} to {partner} {what}, so {} takes over",
+                    transport.port_kind(),
+                    other_than(transport)
+                ));
             }
             Self::OfferedTooSoon => return Ok(format!("{partner} has no room for jobs ahead of their turn")),
             Self::Refused(refusal) => return Ok(format!("on {partner}: {refusal}")),

@@ -2,13 +2,17 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::limits::{MAX_BATCH, MIB};
+use eoj_protocol::limits::{MAX_BATCH, MAX_BATCH_DATA, MIB};
+use eoj_protocol::types::Transport;
 use eoj_transport::{Connection, Traffic};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::bottleneck::{Gauges, Wait, Waiter};
+
+/// What keeps the workers busy while the transport takes a batch.
+const READ_AHEAD: u64 = 3 * MIB;
 
 #[derive(Clone)]
 pub struct InFlightLimits {
@@ -27,12 +31,11 @@ pub struct Pressure {
     pub rate: f64,
 }
 
-/// Bounds one connection's batches that have been read and not yet acknowledged.
+/// Bounds one connection's batches that have been read, and that the transport has not let go of.
 ///
-/// Under loss nearly every batch waits on a retransmission, so they come to several windows. Any
-/// more than that would only sit in memory, and be out of the processor's cache by its turn.
+/// Any more than it needs would only sit in memory, and be out of the processor's cache by their turn.
 ///
-/// It must not keep the connection: QUIC keeps permits, and the two would never be freed.
+/// It must not keep the connection: that keeps permits, and the two would never be freed.
 pub struct InFlightLimiter {
     limits: InFlightLimits,
     gauges: Arc<Gauges>,
@@ -49,7 +52,7 @@ struct Outstanding {
     rate: f64,
 }
 
-/// Goes with a batch's buffer, which QUIC drops when the receiver has acknowledged all of it.
+/// Goes with a batch's buffer, which QUIC drops when all of it is acknowledged, and TCP when the kernel has a copy.
 pub struct InFlightPermit {
     limiter: Arc<InFlightLimiter>,
     bytes: u64,
@@ -71,19 +74,27 @@ impl InFlightLimiter {
         Self { limits, gauges, out: out.into(), returned: Notify::new() }
     }
 
-    /// Waits for room for a batch. Safe to cancel.
-    pub async fn acquire(self: &Arc<Self>, connection: &Connection) -> InFlightPermit {
+    pub fn is_empty(&self) -> bool {
+        self.out.lock().batches == 0
+    }
+
+    /// Waits for room for a batch, on one of `sharers` connections. Safe to cancel.
+    pub async fn acquire(self: &Arc<Self>, connection: &Connection, sharers: usize) -> InFlightPermit {
         let gauges = &self.gauges;
         let mut has_waited = false;
         loop {
             let returned = self.returned.notified();
-            let Traffic { window, loss, .. } = connection.traffic();
-            let most_bytes = (window as f64 * (1.5 + 1000.0 * loss).min(4.0)) as u64 + 3 * MIB;
+            let (transport, traffic) = (connection.transport(), connection.traffic());
+            let most_bytes = most_bytes(transport, traffic, sharers as u64);
             let (has_stream, pressure) = {
                 let mut out = self.out.lock();
                 let (has_stream, has_room) = (out.batches < self.limits.most_batches, out.bytes < most_bytes);
                 out.batches += usize::from(has_stream && has_room);
-                let pressure = Pressure { has_backlog: has_waited || out.bytes > window, rate: out.rate };
+                let has_backlog = match transport {
+                    Transport::Quic => has_waited || out.bytes > traffic.window,
+                    _ => traffic.unacknowledged > traffic.window,
+                };
+                let pressure = Pressure { has_backlog, rate: out.rate * sharers as f64 };
                 (has_stream, (has_stream && has_room).then_some(pressure))
             };
             if let Some(pressure) = pressure {
@@ -97,6 +108,15 @@ impl InFlightLimiter {
             returned.await;
             has_waited = true;
         }
+    }
+}
+
+fn most_bytes(transport: Transport, Traffic { window, loss, .. }: Traffic, sharers: u64) -> u64 {
+    match transport {
+        // Under loss nearly every batch waits on a retransmission, so they come to several windows.
+        Transport::Quic => (window as f64 * (1.5 + 1000.0 * loss).min(4.0)) as u64 + READ_AHEAD,
+        // A batch cannot move to another connection, so a slow one must not have many waiting.
+        _ => (2 * window).min(READ_AHEAD / sharers).max(2 * MAX_BATCH_DATA as u64),
     }
 }
 

@@ -82,7 +82,7 @@ impl RetryPolicy {
             return Ok(());
         }
         // A dial that had no answer has done its waiting.
-        let has_waited = matches!(error, AttemptError::Dial(DialError::NoAnswer { .. }));
+        let has_waited = matches!(error, AttemptError::Dial(DialError::NoAnswer(_)));
         let was_idle =
             matches!(error, AttemptError::Transport(eoj_transport::Error::Closed { code: CloseCode::Done, .. }));
         let has_lasted = self.connected_at.take().is_some_and(|at| at.elapsed() > LONG_CONNECTION);

@@ -9,7 +9,7 @@ use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::PageAligned;
+use eoj_disk::PageAligned;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MAX_JOB_CHUNKS;
 use parking_lot::{Condvar, Mutex};

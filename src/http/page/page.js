@@ -74,7 +74,7 @@ function showJob(row, job, ago) {
   else if (bytes !== undefined) pace.push(size(bytes));
   if (state !== "moving") pace.push(`for ${ago(job.since)}`);
   else if (progress?.bytes_per_second > 0) {
-    pace.push(rate(progress.bytes_per_second));
+    pace.push(rate(progress.bytes_per_second) + (progress.transport ? ` over ${progress.transport.toUpperCase()}` : ""));
     if (bytes > progress.bytes) pace.push(`${duration((bytes - progress.bytes) / progress.bytes_per_second)} left`);
   }
   row.dataset.role = job.role;
@@ -138,7 +138,7 @@ function showStatus({ host, version, time, counts, jobs, folders, pending, partn
 
   const seen = (partner) => (partner.active ? "now" : partner.last_seen ? `seen ${ago(partner.last_seen)} ago` : "not seen yet");
   showList($("#partners"), "#pair", partners, (partner) => partner.name, (row, partner) =>
-    showPair(row, partner.name, partner.address ?? "sends here", seen(partner), partner.active ? "good" : ""));
+    showPair(row, partner.name, partner.addresses.join(", ") || "sends here", seen(partner), partner.active ? "good" : ""));
   showList($("#folders"), "#pair", folders, (folder) => `${folder.process} ${folder.path}`, (row, folder) => {
     const about = folder.paused ?? (folder.role === "sender" ? "watched" : "receives");
     showPair(row, folder.path, about, folder.free === null ? "" : `${size(folder.free)} free`, folder.paused ? "bad" : "good");

@@ -2,50 +2,16 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use quinn::congestion::{Controller, ControllerFactory};
 use quinn_proto::RttEstimator;
 
-/// A little under the least that a full link has, unless its queue is too short for that.
-const QUEUE_DELAY: Duration = Duration::from_millis(5);
+use crate::Usage;
 
-/// Bytes of packets so far, on a connection's present path.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
-    pub acked: u64,
-    /// Those that were acknowledged while the window was in use, and more waited to be sent.
-    pub acked_with_backlog: u64,
-    /// Those that had waited in a queue on the way.
-    pub acked_from_queue: u64,
-    pub lost: u64,
-}
-
-impl Usage {
-    /// Of a sender's connection. A receiver's are not metered.
-    pub(super) fn of(connection: &quinn::Connection) -> Self {
-        connection.congestion_state().into_any().downcast::<Meter>().map(|meter| meter.usage).unwrap_or_default()
-    }
-
-    pub fn since(self, earlier: Self) -> Self {
-        Self {
-            acked: self.acked.saturating_sub(earlier.acked),
-            acked_with_backlog: self.acked_with_backlog.saturating_sub(earlier.acked_with_backlog),
-            acked_from_queue: self.acked_from_queue.saturating_sub(earlier.acked_from_queue),
-            lost: self.lost.saturating_sub(earlier.lost),
-        }
-    }
-}
-
-impl std::iter::Sum for Usage {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |sum, one| Self {
-            acked: sum.acked + one.acked,
-            acked_with_backlog: sum.acked_with_backlog + one.acked_with_backlog,
-            acked_from_queue: sum.acked_from_queue + one.acked_from_queue,
-            lost: sum.lost + one.lost,
-        })
-    }
+/// Of a sender's connection. A receiver's are not metered.
+pub fn usage(connection: &quinn::Connection) -> Usage {
+    connection.congestion_state().into_any().downcast::<Meter>().map(|meter| meter.usage).unwrap_or_default()
 }
 
 pub struct Metered(pub Arc<dyn ControllerFactory + Send + Sync>);
@@ -67,9 +33,7 @@ impl Controller for Meter {
     }
 
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, app_limited: bool, rtt: &RttEstimator) {
-        self.usage.acked += bytes;
-        self.usage.acked_with_backlog += if app_limited { 0 } else { bytes };
-        self.usage.acked_from_queue += if rtt.get() > rtt.min() + QUEUE_DELAY { bytes } else { 0 };
+        self.usage.on_ack(bytes, !app_limited, rtt.get(), rtt.min());
         self.inner.on_ack(now, sent, bytes, app_limited, rtt);
     }
 

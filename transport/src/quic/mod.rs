@@ -1,7 +1,6 @@
 //! Links over QUIC.
 
 mod alarm;
-mod cipher;
 mod connection;
 mod controller;
 mod dial;
@@ -14,12 +13,9 @@ mod settings;
 mod simulation;
 mod socket;
 mod streams;
-mod tls;
 
-pub use connection::{Connection, Traffic};
-pub use dial::{DialError, dial};
-pub use listen::{Handshake, Listener};
-pub use meter::Usage;
+pub use connection::Connection;
+pub use dial::connect;
+pub use listen::{Listener, ListenerConfig, accept};
 pub use receive_buffer::ReceiveBuffer;
-pub use settings::{Congestion, Tuning};
-pub use streams::{BatchReceiver, BatchSender, ControlReceiver, ControlSender};
+pub use streams::{BatchReceiver, BatchSender, StreamReader, StreamWriter};

@@ -10,34 +10,36 @@ pub const WANTED: usize = 8 << 20;
 /// A sender that has overflowed it keeps below that rate for about this long, and loses nothing meanwhile.
 const OVERFLOW_LASTS: Duration = Duration::from_secs(15);
 
-/// It keeps its socket open.
-#[derive(Debug)]
+/// Of all of a listener's UDP sockets together. It keeps them open.
+#[derive(Debug, Default)]
 pub struct ReceiveBuffer {
-    socket: socket2::Socket,
-    size: usize,
+    /// Each with its size.
+    sockets: Mutex<Vec<(socket2::Socket, usize)>>,
     /// The count of drops, and when it was seen to rise.
     last_drop: Mutex<Option<(u32, Instant)>>,
 }
 
 impl ReceiveBuffer {
-    pub(super) fn of(socket: &socket2::Socket) -> io::Result<Self> {
+    pub(super) fn add(&self, socket: &socket2::Socket) -> io::Result<()> {
         // Linux reports twice the size, the rest being for its own bookkeeping.
-        Ok(Self { size: socket.recv_buffer_size()? / 2, socket: socket.try_clone()?, last_drop: Mutex::default() })
+        self.sockets.lock().push((socket.try_clone()?, socket.recv_buffer_size()? / 2));
+        Ok(())
     }
 
-    /// The bytes that the kernel granted.
+    /// The bytes that the kernel granted to each.
     pub fn size(&self) -> usize {
-        self.size
+        self.sockets.lock().iter().map(|(_, size)| *size).min().unwrap_or(WANTED)
     }
 
-    /// Since the socket was made. The count wraps.
+    /// Since the sockets were made. The count wraps.
     pub fn dropped_packets(&self) -> u32 {
-        eoj_disk::socket::dropped_packets(&self.socket)
+        let sockets = self.sockets.lock();
+        sockets.iter().map(|(socket, _)| eoj_disk::socket::dropped_packets(socket)).fold(0, u32::wrapping_add)
     }
 
     /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.
     pub fn is_too_small(&self) -> bool {
-        if self.size >= WANTED {
+        if self.size() >= WANTED {
             return false;
         }
         let drops = self.dropped_packets();
@@ -61,7 +63,8 @@ mod tests {
         sender.connect(receiver.local_addr().unwrap()).unwrap();
         let receiver = socket2::Socket::from(receiver);
         receiver.set_recv_buffer_size(16 << 10).unwrap();
-        let buffer = ReceiveBuffer::of(&receiver).unwrap();
+        let buffer = ReceiveBuffer::default();
+        buffer.add(&receiver).unwrap();
         sender.send(&[0; 1000]).unwrap();
         assert_eq!((buffer.size(), buffer.is_too_small()), (16 << 10, false));
         for _ in 0..100 {

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::types::KeyPair;
-use eoj_protocol::wire::Version;
 use quinn::congestion::CubicConfig;
 use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::HashedConnectionIdGenerator;
@@ -14,39 +12,13 @@ use quinn_proto::HashedConnectionIdGenerator;
 use super::alarm::Alarm;
 use super::controller::Factory;
 use super::meter::Metered;
-use crate::Throttle;
 use crate::congestion::{ACK_DELAY, LOSS_DELAY, Priority};
+use crate::tuning::{Congestion, FIRST_STREAMS, IDLE_TIMEOUT, KEEP_ALIVE, STREAM_WINDOW, Tuning};
 
-const IDLE_TIMEOUT_MS: u32 = 15_000;
-/// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
-const KEEP_ALIVE: Duration = Duration::from_millis(400);
-/// Holds a whole batch and no more, since a receiver counts each stream that it allows as one. It must stay small in
-/// any case: over 1,024 gaps in one stream close the connection.
-const STREAM_WINDOW: u32 = MAX_BATCH as u32;
 /// A jumbo frame of 9,000 bytes, less the headers of IPv4 and UDP.
 const LARGEST_PACKET: u16 = 8972;
 /// All that a host can make us buffer before we know it for a partner.
 const STRANGER_WINDOW: u32 = 64 << 10;
-
-/// A sender's choices about the network.
-#[derive(Debug, Clone, Default)]
-pub struct Tuning {
-    pub congestion: Congestion,
-    /// How many connections share the work, and so one flow's share of the link.
-    pub connections: u16,
-    /// Shared by all the connections that it limits.
-    pub throttle: Arc<Throttle>,
-    /// For tests that stand in for an older sender.
-    pub newest_version: Option<Version>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Congestion {
-    #[default]
-    Eoj,
-    Background,
-    Cubic,
-}
 
 /// `largest_packet` is the most that the first hop takes. The search for the path's own limit starts below it.
 pub(super) fn sender(tuning: &Tuning, largest_packet: u16, alarm: Arc<Alarm>) -> TransportConfig {
@@ -85,7 +57,7 @@ pub(super) fn receiver() -> TransportConfig {
             connections: 1,
             alarm: Arc::default(),
         }))
-        .max_concurrent_bidi_streams(VarInt::from_u32(2))
+        .max_concurrent_bidi_streams(FIRST_STREAMS.into())
         .receive_window(STRANGER_WINDOW.into())
         // Answers that a sender never acknowledges stay in memory after their job has ended.
         .send_window(256 << 10);
@@ -95,7 +67,7 @@ pub(super) fn receiver() -> TransportConfig {
 fn common() -> TransportConfig {
     let mut config = TransportConfig::default();
     config
-        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT.as_millis() as u32).into()))
         // Decides how soon a lost first packet is sent again. The default makes that a whole second.
         .initial_rtt(Duration::from_millis(100))
         // Reordering, counted in packets, grows with the rate, and quinn never takes back a false loss.

@@ -28,11 +28,11 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn for_receiver(address: SocketAddr) -> io::Result<(Arc<Self>, ReceiveBuffer)> {
+    pub fn for_receiver(address: SocketAddr, buffer: &ReceiveBuffer) -> io::Result<Arc<Self>> {
         let socket = bind(address)?;
-        let buffer = ReceiveBuffer::of(&socket)?;
+        buffer.add(&socket)?;
         let inner = TokioRuntime.wrap_udp_socket(socket.into())?;
-        Ok((Arc::new(Self { inner, throttle: Arc::default(), alarm: Arc::default(), gatherer: None }), buffer))
+        Ok(Arc::new(Self { inner, throttle: Arc::default(), alarm: Arc::default(), gatherer: None }))
     }
 
     pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>, alarm: Arc<Alarm>) -> io::Result<Arc<Self>> {

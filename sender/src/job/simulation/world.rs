@@ -8,7 +8,7 @@ use eoj_disk::Links;
 use eoj_disk::source::{SourcePath, Version};
 use eoj_protocol::chunk::{Chunk, ChunkSet, ChunkSize, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, RelativePath, Timestamp};
+use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, RelativePath, Timestamp, Transport};
 use eoj_protocol::wire::{AttemptId, BackpressureCause, Encoding, Entry, EntryKind, Message, Offer, OnConflict, Slice};
 use eoj_receiver::machine::{self as recv, Budget, ChunkState, Failure, Progress, RecvJob, Stop, Task};
 use fastrand::Rng;
@@ -322,7 +322,7 @@ impl Attempt<'_> {
                 let durable = read.slices.iter().filter(|(_, slice)| self.durable_at_start.contains(slice.chunk));
                 self.world.sent_though_durable += durable.count();
                 self.soon(Event::Batch(read.slices.clone()));
-                self.sender.handle(Input::Sent(read), self.world.now);
+                self.sender.handle(Input::Sent(read, Transport::Quic), self.world.now);
             }
             Event::Batch(slices) => {
                 self.in_flight -= 1;

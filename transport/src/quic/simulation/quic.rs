@@ -19,8 +19,8 @@ use quinn_proto::{
 
 use super::network::{Flow, PACKET, Packet, Payload, Ports, TICK};
 use crate::quic::alarm::Alarm;
-use crate::quic::{settings, tls};
-use crate::{Congestion, Tuning};
+use crate::quic::settings;
+use crate::{Congestion, Tuning, tls};
 
 /// The batches that a receiver with the default memory lets one sender have open.
 pub const OPEN_BATCHES: u32 = 421;
@@ -68,10 +68,14 @@ impl Quic {
             transport.congestion_controller_factory(Arc::new(fixed));
         }
         let (sender_key, receiver_key) = (KeyPair::from_seed([1; 32]), KeyPair::from_seed([2; 32]));
-        let mut client =
-            ClientConfig::new(tls::client(&sender_key, receiver_key.public(), Version::LATEST, Arc::default()));
+        let mut client = ClientConfig::new(tls::client_for_quic(
+            &sender_key,
+            receiver_key.public(),
+            Version::LATEST,
+            Arc::default(),
+        ));
         client.transport_config(Arc::new(transport));
-        let mut server = ServerConfig::with_crypto(tls::server(&receiver_key));
+        let mut server = ServerConfig::with_crypto(tls::server_for_quic(&receiver_key));
         server.transport_config(Arc::new(settings::receiver()));
         let mut random = fastrand::Rng::with_seed(seed);
         Self {

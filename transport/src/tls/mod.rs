@@ -1,11 +1,14 @@
 //! TLS 1.3 with raw public keys (RFC 7250), both ways. There are no certificates and no authorities.
 
+mod cipher;
+
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use eoj_protocol::types::{KeyPair, PublicKey};
+use eoj_protocol::types::{Invalid, KeyPair, PublicKey};
 use eoj_protocol::wire::Version;
 use parking_lot::Mutex;
-use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature_with_raw_key};
@@ -13,53 +16,88 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme, version};
-
-use super::cipher;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    version,
+};
 
 const FIXED: &str = "the TLS settings are fixed, and valid";
+const OVER_TCP: RangeInclusive<Version> = Version::V2..=Version::LATEST;
 
 /// Where the verifier leaves a key that was not the expected one, for the error message.
 pub type WrongKey = Arc<Mutex<Option<PublicKey>>>;
 
-pub fn client(key: &KeyPair, expected: PublicKey, newest: Version, wrong: WrongKey) -> Arc<QuicClientConfig> {
-    let mut config = rustls::ClientConfig::builder_with_provider(provider())
+/// What a handshake has settled.
+#[derive(Debug, Clone, Copy)]
+pub struct Proven {
+    pub key: PublicKey,
+    pub version: Version,
+}
+
+impl Proven {
+    /// From the peer's certificates, which are raw keys here, and from ALPN.
+    pub fn new(keys: Option<&[CertificateDer]>, protocol: Option<&[u8]>) -> Result<Self, Invalid> {
+        let key = keys.and_then(|keys| PublicKey::from_spki(keys.first()?));
+        let version = Version::ALL.into_iter().find(|version| Some(version.name().as_bytes()) == protocol);
+        Ok(Self {
+            key: key.ok_or_else(|| Invalid::new("it showed no key"))?,
+            version: version.ok_or_else(|| Invalid::new("it named no version of the protocol"))?,
+        })
+    }
+}
+
+pub fn client_for_quic(key: &KeyPair, expected: PublicKey, newest: Version, wrong: WrongKey) -> Arc<QuicClientConfig> {
+    let mut config = client(key, expected, wrong);
+    config.alpn_protocols = protocols(Version::V1..=newest);
+    config.enable_sni = false;
+    Arc::new(config.try_into().expect(FIXED))
+}
+
+pub fn client_for_tcp(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> Arc<ClientConfig> {
+    let mut config = client(key, expected, wrong);
+    config.alpn_protocols = protocols(OVER_TCP);
+    config.enable_secret_extraction = true;
+    Arc::new(config)
+}
+
+pub fn server_for_quic(key: &KeyPair) -> Arc<QuicServerConfig> {
+    let mut config = server(key);
+    config.alpn_protocols = protocols(Version::V1..=Version::LATEST);
+    Arc::new(config.try_into().expect(FIXED))
+}
+
+pub fn server_for_tcp(key: &KeyPair) -> Arc<ServerConfig> {
+    let mut config = server(key);
+    config.alpn_protocols = protocols(OVER_TCP);
+    config.enable_secret_extraction = true;
+    Arc::new(config)
+}
+
+fn client(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> ClientConfig {
+    let mut config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&version::TLS13])
         .expect(FIXED)
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(OneKey { expected, wrong }))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified(key))));
-    config.alpn_protocols = protocols(newest);
-    config.enable_sni = false;
     // A resumed session would skip the proof of the key.
     config.resumption = Resumption::disabled();
-    Arc::new(config.try_into().expect(FIXED))
+    config
 }
 
-pub fn server(key: &KeyPair) -> Arc<QuicServerConfig> {
-    let mut config = rustls::ServerConfig::builder_with_provider(provider())
+fn server(key: &KeyPair) -> ServerConfig {
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&version::TLS13])
         .expect(FIXED)
         .with_client_cert_verifier(Arc::new(AnyProvenKey))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
-    config.alpn_protocols = protocols(Version::LATEST);
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
-    Arc::new(config.try_into().expect(FIXED))
+    config
 }
 
-pub fn peer_key(connection: &quinn::Connection) -> Option<PublicKey> {
-    PublicKey::from_spki(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
-}
-
-/// QUIC's handshake fails unless both ends share one.
-pub fn version(connection: &quinn::Connection) -> Option<Version> {
-    let agreed = connection.handshake_data()?.downcast::<HandshakeData>().ok()?.protocol?;
-    Version::ALL.into_iter().find(|version| version.name().as_bytes() == agreed)
-}
-
-fn protocols(newest: Version) -> Vec<Vec<u8>> {
-    Version::ALL.into_iter().filter(|&version| version <= newest).map(|version| version.name().into()).collect()
+fn protocols(versions: RangeInclusive<Version>) -> Vec<Vec<u8>> {
+    Version::ALL.into_iter().filter(|version| versions.contains(version)).map(|version| version.name().into()).collect()
 }
 
 fn provider() -> Arc<CryptoProvider> {
@@ -99,10 +137,6 @@ macro_rules! raw_key_methods {
             verify_tls13_signature_with_raw_key(message, &key.as_ref().into(), signature, &algorithms)
         }
 
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-
         fn requires_raw_public_keys(&self) -> bool {
             true
         }
@@ -132,6 +166,11 @@ impl ServerCertVerifier for OneKey {
         Ok(ServerCertVerified::assertion())
     }
 
+    /// Only Ed25519 can prove the key. With the others on offer, a middlebox gets far enough to be seen for what it is.
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
+
     raw_key_methods!();
 }
 
@@ -152,6 +191,10 @@ impl ClientCertVerifier for AnyProvenKey {
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         parse(presented).map(|_| ClientCertVerified::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ED25519]
     }
 
     raw_key_methods!();

@@ -1,0 +1,276 @@
+//! Decides which transport carries the data, and on how many connections. It has no I/O and no clock.
+
+use std::time::{Duration, Instant};
+
+use eoj_protocol::limits::{KIB, MIB};
+use eoj_protocol::types::Transport;
+use eoj_transport::{SHORT_PATH, Usage};
+
+/// A short path that carries this much within [`BURST_TIME`] has over 200 Mbit/s. From there up QUIC's cost for each packet counts.
+const BURST: u64 = 4 * MIB;
+const BURST_TIME: Duration = Duration::from_millis(140);
+/// QUIC that is held under this many bytes a second is compared with TCP at once.
+const TRICKLE: f64 = 2e6;
+/// Up to this it is compared after [`LONG_RUN`], when a probe costs little beside the whole.
+const MOST_THROTTLED: f64 = 25e6;
+const LONG_RUN: Duration = Duration::from_secs(30);
+/// A background send that has this much may only be yielding.
+const LEAST_IN_BACKGROUND: f64 = 16e3;
+/// Links change, and TCP takes more of a shared one. So it must be this many times as fast.
+const PROBE_MARGIN: u64 = 3;
+/// Linux lets a TCP connection have 4 MiB on its way. One that has half of that is about to be held back.
+const FULL_TCP_WINDOW: u64 = 2 * MIB;
+const MOST_TCP_CONNECTIONS: usize = 16;
+/// Bytes a second at which a connection keeps most of a core busy.
+const RATE_OF_A_CORE: f64 = 250e6;
+
+pub struct Chooser {
+    options: Options,
+    quic: Standing,
+    tcp: Standing,
+    probes: Backoff,
+    run: Option<Run>,
+    /// What QUIC had when the data left it for a short path's TCP.
+    quic_rate: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub may_change: bool,
+    pub is_background: bool,
+    pub fewest_connections: usize,
+    /// Those that can serve connections.
+    pub threads: usize,
+}
+
+/// Of the connections that carry the data, together.
+#[derive(Debug, Clone, Copy)]
+pub struct Sample {
+    pub now: Instant,
+    pub transport: Transport,
+    pub connections: usize,
+    pub usage: Usage,
+    pub min_rtt: Duration,
+    pub window: u64,
+    pub unacknowledged: u64,
+    pub rate_limit: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// If it cannot be done, it is asked for again later.
+    MoveTo(Transport),
+    Probe(Probe),
+}
+
+/// A trial of TCP, beside a QUIC that may be throttled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Probe {
+    pub time: Duration,
+    /// What QUIC carried in such a time before.
+    quic_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Silent,
+    Throttled,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// For tries to connect, which cost little.
+    dials: Backoff,
+    /// For when it had a connection and was of no use.
+    faults: Backoff,
+}
+
+#[derive(Default)]
+struct Backoff {
+    /// When the last pause ends, and its length.
+    pause: Option<(Instant, Duration)>,
+}
+
+/// The time for which one transport has carried the data.
+struct Run {
+    last: Sample,
+    wanted_connections: usize,
+    burst_start: Sample,
+    period_start: Sample,
+    /// Whether more has waited than the link took, at each sample of this period.
+    has_backlog: bool,
+    /// Since when the link has been the limit, and for how many periods.
+    limited: Option<(Instant, u32)>,
+}
+
+pub fn other_than(transport: Transport) -> Transport {
+    if transport == Transport::Quic { Transport::Tcp } else { Transport::Quic }
+}
+
+impl Chooser {
+    pub fn new(options: Options) -> Self {
+        let (quic, tcp) = Default::default();
+        Self { options, quic, tcp, probes: Backoff::default(), run: None, quic_rate: None }
+    }
+
+    /// Gives the transport to try first.
+    pub fn begin_session(&mut self, now: Instant) -> Transport {
+        self.run = None;
+        self.quic_rate = None;
+        if self.quic.faults.is_over(now) || !self.tcp.faults.is_over(now) { Transport::Quic } else { Transport::Tcp }
+    }
+
+    /// Call it several times a second, and every few batches. It also gives how many connections should carry the data.
+    pub fn decide(&mut self, sample: Sample) -> (Option<Change>, usize) {
+        let is_same = |run: &Run| run.last.transport == sample.transport && run.last.connections <= sample.connections;
+        let mut run = self.run.take().filter(is_same).unwrap_or_else(|| Run::new(sample));
+        self.standing(sample.transport).dials = Backoff::default();
+        let (burst_rate, limited_rate) = (run.burst_rate(sample), run.limited_rate(sample));
+        run.last = sample;
+        run.wanted_connections = run.wanted_connections.max(self.connections_for(sample, burst_rate));
+        let change = match sample.transport {
+            _ if !self.options.may_change => None,
+            Transport::Quic => self.change_from_quic(&run, burst_rate, limited_rate),
+            _ => self.change_from_tcp(&run, limited_rate),
+        };
+        let wanted = run.wanted_connections;
+        self.run = Some(run);
+        (change, wanted)
+    }
+
+    /// It is left alone for a time, which grows each time that it fails again.
+    pub fn give_up(&mut self, transport: Transport, fault: Fault, now: Instant) {
+        let first_pause = Duration::from_secs(if fault == Fault::Silent { 5 } else { 30 });
+        self.standing(transport).faults.pause(now, first_pause, Duration::from_secs(1800));
+        self.probes = Backoff::default();
+    }
+
+    fn change_from_quic(&mut self, run: &Run, burst_rate: Option<f64>, limited_rate: Option<f64>) -> Option<Change> {
+        let Sample { now, min_rtt, rate_limit, .. } = run.last;
+        if burst_rate.is_some() && self.suits_tcp(run.last) {
+            self.quic_rate = burst_rate;
+            return self.move_to(Transport::Tcp, now);
+        }
+        // The first period may be the start, or an outage.
+        let (rate, (since, _)) = limited_rate.zip(run.limited.filter(|&(_, periods)| periods > 1))?;
+        let is_suspect = match rate_limit {
+            Some(limit) if rate * PROBE_MARGIN as f64 > limit as f64 => false,
+            _ if self.options.is_background => rate < LEAST_IN_BACKGROUND,
+            _ => rate < TRICKLE || (rate < MOST_THROTTLED && now - since >= LONG_RUN),
+        };
+        if !is_suspect || !self.probes.is_over(now) {
+            return None;
+        }
+        self.probes.pause(now, Duration::from_secs(60), Duration::from_secs(3600));
+        // TCP needs about ten round trips to reach its rate.
+        let time = (min_rtt * 10).max(Duration::from_millis(500));
+        Some(Change::Probe(Probe { time, quic_bytes: (rate * time.as_secs_f64()) as u64 }))
+    }
+
+    fn change_from_tcp(&mut self, run: &Run, limited_rate: Option<f64>) -> Option<Change> {
+        let now = run.last.now;
+        if let Some(quic_rate) = self.quic_rate {
+            if limited_rate? > 0.7 * quic_rate {
+                return None;
+            }
+            self.give_up(Transport::Tcp, Fault::Throttled, now);
+            self.quic_rate = None;
+            return Some(Change::MoveTo(Transport::Quic));
+        }
+        self.move_to(Transport::Quic, now)
+    }
+
+    fn move_to(&mut self, transport: Transport, now: Instant) -> Option<Change> {
+        let standing = self.standing(transport);
+        if !standing.faults.is_over(now) || !standing.dials.is_over(now) {
+            return None;
+        }
+        standing.dials.pause(now, Duration::from_secs(5), Duration::from_secs(20));
+        Some(Change::MoveTo(transport))
+    }
+
+    fn suits_tcp(&self, sample: Sample) -> bool {
+        sample.min_rtt < SHORT_PATH && sample.rate_limit.is_none() && !self.options.is_background
+    }
+
+    fn connections_for(&self, sample: Sample, burst_rate: Option<f64>) -> usize {
+        let Options { is_background, fewest_connections, threads, .. } = self.options;
+        if is_background {
+            return fewest_connections;
+        }
+        let for_cores = burst_rate.map_or(0, |rate| (1 + (rate / RATE_OF_A_CORE) as usize).min(threads));
+        // Connections that their buffers do not hold back would only take more than one flow's share.
+        let is_held_back = sample.transport == Transport::Tcp
+            && sample.min_rtt >= SHORT_PATH
+            && sample.window >= FULL_TCP_WINDOW * sample.connections as u64;
+        let for_buffers = if is_held_back { (4 * sample.connections).min(MOST_TCP_CONNECTIONS) } else { 0 };
+        fewest_connections.max(for_cores).max(for_buffers)
+    }
+
+    fn standing(&mut self, transport: Transport) -> &mut Standing {
+        if transport == Transport::Quic { &mut self.quic } else { &mut self.tcp }
+    }
+}
+
+impl Probe {
+    /// With the bytes that each has carried since the probe began.
+    pub fn is_won(&self, over_tcp: u64, over_quic: u64) -> bool {
+        over_tcp >= (PROBE_MARGIN * self.quic_bytes.max(over_quic)).max(64 * KIB)
+    }
+}
+
+impl Backoff {
+    fn is_over(&self, now: Instant) -> bool {
+        self.pause.is_none_or(|(end, _)| now >= end)
+    }
+
+    /// Each is four times the last, unless all has been well for as long as the longest.
+    fn pause(&mut self, now: Instant, first: Duration, longest: Duration) {
+        let recent = self.pause.filter(|&(end, _)| now < end + longest);
+        let length = recent.map_or(first, |(_, last)| (last * 4).clamp(first, longest));
+        self.pause = Some((now + length, length));
+    }
+}
+
+impl Run {
+    fn new(sample: Sample) -> Self {
+        Self {
+            last: sample,
+            wanted_connections: 0,
+            burst_start: sample,
+            period_start: sample,
+            has_backlog: true,
+            limited: None,
+        }
+    }
+
+    /// The rate of a burst that has just ended, if it was fast enough to count as one.
+    fn burst_rate(&mut self, sample: Sample) -> Option<f64> {
+        let (bytes, time) = (sample.usage.since(self.burst_start.usage).acked, sample.now - self.burst_start.now);
+        if bytes < BURST && time <= BURST_TIME {
+            return None;
+        }
+        self.burst_start = sample;
+        (bytes >= BURST && time <= BURST_TIME).then(|| bytes as f64 / time.as_secs_f64().max(1e-4))
+    }
+
+    /// The rate of a period that has just ended, if the link was the limit throughout.
+    fn limited_rate(&mut self, sample: Sample) -> Option<f64> {
+        self.has_backlog &= match sample.transport {
+            Transport::Quic => sample.unacknowledged > 2 * sample.window,
+            _ => sample.unacknowledged > sample.window,
+        };
+        let (start, time) = (self.period_start, sample.now - self.period_start.now);
+        if time < (sample.min_rtt * 8).max(Duration::from_secs(1)) {
+            return None;
+        }
+        let usage = sample.usage.since(start.usage);
+        // Where only small packets pass, a long offer is stuck before there is any batch.
+        let is_limited = self.has_backlog || usage.lost > usage.acked;
+        self.period_start = sample;
+        self.has_backlog = true;
+        let (since, periods) = self.limited.unwrap_or((start.now, 0));
+        self.limited = is_limited.then_some((since, periods + 1));
+        is_limited.then(|| usage.acked as f64 / time.as_secs_f64())
+    }
+}

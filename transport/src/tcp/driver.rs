@@ -1,0 +1,176 @@
+//! The task that moves a connection's frames to and from its socket.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use eoj_disk::Buffers;
+use eoj_protocol::limits::MAX_BATCH;
+use eoj_protocol::wire::CloseCode;
+use futures_util::future::OptionFuture;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::frame::{Header, Kind, PIECE};
+use super::mux::Transmit;
+use super::records::{RecordReader, RecordWriter};
+use super::shared::{Arrival, Shared};
+use crate::tuning::{IDLE_TIMEOUT, KEEP_ALIVE};
+use crate::{Error, Throttle};
+
+/// After its end, a connection has this long to send its last frames and to see the peer leave.
+const LINGER: Duration = Duration::from_secs(2);
+/// A part of a batch should hold up other frames for no longer than this.
+const LONGEST_PART: Duration = Duration::from_millis(100);
+const SMALLEST_PART: usize = 1 << 10;
+/// A packet of 1,500 bytes carries 1,448, and a rate limit counts whole packets.
+const WIRE_SHARE: f64 = 1500.0 / 1448.0;
+
+pub type Reader = RecordReader<OwnedReadHalf>;
+pub type Writer = RecordWriter<OwnedWriteHalf>;
+
+/// It gives the reason, once a listener closes all of its connections.
+pub type Closing = watch::Receiver<String>;
+
+pub struct Driver {
+    pub shared: Arc<Shared>,
+    pub began: Instant,
+    pub buffers: Buffers,
+    pub arrivals: mpsc::UnboundedSender<Arrival>,
+    pub throttle: Arc<Throttle>,
+}
+
+impl Driver {
+    pub async fn run(self, reader: Reader, writer: Writer, closing: Option<Closing>) {
+        let time_is_up = async {
+            tokio::select! {
+                () = self.keep_alive() => self.shared.end(Error::timed_out()),
+                _ = self.shared.ended.wait() => {}
+            }
+            sleep(LINGER).await;
+        };
+        tokio::select! {
+            _ = async { tokio::join!(self.read(reader), self.write(writer, closing)) } => {}
+            () = time_is_up => {}
+        }
+        _ = self.shared.written.set(());
+    }
+
+    /// Returns if the peer has been silent for too long.
+    async fn keep_alive(&self) {
+        let (mut reads, mut heard) = (0, Instant::now());
+        while heard.elapsed() < IDLE_TIMEOUT {
+            self.shared.mux.lock().ping(self.began.elapsed());
+            sleep(KEEP_ALIVE).await;
+            if self.shared.reads.load(Relaxed) != reads {
+                reads = self.shared.reads.load(Relaxed);
+                heard = Instant::now();
+            }
+        }
+    }
+
+    async fn read(&self, mut reader: Reader) {
+        tokio::select! {
+            Err(error) = self.read_frames(&mut reader) => match &error {
+                Error::Protocol(why) => self.shared.close(error.clone(), CloseCode::BrokeProtocol, &why.0),
+                _ => self.shared.end(error),
+            },
+            _ = self.shared.ended.wait() => {}
+        }
+        reader.discard_rest().await;
+    }
+
+    async fn read_frames(&self, reader: &mut Reader) -> Result<Infallible, Error> {
+        let shared = &*self.shared;
+        let heard = || _ = shared.reads.fetch_add(1, Relaxed);
+        let batch_moved = || {
+            heard();
+            shared.batch_reads.fetch_add(1, Relaxed);
+        };
+        let (mut header, mut body, mut batch) = ([0; Header::SIZE], Vec::new(), None);
+        loop {
+            reader.read_exact(&mut header, heard).await?;
+            let header = Header::parse(header)?;
+            if header.kind != Kind::Batch {
+                body.resize(header.length, 0);
+                reader.read_exact(&mut body, heard).await?;
+                shared.mux.lock().receive(header, &body, self.began.elapsed())?;
+                continue;
+            }
+            let part = shared.mux.lock().incoming.on_header(header)?;
+            if part.is_first {
+                let (arrived, arrival) = oneshot::channel();
+                _ = self.arrivals.send(arrival);
+                batch = Some((self.buffers.take(), arrived));
+            }
+            if let Some((buffer, _)) = &mut batch {
+                reader.read_exact(&mut buffer[part.offset..][..header.length], batch_moved).await?;
+            }
+            if let Some((buffer, arrived)) = batch.take_if(|_| part.is_last) {
+                _ = arrived.send((buffer, part.offset + header.length));
+            }
+            // A small part may have come with its header.
+            shared.batch_reads.fetch_add(u64::from(header.length > 0), Relaxed);
+            let mux = &mut *shared.mux.lock();
+            mux.incoming.on_body(header.length, &mut mux.output);
+        }
+    }
+
+    /// A failure is left for the reader to find, since the peer's reason may still be on its way.
+    async fn write(&self, mut writer: Writer, mut closing: Option<Closing>) {
+        let close_with_listener = async {
+            if let Some(reason) = OptionFuture::from(closing.as_mut().map(reason_to_close)).await {
+                self.shared.close(Error::closed_here(), CloseCode::TryLater, &reason);
+            }
+            std::future::pending::<Infallible>().await
+        };
+        let written = tokio::select! {
+            written = self.write_frames(&mut writer) => written,
+            never = close_with_listener => match never {},
+        };
+        if written.is_ok() {
+            _ = writer.shut_down().await;
+        }
+        _ = self.shared.written.set(());
+    }
+
+    async fn write_frames(&self, writer: &mut Writer) -> io::Result<()> {
+        let (mut part_size, mut next_look) = (PIECE, Instant::now());
+        while self.shared.check().is_ok()
+            && let Ok(Transmit { frames, data }) = self.shared.poll(|mux, cx| mux.poll_transmit(cx, part_size)).await
+        {
+            let began = Instant::now();
+            if began >= next_look {
+                *self.shared.kernel.lock() = eoj_disk::socket::tcp_info(writer.socket().as_ref());
+                next_look = began + KEEP_ALIVE / 2;
+            }
+            let written = writer.write([&frames, data.as_deref().unwrap_or_default()]).await?;
+            let paid_at = self.throttle.spend((written as f64 * WIRE_SHARE) as usize);
+            let Some(data) = data else { continue };
+            drop(data);
+            if let Some(paid_at) = paid_at {
+                tokio::select! {
+                    () = sleep_until(paid_at) => {}
+                    _ = self.shared.ended.wait() => {}
+                }
+            }
+            part_size = next_part_size(part_size, written, began.elapsed());
+        }
+        let last_frames = self.shared.mux.lock().output.take();
+        writer.write([&last_frames, &[]]).await.map(drop)
+    }
+}
+
+pub async fn reason_to_close(closing: &mut Closing) -> String {
+    _ = closing.changed().await;
+    closing.borrow().clone()
+}
+
+/// From the bytes of the last write, and the time that it took.
+fn next_part_size(last: usize, written: usize, took: Duration) -> usize {
+    let at_that_rate = written as f64 * LONGEST_PART.div_duration_f64(took.max(Duration::from_micros(1)));
+    (at_that_rate as usize).min(2 * last).clamp(SMALLEST_PART, MAX_BATCH)
+}

@@ -1,0 +1,119 @@
+//! The state of a TCP connection: what is to be sent next, and whether what comes is allowed. It has no I/O and no clock.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use eoj_protocol::types::{Invalid, Printable};
+
+use super::batches::{IncomingBatches, OutgoingBatches};
+use super::control::ControlStreams;
+use super::flow::{Allowance, Grant, Output};
+use super::frame::{Header, Kind};
+use crate::tuning::{FIRST_STREAMS, IDLE_TIMEOUT};
+use crate::{Error, Usage};
+
+pub struct Mux {
+    pub output: Output,
+    pub control: ControlStreams,
+    pub outgoing: OutgoingBatches,
+    pub incoming: IncomingBatches,
+    /// The number of the peer's last ping, until it is answered.
+    ping: Option<u64>,
+    /// By pings, since the kernel's own figure ends at a proxy.
+    rtt: Duration,
+    min_rtt: Duration,
+    usage: Usage,
+}
+
+/// The sender opens the streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Sender,
+    Receiver,
+}
+
+/// Bytes for the socket, in this order.
+pub struct Transmit {
+    pub frames: Vec<u8>,
+    /// The rest of the last frame, if that is a part of a batch.
+    pub data: Option<Bytes>,
+}
+
+impl Mux {
+    pub fn new(side: Side, rtt: Duration) -> Self {
+        let (own, peer) = if side == Side::Sender { (FIRST_STREAMS, 0) } else { (0, FIRST_STREAMS) };
+        Self {
+            output: Output::default(),
+            control: ControlStreams::new(Allowance::new(own.into()), Grant::new(peer.into())),
+            outgoing: OutgoingBatches::new(),
+            incoming: IncomingBatches::new(),
+            ping: None,
+            rtt,
+            min_rtt: rtt,
+            usage: Usage::default(),
+        }
+    }
+
+    pub fn rtt(&self) -> Duration {
+        self.rtt
+    }
+
+    pub fn min_rtt(&self) -> Duration {
+        self.min_rtt
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// `age` is the time since the connection began.
+    pub fn ping(&mut self, age: Duration) {
+        self.output.push(Kind::Ping, age.as_micros() as u64, &[]);
+    }
+
+    /// All other frames go ahead of the next part of a batch, which has at most `part_size` bytes.
+    pub fn poll_transmit(&mut self, cx: &Context, part_size: usize) -> Poll<Transmit> {
+        if let Some(number) = self.ping.take() {
+            self.output.push(Kind::Pong, number, &[]);
+        }
+        self.control.announce(&mut self.output);
+        self.incoming.announce(&mut self.output);
+        let mut frames = self.output.take();
+        let data = self.outgoing.next_part(part_size, &mut frames);
+        if frames.is_empty() { self.output.wait_as_driver(cx) } else { Poll::Ready(Transmit { frames, data }) }
+    }
+
+    /// An error ends the connection. A `Batch` frame goes to [`incoming`](Self::incoming) instead, before its body is read.
+    pub fn receive(&mut self, Header { kind, number, .. }: Header, body: &[u8], age: Duration) -> Result<(), Error> {
+        if self.output.has_overflowed() {
+            return Err(Invalid::new("it goes on sending, and reads nothing").into());
+        }
+        match kind {
+            Kind::Ping => {
+                self.ping = Some(number);
+                self.output.wake_driver();
+            }
+            Kind::Pong => self.on_round_trip(age.saturating_sub(Duration::from_micros(number)).min(IDLE_TIMEOUT)),
+            Kind::Close => return Err(Error::Closed { code: number.into(), reason: Printable(body).to_string() }),
+            Kind::StreamLimit => self.control.on_limit(number),
+            Kind::StreamWindow => self.control.on_window(number),
+            Kind::Data => self.control.on_data(number, body)?,
+            Kind::Consumed => self.control.on_consumed(number)?,
+            Kind::Finish => self.control.on_finish(number)?,
+            Kind::Stop => self.control.on_stop(number)?,
+            Kind::BatchLimit => self.outgoing.on_limit(number),
+            Kind::BatchAck => {
+                let bytes = self.outgoing.on_ack(number)?;
+                self.usage.on_ack(bytes, self.outgoing.unsent_bytes() > 0, self.rtt, self.min_rtt);
+            }
+            Kind::Batch => {}
+        }
+        Ok(())
+    }
+
+    fn on_round_trip(&mut self, rtt: Duration) {
+        self.rtt = (self.rtt + rtt) / 2;
+        self.min_rtt = self.min_rtt.min(rtt);
+    }
+}
