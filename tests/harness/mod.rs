@@ -88,8 +88,16 @@ impl World {
         self.run("oslo", &["trust", "hq", &self.key("hq"), "--address", &address.to_string()]).success();
     }
 
-    /// Puts a link that can be cut between the two.
+    /// Puts a link that can be cut between the two. It passes only one transport.
     pub fn relay(&self) -> Relay {
+        if transport() == Transport::Tcp { self.relay_for_both() } else { self.udp_relay() }
+    }
+
+    pub fn relay_for_both(&self) -> Relay {
+        self.udp_relay().with_tcp()
+    }
+
+    fn udp_relay(&self) -> Relay {
         let relay = Relay::start(unused_address(), self.address);
         self.send_to(relay.address);
         relay

@@ -13,6 +13,8 @@ pub type AckGuard = Box<dyn Send>;
 pub struct Traffic {
     pub rtt: Duration,
     pub min_rtt: Duration,
+    /// Whether packets wait in a queue on the way, or have lately overflowed one.
+    pub is_link_full: bool,
     /// The bytes that can be on their way at once. For TCP, those that are.
     pub window: u64,
     /// Bytes of batches that the connection has taken, whether it has sent them or not.
@@ -39,10 +41,10 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(crate) fn on_ack(&mut self, bytes: u64, has_backlog: bool, rtt: Duration, min_rtt: Duration) {
+    pub(crate) fn on_ack(&mut self, bytes: u64, has_backlog: bool, queue_delay: Duration) {
         self.acked += bytes;
         self.acked_with_backlog += if has_backlog { bytes } else { 0 };
-        self.acked_from_queue += if rtt > min_rtt + QUEUE_DELAY { bytes } else { 0 };
+        self.acked_from_queue += if queue_delay > QUEUE_DELAY { bytes } else { 0 };
     }
 
     pub fn since(self, earlier: Self) -> Self {

@@ -44,7 +44,11 @@ pub async fn run(command: &OsStr, limit: Duration, notice: &Notice, format: Noti
 fn start(line: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<(Running, Option<CapturedOutput>)> {
     let mut command = shell(line);
     // A command that logs its `EOJ_` variables must not log these.
-    command.envs(variables(notice)).env_remove(FORWARD_PASSWORD).env_remove(HTTP_TOKEN).env_remove("EOJ_PROXY_PASSWORD");
+    command
+        .envs(variables(notice))
+        .env_remove(FORWARD_PASSWORD)
+        .env_remove(HTTP_TOKEN)
+        .env_remove("EOJ_PROXY_PASSWORD");
     // Our standard output is for results.
     command.stdout(io::stderr());
     // By way of our queue, or a log that nobody reads would stall the command.

@@ -3,14 +3,25 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use rustix::net::sockopt;
 
+/// Its counts are since the connection began, and wrap.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct TcpInfo {
     pub mtu: u16,
-    /// As if each packet that was sent again had been full.
-    pub bytes_resent: u64,
+    pub segment_size: u32,
+    pub rtt: Duration,
+    pub min_rtt: Duration,
+    pub packets_delivered: u32,
+    pub packets_resent: u32,
+}
+
+impl TcpInfo {
+    pub fn queue_delay(&self) -> Duration {
+        self.rtt.saturating_sub(self.min_rtt)
+    }
 }
 
 /// For a socket that is connected to `peer`.
@@ -41,7 +52,11 @@ pub fn tcp_info(socket: impl AsFd) -> TcpInfo {
     unsafe { libc::getsockopt(socket.as_fd().as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut length) };
     TcpInfo {
         mtu: info.tcpi_pmtu.try_into().unwrap_or(u16::MAX),
-        bytes_resent: u64::from(info.tcpi_total_retrans) * u64::from(info.tcpi_snd_mss),
+        segment_size: info.tcpi_snd_mss,
+        rtt: Duration::from_micros(info.tcpi_rtt.into()),
+        min_rtt: Duration::from_micros(info.tcpi_min_rtt.into()),
+        packets_delivered: info.tcpi_delivered,
+        packets_resent: info.tcpi_total_retrans,
     }
 }
 
@@ -55,7 +70,28 @@ pub fn set_unsent_limit(socket: impl AsFd, bytes: u32) -> io::Result<()> {
     socket2::SockRef::from(&socket).set_tcp_notsent_lowat(bytes)
 }
 
+/// In bytes a second, whichever congestion controller the socket has.
+pub fn set_rate_cap(socket: impl AsFd, rate: Option<u64>) {
+    set_option(socket, libc::SO_MAX_PACING_RATE, rate.and_then(|rate| rate.try_into().ok()).unwrap_or(u32::MAX));
+}
+
 /// Lets a listener take a port on which connections of an earlier process are still closing.
 pub fn allow_rebinding(socket: impl AsFd) -> io::Result<()> {
     Ok(sockopt::set_socket_reuseaddr(socket, true)?)
+}
+
+/// Makes a TCP socket's receive buffer at least this large, and leaves the kernel free to enlarge it further.
+///
+/// `SO_RCVBUF` would fix the size, at no more than `net.core.rmem_max`. A low-water mark makes Linux find room for that
+/// much within `net.ipv4.tcp_rmem`, and the room stays when the mark is taken back.
+pub fn enlarge_receive_buffer(socket: impl AsFd, bytes: u32) {
+    set_option(&socket, libc::SO_RCVLOWAT, bytes);
+    set_option(&socket, libc::SO_RCVLOWAT, 1);
+}
+
+#[expect(unsafe_code, reason = "no safe wrapper has these options")]
+fn set_option(socket: impl AsFd, name: libc::c_int, value: u32) {
+    let (value, length) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the socket is open, and the kernel reads `length` bytes of a live integer.
+    unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), libc::SOL_SOCKET, name, value, length) };
 }

@@ -18,9 +18,11 @@ const LONG_RUN: Duration = Duration::from_secs(30);
 const LEAST_IN_BACKGROUND: f64 = 16e3;
 /// Links change, and TCP takes more of a shared one. So it must be this many times as fast.
 const PROBE_MARGIN: u64 = 3;
-/// Linux lets a TCP connection have 4 MiB on its way. One that has half of that is about to be held back.
+/// Linux's usual buffers let a TCP connection have 3 MB on its way. One that has this much is about to be held back.
 const FULL_TCP_WINDOW: u64 = 2 * MIB;
 const MOST_TCP_CONNECTIONS: usize = 16;
+/// What TCP needs to reach its rate.
+const ROUND_TRIPS_TO_START: u32 = 10;
 /// Bytes a second at which a connection keeps most of a core busy.
 const RATE_OF_A_CORE: f64 = 250e6;
 
@@ -51,6 +53,7 @@ pub struct Sample {
     pub connections: usize,
     pub usage: Usage,
     pub min_rtt: Duration,
+    pub is_link_full: bool,
     pub window: u64,
     pub unacknowledged: u64,
     pub rate_limit: Option<u64>,
@@ -95,6 +98,8 @@ struct Backoff {
 struct Run {
     last: Sample,
     wanted_connections: usize,
+    /// Until then it gets no more: the newest are still finding their rate, or the link was full just now.
+    settled_at: Instant,
     burst_start: Sample,
     period_start: Sample,
     /// Whether more has waited than the link took, at each sample of this period.
@@ -126,8 +131,14 @@ impl Chooser {
         let mut run = self.run.take().filter(is_same).unwrap_or_else(|| Run::new(sample));
         self.standing(sample.transport).dials = Backoff::default();
         let (burst_rate, limited_rate) = (run.burst_rate(sample), run.limited_rate(sample));
+        if sample.connections != run.last.connections {
+            run.settled_at = sample.now + sample.min_rtt * ROUND_TRIPS_TO_START;
+        }
+        if sample.is_link_full {
+            run.settled_at = run.settled_at.max(sample.now + sample.min_rtt * 4);
+        }
         run.last = sample;
-        run.wanted_connections = run.wanted_connections.max(self.connections_for(sample, burst_rate));
+        run.wanted_connections = run.wanted_connections.max(self.connections_for(&run, burst_rate));
         let change = match sample.transport {
             _ if !self.options.may_change => None,
             Transport::Quic => self.change_from_quic(&run, burst_rate, limited_rate),
@@ -162,8 +173,7 @@ impl Chooser {
             return None;
         }
         self.probes.pause(now, Duration::from_secs(60), Duration::from_secs(3600));
-        // TCP needs about ten round trips to reach its rate.
-        let time = (min_rtt * 10).max(Duration::from_millis(500));
+        let time = (min_rtt * ROUND_TRIPS_TO_START).max(Duration::from_millis(500));
         Some(Change::Probe(Probe { time, quic_bytes: (rate * time.as_secs_f64()) as u64 }))
     }
 
@@ -193,22 +203,32 @@ impl Chooser {
         sample.min_rtt < SHORT_PATH && sample.rate_limit.is_none() && !self.options.is_background
     }
 
-    fn connections_for(&self, sample: Sample, burst_rate: Option<f64>) -> usize {
+    fn connections_for(&self, run: &Run, burst_rate: Option<f64>) -> usize {
         let Options { is_background, fewest_connections, threads, .. } = self.options;
         if is_background {
             return fewest_connections;
         }
         let for_cores = burst_rate.map_or(0, |rate| (1 + (rate / RATE_OF_A_CORE) as usize).min(threads));
-        // Connections that their buffers do not hold back would only take more than one flow's share.
-        let is_held_back = sample.transport == Transport::Tcp
-            && sample.min_rtt >= SHORT_PATH
-            && sample.window >= FULL_TCP_WINDOW * sample.connections as u64;
-        let for_buffers = if is_held_back { (4 * sample.connections).min(MOST_TCP_CONNECTIONS) } else { 0 };
-        fewest_connections.max(for_cores).max(for_buffers)
+        let for_buffers = match run.last.connections {
+            _ if run.last.now < run.settled_at || !run.last.is_held_back_by_buffers() => 0,
+            1 => 4,
+            // Without loss the buffers are all on the link, and a large step would overflow its queue.
+            count if run.last.usage.lost < run.last.usage.acked / 1000 => count + (count / 4).max(1),
+            count => count + count / 2,
+        };
+        fewest_connections.max(for_cores).max(for_buffers.min(MOST_TCP_CONNECTIONS))
     }
 
     fn standing(&mut self, transport: Transport) -> &mut Standing {
         if transport == Transport::Quic { &mut self.quic } else { &mut self.tcp }
+    }
+}
+
+impl Sample {
+    /// If not, more connections would only take more than one flow's share.
+    fn is_held_back_by_buffers(&self) -> bool {
+        let has_full_windows = self.window >= FULL_TCP_WINDOW * self.connections as u64;
+        self.transport == Transport::Tcp && self.min_rtt >= SHORT_PATH && has_full_windows
     }
 }
 
@@ -237,6 +257,7 @@ impl Run {
         Self {
             last: sample,
             wanted_connections: 0,
+            settled_at: sample.now,
             burst_start: sample,
             period_start: sample,
             has_backlog: true,

@@ -103,6 +103,7 @@ impl Supervisor {
             connections: carriers.len(),
             usage: carriers.iter().map(|peer| peer.connection().usage()).sum(),
             min_rtt: self.connections.all().iter().map(|each| each.traffic().min_rtt).min().unwrap_or_default(),
+            is_link_full: 2 * traffic.iter().filter(|traffic| traffic.is_link_full).count() >= traffic.len(),
             window: traffic.iter().map(|traffic| traffic.window).sum(),
             unacknowledged: traffic.iter().map(|traffic| traffic.unacknowledged).sum(),
             rate_limit: self.connector.network().tuning.throttle.limit(),

@@ -42,6 +42,7 @@ impl Connection {
         Traffic {
             rtt: stats.path.rtt,
             min_rtt: stats.path.min_rtt,
+            is_link_full: stats.path.rtt > stats.path.min_rtt * 9 / 8,
             window: stats.path.cwnd,
             unacknowledged: self.unacknowledged.load(Relaxed),
             arrivals: stats.udp_rx.datagrams,

@@ -33,7 +33,7 @@ impl Controller for Meter {
     }
 
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, app_limited: bool, rtt: &RttEstimator) {
-        self.usage.on_ack(bytes, !app_limited, rtt.get(), rtt.min());
+        self.usage.on_ack(bytes, !app_limited, rtt.get().saturating_sub(rtt.min()));
         self.inner.on_ack(now, sent, bytes, app_limited, rtt);
     }
 

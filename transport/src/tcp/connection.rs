@@ -60,23 +60,11 @@ impl Connection {
     }
 
     pub fn traffic(&self) -> Traffic {
-        let kernel = *self.0.kernel.lock();
-        let mux = self.0.mux.lock();
-        Traffic {
-            rtt: mux.rtt(),
-            min_rtt: mux.min_rtt(),
-            window: mux.outgoing.bytes_in_flight(),
-            unacknowledged: mux.outgoing.bytes_in_flight() + mux.outgoing.unsent_bytes(),
-            arrivals: self.0.reads.load(Relaxed),
-            loss: kernel.bytes_resent as f64 / (mux.usage().acked + kernel.bytes_resent).max(1) as f64,
-            mtu: kernel.mtu,
-            data_share: 1.0,
-        }
+        Traffic { arrivals: self.0.reads.load(Relaxed), ..self.0.mux.lock().traffic() }
     }
 
     pub fn usage(&self) -> Usage {
-        let lost = self.0.kernel.lock().bytes_resent;
-        Usage { lost, ..self.0.mux.lock().usage() }
+        self.0.mux.lock().usage()
     }
 
     pub async fn open_stream(&self) -> Result<(StreamWriter, StreamReader), Error> {

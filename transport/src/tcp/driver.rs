@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_disk::Buffers;
+use eoj_disk::{Buffers, socket};
 use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::wire::CloseCode;
 use futures_util::future::OptionFuture;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::frame::{Header, Kind, PIECE};
 use super::mux::Transmit;
+use super::rate_cap::RateCap;
 use super::records::{RecordReader, RecordWriter};
 use super::shared::{Arrival, Shared};
 use crate::tuning::{IDLE_TIMEOUT, KEEP_ALIVE};
@@ -25,6 +26,8 @@ use crate::{Error, Throttle};
 const LINGER: Duration = Duration::from_secs(2);
 /// A part of a batch should hold up other frames for no longer than this.
 const LONGEST_PART: Duration = Duration::from_millis(100);
+/// At what the kernel knows of the connection.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 const SMALLEST_PART: usize = 1 << 10;
 /// A packet of 1,500 bytes carries 1,448, and a rate limit counts whole packets.
 const WIRE_SHARE: f64 = 1500.0 / 1448.0;
@@ -138,14 +141,17 @@ impl Driver {
     }
 
     async fn write_frames(&self, writer: &mut Writer) -> io::Result<()> {
-        let (mut part_size, mut next_look) = (PIECE, Instant::now());
+        let (mut part_size, mut next_look, mut rate_cap) = (PIECE, Instant::now(), RateCap::default());
         while self.shared.check().is_ok()
             && let Ok(Transmit { frames, data }) = self.shared.poll(|mux, cx| mux.poll_transmit(cx, part_size)).await
         {
             let began = Instant::now();
             if began >= next_look {
-                *self.shared.kernel.lock() = eoj_disk::socket::tcp_info(writer.socket().as_ref());
-                next_look = began + KEEP_ALIVE / 2;
+                let info = socket::tcp_info(writer.socket().as_ref());
+                let cap = rate_cap.update(began.into(), info);
+                socket::set_rate_cap(writer.socket().as_ref(), cap);
+                self.shared.mux.lock().set_kernel_info(info, cap.is_some());
+                next_look = began + BETWEEN_LOOKS;
             }
             let written = writer.write([&frames, data.as_deref().unwrap_or_default()]).await?;
             let paid_at = self.throttle.spend((written as f64 * WIRE_SHARE) as usize);

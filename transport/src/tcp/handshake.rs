@@ -30,6 +30,8 @@ use crate::{Congestion, Tuning};
 const LONGEST_HANDSHAKE: usize = 32 << 10;
 /// What the kernel may hold that it has not sent yet. Other frames wait behind it.
 const UNSENT_LIMIT: u32 = 256 << 10;
+/// As much as a sender with the usual buffers can have on its way.
+const FIRST_RECEIVE_BUFFER: u32 = 3 << 20;
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let listener = socket2::Socket::new(Domain::for_address(address), Type::STREAM, Some(Protocol::TCP))?;
@@ -98,6 +100,10 @@ fn start<H: Handshaker>(
         Congestion::Cubic => socket::set_congestion_control(&socket, "cubic"),
         Congestion::Background => socket::set_congestion_control(&socket, "lp"),
     };
+    // The kernel enlarges it as data is read, which loss holds up.
+    if H::SIDE == Side::Receiver && rtt >= SHORT_PATH {
+        socket::enlarge_receive_buffer(&socket, FIRST_RECEIVE_BUFFER);
+    }
     let (secrets, schedule) = handshaker.into_keys().map_err(io::Error::other)?;
     let (reader, writer) = records::protect(socket.into_split(), secrets, schedule)?;
     Ok((Connection::start(Mux::new(H::SIDE, rtt), reader, writer, setup), proven))

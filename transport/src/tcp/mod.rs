@@ -10,6 +10,7 @@ mod flow;
 mod frame;
 mod handshake;
 mod mux;
+mod rate_cap;
 mod records;
 mod shared;
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use eoj_disk::socket::TcpInfo;
 use eoj_protocol::types::{Invalid, Printable};
 
 use super::batches::{IncomingBatches, OutgoingBatches};
@@ -11,7 +12,7 @@ use super::control::ControlStreams;
 use super::flow::{Allowance, Grant, Output};
 use super::frame::{Header, Kind};
 use crate::tuning::{FIRST_STREAMS, IDLE_TIMEOUT};
-use crate::{Error, Usage};
+use crate::{Error, Traffic, Usage};
 
 pub struct Mux {
     pub output: Output,
@@ -23,6 +24,8 @@ pub struct Mux {
     /// By pings, since the kernel's own figure ends at a proxy.
     rtt: Duration,
     min_rtt: Duration,
+    kernel: TcpInfo,
+    has_rate_cap: bool,
     usage: Usage,
 }
 
@@ -51,20 +54,38 @@ impl Mux {
             ping: None,
             rtt,
             min_rtt: rtt,
+            kernel: TcpInfo::default(),
+            has_rate_cap: false,
             usage: Usage::default(),
         }
     }
 
-    pub fn rtt(&self) -> Duration {
-        self.rtt
-    }
-
-    pub fn min_rtt(&self) -> Duration {
-        self.min_rtt
+    /// It has no count of `arrivals`, which only the socket's reader sees.
+    pub fn traffic(&self) -> Traffic {
+        let TcpInfo { mtu, packets_delivered, packets_resent, .. } = self.kernel;
+        Traffic {
+            rtt: self.rtt,
+            min_rtt: self.min_rtt,
+            // A queue behind a proxy shows only in the pings, which also wait for lost packets and for the socket.
+            is_link_full: self.has_rate_cap
+                || self.kernel.queue_delay() > self.min_rtt / 8
+                || self.rtt > self.min_rtt * 3,
+            window: self.outgoing.bytes_in_flight(),
+            unacknowledged: self.outgoing.bytes_in_flight() + self.outgoing.unsent_bytes(),
+            arrivals: 0,
+            loss: f64::from(packets_resent) / (f64::from(packets_delivered) + f64::from(packets_resent)).max(1.0),
+            mtu,
+            data_share: 1.0,
+        }
     }
 
     pub fn usage(&self) -> Usage {
-        self.usage
+        Usage { lost: u64::from(self.kernel.packets_resent) * u64::from(self.kernel.segment_size), ..self.usage }
+    }
+
+    pub fn set_kernel_info(&mut self, info: TcpInfo, has_rate_cap: bool) {
+        self.kernel = info;
+        self.has_rate_cap = has_rate_cap;
     }
 
     /// `age` is the time since the connection began.
@@ -105,7 +126,7 @@ impl Mux {
             Kind::BatchLimit => self.outgoing.on_limit(number),
             Kind::BatchAck => {
                 let bytes = self.outgoing.on_ack(number)?;
-                self.usage.on_ack(bytes, self.outgoing.unsent_bytes() > 0, self.rtt, self.min_rtt);
+                self.usage.on_ack(bytes, self.outgoing.unsent_bytes() > 0, self.kernel.queue_delay());
             }
             Kind::Batch => {}
         }

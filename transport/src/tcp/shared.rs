@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::task::{Context, Poll};
 
 use eoj_disk::Buffer;
-use eoj_disk::socket::TcpInfo;
 use eoj_protocol::wire::CloseCode;
 use parking_lot::Mutex;
 use tokio::sync::{SetOnce, oneshot};
@@ -22,7 +21,6 @@ pub struct Shared {
     /// Reads from the socket that brought any bytes, and those of them that were for a batch.
     pub reads: AtomicU64,
     pub batch_reads: AtomicU64,
-    pub kernel: Mutex<TcpInfo>,
 }
 
 /// A batch that has begun to come. It gives the buffer, and the batch's length.
@@ -36,7 +34,6 @@ impl Shared {
             written: SetOnce::new(),
             reads: 0.into(),
             batch_reads: 0.into(),
-            kernel: Mutex::default(),
         }
     }
 
