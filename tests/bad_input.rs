@@ -49,10 +49,12 @@ fn finding_nothing_to_send_is_a_failure() {
 }
 
 #[test]
-fn a_receiver_that_does_not_answer_is_named_with_udp() {
+fn a_receiver_that_does_not_answer_is_named_with_the_kind_of_port() {
     let world = World::paired();
     world.make("a", 10);
-    world.send(&["a", "hq:", "--connect-timeout", "300ms"]).failure(75, &[&world.address.to_string(), "UDP"]);
+    world
+        .send(&["a", "hq:", "--connect-timeout", "300ms"])
+        .failure(75, &[&world.address.to_string(), transport().port_kind()]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::{MAX_BATCH, MAX_BATCH_DATA, MAX_JOB_ENTRIES};
 use eoj_protocol::signed::{Content, Manifest, Signed};
-use eoj_protocol::types::{Hash, JobId, KeyPair, LinkTarget, PublicKey, RelativePath};
+use eoj_protocol::types::{Hash, JobId, KeyPair, LinkTarget, PublicKey, RelativePath, Transport};
 use eoj_protocol::wire::*;
 use eoj_transport::Error;
 
@@ -303,7 +303,10 @@ async fn connections_and_streams_that_are_left_idle_are_closed() {
     no_hello.closed(CloseCode::TryLater, "no hello").await;
     half_an_offer.closed(CloseCode::TryLater, "offer did not come").await;
     no_job.closed(CloseCode::Done, "idle").await;
-    half_a_batch.closed(CloseCode::TryLater, "left idle").await;
+    // TCP has no batch that is opened and skipped: one that stops half way there silences its whole connection.
+    if transport() == Transport::Quic {
+        half_a_batch.closed(CloseCode::TryLater, "left idle").await;
+    }
     assert_still_serves(&mut world);
 }
 

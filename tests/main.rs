@@ -1,4 +1,4 @@
-//! The real binary, over real QUIC on loopback. `storage` runs the libraries on a simulated disk.
+//! The real binary, over real QUIC and TCP on loopback. `storage` runs the libraries on a simulated disk.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
@@ -30,4 +30,5 @@ mod speed_test;
 mod state;
 mod storage;
 mod streams;
+mod transports;
 mod watch;

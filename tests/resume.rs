@@ -62,7 +62,7 @@ fn a_sender_goes_on_by_itself_after_the_link_is_cut_for_longer_than_a_connection
     world.wait_for_partial_of(SIZE / 2);
     relay.cut();
     assert!(send.wait_for("retrying")["reason"].as_str().unwrap().contains("stopped answering"));
-    assert!(send.wait_for("retrying")["reason"].as_str().unwrap().contains("UDP"));
+    assert!(send.wait_for("retrying")["reason"].as_str().unwrap().contains(transport().port_kind()));
     relay.mend();
     assert!(send.wait().success().summary("bytes_sent") <= SIZE + IN_FLIGHT);
     world.assert_delivered("a", &content);

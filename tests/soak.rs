@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -109,8 +109,22 @@ impl Drop for Running<'_> {
 
 #[test]
 fn through_random_kills_and_cuts_each_file_arrives_once() {
-    let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed()));
+    let world = World::new();
     let relay = world.relay();
+    soak(world, &relay, |_| {});
+}
+
+#[test]
+fn so_it_does_while_udp_comes_and_goes() {
+    let world = World::new();
+    let relay = world.relay_for_both();
+    // Long enough for a sender that is not killed meanwhile to change to TCP, and back.
+    soak(world, &relay, |time| relay.drop_larger_than(if time.as_secs() % 10 < 5 { usize::MAX } else { 0 }));
+}
+
+/// `each_round` gets the time since the start.
+fn soak(mut world: World, relay: &Relay, each_round: impl Fn(Duration)) {
+    let (mut random, began) = (fastrand::Rng::with_seed(seed()), Instant::now());
     let mut lanes: Vec<_> = (0..LANES).map(|n| Lane { folder: format!("lane{n}"), send: None }).collect();
     let folders: Vec<_> = lanes.iter().map(|lane| world.target(&lane.folder)).collect();
     let (mut made, mut got, is_running) = (Files::new(), Files::new(), AtomicBool::new(true));
@@ -136,6 +150,7 @@ fn through_random_kills_and_cuts_each_file_arrives_once() {
                     lane.start(&world);
                 }
             }
+            each_round(began.elapsed());
             sleep(Duration::from_millis(random.u64(..250)));
             match random.u8(..11) {
                 8.. => {

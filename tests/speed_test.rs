@@ -25,7 +25,7 @@ fn it_fails_as_a_send_would() {
     let mut world = World::paired();
     world.run("oslo", &["speedtest", "paris"]).failure(2, &["paris"]);
     world.run("oslo", &["speedtest", "hq", "--time", "1s"]).failure(2, &["from 4s to 1h"]);
-    world.run("oslo", &["speedtest", "hq", "--connect-timeout", "500ms"]).failure(75, &["hq", "UDP"]);
+    world.run("oslo", &["speedtest", "hq", "--connect-timeout", "500ms"]).failure(75, &["hq", transport().port_kind()]);
     world.run("hq", &["untrust", "oslo"]).success();
     world.start_receiver(&[]);
     world.run("oslo", &["speedtest", "hq"]).failure(77, &["trust"]);

@@ -1,4 +1,4 @@
-//! The real binary against vsftpd, Apache's mod_dav, SeaweedFS, Chromium and promtool. Run these with `tests/servers/run`.
+//! The real binary against vsftpd, Apache's mod_dav, SeaweedFS, Squid, Dante, Chromium and promtool. Run these with `tests/servers/run`.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
@@ -10,4 +10,5 @@ mod forwarding;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod page;
+mod proxies;
 mod server;

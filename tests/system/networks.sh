@@ -1,8 +1,8 @@
 # Links that are cut, narrow, old or half there.
 
 on_both() { "$link" src "$@"; "$link" dst "$@"; }
-block_udp() { "$link" dst nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in udp dport 4365 drop'; }
-unblock_udp() { "$link" dst nft delete table inet wall; }
+block() { "$link" dst nft "add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in $* drop"; }
+unblock() { "$link" dst nft delete table inet wall; }
 
 start_slow_send() {
   pair
@@ -25,9 +25,9 @@ send_a_file() {
 
 test_the_link_is_cut_for_30_seconds() {
   start_slow_send
-  block_udp
+  block th dport 4365
   sleep 30
-  unblock_udp
+  unblock
   finish_send
   (($(summary bytes_sent) < 50 << 20)) || fail "it sent $(summary bytes_sent) bytes"
 }
@@ -75,9 +75,23 @@ test_no_segmentation_offload_and_no_ipv6_in_the_kernel() {
 test_udp_is_blocked() {
   pair
   start_receiver
-  block_udp
-  make_file a 1
-  exits 75 "no answer from $far:4365 (UDP)" send a hq:
+  block udp dport 4365
+  send_a_file
+  (($(summary bytes_sent_over_tcp) == 20 << 20)) || fail "it did not all go over TCP"
+  block tcp dport 4365
+  exits 75 "no answer from $far:4365 (UDP), and no connection over TCP" send b hq: --connect-timeout 2s
+}
+
+test_a_firewall_turns_on_udp_mid_way() {
+  for rule in "udp dport 4365" "udp length > 500" "udp dport 4365 limit rate over 20/second"; do
+    start_slow_send
+    block "$rule"
+    finish_send
+    (($(summary bytes_sent_over_tcp) > 20 << 20 && $(summary bytes_sent) < 50 << 20)) || fail "$rule: $(tail -n 1 sent.json)"
+    unblock
+    kill_receiver
+    rm "$inbox/oslo/a"
+  done
 }
 
 test_a_name_has_two_addresses_and_only_one_listens() {

@@ -73,18 +73,21 @@ impl Greeter {
         let finished = timeout_at(deadline, handshake.finish(begun)).await.ok()?;
         let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()?;
 
-        let hello = async {
+        let hello = async |stream: &mut Option<ControlSender>| {
             let (send, mut receive) = connection.accept_control().await?;
+            *stream = Some(send);
             match receive.receive_at_most(SMALL_MESSAGE).await? {
-                Message::Hello(hello) => Ok((send, hello)),
+                Message::Hello(hello) => Ok(hello),
                 other => Err(eoj_transport::Error::from(Invalid(format!(
                     "it began with {}, not with a hello",
                     other.name()
                 )))),
             }
         };
-        let (code, reason) = match timeout_at(deadline, hello).await {
-            Ok(Ok((send, hello))) => {
+        // Its stream must outlast a refusal, or the sender would see that end first, and not hear why.
+        let mut stream = None;
+        let (code, reason) = match timeout_at(deadline, hello(&mut stream)).await {
+            Ok(Ok(hello)) => {
                 let (state, key) = (self.state.clone(), connection.peer());
                 match blocking(move || identify(&state.ledger, key, hello.join.as_ref())).await {
                     Ok(Caller::Partner { name, identity, has_joined }) => {
@@ -101,7 +104,7 @@ impl Greeter {
                         });
 
                         let partner = Partner { name, key, identity, version: connection.version() };
-                        return Some(Greeted { connection, partner, welcome: Unsent(send, welcome) });
+                        return Some(Greeted { connection, partner, welcome: Unsent(stream?, welcome) });
                     }
                     Ok(Caller::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
                     Ok(Caller::BadInvite(why)) => (CloseCode::BadInvite, why.to_string()),

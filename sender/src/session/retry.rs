@@ -81,6 +81,8 @@ impl RetryPolicy {
         if matches!(error, AttemptError::OfferedTooSoon) {
             return Ok(());
         }
+        // The receiver has proved its key, even if the connection was lost before the hello.
+        self.has_connected |= matches!(error, AttemptError::Transport(_));
         // A dial that had no answer has done its waiting.
         let has_waited = matches!(error, AttemptError::Dial(DialError::NoAnswer(_)));
         let was_idle =

@@ -185,7 +185,6 @@ impl Chooser {
             }
             self.give_up(Transport::Tcp, Fault::Throttled, now);
             self.quic_rate = None;
-            return Some(Change::MoveTo(Transport::Quic));
         }
         self.move_to(Transport::Quic, now)
     }
@@ -295,3 +294,6 @@ impl Run {
         is_limited.then(|| usage.acked as f64 / time.as_secs_f64())
     }
 }
+
+#[cfg(test)]
+mod tests;
