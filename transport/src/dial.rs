@@ -92,9 +92,15 @@ pub async fn dial<'a>(
             ended => break ended.is_err(),
         }
     };
-    // Silence at one address is a better clue than that another could not be tried.
-    let failure = dial.failure.lock().take().filter(|failure| !is_late || failure.weight() > 0);
-    Err(failure.unwrap_or_else(|| dial.no_answer(&targets, transports)))
+    let failure = dial.failure.lock().take();
+    match failure {
+        Some(failure) if !is_late || matches!(failure, DialError::WrongKey { .. }) => Err(failure),
+        Some(DialError::Failed { over: Transport::Tcp, why, .. }) => {
+            Err(dial.no_answer(&targets, transports, Some(why)))
+        }
+        // Silence at one address is a better clue than that another could not be tried.
+        _ => Err(dial.no_answer(&targets, transports, None)),
+    }
 }
 
 impl DialError {
@@ -201,9 +207,10 @@ impl Dial<'_> {
         }
     }
 
-    fn no_answer(&self, targets: &[Target], transports: Transports) -> DialError {
+    fn no_answer(&self, targets: &[Target], transports: Transports, tcp_failure: Option<String>) -> DialError {
         let tried = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
         let tcp = match self.tcp_error.lock().as_ref().map(io::Error::kind) {
+            _ if let Some(failure) = tcp_failure => failure,
             Some(io::ErrorKind::UnexpectedEof) => "closed during the handshake".into(),
             Some(kind) => kind.to_string(),
             None => "no answer".into(),

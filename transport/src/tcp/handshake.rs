@@ -29,7 +29,9 @@ use crate::{Congestion, Tuning};
 /// Ours takes under 2 KiB each way. This leaves room for the certificates of whatever else may answer.
 const LONGEST_HANDSHAKE: usize = 32 << 10;
 /// What the kernel may hold that it has not sent yet. Other frames wait behind it.
-const UNSENT_LIMIT: u32 = 256 << 10;
+const UNSENT: u32 = 256 << 10;
+/// There it leaves at once, and less would only have the writer woken more often.
+const UNSENT_ON_A_SHORT_PATH: u32 = 2 << 20;
 /// As much as a sender with the usual buffers can have on its way.
 const FIRST_RECEIVE_BUFFER: u32 = 3 << 20;
 
@@ -93,7 +95,7 @@ fn start<H: Handshaker>(
     let state = handshaker.state();
     let proven = Proven::new(state.peer_certificates(), state.alpn_protocol())?;
     // Each of these is only a wish, which a kernel may refuse. On a short path, BBR's pacing would only cost time.
-    _ = socket::set_unsent_limit(&socket, UNSENT_LIMIT);
+    _ = socket::set_unsent_limit(&socket, if rtt < SHORT_PATH { UNSENT_ON_A_SHORT_PATH } else { UNSENT });
     _ = match congestion {
         Congestion::Eoj if rtt < SHORT_PATH => Ok(()),
         Congestion::Eoj => socket::set_congestion_control(&socket, "bbr"),

@@ -22,7 +22,7 @@ pub const MOST_CIPHERTEXT: usize = MOST_CONTENT + 256;
 const LARGEST_RECORD: usize = HEADER + MOST_CIPHERTEXT;
 /// Each call into the kernel moves up to this much. A receiver has a read buffer for each busy connection.
 const READ_BUFFER: usize = 4 * LARGEST_RECORD;
-const WRITE_BUFFER: usize = 16 * LARGEST_RECORD;
+const WRITE_BUFFER: usize = 8 * LARGEST_RECORD;
 /// Half of what AES-GCM may protect with one key (RFC 8446, section 5.5).
 const RECORDS_FOR_A_KEY: u64 = if cfg!(test) { 100 } else { 1 << 23 };
 
