@@ -31,7 +31,7 @@ fn either_end_can_be_held_to_one_transport() {
             assert_eq!((&*carried_by(&sent), sent.summary("bytes_sent_over_tcp")), (only, over_tcp));
             world.assert_delivered(format!("{folder}/a"), &content);
         }
-        let port_kind = if other == "tcp" { "(TCP): connection refused" } else { "(UDP)" };
+        let port_kind = if other == "tcp" { "(TCP): Connection refused" } else { "(UDP)" };
         world.send(&["a", "hq:", &other_flag, "--connect-timeout=1s"]).failure(75, &[port_kind]);
     }
 }

@@ -138,8 +138,7 @@ async fn measure(
 async fn fill(session: &Session) -> Result<Infallible, eoj_transport::Error> {
     let batch = DiscardBatch::new();
     loop {
-        let (connection, mut permit) = session.room_for_batch().await;
-        permit.set_bytes(DiscardBatch::LENGTH);
+        let (connection, permit) = session.room_for_batch().await;
         let _waiting = session.gauges().wait(Wait::Credit);
         batch.send(&connection, permit).await?;
     }

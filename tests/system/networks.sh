@@ -79,7 +79,7 @@ test_udp_is_blocked() {
   send_a_file
   (($(summary bytes_sent_over_tcp) == 20 << 20)) || fail "it did not all go over TCP"
   block tcp dport 4365
-  exits 75 "no answer from $far:4365 (UDP), and no connection over TCP" send b hq: --connect-timeout 2s
+  exits 75 "no answer from $far:4365 (UDP), and no answer from $far:4365 (TCP)" send b hq: --connect-timeout 2s
 }
 
 test_a_firewall_turns_on_udp_mid_way() {

@@ -1,5 +1,6 @@
 //! Reaches a partner by whichever of its addresses and transports answers.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use eoj_protocol::types::{Address, KeyPair, PublicKey, Transport};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::error::ConnectError;
@@ -21,7 +22,7 @@ const TCP_DELAY: Duration = Duration::from_millis(200);
 /// If TCP is there first, QUIC may only have lost a packet. It gets three more round trips, up to this.
 const LONGEST_GRACE: Duration = Duration::from_millis(600);
 /// TCP's head start, when UDP is known to be bad. That can still let a handshake through.
-const QUIC_DELAY: Duration = Duration::from_secs(3);
+const QUIC_DELAY: Duration = Duration::from_secs(2);
 /// A receiver that is starting refuses TCP, where QUIC would only be silent and try again.
 const BETWEEN_TCP_TRIES: Duration = Duration::from_millis(250);
 
@@ -36,12 +37,13 @@ pub enum Transports {
 pub enum DialError {
     #[error("cannot look up {host}: {why}")]
     Lookup { host: String, why: String },
-    #[error("{0}")]
-    NoAnswer(String),
     #[error("{address} has the key {found}, not the one that was trusted")]
     WrongKey { address: String, found: PublicKey },
-    #[error("cannot connect to {address} ({}): {why}", over.port_kind())]
-    Failed { address: String, over: Transport, why: String },
+    /// It has waited for as long as it may.
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("{0}")]
+    Failed(String),
 }
 
 /// One address to try.
@@ -56,10 +58,8 @@ struct Dial<'a> {
     key: &'a KeyPair,
     peer: PublicKey,
     tuning: &'a Tuning,
-    /// The most telling so far. It is kept here, since the time may run out while other attempts go on.
-    failure: Mutex<Option<DialError>>,
-    /// Why TCP has no connection, while that may yet pass.
-    tcp_error: Mutex<Option<io::Error>>,
+    /// Each attempt's last, with its address. They are kept here, since the time may run out while other attempts go on.
+    failures: Mutex<BTreeMap<(Transport, String), ConnectError>>,
 }
 
 /// Connects to whichever of `addresses` first proves that it holds `peer`, and says which that was.
@@ -72,69 +72,53 @@ pub async fn dial<'a>(
     longest_wait: Duration,
 ) -> Result<(Connection, &'a Address), DialError> {
     let deadline = Instant::now() + longest_wait;
-    let dial = Dial { key, peer, tuning, failure: Mutex::default(), tcp_error: Mutex::default() };
     let (targets, transports) = match tuning.proxy {
         Some(_) => {
             let targets = addresses.iter().map(|address| Target { address, socket: None });
             (targets.collect(), Transports::Only(Transport::Tcp))
         }
-        None => (dial.look_up(addresses, deadline).await, transports),
+        None => (look_up(addresses, deadline).await?, transports),
     };
+    let dial = Dial { key, peer, tuning, failures: Mutex::default() };
     let attempt = async |(turn, &target): (u32, &Target<'a>)| {
         wait(STAGGER * turn).await;
-        Some((dial.connect(target, transports).await?, target.address))
+        Some((dial.connect(target, transports, longest_wait).await?, target.address))
     };
     let mut attempts: FuturesUnordered<_> = (0..).zip(&targets).map(attempt).collect();
-    let is_late = loop {
+    let kind = loop {
         match timeout_at(deadline, attempts.next()).await {
             Ok(Some(Some(connected))) => return Ok(connected),
             Ok(Some(None)) => {}
-            ended => break ended.is_err(),
+            Ok(None) => break DialError::Failed as fn(String) -> DialError,
+            Err(_) => break DialError::NoAnswer,
         }
     };
-    let failure = dial.failure.lock().take();
-    match failure {
-        Some(failure) if !is_late || matches!(failure, DialError::WrongKey { .. }) => Err(failure),
-        Some(DialError::Failed { over: Transport::Tcp, why, .. }) => {
-            Err(dial.no_answer(&targets, transports, Some(why)))
-        }
-        // Silence at one address is a better clue than that another could not be tried.
-        _ => Err(dial.no_answer(&targets, transports, None)),
-    }
+    Err(dial.wrong_key().unwrap_or_else(|| kind(dial.explain(&targets, transports))))
 }
 
-impl DialError {
-    fn weight(&self) -> u8 {
-        match self {
-            Self::WrongKey { .. } => 2,
-            Self::Failed { over: Transport::Tcp, .. } => 1,
-            _ => 0,
+/// It fails only if it finds none.
+async fn look_up(addresses: &[Address], deadline: Instant) -> Result<Vec<Target<'_>>, DialError> {
+    let look_up = |address: &Address| timeout_at(deadline, lookup_host((address.host().to_owned(), address.port())));
+    let (mut targets, mut failure) = (Vec::new(), None);
+    for (address, found) in addresses.iter().zip(join_all(addresses.iter().map(look_up)).await) {
+        let failed = |why| Some(DialError::Lookup { host: address.host().into(), why });
+        match found {
+            Ok(Ok(found)) => targets.extend(found.map(|socket| Target { address, socket: Some(socket) })),
+            Ok(Err(why)) => failure = failed(why.to_string()),
+            Err(_) => failure = failed("the name server did not answer".into()),
         }
     }
+    failure.filter(|_| targets.is_empty()).map_or(Ok(targets), Err)
 }
 
 impl Dial<'_> {
-    async fn look_up<'a>(&self, addresses: &'a [Address], deadline: Instant) -> Vec<Target<'a>> {
-        let look_up = async |address: &'a Address| {
-            let found = timeout_at(deadline, tokio::net::lookup_host((address.host(), address.port()))).await;
-            let why = match found {
-                Ok(Ok(found)) => return found.map(|socket| Target { address, socket: Some(socket) }).collect(),
-                Ok(Err(why)) => why.to_string(),
-                Err(_) => "the name server did not answer".into(),
-            };
-            self.note(DialError::Lookup { host: address.host().into(), why });
-            Vec::new()
-        };
-        join_all(addresses.iter().map(look_up)).await.concat()
-    }
-
     /// `None` once there is no hope for this target.
-    async fn connect(&self, target: Target<'_>, transports: Transports) -> Option<Connection> {
+    async fn connect(&self, target: Target<'_>, transports: Transports, longest_wait: Duration) -> Option<Connection> {
         let (quic_delay, tcp_delay) = match transports {
-            Transports::Only(Transport::Quic) => return self.over_quic(target).await.ok(),
+            Transports::Only(Transport::Quic) => return self.over_quic(target).await,
             Transports::Only(_) => return self.over_tcp(target).await,
             Transports::Prefer(Transport::Quic) => (Duration::ZERO, TCP_DELAY),
-            Transports::Prefer(_) => (QUIC_DELAY, Duration::ZERO),
+            Transports::Prefer(_) => (QUIC_DELAY.min(longest_wait / 2), Duration::ZERO),
         };
         let mut quic = std::pin::pin!(async {
             wait(quic_delay).await;
@@ -146,27 +130,23 @@ impl Dial<'_> {
         });
         tokio::select! {
             over_quic = &mut quic => match over_quic {
-                Ok(connection) => Some(connection),
-                Err(DialError::WrongKey { .. }) => None,
-                Err(_) => tcp.await,
+                None if !self.has_wrong_key(target) => tcp.await,
+                settled => settled,
             },
             over_tcp = &mut tcp => match over_tcp {
                 Some(connection) if transports == Transports::Prefer(Transport::Quic) => {
                     let grace = (connection.traffic().min_rtt * 3).min(LONGEST_GRACE);
-                    Some(timeout(grace, quic).await.ok().and_then(Result::ok).unwrap_or(connection))
+                    Some(timeout(grace, quic).await.ok().flatten().unwrap_or(connection))
                 }
                 Some(connection) => Some(connection),
-                None => quic.await.ok(),
+                None => quic.await,
             },
         }
     }
 
-    async fn over_quic(&self, target: Target<'_>) -> Result<Connection, DialError> {
-        let connected = match target.socket {
-            Some(socket) => quic::connect(socket, self.key, self.peer, self.tuning).await,
-            None => Err(ConnectError::Failed("UDP cannot go through a proxy".into())),
-        };
-        connected.map(Connection::over_quic).map_err(|error| self.fail(target, Transport::Quic, error))
+    async fn over_quic(&self, target: Target<'_>) -> Option<Connection> {
+        let connected = quic::connect(target.socket?, self.key, self.peer, self.tuning).await;
+        connected.map(Connection::over_quic).map_err(|error| self.note(target, Transport::Quic, error)).ok()
     }
 
     async fn over_tcp(&self, target: Target<'_>) -> Option<Connection> {
@@ -178,52 +158,64 @@ impl Dial<'_> {
                 };
                 tcp::connect(socket, target.address.host(), self.key, self.peer, self.tuning).await
             };
-            match connect.await {
+            let error = match connect.await {
                 Ok(connected) => return Some(Connection::over_tcp(connected)),
-                Err(ConnectError::Io(error)) => *self.tcp_error.lock() = Some(error),
-                Err(error) => {
-                    self.fail(target, Transport::Tcp, error);
-                    return None;
-                }
+                Err(error) => error,
+            };
+            let may_pass = matches!(error, ConnectError::Io(_));
+            self.note(target, Transport::Tcp, error);
+            if !may_pass {
+                return None;
             }
             sleep(BETWEEN_TCP_TRIES).await;
         }
     }
 
-    fn fail(&self, target: Target, over: Transport, error: ConnectError) -> DialError {
-        let address = target.to_string();
-        let failure = match error {
-            ConnectError::WrongKey(found) => DialError::WrongKey { address, found },
-            other => DialError::Failed { address, over, why: other.to_string() },
-        };
-        self.note(failure.clone());
-        failure
+    fn note(&self, target: Target, transport: Transport, error: ConnectError) {
+        self.failures.lock().insert((transport, target.to_string()), error);
     }
 
-    fn note(&self, new: DialError) {
-        let mut failure = self.failure.lock();
-        if failure.as_ref().is_none_or(|old| new.weight() >= old.weight()) {
-            *failure = Some(new);
-        }
+    fn has_wrong_key(&self, target: Target) -> bool {
+        matches!(self.failures.lock().get(&(Transport::Quic, target.to_string())), Some(ConnectError::WrongKey(_)))
     }
 
-    fn no_answer(&self, targets: &[Target], transports: Transports, tcp_failure: Option<String>) -> DialError {
+    fn wrong_key(&self) -> Option<DialError> {
+        self.failures.lock().iter().find_map(|((_, address), error)| match *error {
+            ConnectError::WrongKey(found) => Some(DialError::WrongKey { address: address.clone(), found }),
+            _ => None,
+        })
+    }
+
+    /// What came of each transport. An answer says more than silence, or than an address that could not be tried.
+    fn explain(&self, targets: &[Target], transports: Transports) -> String {
+        let failures = self.failures.lock();
         let tried = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
-        let tcp = match self.tcp_error.lock().as_ref().map(io::Error::kind) {
-            _ if let Some(failure) = tcp_failure => failure,
-            Some(io::ErrorKind::UnexpectedEof) => "closed during the handshake".into(),
-            Some(kind) => kind.to_string(),
-            None => "no answer".into(),
+        let through = self.tuning.proxy.as_ref().map(|proxy| format!(" through {proxy}")).unwrap_or_default();
+        let is_answer = |error: &ConnectError| !matches!(error, ConnectError::Io(_));
+        let explain = |transport: Transport| {
+            let own = failures.iter().filter(|((over, _), _)| *over == transport);
+            let kind = transport.port_kind();
+            match own.max_by_key(|(_, error)| is_answer(error)) {
+                Some(((_, address), error)) if is_answer(error) => {
+                    format!("cannot connect to {address} ({kind}): {error}")
+                }
+                Some((_, ConnectError::Io(error))) if transport == Transport::Tcp || targets.len() == 1 => {
+                    let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
+                    let why =
+                        if is_cut { "it was closed during the handshake".into() } else { eoj_disk::explain(error) };
+                    format!("no connection to {tried} ({kind}){through}: {why}")
+                }
+                _ => format!("no answer from {tried} ({kind}){through}"),
+            }
         };
-        let what = match (&self.tuning.proxy, transports) {
-            (Some(proxy), _) => format!("no connection to {tried} (TCP) through {proxy}: {tcp}"),
-            (None, Transports::Only(Transport::Quic)) => format!("no answer from {tried} (UDP)"),
-            (None, Transports::Only(_)) => format!("no connection to {tried} (TCP): {tcp}"),
-            (None, Transports::Prefer(_)) => format!("no answer from {tried} (UDP), and no connection over TCP: {tcp}"),
+        let what = match transports {
+            Transports::Only(transport) => explain(transport),
+            Transports::Prefer(_) => format!("{}, and {}", explain(Transport::Quic), explain(Transport::Tcp)),
         };
-        DialError::NoAnswer(format!(
-            "{what}; check that `eoj receive` runs there, and that firewalls let that port through"
-        ))
+        if failures.values().any(is_answer) {
+            return what;
+        }
+        format!("{what}; check that `eoj receive` runs there, and that firewalls let that port through")
     }
 }
 

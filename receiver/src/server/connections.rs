@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use eoj_disk::system;
 use eoj_protocol::types::{PartnerId, Transport};
@@ -93,9 +93,9 @@ impl Server {
         let most = (system::open_file_limit() as usize / 4).clamp(16, MOST_CONNECTIONS);
         let (sockets, strangers) = (Arc::new(Semaphore::new(most)), Arc::new(TcpStrangers::new(most / 4)));
         while let Some(handshake) = listener.accept(Transport::Tcp).await {
-            let place = strangers.admit(handshake.address().ip()).await;
-            let (Ok(socket), Ok(counted)) =
-                (sockets.clone().try_acquire_owned(), connections.clone().try_acquire_owned())
+            let place = strangers.admit(handshake.address().ip(), Instant::now());
+            let (Some(place), Ok(socket), Ok(counted)) =
+                (place, sockets.clone().try_acquire_owned(), connections.clone().try_acquire_owned())
             else {
                 handshake.put_off();
                 continue;

@@ -3,14 +3,13 @@
 //! Each holds a socket, so they must be few. A newcomer takes the place of one that has had its chance, or a crowd that
 //! says nothing could keep everyone out.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 /// A sender's first bytes come with its connection.
@@ -21,7 +20,6 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 pub struct TcpStrangers {
     most: usize,
     places: Mutex<Places>,
-    left: Notify,
 }
 
 #[derive(Default)]
@@ -45,46 +43,34 @@ pub struct Place {
 
 impl TcpStrangers {
     pub fn new(most: usize) -> Self {
-        Self { most, places: Mutex::default(), left: Notify::new() }
+        Self { most, places: Mutex::default() }
     }
 
-    pub async fn admit(self: &Arc<Self>, host: IpAddr) -> Place {
-        loop {
-            let left = self.left.notified();
-            match self.try_admit(host) {
-                Ok(place) => return place,
-                Err(next_try) => _ = timeout_at(next_try, left).await,
-            }
-        }
-    }
-
-    fn try_admit(self: &Arc<Self>, host: IpAddr) -> Result<Place, Instant> {
-        let (now, mut places) = (Instant::now(), self.places.lock());
-        if places.taken.len() >= self.most
-            && let Some((number, stranger)) = places.next_to_go()
-        {
-            if now < stranger.safe_until {
-                return Err(stranger.safe_until);
-            }
-            stranger.evicted.cancel();
-            places.taken.remove(&number);
+    /// `None` if all the others have a better claim. The host will try again.
+    pub fn admit(self: &Arc<Self>, host: IpAddr, now: Instant) -> Option<Place> {
+        let mut places = self.places.lock();
+        if places.taken.len() >= self.most {
+            let number = places.next_to_go(host, now)?;
+            places.taken.remove(&number)?.evicted.cancel();
         }
         places.last_number += 1;
         let (number, evicted) = (places.last_number, CancellationToken::new());
         places.taken.insert(number, Stranger { host, safe_until: now + TIME_TO_BEGIN, evicted: evicted.clone() });
-        Ok(Place { strangers: self.clone(), number, evicted })
+        Some(Place { strangers: self.clone(), number, evicted })
     }
 }
 
 impl Places {
-    /// Of the host that has the most places, the one whose time is up first.
-    fn next_to_go(&self) -> Option<(u64, &Stranger)> {
-        let mut counts = HashMap::<IpAddr, usize>::new();
+    /// One that has had its time, or whose host has more places than the newcomer's would. The host with the most goes first.
+    fn next_to_go(&self, newcomer: IpAddr, now: Instant) -> Option<u64> {
+        let mut counts = HashMap::from([(newcomer, 0)]);
         for stranger in self.taken.values() {
             *counts.entry(stranger.host).or_default() += 1;
         }
-        let rank = |stranger: &Stranger| (std::cmp::Reverse(counts[&stranger.host]), stranger.safe_until);
-        self.taken.iter().map(|(&number, stranger)| (number, stranger)).min_by_key(|(_, stranger)| rank(stranger))
+        let may_go = |stranger: &Stranger| stranger.safe_until <= now || counts[&stranger.host] > counts[&newcomer] + 1;
+        let candidates = self.taken.iter().filter(|(_, stranger)| may_go(stranger));
+        let first = candidates.min_by_key(|(_, stranger)| (Reverse(counts[&stranger.host]), stranger.safe_until));
+        first.map(|(&number, _)| number)
     }
 }
 
@@ -104,7 +90,6 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.strangers.places.lock().taken.remove(&self.number);
-        self.strangers.left.notify_one();
     }
 }
 
@@ -112,19 +97,17 @@ impl Drop for Place {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn a_newcomer_takes_the_place_of_a_silent_one_from_the_host_that_has_the_most() {
-        let strangers = Arc::new(TcpStrangers::new(4));
-        let [lone, crowd] = [1, 2].map(|last| IpAddr::from([10, 0, 0, last]));
-        let mut places = Vec::new();
-        for host in [lone, crowd, crowd, crowd] {
-            places.push(strangers.admit(host).await);
-        }
+    #[test]
+    fn a_newcomer_takes_the_place_of_one_that_has_had_its_time_or_whose_host_has_too_many() {
+        let (strangers, now) = (Arc::new(TcpStrangers::new(4)), Instant::now());
+        let [lone, crowd, other] = [1, 2, 3].map(|last| IpAddr::from([10, 0, 0, last]));
+        let places = [lone, crowd, crowd, crowd].map(|host| strangers.admit(host, now).unwrap());
+        let evicted = || places.each_ref().map(|place| place.evicted.is_cancelled());
         places[1].note_begun();
-        places.push(strangers.admit(lone).await);
-        assert_eq!(
-            Vec::from_iter(places.iter().map(|place| place.evicted.is_cancelled())),
-            [false, false, true, false, false]
-        );
+        assert!(strangers.admit(crowd, now).is_none());
+        let _other = strangers.admit(other, now).unwrap();
+        assert_eq!(evicted(), [false, false, true, false]);
+        let _later = strangers.admit(crowd, now + TIME_TO_BEGIN).unwrap();
+        assert_eq!(evicted(), [false, false, true, true]);
     }
 }

@@ -49,7 +49,6 @@ impl Dialer {
     pub fn new(state: Arc<State>, network: Network, destination: Destination, reporter: Arc<Reporter>) -> Self {
         let (partner, gauges) = (destination.name.clone(), Arc::<Gauges>::default());
         let chooser = Chooser::new(Options {
-            may_change: network.transport.is_none(),
             is_background: network.tuning.congestion == Congestion::Background,
             fewest_connections: network.tuning.connections.into(),
             threads: tokio::runtime::Handle::current().metrics().num_workers(),

@@ -6,35 +6,35 @@ use eoj_protocol::types::Hash;
 use eoj_protocol::wire::{AttemptId, BatchIndex, Encoding, Slice};
 use eoj_transport::{Connection, Error};
 
+use super::limiter::InFlightPermit;
+
 /// It is encrypted, so nothing on the way can tell that it is all zeros.
 pub struct DiscardBatch {
     index: BatchIndex,
     zeros: Bytes,
 }
 
-struct Payload<T> {
+struct Payload {
     zeros: Bytes,
-    _permit: T,
+    _permit: InFlightPermit,
 }
 
 impl DiscardBatch {
-    pub const LENGTH: u64 = MAX_BATCH_DATA as u64;
-
     pub fn new() -> Self {
-        let length = Self::LENGTH as u32;
+        let length = MAX_BATCH_DATA as u32;
         let slice = Slice { chunk: 0, index: 0, hash: Hash::default(), encoding: Encoding::Raw, length };
         let index = BatchIndex { attempt: AttemptId::DISCARD, stream_length: None, slices: vec![slice] };
         Self { index, zeros: vec![0; MAX_BATCH_DATA].into() }
     }
 
-    /// `permit` is kept for as long as a job's buffer would be.
-    pub async fn send(&self, connection: &Connection, permit: impl Send + 'static) -> Result<(), Error> {
+    pub async fn send(&self, connection: &Connection, mut permit: InFlightPermit) -> Result<(), Error> {
+        permit.set_bytes(MAX_BATCH_DATA as u64);
         let data = Bytes::from_owner(Payload { zeros: self.zeros.clone(), _permit: permit });
         connection.open_batch().await?.send(self.index.to_header(connection.version())?, data, Box::new(())).await
     }
 }
 
-impl<T> AsRef<[u8]> for Payload<T> {
+impl AsRef<[u8]> for Payload {
     fn as_ref(&self) -> &[u8] {
         &self.zeros
     }

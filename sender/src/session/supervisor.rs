@@ -72,9 +72,9 @@ impl Supervisor {
                 Err(error) => return error.into(),
             }
             let sample = self.sample();
-            let (change, wanted) = self.chooser.lock().decide(sample);
-            if may_change && changing.is_none() {
-                changing = change.map(|change| self.carry_out(change).boxed());
+            let (change, wanted) = self.chooser.lock().decide(sample, may_change && changing.is_none());
+            if let Some(change) = change {
+                changing = Some(self.carry_out(change).boxed());
             }
             while sample.connections + adding.len() < wanted && sample.now >= next_addition {
                 adding.push(self.join(sample.transport, wanted as u16));
@@ -144,7 +144,7 @@ impl Supervisor {
         let Some(peer) = self.join(Transport::Tcp, 1).await else { return false };
         let (connection, batch, quic_before) = (peer.connection(), DiscardBatch::new(), self.sample().usage);
         let has_won = || probe.is_won(connection.usage().acked, self.sample().usage.since(quic_before).acked);
-        let fill = async { while batch.send(connection, ()).await.is_ok() {} };
+        let fill = async { while batch.send(connection, peer.room_for_batch(1).await.1).await.is_ok() {} };
         let win = async {
             while !has_won() {
                 sleep(Duration::from_millis(10)).await;
@@ -177,6 +177,7 @@ impl Supervisor {
             };
             tokio::select! {
                 () = heard => {}
+                _ = silent.closed() => {}
                 () = confirm => return transport,
             }
         }

@@ -11,9 +11,14 @@ use super::flow::{Allowance, Grant, Output};
 use super::frame::{Header, Kind};
 use crate::traffic::AckGuard;
 
+/// Far more than fill any link. It bounds what a receiver that acknowledges nothing can make us keep.
+const MOST_UNACKNOWLEDGED: u64 = 4096;
+
 /// Its byte counts are from the start of the connection.
 pub struct OutgoingBatches {
     allowance: Allowance,
+    peer_limit: u64,
+    acknowledged_batches: u64,
     unsent: VecDeque<Unsent>,
     /// Each with the count at which it ends.
     unacknowledged: VecDeque<(u64, AckGuard)>,
@@ -49,6 +54,8 @@ impl OutgoingBatches {
     pub fn new() -> Self {
         Self {
             allowance: Allowance::new(0),
+            peer_limit: 0,
+            acknowledged_batches: 0,
             unsent: VecDeque::new(),
             unacknowledged: VecDeque::new(),
             queued: 0,
@@ -88,7 +95,8 @@ impl OutgoingBatches {
     }
 
     pub fn on_limit(&mut self, limit: u64) {
-        self.allowance.raise_to(limit);
+        self.peer_limit = self.peer_limit.max(limit);
+        self.allowance.raise_to(self.peer_limit.min(self.acknowledged_batches + MOST_UNACKNOWLEDGED));
     }
 
     /// Gives how many more bytes have come.
@@ -98,7 +106,10 @@ impl OutgoingBatches {
         }
         let more = total - self.acknowledged;
         self.acknowledged = total;
-        while self.unacknowledged.pop_front_if(|(end, _)| *end <= total).is_some() {}
+        while self.unacknowledged.pop_front_if(|(end, _)| *end <= total).is_some() {
+            self.acknowledged_batches += 1;
+        }
+        self.on_limit(self.peer_limit);
         Ok(more)
     }
 

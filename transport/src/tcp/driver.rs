@@ -11,8 +11,8 @@ use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::wire::CloseCode;
 use futures_util::future::OptionFuture;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::frame::{Header, Kind, PIECE};
 use super::mux::Transmit;
@@ -24,6 +24,8 @@ use crate::{Error, Throttle};
 
 /// After its end, a connection has this long to send its last frames and to see the peer leave.
 const LINGER: Duration = Duration::from_secs(2);
+/// Their sockets count toward no other limit, so only this many may wait for their peer.
+static LINGERING: Semaphore = Semaphore::const_new(16);
 /// A part of a batch should hold up other frames for no longer than this.
 const LONGEST_PART: Duration = Duration::from_millis(100);
 /// At what the kernel knows of the connection.
@@ -53,7 +55,10 @@ impl Driver {
                 () = self.keep_alive() => self.shared.end(Error::timed_out()),
                 _ = self.shared.ended.wait() => {}
             }
-            sleep(LINGER).await;
+            match LINGERING.try_acquire() {
+                Ok(_permit) => sleep(LINGER).await,
+                Err(_) => _ = timeout(LINGER / 40, self.shared.written.wait()).await,
+            }
         };
         tokio::select! {
             _ = async { tokio::join!(self.read(reader), self.write(writer, closing)) } => {}
@@ -141,32 +146,48 @@ impl Driver {
     }
 
     async fn write_frames(&self, writer: &mut Writer) -> io::Result<()> {
-        let (mut part_size, mut next_look, mut rate_cap) = (PIECE, Instant::now(), RateCap::default());
-        while self.shared.check().is_ok()
-            && let Ok(Transmit { frames, data }) = self.shared.poll(|mux, cx| mux.poll_transmit(cx, part_size)).await
-        {
+        let (mut part_size, mut paid_at) = (PIECE, None);
+        let (mut rate_cap, mut next_look) = (RateCap::default(), Instant::now());
+        while self.shared.check().is_ok() {
+            // While the rate limit holds batches back, the other frames must still go.
+            let most = paid_at.is_none().then(|| self.within_rate_limit(part_size));
+            let Transmit { frames, data } = tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(paid_at.map(sleep_until)) => {
+                    paid_at = None;
+                    continue;
+                }
+                transmit = self.shared.poll(|mux, cx| mux.poll_transmit(cx, most)) => match transmit {
+                    Ok(transmit) => transmit,
+                    Err(_) => break,
+                },
+            };
             let began = Instant::now();
             if began >= next_look {
-                let info = socket::tcp_info(writer.socket().as_ref());
-                let cap = rate_cap.update(began.into(), info);
-                socket::set_rate_cap(writer.socket().as_ref(), cap);
-                self.shared.mux.lock().set_kernel_info(info, cap.is_some());
+                self.look_at_socket(writer, &mut rate_cap);
                 next_look = began + BETWEEN_LOOKS;
             }
             let written = writer.write([&frames, data.as_deref().unwrap_or_default()]).await?;
-            let paid_at = self.throttle.spend((written as f64 * WIRE_SHARE) as usize);
-            let Some(data) = data else { continue };
-            drop(data);
-            if let Some(paid_at) = paid_at {
-                tokio::select! {
-                    () = sleep_until(paid_at) => {}
-                    _ = self.shared.ended.wait() => {}
-                }
+            let spent = self.throttle.spend((written as f64 * WIRE_SHARE) as usize);
+            if data.is_some() {
+                paid_at = spent.filter(|&at| at > Instant::now());
+                part_size = next_part_size(part_size, written, began.elapsed());
             }
-            part_size = next_part_size(part_size, written, began.elapsed());
         }
         let last_frames = self.shared.mux.lock().output.take();
         writer.write([&last_frames, &[]]).await.map(drop)
+    }
+
+    fn within_rate_limit(&self, part_size: usize) -> usize {
+        let in_its_time = |limit: u64| (limit as f64 * LONGEST_PART.as_secs_f64()) as usize;
+        self.throttle.limit().map_or(part_size, in_its_time).clamp(SMALLEST_PART, part_size)
+    }
+
+    fn look_at_socket(&self, writer: &Writer, rate_cap: &mut RateCap) {
+        let info = socket::tcp_info(writer.socket().as_ref());
+        let cap = rate_cap.update(Instant::now().into(), info);
+        socket::set_rate_cap(writer.socket().as_ref(), cap);
+        self.shared.mux.lock().set_kernel_info(info, cap.is_some());
     }
 }
 

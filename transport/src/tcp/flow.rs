@@ -79,8 +79,10 @@ impl Allowance {
     }
 
     pub fn raise_to(&mut self, limit: u64) {
-        self.limit = self.limit.max(limit);
-        self.waiters.wake();
+        if limit > self.limit {
+            self.limit = limit;
+            self.waiters.wake();
+        }
     }
 
     /// Gives how many were begun before this one.

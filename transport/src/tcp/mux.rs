@@ -93,15 +93,15 @@ impl Mux {
         self.output.push(Kind::Ping, age.as_micros() as u64, &[]);
     }
 
-    /// All other frames go ahead of the next part of a batch, which has at most `part_size` bytes.
-    pub fn poll_transmit(&mut self, cx: &Context, part_size: usize) -> Poll<Transmit> {
+    /// All other frames go ahead of the next part of a batch, which has at most `part_size` bytes. With none, they go alone.
+    pub fn poll_transmit(&mut self, cx: &Context, part_size: Option<usize>) -> Poll<Transmit> {
         if let Some(number) = self.ping.take() {
             self.output.push(Kind::Pong, number, &[]);
         }
         self.control.announce(&mut self.output);
         self.incoming.announce(&mut self.output);
         let mut frames = self.output.take();
-        let data = self.outgoing.next_part(part_size, &mut frames);
+        let data = part_size.and_then(|most| self.outgoing.next_part(most, &mut frames));
         if frames.is_empty() { self.output.wait_as_driver(cx) } else { Poll::Ready(Transmit { frames, data }) }
     }
 

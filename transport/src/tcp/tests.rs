@@ -46,7 +46,7 @@ impl End {
     }
 
     fn transmit(&mut self, part_size: usize) -> Vec<u8> {
-        let Poll::Ready(transmit) = self.mux.poll_transmit(CX, part_size) else { return Vec::new() };
+        let Poll::Ready(transmit) = self.mux.poll_transmit(CX, Some(part_size)) else { return Vec::new() };
         [&transmit.frames, &*transmit.data.unwrap_or_default()].concat()
     }
 
@@ -167,6 +167,13 @@ fn a_peer_that_sends_and_never_reads_cannot_fill_the_memory() {
     assert!(refusal.unwrap().to_string().contains("reads nothing"));
 }
 
+#[test]
+fn nor_can_one_that_grants_everything_and_acknowledges_nothing() {
+    let mut sender = End::new(Side::Sender);
+    sender.receive(&frame(Kind::BatchLimit, u64::MAX, &[])).unwrap();
+    assert_eq!((0..10_000).take_while(|_| sender.mux.outgoing.poll_credit(CX).is_ready()).count(), 4096);
+}
+
 /// `EOJ_ROUNDS` makes it longer, and `EOJ_SEED` another run.
 #[test]
 fn made_up_frames_cause_no_panic_and_hold_no_more_than_was_granted() {
@@ -195,7 +202,7 @@ fn made_up_frames_cause_no_panic_and_hold_no_more_than_was_granted() {
                 2 => _ = mux.control.poll_write(CX, stream, &[0; 100], &mut mux.output),
                 3 => mux.control.finish(stream, &mut mux.output),
                 4 => mux.control.stop(stream, &mut mux.output),
-                5 => _ = mux.poll_transmit(CX, PIECE),
+                5 => _ = mux.poll_transmit(CX, Some(PIECE)),
                 _ => _ = (mux.traffic(), mux.usage()),
             }
             assert!(end.mux.control.bytes_held() <= 4 * 2 * PIECE && end.batches.len() <= 3);

@@ -32,13 +32,12 @@ pub struct Chooser {
     tcp: Standing,
     probes: Backoff,
     run: Option<Run>,
-    /// What QUIC had when the data left it for a short path's TCP.
+    /// Set while the data is on TCP for its speed, and not for want of UDP: what QUIC had when the data left it.
     quic_rate: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
-    pub may_change: bool,
     pub is_background: bool,
     pub fewest_connections: usize,
     /// Those that can serve connections.
@@ -104,8 +103,15 @@ struct Run {
     period_start: Sample,
     /// Whether more has waited than the link took, at each sample of this period.
     has_backlog: bool,
-    /// Since when the link has been the limit, and for how many periods.
-    limited: Option<(Instant, u32)>,
+    limited: Option<Limited>,
+}
+
+/// Periods in a row in which the link was the limit.
+#[derive(Clone, Copy)]
+struct Limited {
+    since: Instant,
+    /// The newest first.
+    last_rates: [Option<f64>; 2],
 }
 
 pub fn other_than(transport: Transport) -> Transport {
@@ -122,11 +128,11 @@ impl Chooser {
     pub fn begin_session(&mut self, now: Instant) -> Transport {
         self.run = None;
         self.quic_rate = None;
-        if self.quic.faults.is_over(now) || !self.tcp.faults.is_over(now) { Transport::Quic } else { Transport::Tcp }
+        if self.quic.faults.is_over(now) { Transport::Quic } else { Transport::Tcp }
     }
 
     /// Call it several times a second, and every few batches. It also gives how many connections should carry the data.
-    pub fn decide(&mut self, sample: Sample) -> (Option<Change>, usize) {
+    pub fn decide(&mut self, sample: Sample, may_change: bool) -> (Option<Change>, usize) {
         let is_same = |run: &Run| run.last.transport == sample.transport && run.last.connections <= sample.connections;
         let mut run = self.run.take().filter(is_same).unwrap_or_else(|| Run::new(sample));
         self.standing(sample.transport).dials = Backoff::default();
@@ -140,7 +146,7 @@ impl Chooser {
         run.last = sample;
         run.wanted_connections = run.wanted_connections.max(self.connections_for(&run, burst_rate));
         let change = match sample.transport {
-            _ if !self.options.may_change => None,
+            _ if !may_change => None,
             Transport::Quic => self.change_from_quic(&run, burst_rate, limited_rate),
             _ => self.change_from_tcp(&run, limited_rate),
         };
@@ -149,10 +155,11 @@ impl Chooser {
         (change, wanted)
     }
 
-    /// It is left alone for a time, which grows each time that it fails again.
+    /// It is left alone for a time, which grows each time that it fails again. The other takes over.
     pub fn give_up(&mut self, transport: Transport, fault: Fault, now: Instant) {
         let first_pause = Duration::from_secs(if fault == Fault::Silent { 5 } else { 30 });
         self.standing(transport).faults.pause(now, first_pause, Duration::from_secs(1800));
+        self.standing(other_than(transport)).faults.cut_short(now);
         self.probes = Backoff::default();
     }
 
@@ -162,8 +169,11 @@ impl Chooser {
             self.quic_rate = burst_rate;
             return self.move_to(Transport::Tcp, now);
         }
-        // The first period may be the start, or an outage.
-        let (rate, (since, _)) = limited_rate.zip(run.limited.filter(|&(_, periods)| periods > 1))?;
+        // One slow period may be the start, or an outage.
+        let Limited { since, last_rates: [Some(last), Some(before)] } = limited_rate.and(run.limited)? else {
+            return None;
+        };
+        let rate = last.max(before);
         let is_suspect = match rate_limit {
             Some(limit) if rate * PROBE_MARGIN as f64 > limit as f64 => false,
             _ if self.options.is_background => rate < LEAST_IN_BACKGROUND,
@@ -243,6 +253,10 @@ impl Backoff {
         self.pause.is_none_or(|(end, _)| now >= end)
     }
 
+    fn cut_short(&mut self, now: Instant) {
+        self.pause = self.pause.map(|(end, length)| (end.min(now), length));
+    }
+
     /// Each is four times the last, unless all has been well for as long as the longest.
     fn pause(&mut self, now: Instant, first: Duration, longest: Duration) {
         let recent = self.pause.filter(|&(end, _)| now < end + longest);
@@ -286,12 +300,14 @@ impl Run {
         }
         let usage = sample.usage.since(start.usage);
         // Where only small packets pass, a long offer is stuck before there is any batch.
-        let is_limited = self.has_backlog || usage.lost > usage.acked;
+        // A period in which nothing at all passes is an outage, and says nothing about a rate.
+        let is_limited = (self.has_backlog || usage.lost > usage.acked) && usage.acked > 0;
         self.period_start = sample;
         self.has_backlog = true;
-        let (since, periods) = self.limited.unwrap_or((start.now, 0));
-        self.limited = is_limited.then_some((since, periods + 1));
-        is_limited.then(|| usage.acked as f64 / time.as_secs_f64())
+        let rate = is_limited.then(|| usage.acked as f64 / time.as_secs_f64());
+        let Limited { since, last_rates } = self.limited.unwrap_or(Limited { since: start.now, last_rates: [None; 2] });
+        self.limited = is_limited.then_some(Limited { since, last_rates: [rate, last_rates[0]] });
+        rate
     }
 }
 

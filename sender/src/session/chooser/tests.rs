@@ -2,7 +2,7 @@ use Transport::{Quic, Tcp};
 
 use super::*;
 
-const AUTO: Options = Options { may_change: true, is_background: false, fewest_connections: 1, threads: 1 };
+const AUTO: Options = Options { is_background: false, fewest_connections: 1, threads: 1 };
 const MEGABYTE: f64 = 1e6;
 
 /// A link in virtual time. Nothing on it changes unless the test says so.
@@ -32,7 +32,7 @@ impl Link {
     fn run(&mut self, seconds: u64, rate: f64) -> Vec<(u64, Change)> {
         let mut changes = Vec::new();
         for step in 0..seconds * 100 {
-            let (change, wanted) = self.chooser.decide(self.sample);
+            let (change, wanted) = self.chooser.decide(self.sample, true);
             changes.extend(change.map(|change| (step / 100, change)));
             self.wanted = wanted;
             self.sample.now += Duration::from_millis(10);
@@ -54,7 +54,6 @@ fn only_a_path_that_is_short_and_fast_moves_to_tcp_for_its_speed() {
     for (mut link, rate) in [
         (Link::new(AUTO, Quic, 0.2), 12.0),
         (Link::new(AUTO, Quic, 20.0), 500.0),
-        (Link::new(Options { may_change: false, ..AUTO }, Quic, 0.2), 500.0),
         (Link::new(Options { is_background: true, ..AUTO }, Quic, 0.2), 500.0),
         (limited, 500.0),
     ] {
@@ -96,6 +95,24 @@ fn quic_that_is_slow_with_more_to_send_is_compared_ever_more_seldom() {
 }
 
 #[test]
+fn an_outage_of_the_whole_link_is_not_taken_for_a_limit_on_udp() {
+    for seconds in 1..6 {
+        let mut link = Link::new(AUTO, Quic, 30.0);
+        let changes = [(10, 100.0 * MEGABYTE), (seconds, 0.0), (1, 0.1 * MEGABYTE), (10, 100.0 * MEGABYTE)];
+        assert_eq!(changes.map(|(seconds, rate)| link.run(seconds, rate)).concat(), []);
+    }
+}
+
+#[test]
+fn the_transport_that_takes_over_is_dialled_first_even_if_it_has_failed_lately() {
+    let (mut chooser, now) = (Chooser::new(AUTO), Instant::now());
+    for failed in [Quic, Tcp, Quic, Tcp] {
+        chooser.give_up(failed, Fault::Silent, now);
+        assert_eq!(chooser.begin_session(now), other_than(failed));
+    }
+}
+
+#[test]
 fn a_probe_is_won_only_by_far() {
     let probe = Probe { time: Duration::from_secs(1), quic_bytes: MIB };
     let results = [(3 * MIB, 0), (2 * MIB, 0), (3 * MIB, 2 * MIB)].map(|(tcp, quic)| probe.is_won(tcp, quic));
@@ -106,7 +123,6 @@ fn a_probe_is_won_only_by_far() {
 #[test]
 fn quic_is_tried_again_soon_if_it_never_answered_and_later_each_time_that_it_has_failed() {
     assert_eq!(Link::new(AUTO, Tcp, 30.0).seconds_of_changes(60, 0.0), [0, 5, 25, 45]);
-    assert_eq!(Link::new(Options { may_change: false, ..AUTO }, Tcp, 30.0).run(60, 0.0), []);
 
     let mut link = Link::new(AUTO, Tcp, 30.0);
     for pause in [5, 20, 80] {
@@ -119,7 +135,7 @@ fn quic_is_tried_again_soon_if_it_never_answered_and_later_each_time_that_it_has
 
 #[test]
 fn tcp_gets_more_connections_only_while_their_buffers_are_the_limit() {
-    let mut link = Link::new(Options { may_change: false, ..AUTO }, Tcp, 100.0);
+    let mut link = Link::new(AUTO, Tcp, 100.0);
     let mut grow = |is_link_full| {
         link.sample.window = 3_000_000 * link.sample.connections as u64;
         link.sample.is_link_full = is_link_full;
