@@ -87,6 +87,7 @@ test_a_firewall_turns_on_udp_mid_way() {
     start_slow_send
     block "$rule"
     finish_send
+    grep -q "so TCP takes over" sent.json
     (($(summary bytes_sent_over_tcp) > 20 << 20 && $(summary bytes_sent) < 50 << 20)) || fail "$rule: $(tail -n 1 sent.json)"
     unblock
     kill_receiver

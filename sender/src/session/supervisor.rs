@@ -160,9 +160,9 @@ impl Supervisor {
     async fn find_dead_transport(&self) -> Transport {
         loop {
             let silent = self.find_silent_connection().await;
-            let (transport, traffic) = (silent.transport(), silent.traffic());
+            let (transport, min_rtt, before) = (silent.transport(), silent.traffic().min_rtt, answers(&silent));
             let heard = async {
-                while silent.traffic().arrivals == traffic.arrivals {
+                while answers(&silent) == before {
                     sleep(BETWEEN_SAMPLES / 4).await;
                 }
             };
@@ -171,7 +171,7 @@ impl Supervisor {
                     sleep(Duration::from_secs(1)).await;
                 }
                 // Perhaps the whole link was out.
-                if self.connector.answers_over(transport, Duration::from_secs(1) + traffic.min_rtt * 4).await {
+                if self.connector.answers_over(transport, Duration::from_secs(1) + min_rtt * 4).await {
                     sleep(LONGEST_RECOVERY).await;
                 }
             };
@@ -185,11 +185,11 @@ impl Supervisor {
 
     async fn find_silent_connection(&self) -> Connection {
         loop {
-            let before: Vec<_> = self.connections.all().into_iter().map(|each| (each.traffic(), each)).collect();
-            let min_rtt = before[0].0.min_rtt;
+            let before: Vec<_> = self.connections.all().into_iter().map(|each| (answers(&each), each)).collect();
+            let min_rtt = before[0].1.traffic().min_rtt;
             sleep(BETWEEN_SAMPLES * 3).await;
-            let is_silent = |(traffic, connection): &(eoj_transport::Traffic, Connection)| {
-                connection.traffic().arrivals == traffic.arrivals && connection.closed().now_or_never().is_none()
+            let is_silent = |(before, connection): &(u64, Connection)| {
+                answers(connection) == *before && connection.closed().now_or_never().is_none()
             };
             if before.iter().any(is_silent) {
                 sleep(SILENCE + min_rtt * 4 - BETWEEN_SAMPLES * 3).await;
@@ -203,5 +203,14 @@ impl Supervisor {
     fn give_up(&self, transport: Transport, fault: Fault) -> AttemptError {
         self.chooser.lock().give_up(transport, fault, Instant::now());
         AttemptError::GaveUp(transport, fault)
+    }
+}
+
+/// It goes up for as long as the peer hears us.
+fn answers(connection: &Connection) -> u64 {
+    match connection.transport() {
+        // Packets still come if only ours are dropped, since the peer sends its own again.
+        Transport::Quic => connection.usage().acked,
+        _ => connection.traffic().arrivals,
     }
 }

@@ -10,7 +10,9 @@ use eoj_transport::{SHORT_PATH, Usage};
 const BURST: u64 = 4 * MIB;
 const BURST_TIME: Duration = Duration::from_millis(140);
 /// QUIC that is held under this many bytes a second is compared with TCP at once.
-const TRICKLE: f64 = 2e6;
+const TRICKLE: f64 = 400e3;
+/// So it is under this, if it meets no queue. A slow link has one, and a firewall's limit mostly has not.
+const TRICKLE_WITHOUT_QUEUE: f64 = 2e6;
 /// Up to this it is compared after [`LONG_RUN`], when a probe costs little beside the whole.
 const MOST_THROTTLED: f64 = 25e6;
 const LONG_RUN: Duration = Duration::from_secs(30);
@@ -110,6 +112,7 @@ struct Run {
 #[derive(Clone, Copy)]
 struct Limited {
     since: Instant,
+    has_queue: bool,
     /// The newest first.
     last_rates: [Option<f64>; 2],
 }
@@ -140,8 +143,9 @@ impl Chooser {
         if sample.connections != run.last.connections {
             run.settled_at = sample.now + sample.min_rtt * ROUND_TRIPS_TO_START;
         }
-        if sample.is_link_full {
-            run.settled_at = run.settled_at.max(sample.now + sample.min_rtt * 4);
+        // A single connection fills its window at the start before any queue shows.
+        if sample.is_link_full || (sample.connections == 1 && !sample.is_held_back_by_buffers()) {
+            run.settled_at = run.settled_at.max(sample.now + sample.min_rtt * 3);
         }
         run.last = sample;
         run.wanted_connections = run.wanted_connections.max(self.connections_for(&run, burst_rate));
@@ -170,14 +174,17 @@ impl Chooser {
             return self.move_to(Transport::Tcp, now);
         }
         // One slow period may be the start, or an outage.
-        let Limited { since, last_rates: [Some(last), Some(before)] } = limited_rate.and(run.limited)? else {
+        let Limited { since, has_queue, last_rates: [Some(last), Some(before)] } = limited_rate.and(run.limited)?
+        else {
             return None;
         };
         let rate = last.max(before);
         let is_suspect = match rate_limit {
             Some(limit) if rate * PROBE_MARGIN as f64 > limit as f64 => false,
             _ if self.options.is_background => rate < LEAST_IN_BACKGROUND,
-            _ => rate < TRICKLE || (rate < MOST_THROTTLED && now - since >= LONG_RUN),
+            _ if now - since >= LONG_RUN => rate < MOST_THROTTLED,
+            _ if has_queue => rate < TRICKLE,
+            _ => rate < TRICKLE_WITHOUT_QUEUE,
         };
         if !is_suspect || !self.probes.is_over(now) {
             return None;
@@ -305,8 +312,10 @@ impl Run {
         self.period_start = sample;
         self.has_backlog = true;
         let rate = is_limited.then(|| usage.acked as f64 / time.as_secs_f64());
-        let Limited { since, last_rates } = self.limited.unwrap_or(Limited { since: start.now, last_rates: [None; 2] });
-        self.limited = is_limited.then_some(Limited { since, last_rates: [rate, last_rates[0]] });
+        let (since, rate_before) =
+            self.limited.map_or((start.now, None), |limited| (limited.since, limited.last_rates[0]));
+        let has_queue = usage.acked_from_queue > usage.acked / 4;
+        self.limited = is_limited.then_some(Limited { since, has_queue, last_rates: [rate, rate_before] });
         rate
     }
 }

@@ -9,6 +9,7 @@ const MEGABYTE: f64 = 1e6;
 struct Link {
     chooser: Chooser,
     sample: Sample,
+    has_queue: bool,
     wanted: usize,
 }
 
@@ -25,7 +26,7 @@ impl Link {
             unacknowledged: 3 * MIB,
             rate_limit: None,
         };
-        Self { chooser: Chooser::new(options), sample, wanted: 0 }
+        Self { chooser: Chooser::new(options), sample, has_queue: false, wanted: 0 }
     }
 
     /// Carries that many bytes a second, and gives each change with its whole second.
@@ -37,6 +38,7 @@ impl Link {
             self.wanted = wanted;
             self.sample.now += Duration::from_millis(10);
             self.sample.usage.acked += (rate / 100.0) as u64;
+            self.sample.usage.acked_from_queue += if self.has_queue { (rate / 100.0) as u64 } else { 0 };
         }
         changes
     }
@@ -84,6 +86,8 @@ fn a_short_path_stays_on_tcp_unless_tcp_itself_is_slower() {
 fn quic_that_is_slow_with_more_to_send_is_compared_ever_more_seldom() {
     assert_eq!(Link::new(AUTO, Quic, 30.0).seconds_of_changes(400, 0.1 * MEGABYTE), [2, 62, 302]);
     assert_eq!(Link::new(AUTO, Quic, 30.0).seconds_of_changes(60, 10.0 * MEGABYTE), [30]);
+    assert_eq!(Link::new(AUTO, Quic, 30.0).seconds_of_changes(60, MEGABYTE), [2]);
+    assert_eq!(Link { has_queue: true, ..Link::new(AUTO, Quic, 30.0) }.seconds_of_changes(60, MEGABYTE), [30]);
     assert_eq!(Link::new(AUTO, Quic, 30.0).run(400, 100.0 * MEGABYTE), []);
 
     let (mut slow_source, mut limited) = (Link::new(AUTO, Quic, 30.0), Link::new(AUTO, Quic, 30.0));
