@@ -6,14 +6,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use eoj_protocol::types::{Address, KeyPair, PublicKey, Transport};
-use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
 use crate::error::ConnectError;
-use crate::{Connection, Tuning, quic, tcp};
+use crate::{Connection, Proxy, Tuning, quic, tcp};
 
 /// A name may have addresses that nothing listens on, so each gets only this head start (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
@@ -58,8 +57,18 @@ struct Dial<'a> {
     key: &'a KeyPair,
     peer: PublicKey,
     tuning: &'a Tuning,
-    /// Each attempt's last, with its address. They are kept here, since the time may run out while other attempts go on.
-    failures: Mutex<BTreeMap<(Transport, String), ConnectError>>,
+    transports: Transports,
+    longest_wait: Duration,
+    outcomes: Mutex<Outcomes>,
+}
+
+/// What has come of the attempts so far. The time may run out while some still go on.
+#[derive(Default)]
+struct Outcomes {
+    tried: Vec<String>,
+    lookup_failure: Option<DialError>,
+    /// The last for each transport and target.
+    failures: BTreeMap<(Transport, String), ConnectError>,
 }
 
 /// Connects to whichever of `addresses` first proves that it holds `peer`, and says which that was.
@@ -71,54 +80,65 @@ pub async fn dial<'a>(
     transports: Transports,
     longest_wait: Duration,
 ) -> Result<(Connection, &'a Address), DialError> {
-    let deadline = Instant::now() + longest_wait;
-    let (targets, transports) = match tuning.proxy {
-        Some(_) => {
-            let targets = addresses.iter().map(|address| Target { address, socket: None });
-            (targets.collect(), Transports::Only(Transport::Tcp))
-        }
-        None => (look_up(addresses, deadline).await?, transports),
+    let transports = if tuning.proxy.is_some() { Transports::Only(Transport::Tcp) } else { transports };
+    let dial = Dial { key, peer, tuning, transports, longest_wait, outcomes: Mutex::default() };
+    let attempt = async |address: &'a Address| {
+        let targets = dial.look_up(address).await;
+        Some((first_of(targets.into_iter().map(|target| dial.connect(target))).await?, address))
     };
-    let dial = Dial { key, peer, tuning, failures: Mutex::default() };
-    let attempt = async |(turn, &target): (u32, &Target<'a>)| {
-        wait(STAGGER * turn).await;
-        Some((dial.connect(target, transports, longest_wait).await?, target.address))
+    let kind = match timeout(longest_wait, first_of(addresses.iter().map(attempt))).await {
+        Ok(Some(connected)) => return Ok(connected),
+        Ok(None) => DialError::Failed,
+        Err(_) => DialError::NoAnswer,
     };
-    let mut attempts: FuturesUnordered<_> = (0..).zip(&targets).map(attempt).collect();
-    let kind = loop {
-        match timeout_at(deadline, attempts.next()).await {
-            Ok(Some(Some(connected))) => return Ok(connected),
-            Ok(Some(None)) => {}
-            Ok(None) => break DialError::Failed as fn(String) -> DialError,
-            Err(_) => break DialError::NoAnswer,
-        }
-    };
-    Err(dial.wrong_key().unwrap_or_else(|| kind(dial.explain(&targets, transports))))
+    let outcomes = dial.outcomes.lock();
+    if outcomes.tried.is_empty() {
+        let host = addresses.first().map(Address::host).unwrap_or_default().into();
+        let silence = DialError::Lookup { host, why: "the name server did not answer".into() };
+        return Err(outcomes.lookup_failure.clone().unwrap_or(silence));
+    }
+    Err(outcomes.wrong_key().unwrap_or_else(|| kind(outcomes.explain(transports, tuning.proxy.as_deref()))))
 }
 
-/// It fails only if it finds none.
-async fn look_up(addresses: &[Address], deadline: Instant) -> Result<Vec<Target<'_>>, DialError> {
-    let look_up = |address: &Address| timeout_at(deadline, lookup_host((address.host().to_owned(), address.port())));
-    let (mut targets, mut failure) = (Vec::new(), None);
-    for (address, found) in addresses.iter().zip(join_all(addresses.iter().map(look_up)).await) {
-        let failed = |why| Some(DialError::Lookup { host: address.host().into(), why });
-        match found {
-            Ok(Ok(found)) => targets.extend(found.map(|socket| Target { address, socket: Some(socket) })),
-            Ok(Err(why)) => failure = failed(why.to_string()),
-            Err(_) => failure = failed("the name server did not answer".into()),
+/// Starts each a little after the last, and gives the first that succeeds.
+async fn first_of<T>(attempts: impl Iterator<Item = impl Future<Output = Option<T>>>) -> Option<T> {
+    let mut running = FuturesUnordered::new();
+    for (turn, attempt) in (0..).zip(attempts) {
+        running.push(async move {
+            wait(STAGGER * turn).await;
+            attempt.await
+        });
+    }
+    loop {
+        if let Some(success) = running.next().await? {
+            return Some(success);
         }
     }
-    failure.filter(|_| targets.is_empty()).map_or(Ok(targets), Err)
 }
 
 impl Dial<'_> {
+    async fn look_up<'a>(&self, address: &'a Address) -> Vec<Target<'a>> {
+        let sockets = match &self.tuning.proxy {
+            Some(_) => Ok(vec![None]),
+            None => lookup_host((address.host(), address.port())).await.map(|found| found.map(Some).collect()),
+        };
+        let mut outcomes = self.outcomes.lock();
+        let sockets = sockets.unwrap_or_else(|why| {
+            outcomes.lookup_failure = Some(DialError::Lookup { host: address.host().into(), why: why.to_string() });
+            Vec::new()
+        });
+        let targets: Vec<_> = sockets.into_iter().map(|socket| Target { address, socket }).collect();
+        outcomes.tried.extend(targets.iter().map(ToString::to_string));
+        targets
+    }
+
     /// `None` once there is no hope for this target.
-    async fn connect(&self, target: Target<'_>, transports: Transports, longest_wait: Duration) -> Option<Connection> {
-        let (quic_delay, tcp_delay) = match transports {
+    async fn connect(&self, target: Target<'_>) -> Option<Connection> {
+        let (quic_delay, tcp_delay) = match self.transports {
             Transports::Only(Transport::Quic) => return self.over_quic(target).await,
             Transports::Only(_) => return self.over_tcp(target).await,
             Transports::Prefer(Transport::Quic) => (Duration::ZERO, TCP_DELAY),
-            Transports::Prefer(_) => (QUIC_DELAY.min(longest_wait / 2), Duration::ZERO),
+            Transports::Prefer(_) => (QUIC_DELAY.min(self.longest_wait / 2), Duration::ZERO),
         };
         let mut quic = std::pin::pin!(async {
             wait(quic_delay).await;
@@ -134,7 +154,7 @@ impl Dial<'_> {
                 settled => settled,
             },
             over_tcp = &mut tcp => match over_tcp {
-                Some(connection) if transports == Transports::Prefer(Transport::Quic) => {
+                Some(connection) if self.transports == Transports::Prefer(Transport::Quic) => {
                     let grace = (connection.traffic().min_rtt * 3).min(LONGEST_GRACE);
                     Some(timeout(grace, quic).await.ok().flatten().unwrap_or(connection))
                 }
@@ -172,34 +192,36 @@ impl Dial<'_> {
     }
 
     fn note(&self, target: Target, transport: Transport, error: ConnectError) {
-        self.failures.lock().insert((transport, target.to_string()), error);
+        self.outcomes.lock().failures.insert((transport, target.to_string()), error);
     }
 
     fn has_wrong_key(&self, target: Target) -> bool {
-        matches!(self.failures.lock().get(&(Transport::Quic, target.to_string())), Some(ConnectError::WrongKey(_)))
+        let over_quic = (Transport::Quic, target.to_string());
+        matches!(self.outcomes.lock().failures.get(&over_quic), Some(ConnectError::WrongKey(_)))
     }
+}
 
+impl Outcomes {
     fn wrong_key(&self) -> Option<DialError> {
-        self.failures.lock().iter().find_map(|((_, address), error)| match *error {
+        self.failures.iter().find_map(|((_, address), error)| match *error {
             ConnectError::WrongKey(found) => Some(DialError::WrongKey { address: address.clone(), found }),
             _ => None,
         })
     }
 
     /// What came of each transport. An answer says more than silence, or than an address that could not be tried.
-    fn explain(&self, targets: &[Target], transports: Transports) -> String {
-        let failures = self.failures.lock();
-        let tried = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
-        let through = self.tuning.proxy.as_ref().map(|proxy| format!(" through {proxy}")).unwrap_or_default();
+    fn explain(&self, transports: Transports, proxy: Option<&Proxy>) -> String {
+        let tried = self.tried.join(" or ");
+        let through = proxy.map(|proxy| format!(" through {proxy}")).unwrap_or_default();
         let is_answer = |error: &ConnectError| !matches!(error, ConnectError::Io(_));
         let explain = |transport: Transport| {
-            let own = failures.iter().filter(|((over, _), _)| *over == transport);
+            let own = self.failures.iter().filter(|((over, _), _)| *over == transport);
             let kind = transport.port_kind();
             match own.max_by_key(|(_, error)| is_answer(error)) {
                 Some(((_, address), error)) if is_answer(error) => {
                     format!("cannot connect to {address} ({kind}): {error}")
                 }
-                Some((_, ConnectError::Io(error))) if transport == Transport::Tcp || targets.len() == 1 => {
+                Some((_, ConnectError::Io(error))) if transport == Transport::Tcp || self.tried.len() == 1 => {
                     let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
                     let why =
                         if is_cut { "it was closed during the handshake".into() } else { eoj_disk::explain(error) };
@@ -212,7 +234,7 @@ impl Dial<'_> {
             Transports::Only(transport) => explain(transport),
             Transports::Prefer(_) => format!("{}, and {}", explain(Transport::Quic), explain(Transport::Tcp)),
         };
-        if failures.values().any(is_answer) {
+        if self.failures.values().any(is_answer) {
             return what;
         }
         format!("{what}; check that `eoj receive` runs there, and that firewalls let that port through")

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::chooser::{Change, Chooser, Fault, Probe, Sample, other_than};
+use super::chooser::{Change, Chooser, Fault, Sample, Trial, other_than};
 use super::connections::Connections;
 use super::connector::Connector;
 use super::discard::DiscardBatch;
@@ -121,10 +121,10 @@ impl Supervisor {
                 }
             }
             // Moving only the data would leave batches and control messages to trickle.
-            Change::Probe(probe) if self.is_tcp_faster(probe).await => {
+            Change::Trial(trial) if self.is_tcp_faster(trial).await => {
                 return Err(self.give_up(Transport::Quic, Fault::Throttled));
             }
-            Change::Probe(_) => {}
+            Change::Trial(_) => {}
         }
         Ok(())
     }
@@ -140,10 +140,10 @@ impl Supervisor {
     }
 
     /// It sends no real data, which would be stuck there if TCP turned out to be far slower.
-    async fn is_tcp_faster(&self, probe: Probe) -> bool {
+    async fn is_tcp_faster(&self, trial: Trial) -> bool {
         let Some(peer) = self.join(Transport::Tcp, 1).await else { return false };
         let (connection, batch, quic_before) = (peer.connection(), DiscardBatch::new(), self.sample().usage);
-        let has_won = || probe.is_won(connection.usage().acked, self.sample().usage.since(quic_before).acked);
+        let has_won = || trial.is_won(connection.usage().acked, self.sample().usage.since(quic_before).acked);
         let fill = async { while batch.send(connection, peer.room_for_batch(1).await.1).await.is_ok() {} };
         let win = async {
             while !has_won() {
@@ -152,7 +152,7 @@ impl Supervisor {
         };
         tokio::select! {
             () = fill => false,
-            won = timeout(probe.time, win) => won.is_ok(),
+            won = timeout(trial.time, win) => won.is_ok(),
         }
     }
 

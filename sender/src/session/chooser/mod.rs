@@ -13,13 +13,13 @@ const BURST_TIME: Duration = Duration::from_millis(140);
 const TRICKLE: f64 = 400e3;
 /// So it is under this, if it meets no queue. A slow link has one, and a firewall's limit mostly has not.
 const TRICKLE_WITHOUT_QUEUE: f64 = 2e6;
-/// Up to this it is compared after [`LONG_RUN`], when a probe costs little beside the whole.
+/// Up to this it is compared after [`LONG_RUN`], when a trial costs little beside the whole.
 const MOST_THROTTLED: f64 = 25e6;
 const LONG_RUN: Duration = Duration::from_secs(30);
 /// A background send that has this much may only be yielding.
 const LEAST_IN_BACKGROUND: f64 = 16e3;
 /// Links change, and TCP takes more of a shared one. So it must be this many times as fast.
-const PROBE_MARGIN: u64 = 3;
+const TRIAL_MARGIN: u64 = 3;
 /// Linux's usual buffers let a TCP connection have 3 MB on its way. One that has this much is about to be held back.
 const FULL_TCP_WINDOW: u64 = 2 * MIB;
 const MOST_TCP_CONNECTIONS: usize = 16;
@@ -32,7 +32,7 @@ pub struct Chooser {
     options: Options,
     quic: Standing,
     tcp: Standing,
-    probes: Backoff,
+    trials: Backoff,
     run: Option<Run>,
     /// Set while the data is on TCP for its speed, and not for want of UDP: what QUIC had when the data left it.
     quic_rate: Option<f64>,
@@ -64,12 +64,12 @@ pub struct Sample {
 pub enum Change {
     /// If it cannot be done, it is asked for again later.
     MoveTo(Transport),
-    Probe(Probe),
+    Trial(Trial),
 }
 
-/// A trial of TCP, beside a QUIC that may be throttled.
+/// A short run of TCP, beside a QUIC that may be throttled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Probe {
+pub struct Trial {
     pub time: Duration,
     /// What QUIC carried in such a time before.
     quic_bytes: u64,
@@ -124,7 +124,7 @@ pub fn other_than(transport: Transport) -> Transport {
 impl Chooser {
     pub fn new(options: Options) -> Self {
         let (quic, tcp) = Default::default();
-        Self { options, quic, tcp, probes: Backoff::default(), run: None, quic_rate: None }
+        Self { options, quic, tcp, trials: Backoff::default(), run: None, quic_rate: None }
     }
 
     /// Gives the transport to try first.
@@ -164,7 +164,7 @@ impl Chooser {
         let first_pause = Duration::from_secs(if fault == Fault::Silent { 5 } else { 30 });
         self.standing(transport).faults.pause(now, first_pause, Duration::from_secs(1800));
         self.standing(other_than(transport)).faults.cut_short(now);
-        self.probes = Backoff::default();
+        self.trials = Backoff::default();
     }
 
     fn change_from_quic(&mut self, run: &Run, burst_rate: Option<f64>, limited_rate: Option<f64>) -> Option<Change> {
@@ -180,18 +180,18 @@ impl Chooser {
         };
         let rate = last.max(before);
         let is_suspect = match rate_limit {
-            Some(limit) if rate * PROBE_MARGIN as f64 > limit as f64 => false,
+            Some(limit) if rate * TRIAL_MARGIN as f64 > limit as f64 => false,
             _ if self.options.is_background => rate < LEAST_IN_BACKGROUND,
             _ if now - since >= LONG_RUN => rate < MOST_THROTTLED,
             _ if has_queue => rate < TRICKLE,
             _ => rate < TRICKLE_WITHOUT_QUEUE,
         };
-        if !is_suspect || !self.probes.is_over(now) {
+        if !is_suspect || !self.trials.is_over(now) {
             return None;
         }
-        self.probes.pause(now, Duration::from_secs(60), Duration::from_secs(3600));
+        self.trials.pause(now, Duration::from_secs(60), Duration::from_secs(3600));
         let time = (min_rtt * ROUND_TRIPS_TO_START).max(Duration::from_millis(500));
-        Some(Change::Probe(Probe { time, quic_bytes: (rate * time.as_secs_f64()) as u64 }))
+        Some(Change::Trial(Trial { time, quic_bytes: (rate * time.as_secs_f64()) as u64 }))
     }
 
     fn change_from_tcp(&mut self, run: &Run, limited_rate: Option<f64>) -> Option<Change> {
@@ -248,10 +248,10 @@ impl Sample {
     }
 }
 
-impl Probe {
-    /// With the bytes that each has carried since the probe began.
+impl Trial {
+    /// With the bytes that each has carried since the trial began.
     pub fn is_won(&self, over_tcp: u64, over_quic: u64) -> bool {
-        over_tcp >= (PROBE_MARGIN * self.quic_bytes.max(over_quic)).max(64 * KIB)
+        over_tcp >= (TRIAL_MARGIN * self.quic_bytes.max(over_quic)).max(64 * KIB)
     }
 }
 

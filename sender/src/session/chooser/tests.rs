@@ -117,11 +117,11 @@ fn the_transport_that_takes_over_is_dialled_first_even_if_it_has_failed_lately()
 }
 
 #[test]
-fn a_probe_is_won_only_by_far() {
-    let probe = Probe { time: Duration::from_secs(1), quic_bytes: MIB };
-    let results = [(3 * MIB, 0), (2 * MIB, 0), (3 * MIB, 2 * MIB)].map(|(tcp, quic)| probe.is_won(tcp, quic));
+fn a_trial_is_won_only_by_far() {
+    let trial = Trial { time: Duration::from_secs(1), quic_bytes: MIB };
+    let results = [(3 * MIB, 0), (2 * MIB, 0), (3 * MIB, 2 * MIB)].map(|(tcp, quic)| trial.is_won(tcp, quic));
     assert_eq!(results, [true, false, false]);
-    assert!(!Probe { quic_bytes: 0, ..probe }.is_won(1000, 0));
+    assert!(!Trial { quic_bytes: 0, ..trial }.is_won(1000, 0));
 }
 
 #[test]
