@@ -321,7 +321,7 @@ async fn offers_that_pile_up_behind_a_stuck_one_stay_within_memory() {
             let opening = tokio::time::timeout(std::time::Duration::from_millis(100), peer.job(&[]));
             let Ok(mut job) = opening.await else { break };
             // As much as the stream's window takes.
-            job.say_bytes([header(0x10, length), vec![0; MAX_BATCH - FrameHeader::SIZE]].concat()).await;
+            job.say_bytes([header(0x10, length), vec![0; 2 * MAX_BATCH - FrameHeader::SIZE]].concat()).await;
             piles.push(job);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use eoj_agent::most_open_jobs;
-use eoj_transport::Connection;
+use eoj_transport::{BATCHES_IN_STREAM_WINDOW, Connection};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -174,9 +174,9 @@ impl Peer {
         }
     }
 
-    pub fn set_offer_credit(&self, offers: u32) {
+    pub fn set_offer_credit(&self, slots: u32) {
         let mut activity = self.activity.lock();
-        activity.offer_credit = offers;
+        activity.offer_credit = slots;
         self.allow_jobs(&activity);
     }
 
@@ -253,6 +253,8 @@ impl Peer {
 
     /// The lock on `activity` keeps an older count from landing after a newer one.
     fn allow_jobs(&self, activity: &Activity) {
-        self.connection.allow_jobs((activity.open_jobs + 1 + activity.offer_credit).min(self.most_open_jobs));
+        // One must always be able to come.
+        let waiting_offers = (activity.offer_credit / BATCHES_IN_STREAM_WINDOW).max(1);
+        self.connection.allow_jobs((activity.open_jobs + waiting_offers).min(self.most_open_jobs));
     }
 }

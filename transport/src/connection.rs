@@ -89,7 +89,7 @@ impl Connection {
         either!(&self.inner, connection => connection.admit());
     }
 
-    /// Each stream that is allowed and not being read can hold as much memory as a batch.
+    /// Each stream that is allowed and not being read can hold [`BATCHES_IN_STREAM_WINDOW`](crate::BATCHES_IN_STREAM_WINDOW).
     pub fn allow_jobs(&self, at_once: u32) {
         either!(&self.inner, connection => connection.allow_streams(at_once));
     }

@@ -26,4 +26,4 @@ pub use quic::ReceiveBuffer;
 pub use streams::{BatchReceiver, BatchSender, ControlReceiver, ControlSender};
 pub use throttle::Throttle;
 pub use traffic::{AckGuard, Traffic, Usage};
-pub use tuning::{Congestion, SHORT_PATH, Tuning};
+pub use tuning::{BATCHES_IN_STREAM_WINDOW, Congestion, SHORT_PATH, Tuning};

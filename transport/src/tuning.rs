@@ -12,9 +12,10 @@ use crate::proxy::Proxy;
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
 pub const KEEP_ALIVE: Duration = Duration::from_millis(400);
-/// Holds a whole batch and no more, since a receiver counts each stream that it allows as one. It must stay small in
-/// any case: over 1,024 gaps in one stream close a QUIC connection.
-pub const STREAM_WINDOW: u32 = MAX_BATCH as u32;
+/// A control stream that is not being read can hold as much memory as this many batches.
+pub const BATCHES_IN_STREAM_WINDOW: u32 = 2;
+/// Holds a whole batch with room to spare. It must stay small: over 1,024 gaps in one stream close a QUIC connection.
+pub const STREAM_WINDOW: u32 = BATCHES_IN_STREAM_WINDOW * MAX_BATCH as u32;
 /// The control streams that a sender may open unasked: one for its hello, and one for its first job.
 pub const FIRST_STREAMS: u32 = 2;
 /// A path with a shorter round trip is taken for a local network.

@@ -1,8 +1,8 @@
-//! The memory for what a sender may send unasked, counted in slots that each hold a batch or a stream's window.
+//! The memory for what a sender may send unasked, counted in slots that each hold a batch.
 //!
 //! A connection may open as many batch streams as it has slots for. So every batch that arrives has its
 //! buffer already, and data never waits in the transport, or blocks a control message, for want of memory. Offers do wait
-//! there for their turn, so each but the next needs a slot too.
+//! there for their turn, so any more than one need slots too.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -59,7 +59,7 @@ struct Kind {
 
 /// The base fills a short link.
 const BATCHES: Kind = Kind { start: 32, base: 32, divisor: 1, least: 1 };
-const OFFERS: Kind = Kind { start: 8, base: 0, divisor: 3, least: 0 };
+const OFFERS: Kind = Kind { start: 16, base: 0, divisor: 2, least: 0 };
 
 /// What a stream that is done with its slot says of the slots that its connection needs.
 pub struct Renewal {

@@ -19,7 +19,7 @@ use crate::report::Reporter;
 
 /// Slots for each offer that comes in a round trip. A stream counts for one round trip before its offer comes, and for
 /// another after its job has ended. The third lets the rate climb.
-const HEADROOM: u32 = 3;
+const HEADROOM: u32 = 3 * eoj_transport::BATCHES_IN_STREAM_WINDOW;
 
 pub struct ControlStreams {
     admission: Arc<Admission>,

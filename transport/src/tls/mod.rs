@@ -47,14 +47,16 @@ impl Proven {
 }
 
 pub fn client_for_quic(key: &KeyPair, expected: PublicKey, newest: Version, wrong: WrongKey) -> Arc<QuicClientConfig> {
-    let mut config = client(key, expected, wrong);
+    let mut config = client(key, OneKey { expected, wrong, schemes: vec![SignatureScheme::ED25519] });
     config.alpn_protocols = protocols(Version::V1..=newest);
     config.enable_sni = false;
     Arc::new(config.try_into().expect(FIXED))
 }
 
 pub fn client_for_tcp(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> Arc<ClientConfig> {
-    let mut config = client(key, expected, wrong);
+    // Only Ed25519 can prove the key. With the others on offer, a middlebox gets far enough to be seen for what it is.
+    let schemes = provider().signature_verification_algorithms.supported_schemes();
+    let mut config = client(key, OneKey { expected, wrong, schemes });
     config.alpn_protocols = protocols(OVER_TCP);
     config.enable_secret_extraction = true;
     Arc::new(config)
@@ -73,12 +75,12 @@ pub fn server_for_tcp(key: &KeyPair) -> Arc<ServerConfig> {
     Arc::new(config)
 }
 
-fn client(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> ClientConfig {
+fn client(key: &KeyPair, verifier: OneKey) -> ClientConfig {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&version::TLS13])
         .expect(FIXED)
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(OneKey { expected, wrong }))
+        .with_custom_certificate_verifier(Arc::new(verifier))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified(key))));
     // A resumed session would skip the proof of the key.
     config.resumption = Resumption::disabled();
@@ -147,6 +149,7 @@ macro_rules! raw_key_methods {
 struct OneKey {
     expected: PublicKey,
     wrong: WrongKey,
+    schemes: Vec<SignatureScheme>,
 }
 
 impl ServerCertVerifier for OneKey {
@@ -166,9 +169,8 @@ impl ServerCertVerifier for OneKey {
         Ok(ServerCertVerified::assertion())
     }
 
-    /// Only Ed25519 can prove the key. With the others on offer, a middlebox gets far enough to be seen for what it is.
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        self.schemes.clone()
     }
 
     raw_key_methods!();
