@@ -108,8 +108,9 @@ impl RealFolder {
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
         // Few folders have any, so asking for the size first is the cheaper way.
         let Ok(size) = sys::fgetxattr(&self.0, name, &mut [0u8; 0]) else { return Vec::new() };
-        let mut value = Vec::with_capacity(size);
-        _ = sys::fgetxattr(&self.0, name, rustix::buffer::spare_capacity(&mut value));
+        let mut value = vec![0; size];
+        let length = sys::fgetxattr(&self.0, name, &mut value[..]).unwrap_or(0);
+        value.truncate(length);
         value
     }
 }
