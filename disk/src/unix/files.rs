@@ -106,11 +106,10 @@ impl RealFolder {
 
     /// Empty if it has none, or the volume has no such thing.
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
-        // Few folders have any, so asking for the size first is the cheaper way.
-        let Ok(size) = sys::fgetxattr(&self.0, name, &mut [0u8; 0]) else { return Vec::new() };
-        let mut value = vec![0; size];
-        let length = sys::fgetxattr(&self.0, name, &mut value[..]).unwrap_or(0);
-        value.truncate(length);
+        // The most that Linux allows. Its pages are not touched unless they are needed.
+        let mut value = Vec::with_capacity(64 << 10);
+        _ = sys::fgetxattr(&self.0, name, rustix::buffer::spare_capacity(&mut value));
+        value.shrink_to_fit();
         value
     }
 }
