@@ -47,7 +47,7 @@ test_limited_by_the_link() {
 test_limited_by_the_cpu() {
   pair
   start_receiver
-  speedtest --time 4s
+  speedtest --time 4s --transport quic
   limited_by cpu
 }
 
