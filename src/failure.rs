@@ -1,5 +1,7 @@
 //! The one place where errors become exit codes.
 
+use eoj_protocol::wire::{FailureKind, FarFailure};
+
 /// Scripts depend on these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -25,6 +27,10 @@ impl Failure {
 
     pub fn usage(message: impl ToString) -> Self {
         Self::new(Exit::Usage, message)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Exit::Interrupted, "interrupted; the same command goes on from here")
     }
 }
 
@@ -65,5 +71,29 @@ impl From<eoj_bridge::Error> for Failure {
             ErrorKind::Stopped => Exit::Interrupted,
         };
         Self::new(exit, error)
+    }
+}
+
+impl From<FarFailure> for Failure {
+    fn from(FarFailure { kind, text }: FarFailure) -> Self {
+        let exit = match kind {
+            FailureKind::NotDelivered => Exit::NotDelivered,
+            FailureKind::Config => Exit::Usage,
+            FailureKind::Temporary => Exit::Temporary,
+            FailureKind::NotTrusted => Exit::NotTrusted,
+        };
+        Self::new(exit, text)
+    }
+}
+
+impl From<Failure> for FarFailure {
+    fn from(Failure { exit, message, .. }: Failure) -> Self {
+        let kind = match exit {
+            Exit::NotDelivered => FailureKind::NotDelivered,
+            Exit::Usage => FailureKind::Config,
+            Exit::Temporary | Exit::Interrupted => FailureKind::Temporary,
+            Exit::NotTrusted => FailureKind::NotTrusted,
+        };
+        Self::new(kind, message)
     }
 }

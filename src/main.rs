@@ -4,8 +4,10 @@ mod commands;
 mod config;
 mod failure;
 mod http;
+mod invites;
 mod output;
 mod proof;
+mod ssh;
 mod status;
 
 use std::process::ExitCode;
@@ -19,7 +21,7 @@ use crate::failure::{Exit, Failure};
 use crate::output::Output;
 
 fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = config::habits::parse(Cli::command(), std::env::args_os().collect());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = Output::new(&cli.common, cli.is_agent());
     system::raise_open_file_limit();

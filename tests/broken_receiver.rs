@@ -11,7 +11,7 @@ use crate::harness::*;
 
 /// The receiver's end of one attempt at a job of two chunks.
 struct Attempt {
-    key: KeyPair,
+    key: std::sync::Arc<KeyPair>,
     sender: ControlSender,
     receiver: ControlReceiver,
     connection: Connection,
@@ -19,7 +19,7 @@ struct Attempt {
 
 impl Attempt {
     async fn accept(world: &World, listener: &Listener) -> Self {
-        let connection = listener.accept(transport()).await.unwrap().finish(|| {}).await.unwrap();
+        let connection = listener.accept(transport()).await.unwrap().finish(|| {}).await.unwrap().unwrap();
         let (mut greeting, _) = connection.accept_control().await.unwrap();
         let (ledger, your_name) = (LedgerId([1; 16]), "oslo".parse().unwrap());
         let welcome = Welcome { capabilities: Capabilities(0), ledger, your_name, socket_buffer: 0 };

@@ -1,10 +1,11 @@
-//! What the sender and the receiver both need: a host's state, workers, live status and follow-up steps.
+//! What the sender and the receiver both need: a host's state, its ports and lines, workers, live status and follow-up steps.
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
 pub mod console;
 pub mod live;
 mod load;
+pub mod network;
 mod receipt;
 mod state;
 pub mod steps;

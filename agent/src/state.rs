@@ -14,7 +14,7 @@ use crate::live::LiveStatus;
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
     pub folder: PathBuf,
-    pub key: KeyPair,
+    pub key: Arc<KeyPair>,
     pub ledger: Ledger,
     /// For the files that are sent or received. The state folder itself is always on the real one.
     pub disk: Arc<dyn Disk>,
@@ -59,7 +59,7 @@ impl State {
         let files = [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
             .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
         let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
-        Ok(Self { live: LiveStatus::new(&folder), disk: RealDisk::shared(), folder, key, ledger, files })
+        Ok(Self { live: LiveStatus::new(&folder), disk: RealDisk::shared(), folder, key: key.into(), ledger, files })
     }
 
     /// Whether this is its key or part of its ledger, under any name.

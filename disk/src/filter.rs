@@ -1,5 +1,8 @@
 use eoj_protocol::types::{Invalid, RelativePath};
+use eoj_protocol::wire::Selection;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::file_list::FileList;
 
 /// Patterns for what is wanted and what is not, matched against a path under the destination folder.
 ///
@@ -7,6 +10,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub struct Filter {
     include: Option<Patterns>,
     exclude: Patterns,
+    list: Option<FileList>,
 }
 
 struct Patterns {
@@ -19,12 +23,24 @@ impl Filter {
         Ok(Self {
             include: (!include.is_empty()).then(|| Patterns::new(include)).transpose()?,
             exclude: Patterns::new(exclude)?,
+            list: None,
         })
+    }
+
+    pub fn of(selection: &Selection) -> Result<Self, Invalid> {
+        Ok(Self {
+            list: selection.list.as_ref().map(FileList::new),
+            ..Self::new(&selection.include, &selection.exclude)?
+        })
+    }
+
+    pub fn list(&self) -> Option<&FileList> {
+        self.list.as_ref()
     }
 
     /// Nothing under an excluded folder is looked at.
     pub fn excludes(&self, path: &RelativePath, is_folder: bool) -> bool {
-        self.exclude.matches(path, is_folder)
+        self.exclude.matches(path, is_folder) || self.list.as_ref().is_some_and(|list| !list.covers(path))
     }
 
     /// All that is under an included folder is included.
@@ -34,15 +50,25 @@ impl Filter {
 
     /// The verdict that a walk down to this file would come to.
     pub fn allows_file(&self, path: &RelativePath) -> bool {
-        if self.include.is_none() && self.exclude.folders.is_empty() {
+        if self.include.is_none() && self.exclude.folders.is_empty() && self.list.is_none() {
             return true;
         }
-        let above =
-            std::iter::successors(Some(path.parent()), |path| Some(path.parent())).take_while(|path| !path.is_empty());
-        let way: Vec<_> = above.map(|folder| (folder, true)).chain([(path.clone(), false)]).collect();
+        let way = way_to(path, false);
         !way.iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
             && way.iter().any(|(path, is_folder)| self.includes(path, *is_folder))
     }
+
+    /// Whether a walk would go into this folder.
+    pub fn allows_folder(&self, path: &RelativePath) -> bool {
+        !way_to(path, true).iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
+    }
+}
+
+/// The path and each folder above it, with whether that is a folder.
+fn way_to(path: &RelativePath, is_folder: bool) -> Vec<(RelativePath, bool)> {
+    let above =
+        std::iter::successors(Some(path.parent()), |path| Some(path.parent())).take_while(|path| !path.is_empty());
+    above.map(|folder| (folder, true)).chain([(path.clone(), is_folder)]).collect()
 }
 
 impl Patterns {

@@ -6,6 +6,8 @@ mod aligned;
 mod buffers;
 mod capabilities;
 mod error;
+mod far_path;
+mod file_list;
 mod filter;
 mod inheritance;
 mod interface;
@@ -22,6 +24,8 @@ pub use aligned::PageAligned;
 pub use buffers::{Buffer, Buffers};
 pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
 pub use error::{Context, DatabaseFault, Error, explain};
+pub use far_path::{FarPath, NamePattern, means_contents};
+pub use file_list::FileList;
 pub use filter::Filter;
 pub use inheritance::{Inheritance, SETGID};
 pub use interface::{
@@ -29,5 +33,5 @@ pub use interface::{
     if_supported, is_unsupported,
 };
 pub use lock::LockFile;
-pub use unix::{RealDisk, blame_name, command, signals, socket, system};
+pub use unix::{RealDisk, blame_name, command, pipes, signals, socket, system};
 pub use version::FileId;

@@ -232,7 +232,9 @@ mod tests {
         let ledger = Ledger::open(&temp.path().join("ledger.db")).unwrap();
         let address = "127.0.0.1:1".parse().unwrap();
         let read = || ledger.read(|tables| tables.places().last_listen_addresses()).unwrap();
-        let during = ledger.commit(|tables| tables.places().set_listen_addresses(&[address]).map(|()| read())).unwrap();
+        let during = ledger
+            .commit(|tables| tables.places().set_listen_addresses(crate::Role::Receiver, &[address]).map(|()| read()))
+            .unwrap();
         assert_eq!((during, read()), (vec![], vec![address]));
     }
 }

@@ -30,6 +30,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// For a host that is no partner, and has come by ssh.
+    pub fn of_login(key: PublicKey) -> Self {
+        Self { id: PartnerId::derive("eoj login", [&key.0[..]]), v1_name: None, v1_key: None }
+    }
+
     /// Goes into the ids of its routes.
     pub fn route_seed(&self) -> &[u8] {
         self.v1_name.as_ref().map_or(&self.id.0, String::as_bytes)
@@ -47,6 +52,8 @@ pub enum PartnerError {
     NameTaken(PartnerName),
     #[error("that key may already send here as '{0}'; run `eoj untrust {0}` first to rename it")]
     KeyTaken(PartnerName),
+    #[error("'{0}' cannot name a partner: a name with '@' stands for a login by ssh")]
+    LoginName(PartnerName),
     #[error("the invite is not from this receiver's state folder; ask for a new one")]
     UnknownInvite,
     #[error("the invite has been used; ask for a new one")]
@@ -81,10 +88,18 @@ impl Partners<'_> {
         self.0.one(&format!("{SELECT} AND key = ? AND accepts"), [key.0], partner)
     }
 
+    /// One of those with this key, whether it may send to us or not.
+    pub fn with_key(&self, key: PublicKey) -> Query<Option<Partner>> {
+        self.0.one(&format!("{SELECT} AND key = ? ORDER BY name"), [key.0], partner)
+    }
+
     /// Adds a partner, or sets its address and rights. A name never changes its key by accident.
     ///
     /// One that was removed gets its id back if it returns under its name or, failing that, with its key.
     pub fn trust(&self, new: &Partner) -> Query<Result<(), PartnerError>> {
+        if new.name.is_of_login() {
+            return Ok(Err(PartnerError::LoginName(new.name.clone())));
+        }
         if self.named(&new.name)?.is_some_and(|old| old.key != new.key) {
             return Ok(Err(PartnerError::NameTaken(new.name.clone())));
         }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use eoj_protocol::types::Hash;
 use rusqlite::{Row, params};
 
+use crate::keys::Role;
 use crate::sql::{Query, Sql, checked, path};
 
 /// A folder that is watched, or has a staging folder.
@@ -42,14 +43,16 @@ impl Places<'_> {
             .map(drop)
     }
 
-    /// Where a receiver on this state last listened, so that an invite can name the right ports.
+    /// Where an agent on this state last listened, so that an invite can name the right ports. A receiver comes first.
     pub fn last_listen_addresses(&self) -> Query<Vec<SocketAddr>> {
         let read = |row: &Row| checked(row.get::<_, String>(0)?.split(',').map(str::parse).collect());
-        Ok(self.0.one("SELECT value FROM settings WHERE name = 'listen'", [], read)?.unwrap_or_default())
+        let sql = "SELECT value FROM settings WHERE name IN ('listen', 'listen_to_callers') ORDER BY name";
+        Ok(self.0.one(sql, [], read)?.unwrap_or_default())
     }
 
-    pub fn set_listen_addresses(&self, addresses: &[SocketAddr]) -> Query<()> {
+    pub fn set_listen_addresses(&self, role: Role, addresses: &[SocketAddr]) -> Query<()> {
+        let name = if role == Role::Receiver { "listen" } else { "listen_to_callers" };
         let list = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
-        self.0.change("REPLACE INTO settings VALUES ('listen', ?)", [list]).map(drop)
+        self.0.change("REPLACE INTO settings VALUES (?, ?)", [name, &list]).map(drop)
     }
 }

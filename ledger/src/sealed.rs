@@ -17,9 +17,16 @@ impl SealedJobs<'_> {
     }
 
     /// The jobs that a `send` has sealed, each with its owner, oldest first.
+    ///
+    /// Partners with one key are one receiver. An id that is no partner's stands for one folder there, and is kept apart.
     pub fn of_sends(&self, to: PartnerRef) -> Query<Vec<(JobId, Hash)>> {
         let sql = "SELECT job, owner FROM sealed
-                   WHERE (partner_id = ? OR peer = ?) AND owner NOT IN (SELECT id FROM routes) ORDER BY id";
+                   WHERE (partner_id = ?1
+                          OR (peer = ?2
+                              AND ?1 IN (SELECT id FROM partners)
+                              AND (partner_id IS NULL OR partner_id IN (SELECT id FROM partners))))
+                     AND owner NOT IN (SELECT id FROM routes)
+                   ORDER BY id";
         self.0.all(sql, params![to.id.0, to.key.0], |row| Ok((JobId(row.get(0)?), Hash(row.get(1)?))))
     }
 

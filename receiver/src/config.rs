@@ -1,10 +1,12 @@
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use eoj_protocol::limits::MIB;
+use eoj_protocol::limits::{DEFAULT_PORT, MIB};
+use eoj_transport::Proxy;
 
+use crate::calls::Callee;
 use crate::policy::{Policies, Settings};
 use crate::{Error, ErrorKind, Exception, Policy, Transport};
 
@@ -22,6 +24,12 @@ pub struct Config {
     pub also_listen: Vec<SocketAddr>,
     /// `None` means both, on the same port numbers. A TCP port that cannot be had is then only a warning.
     pub transport: Option<Transport>,
+    /// Partners whose watchers listen, and that this receiver dials. `NAME:PORT` is for another port than the partner's own.
+    pub calls: Vec<String>,
+    /// For those calls: an `http://` or `socks5://` URL, with `USER@` if it takes a login.
+    pub proxy: Option<String>,
+    /// Holds that login's password. `None` means the variable `EOJ_PROXY_PASSWORD`.
+    pub proxy_password_file: Option<PathBuf>,
     /// Bytes of memory to stay within. At least 32 MiB.
     pub memory: u64,
     /// Threads that hash and write, for each volume. `None` means one for each core, up to 8.
@@ -47,6 +55,9 @@ impl Config {
             listen: None,
             also_listen: Vec::new(),
             transport: None,
+            calls: Vec::new(),
+            proxy: None,
+            proxy_password_file: None,
             memory: 256 * MIB,
             threads: None,
             bandwidth_limit: None,
@@ -59,12 +70,37 @@ impl Config {
 
     /// Finds what [`Receiver::bind`](crate::Receiver::bind) would refuse, short of taking the folder and the port.
     pub fn check(&self) -> Result<(), Error> {
-        self.policies().map(drop)
+        self.policies().and(self.callees()).and(self.proxy()).map(drop)
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        let first = self.listen.unwrap_or((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into());
+        [first].iter().chain(&self.also_listen).copied().collect()
+    }
+
+    pub(crate) fn callees(&self) -> Result<Vec<Callee>, Error> {
+        let callees = self.calls.iter().map(|text| Callee::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        match callees.iter().enumerate().find(|(index, callee)| callees[..*index].contains(callee)) {
+            Some((_, twice)) => Err(Error::new(ErrorKind::Config, format!("{} is to be called twice", twice.name()))),
+            None => Ok(callees),
+        }
+    }
+
+    pub(crate) fn proxy(&self) -> Result<Option<Proxy>, Error> {
+        let proxy = Proxy::from_settings(self.proxy.as_deref(), self.proxy_password_file.as_deref(), self.transport);
+        match proxy.map_err(|why| Error::new(ErrorKind::Config, why))? {
+            Some(_) if self.calls.is_empty() => {
+                Err(Error::new(ErrorKind::Config, "a receiver uses a proxy only to call a partner"))
+            }
+            proxy => Ok(proxy),
+        }
     }
 
     pub(crate) fn policies(&self) -> Result<Policies, Error> {
         let fault = if self.memory < 32 * MIB {
             "the memory limit must be at least 32MiB"
+        } else if self.transport == Some(Transport::Ssh) {
+            "the transport ssh is for `send`, `get` and `ls`"
         } else if self.recheck.is_zero() {
             "the time between rechecks must be more than zero"
         } else {

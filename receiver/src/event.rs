@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::Receipt;
+use crate::{Receipt, Transport};
 
 /// What a [`Receiver`](crate::Receiver) reports. `partner` is a partner's name, and `job` a job's id.
 #[derive(Debug, Clone)]
@@ -14,6 +14,9 @@ pub enum Event {
     /// A host with this public key was turned away.
     #[non_exhaustive]
     TurnedAway { key: String, address: SocketAddr, reason: String },
+    /// This receiver has a line to a partner that it calls, from the start or again.
+    #[non_exhaustive]
+    Called { partner: String, address: SocketAddr, transport: Transport },
     /// A partner has begun a speed test, whose data is not stored.
     #[non_exhaustive]
     SpeedTest { partner: String },

@@ -23,6 +23,7 @@ mod agent;
 #[doc(hidden)]
 mod assembly;
 mod backpressure;
+mod calls;
 mod config;
 mod error;
 mod event;
@@ -31,10 +32,9 @@ mod follow_ups;
 mod job;
 #[doc(hidden)]
 mod memory;
-mod partner;
+mod one_off;
 mod peer;
 mod policy;
-mod ports;
 mod publish;
 mod reload;
 #[doc(hidden)]
@@ -52,8 +52,12 @@ pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
 pub use eoj_protocol::types::Transport;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
+#[doc(hidden)]
+pub use one_off::OneOff;
 pub use policy::{Exception, Forward, Policy};
 pub use reload::Reloader;
+#[doc(hidden)]
+pub use server::Answerer;
 
 /// For the tests that run this state machine against the sender's. Not part of the stable interface.
 #[doc(hidden)]

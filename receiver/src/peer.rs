@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use eoj_agent::most_open_jobs;
+use eoj_agent::network::KnownHost;
 use eoj_transport::{BATCHES_IN_STREAM_WINDOW, Connection};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::memory::{Budget, CreditShare};
-use crate::partner::Partner;
 
 pub struct Peer {
     connection: Connection,
-    partner: Partner,
+    partner: KnownHost,
     partner_state: Arc<PartnerState>,
     most_open_jobs: u32,
     /// Whether any bytes of a batch have come since the last look.
@@ -27,7 +27,6 @@ pub struct PartnerState {
     pub credit: CreditShare,
     pub jobs: Budget,
     pub offers: Budget,
-    pub connections: AtomicUsize,
     open_jobs: AtomicUsize,
     /// When a connection that has no jobs of its own last had a batch.
     last_batch_for_others: Mutex<Option<Instant>>,
@@ -65,20 +64,12 @@ pub struct Idleness {
 impl PartnerState {
     pub fn new(credit: CreditShare, jobs: Budget, offers: Budget) -> Self {
         let (last_batch_for_others, last_new_session) = Default::default();
-        Self {
-            credit,
-            jobs,
-            offers,
-            connections: 0.into(),
-            open_jobs: 0.into(),
-            last_batch_for_others,
-            last_new_session,
-        }
+        Self { credit, jobs, offers, open_jobs: 0.into(), last_batch_for_others, last_new_session }
     }
 }
 
 impl Peer {
-    pub fn new(connection: Connection, partner: Partner, partner_state: Arc<PartnerState>) -> Self {
+    pub fn new(connection: Connection, partner: KnownHost, partner_state: Arc<PartnerState>) -> Self {
         let now = Instant::now();
         let activity = Activity {
             batch_credit: 0,
@@ -108,7 +99,7 @@ impl Peer {
         &self.connection
     }
 
-    pub fn partner(&self) -> &Partner {
+    pub fn partner(&self) -> &KnownHost {
         &self.partner
     }
 

@@ -24,7 +24,7 @@ impl Reloader {
 
     /// Jobs under way end on the terms that they began with. After an error the old config stays in force.
     ///
-    /// A new `state`, `folder`, address, `transport`, `memory` or `threads` needs a restart, and is reported as a warning.
+    /// A new `state`, `folder`, address, `transport`, `memory`, `threads` or `calls` needs a restart, and is reported as a warning.
     pub async fn reload(&self, config: Config) -> Result<(), Error> {
         let reloader = self.clone();
         blocking(move || reloader.apply(&config)).await
@@ -34,12 +34,12 @@ impl Reloader {
         let old = &*self.config;
         self.policies.set(Config { folder: old.folder.clone(), ..new.clone() }.policies()?.check_logins()?);
         let fixed = |config: &Config| {
-            let ports = (config.listen, config.also_listen.clone(), config.transport);
+            let ports = (config.addresses(), config.transport, config.calls.clone(), config.proxy.clone());
             (config.state.clone(), config.folder.clone(), ports, config.memory, config.threads)
         };
         if fixed(old) != fixed(new) {
             self.reporter.warn(
-                "a change of the folder, state, address, transport, memory or threads takes effect at the next start",
+                "a change of the folder, state, address, transport, memory, threads or calls takes effect at the next start",
             );
         }
         self.warn_of_strangers();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_agent::live::JobResult;
+use eoj_agent::network::GreetingEvent;
 use eoj_ledger::{AuditEvent, AuditKind, Role};
 use eoj_protocol::types::{JobId, PartnerName};
 use eoj_protocol::wire::{MissingReason, Refusal};
@@ -40,6 +41,16 @@ impl Reporter {
 
     pub fn warn(&self, message: impl ToString) {
         self.emit(Event::Warning { message: message.to_string() });
+    }
+
+    pub fn greeting(&self, event: GreetingEvent) {
+        self.emit(match event {
+            GreetingEvent::Joined { partner, address } => Event::Joined { partner: partner.to_string(), address },
+            GreetingEvent::TurnedAway { key, address, reason } => {
+                Event::TurnedAway { key: key.to_string(), address, reason }
+            }
+            GreetingEvent::Warning(message) => Event::Warning { message },
+        });
     }
 
     /// An offer that could not be read has no `job`.

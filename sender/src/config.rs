@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
-use eoj_protocol::wire;
+use eoj_protocol::wire::{self, CongestionChoice, PathList, Selection, SendSettings};
 use eoj_transport::{Proxy, Throttle, Tuning};
 
 use crate::{Error, Transport};
@@ -25,6 +26,8 @@ pub struct Config {
     pub proxy: Option<String>,
     /// Holds that login's password. `None` means the variable `EOJ_PROXY_PASSWORD`.
     pub proxy_password_file: Option<PathBuf>,
+    /// For a watcher: where receivers may call it. A partner that has called is not dialled, and needs no address.
+    pub listen: Vec<SocketAddr>,
     /// The most batches of up to 256 KiB that a connection may have in hand. `None` means as many as fill the link.
     pub streams: Option<NonZeroUsize>,
     /// Connections to spread the work over, at most 64. More are added where they help.
@@ -62,6 +65,7 @@ impl Config {
             transport: None,
             proxy: None,
             proxy_password_file: None,
+            listen: Vec::new(),
             streams: None,
             connections: NonZeroUsize::MIN,
             compress: Compress::default(),
@@ -88,23 +92,59 @@ impl Config {
     pub fn tuning(&self) -> Result<(Tuning, Option<Transport>), Error> {
         let proxy = self.checked_proxy()?.map(Arc::new);
         proxy.iter().try_for_each(|proxy| proxy.check_login()).map_err(Error::config)?;
-        let transport = if proxy.is_some() { Some(Transport::Tcp) } else { self.transport };
+        let transport = self.transport.or(proxy.as_ref().map(|_| Transport::Tcp));
         let tuning = Tuning {
             congestion: self.congestion.for_transport(),
             connections: self.checked()?.0,
             throttle: Arc::new(Throttle::new(self.bandwidth_limit)),
             proxy,
             newest_version: None,
+            answer: None,
         };
         Ok((tuning, transport))
     }
 
     fn checked_proxy(&self) -> Result<Option<Proxy>, Error> {
-        match (&self.proxy, self.transport) {
-            (None, _) if self.proxy_password_file.is_some() => Err(Error::config("a proxy's password needs a proxy")),
-            (None, _) => Ok(None),
-            (Some(_), Some(Transport::Quic)) => Err(Error::config("only TCP can go through a proxy, and QUIC cannot")),
-            (Some(url), _) => Proxy::new(url, self.proxy_password_file.as_deref()).map(Some).map_err(Error::config),
+        Proxy::from_settings(self.proxy.as_deref(), self.proxy_password_file.as_deref(), self.transport)
+            .map_err(Error::config)
+    }
+
+    /// For a get, whose sender is on another host. Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn send_settings(&self) -> Result<SendSettings, Error> {
+        let (connections, chunk_size) = self.checked()?;
+        Ok(SendSettings {
+            transport: self.tuning()?.1,
+            congestion: match self.congestion {
+                Congestion::Eoj => CongestionChoice::Eoj,
+                Congestion::Cubic => CongestionChoice::Cubic,
+                Congestion::Background => CongestionChoice::Background,
+            },
+            compress: (self.compress != Compress::Auto).then_some(self.compress == Compress::On),
+            chunk_size,
+            connections,
+            streams: self.streams.map(|streams| streams.get().try_into().unwrap_or(u32::MAX)),
+            retry_seconds: self.retry_for.map(|time| time.as_secs()),
+        })
+    }
+
+    /// The other end of [`send_settings`](Self::send_settings).
+    pub(crate) fn with_settings(&self, settings: &SendSettings) -> Self {
+        Self {
+            transport: settings.transport,
+            congestion: match settings.congestion {
+                CongestionChoice::Eoj => Congestion::Eoj,
+                CongestionChoice::Cubic => Congestion::Cubic,
+                CongestionChoice::Background => Congestion::Background,
+            },
+            compress: settings
+                .compress
+                .map_or(Compress::Auto, |is_on| if is_on { Compress::On } else { Compress::Off }),
+            chunk_size: settings.chunk_size.map(ChunkSize::bytes),
+            connections: NonZeroUsize::new(settings.connections.into()).unwrap_or(NonZeroUsize::MIN),
+            streams: settings.streams.and_then(|streams| NonZeroUsize::new(streams as usize)),
+            retry_for: settings.retry_seconds.map(Duration::from_secs),
+            ..self.clone()
         }
     }
 
@@ -160,6 +200,9 @@ pub struct Request {
     pub remove_sources: bool,
     /// What to do when a name is taken by other content.
     pub on_conflict: OnConflict,
+    /// For `--files-from`: the only paths to send, under the one source. Not part of the stable interface.
+    #[doc(hidden)]
+    pub list: Option<PathList>,
 }
 
 impl Request {
@@ -175,7 +218,14 @@ impl Request {
             meta: Vec::new(),
             remove_sources: false,
             on_conflict: OnConflict::default(),
+            list: None,
         }
+    }
+
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn selection(&self) -> Selection {
+        Selection { include: self.include.clone(), exclude: self.exclude.clone(), list: self.list.clone() }
     }
 }
 
@@ -227,7 +277,9 @@ pub enum OnConflict {
 }
 
 impl OnConflict {
-    pub(crate) fn on_wire(self) -> wire::OnConflict {
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn on_wire(self) -> wire::OnConflict {
         match self {
             Self::Fail => wire::OnConflict::Fail,
             Self::Overwrite => wire::OnConflict::Overwrite,

@@ -7,6 +7,7 @@ use eoj_agent::live::StatusEntry;
 use eoj_agent::{State, Workers, most_open_jobs};
 use eoj_disk::Buffers;
 use eoj_protocol::limits::MIB;
+use eoj_transport::Connect;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
@@ -90,15 +91,21 @@ impl Dispatchers {
         Self { state, network, buffers: Buffers::default(), compress, memory_for_lists }
     }
 
+    /// For a get, whose caller has chosen these. They share this one's buffers.
+    pub fn with(&self, network: Network, compress: Compress, memory_for_lists: u64) -> Self {
+        Self { state: self.state.clone(), network, buffers: self.buffers.clone(), compress, memory_for_lists }
+    }
+
     pub fn open(
         &self,
+        connect: Arc<dyn Connect>,
         log: Arc<SendLog>,
         reporter: Arc<Reporter>,
         workers: Workers,
         retry: RetryPolicy,
         finisher: Arc<dyn Finisher>,
     ) -> Dispatcher {
-        let dialer = Dialer::new(self.state.clone(), self.network.clone(), log.destination().clone(), reporter.clone());
+        let dialer = Dialer::new(self.state.clone(), self.network.clone(), connect, reporter.clone());
         let pool = ReadPool::new(workers, self.buffers.clone(), self.compress, dialer.gauges().clone());
         Dispatcher {
             dialer,

@@ -12,6 +12,15 @@ pub enum Event {
     /// The partner has proved its key, and knows this host as `known_as`. The data may later move to the other `transport`.
     #[non_exhaustive]
     Connected { partner: String, address: SocketAddr, transport: Transport, known_as: String },
+    /// A receiver has called a watcher that listens.
+    #[non_exhaustive]
+    Called { partner: String, address: SocketAddr, transport: Transport },
+    /// A host used an invite at a watcher that listens, and is now a partner.
+    #[non_exhaustive]
+    Joined { partner: String, address: SocketAddr },
+    /// A host with this public key was turned away there.
+    #[non_exhaustive]
+    TurnedAway { key: String, address: SocketAddr, reason: String },
     /// A job was accepted. `source` is its first entry's, and `held` of its `chunks` may be there already.
     #[non_exhaustive]
     Accepted { job: String, source: PathBuf, entries: usize, bytes: u64, chunks: u32, held: u32 },
@@ -99,8 +108,10 @@ pub struct Summary {
     pub bytes: u64,
     /// Chunk data as it was sent, with any that was sent again.
     pub bytes_sent: u64,
-    /// The part of that which went over TCP. The rest went over QUIC.
+    /// The part of that which went over TCP.
     pub bytes_sent_over_tcp: u64,
+    /// The part which went through ssh. The rest went over QUIC.
+    pub bytes_sent_over_ssh: u64,
     /// What carried most of it or, if there was none, the jobs. `None` if the partner was never reached.
     pub transport: Option<Transport>,
     /// The chunks in `files`.

@@ -27,7 +27,9 @@ mod destination;
 mod dispatcher;
 mod error;
 mod event;
+mod export;
 mod job;
+mod notes;
 mod report;
 mod send;
 mod session;
@@ -38,11 +40,17 @@ mod watch;
 pub use agent::Sender;
 pub use bottleneck::Bottleneck;
 pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
+#[doc(hidden)]
+pub use destination::FarHost;
 pub use eoj_agent::steps::notice::NoticeFormat;
 pub use eoj_agent::{Delivery, DeliveryKind, Receipt};
 pub use eoj_protocol::types::Transport;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Summary};
+#[doc(hidden)]
+pub use export::Exporter;
+#[doc(hidden)]
+pub use source::{unclaim_mailbox, without_claim};
 #[doc(hidden)]
 pub use speed_test::SpeedTest;
 #[doc(hidden)]

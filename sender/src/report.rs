@@ -235,12 +235,15 @@ impl Reporter {
 
 fn count_sent(summary: &mut Summary, bytes: u64, transport: Transport) {
     summary.bytes_sent += bytes;
-    if transport == Transport::Tcp {
-        summary.bytes_sent_over_tcp += bytes;
+    match transport {
+        Transport::Tcp => summary.bytes_sent_over_tcp += bytes,
+        Transport::Ssh => summary.bytes_sent_over_ssh += bytes,
+        _ => {}
     }
     if bytes > 0 {
-        let is_mostly_tcp = summary.bytes_sent_over_tcp > summary.bytes_sent / 2;
-        summary.transport = Some(if is_mostly_tcp { Transport::Tcp } else { Transport::Quic });
+        let (tcp, ssh) = (summary.bytes_sent_over_tcp, summary.bytes_sent_over_ssh);
+        let shares = [(ssh, Transport::Ssh), (tcp, Transport::Tcp), (summary.bytes_sent - tcp - ssh, Transport::Quic)];
+        summary.transport = shares.into_iter().max_by_key(|&(bytes, _)| bytes).map(|(_, transport)| transport);
     }
 }
 

@@ -11,10 +11,10 @@ use eoj_protocol::types::{PartnerName, Printable};
 use eoj_receiver::Receiver;
 use eoj_sender::{Request, Sender};
 
-use super::invite::issue;
 use super::join::join;
 use super::signals::stop_signal;
 use crate::failure::Failure;
+use crate::invites::issue;
 use crate::output::{Output, SenderView};
 
 const SAMPLE_MIB: usize = 64;

@@ -1,18 +1,14 @@
-use std::collections::HashSet;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::Args;
 use eoj_agent::State;
-use eoj_disk::system;
 use eoj_protocol::invite;
-use eoj_protocol::limits::DEFAULT_PORT;
-use eoj_protocol::types::InviteSecret;
 use eoj_protocol::types::{Address, PartnerName};
 use serde_json::json;
 
 use crate::config::units;
 use crate::failure::Failure;
+use crate::invites::{issue, listen_addresses, own_addresses, without_repeats};
 use crate::output::{Output, time};
 
 /// On a receiver: print an `eoj join` line that lets one host send here
@@ -33,10 +29,7 @@ pub struct Invite {
 
 impl Invite {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
-        let mut listen = state.ledger.read(|tables| tables.places().last_listen_addresses())?;
-        if listen.is_empty() {
-            listen.push((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into());
-        }
+        let listen = listen_addresses(state)?;
         let on_each_port = |text| listen.iter().map(move |listen| Address::parse(text, listen.port()));
         let advertised: Result<Vec<_>, _> = self.advertise.iter().map(String::as_str).flat_map(on_each_port).collect();
         let addresses = match without_repeats(advertised.map_err(Failure::usage)?) {
@@ -65,44 +58,4 @@ impl Invite {
         output.note(format!("It works once, until {expires}.\n"));
         output.answer(&line, json!({"event": "invite", "invite": invite.to_string(), "command": line, "addresses": addresses, "expires": expires}))
     }
-}
-
-pub fn issue(
-    state: &State,
-    name: Option<&PartnerName>,
-    addresses: Vec<Address>,
-    good_for: Duration,
-) -> Result<(invite::Invite, SystemTime), Failure> {
-    let (secret, expires) = (InviteSecret::generate(), system::now().after(good_for));
-    state.ledger.commit(|tables| tables.partners().add_invite(secret, name, expires))?;
-    Ok((invite::Invite { receiver: state.key.public(), secret, name: system::host_name(), addresses }, expires.into()))
-}
-
-/// The addresses at which another host may find a receiver that listens on these.
-pub fn own_addresses(listen: &[SocketAddr]) -> Vec<Address> {
-    let each = (invite::Invite::MAX_ADDRESSES / listen.len().max(1)).max(1);
-    let all = listen.iter().flat_map(|&listen| addresses_for(listen).into_iter().take(each));
-    without_repeats(all.take(invite::Invite::MAX_ADDRESSES).collect())
-}
-
-fn without_repeats(mut addresses: Vec<Address>) -> Vec<Address> {
-    let mut seen = HashSet::new();
-    addresses.retain(|address| seen.insert(address.to_string()));
-    addresses
-}
-
-fn addresses_for(listen: SocketAddr) -> Vec<Address> {
-    if !listen.ip().is_unspecified() {
-        return vec![listen.into()];
-    }
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
-    let usable =
-        interfaces.filter(|interface| interface.is_oper_up() && !interface.is_loopback() && !interface.is_link_local());
-    let mut ips: Vec<_> =
-        usable.map(|interface| interface.ip()).filter(|ip| ip.is_ipv4() || listen.is_ipv6()).collect();
-    ips.sort_by_key(|ip| ip.is_ipv6());
-    if ips.is_empty() {
-        ips.push(Ipv4Addr::LOCALHOST.into());
-    }
-    ips.into_iter().map(|ip| SocketAddr::new(ip, listen.port()).into()).collect()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use clap::Args;
 use eoj_agent::State;
 use eoj_disk::system;
-use eoj_ledger::Partner;
+use eoj_ledger::{Partner, PartnerError};
 use eoj_protocol::invite::Invite;
 use eoj_protocol::types::{Invalid, PartnerName};
 use eoj_protocol::wire::{self, Capabilities, CloseCode, Hello, Message};
@@ -44,17 +44,21 @@ impl Join {
         config.connect_timeout = self.connect_timeout;
         let (partner, known_as) = join(&common.open_state()?, &invite, name, &config).await?;
 
-        let name = &partner.name;
-        output.result(
-            || format!("Paired with {name}, which knows this host as {known_as}. Try:\n\n  eoj send FILE {name}:"),
-            || {
-                let mut event = describe("joined", &partner);
-                event["known_as"] = known_as.as_str().into();
-                event
-            },
-        );
+        announce(&partner, &known_as, output);
         Ok(())
     }
+}
+
+pub fn announce(partner: &Partner, known_as: &PartnerName, output: &Output) {
+    let name = &partner.name;
+    output.result(
+        || format!("Paired with {name}, which knows this host as {known_as}. Try:\n\n  eoj send FILE {name}:"),
+        || {
+            let mut event = describe("joined", partner);
+            event["known_as"] = known_as.as_str().into();
+            event
+        },
+    );
 }
 
 fn read_input() -> Result<String, Failure> {
@@ -71,6 +75,12 @@ pub async fn join(
     config: &Config,
 ) -> Result<(Partner, PartnerName), Failure> {
     // Before the invite is used up.
+    if name.is_of_login() {
+        return Err(Failure::usage(PartnerError::LoginName(name)));
+    }
+    if config.transport == Some(Transport::Ssh) {
+        return Err(Failure::usage("partners talk over QUIC or TCP; the transport ssh is for `send`, `get` and `ls`"));
+    }
     if state.ledger.read(|tables| tables.partners().named(&name))?.is_some_and(|old| old.key != invite.receiver) {
         return Err(in_state(
             state,

@@ -4,10 +4,15 @@ mod assemble;
 mod backup;
 mod check_config;
 mod demo;
+mod far_end;
+mod get;
+mod install_on;
 mod invite;
 mod join;
 mod log;
+mod ls;
 mod manuals;
+mod pair;
 mod partners;
 mod receipt;
 mod receive;
@@ -16,6 +21,7 @@ mod send;
 mod signals;
 mod speed_test;
 mod split;
+mod ssh_server;
 mod status;
 mod unclaim;
 mod verify;
@@ -29,7 +35,11 @@ use crate::failure::Failure;
 use crate::output::Output;
 
 const AFTER_HELP: &str = "\
-A first transfer:
+A first transfer, to a host that ssh can reach:
+  eoj install-on me@hq                  if it has no eoj yet
+  eoj send backup.tar me@hq:backups
+
+Between partners, with no logins:
   hq$    eoj receive /srv/incoming      prints an `eoj join` line
   oslo$  eoj join eojinvite1...
   oslo$  eoj send backup.tar hq:
@@ -52,9 +62,13 @@ enum Command {
     Demo(demo::Demo),
     Receive(receive::Receive),
     Send(send::Send),
+    Get(get::Get),
+    Ls(ls::Ls),
     Watch(watch::Watch),
     #[command(name = "speedtest")]
     SpeedTest(speed_test::SpeedTest),
+    InstallOn(install_on::InstallOn),
+    Pair(pair::Pair),
     Invite(invite::Invite),
     Join(join::Join),
     /// Print this host's public key
@@ -81,6 +95,7 @@ enum Command {
     CheckConfig(check_config::CheckConfig),
     Split(split::Split),
     Assemble(assemble::Assemble),
+    SshServer(ssh_server::SshServer),
     Completions(manuals::Completions),
     ManPages(manuals::ManPages),
 }
@@ -116,6 +131,11 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::RestoreState(restore) => restore.run(&common, output),
         Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
+        Command::Get(get) => get.run(&common, output).await,
+        Command::Ls(ls) => ls.run(&common, output).await,
+        Command::InstallOn(install) => install.run(output).await,
+        Command::Pair(pair) => pair.run(&common, output).await,
+        Command::SshServer(server) => server.run(&common).await,
         Command::SpeedTest(test) => test.run(&common, output).await,
         Command::Split(split) => split.run(output).await,
         Command::Assemble(assemble) => assemble.run(&common, output).await,

@@ -1,27 +1,30 @@
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
 use eoj_protocol::types::Printable;
-use eoj_receiver::{Receiver, Transport};
-use serde_json::json;
+use eoj_receiver::{Config, Receiver, Transport};
+use eoj_sender::Exporter;
 
-use super::invite::{issue, own_addresses};
 use super::signals::{Signal, Signals, allow_for_hooks};
 use crate::config::file::File;
 use crate::config::layer::Layer;
 use crate::config::{Common, receiving, state_flag};
 use crate::failure::{Exit, Failure};
 use crate::http::Server;
-use crate::output::{Output, ReceiverView};
+use crate::invites::{issue, own_addresses};
+use crate::output::{ExportView, Output, ReceiverView, ports_event, ports_text};
 
 const AFTER_HELP: &str = "\
 Examples:
   eoj receive /srv/incoming
   eoj receive /srv/incoming --owner-group erp --file-mode 660 --dir-mode 770 --done-ext .done
+  eoj receive /srv/incoming --export '/srv/outgoing/{partner}'   each partner may get its own files
+  eoj receive /srv/incoming --call hq                           from behind a NAT
   eoj receive --config /etc/eoj/receive.toml";
 
 /// Take files from partners, until stopped
@@ -52,10 +55,11 @@ impl Receive {
             Ok::<_, Failure>((config, http))
         };
         let ((config, http), view) = (load()?, ReceiverView::new(output.clone()));
-        let state = State::open(&config.state)?;
+        let state = Arc::new(State::open(&config.state)?);
         let _server = Server::start(&http, &state, Role::Receiver, output).await?;
-        let receiver = Receiver::with_state(state, config.clone(), move |event| view.show(event)).await?;
-        announce(&State::open(&config.state)?, receiver.ports(), &config.folder, output)?;
+        let receiver = Receiver::with_state(state.clone(), config.clone(), move |event| view.show(event)).await?;
+        receiver.export_by(exporter(&state, &config, output));
+        announce(&state, receiver.ports(), &config, output)?;
 
         let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);
         let reload = async || {
@@ -72,20 +76,25 @@ impl Receive {
     }
 }
 
-fn announce(state: &State, ports: &[(SocketAddr, Transport)], folder: &Path, output: &Output) -> Result<(), Failure> {
-    let folder = Printable::path(folder).to_string();
-    let by_address = || ports.chunk_by(|one, next| one.0 == next.0);
-    let addresses: Vec<_> = by_address().map(|ports| ports[0].0).collect();
-    let in_words = |ports: &[(SocketAddr, Transport)]| {
-        let kinds: Vec<_> = ports.iter().map(|(_, transport)| transport.port_kind()).collect();
-        format!("{} ({})", ports[0].0, kinds.join(" and "))
-    };
-    let listed: Vec<_> =
-        ports.iter().map(|(address, transport)| json!({"address": address, "transport": transport})).collect();
-    output.step(
-        || format!("receiving into {folder}, on {}", by_address().map(in_words).collect::<Vec<_>>().join(" and ")),
-        || json!({"event": "listening", "address": addresses[0], "ports": listed, "folder": folder, "key": state.key.public().to_string()}),
-    );
+/// A reload may add an export, so there is always one.
+fn exporter(state: &Arc<State>, receiving: &Config, output: &Output) -> Arc<Exporter> {
+    let (mut config, view) = (eoj_sender::Config::new(&state.folder), ExportView::new(output.clone()));
+    config.memory = (receiving.memory / 2).max(32 << 20);
+    config.threads = receiving.threads;
+    Exporter::new(state.clone(), config, move |event| view.show(event))
+}
+
+fn announce(state: &State, ports: &[(SocketAddr, Transport)], config: &Config, output: &Output) -> Result<(), Failure> {
+    let folder = Printable::path(&config.folder).to_string();
+    let mut addresses: Vec<_> = ports.iter().map(|&(address, _)| address).collect();
+    addresses.dedup();
+    let mut event = ports_event(ports);
+    event["folder"] = folder.as_str().into();
+    event["key"] = state.key.public().to_string().into();
+    output.step(|| format!("receiving into {folder}, on {}", ports_text(ports)), || event);
+    if !config.calls.is_empty() {
+        return Ok(());
+    }
     if state.ledger.read(|tables| tables.partners().all())?.iter().any(|partner| partner.accepts) {
         return Ok(());
     }

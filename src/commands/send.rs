@@ -1,19 +1,25 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Args;
-use eoj_sender::{Config, Request, Sender, Stream};
+use eoj_protocol::types::Hash;
+use eoj_protocol::wire::Operation;
+use eoj_sender::{Config, FarHost, Request, Sender, Stream, Summary};
 
+use super::far_end::Reach;
 use super::signals::stop_signal;
-use crate::config::sending::{OnConflict, Speed};
-use crate::config::{Common, units, values};
-use crate::failure::Failure;
+use crate::config::habits::Habits;
+use crate::config::remote::{Remote, SshFlags, SshHost, split_host};
+use crate::config::sending::Speed;
+use crate::config::transfer::{Files, Retry};
+use crate::config::{Common, values};
+use crate::failure::{Exit, Failure};
 use crate::output::{Output, SenderView};
 
 const AFTER_HELP: &str = "\
 Examples:
+  eoj send big.iso me@hq:backups          over ssh, with nothing set up
   eoj send backup.tar hq:                 arrives as DIR/<this host>/backup.tar
   eoj send photos hq:in                   arrives as DIR/<this host>/in/photos/...
   eoj send photos/ hq:in --exclude '*.tmp'   only what is in the folder, as with rsync
@@ -23,42 +29,23 @@ Examples:
 ///
 /// It reconnects by itself. If it is stopped, the same command goes on from where it was.
 #[derive(Debug, Args)]
-#[command(override_usage = "eoj send [OPTIONS] <PATH>... <PARTNER:[FOLDER]>", after_help = AFTER_HELP)]
+#[command(override_usage = "eoj send [OPTIONS] <PATH>... <PARTNER:[FOLDER] | USER@HOST:[DIR]>", after_help = AFTER_HELP)]
 pub struct Send {
-    /// What to send (- for standard input), and last the partner, a colon, and optionally a folder there
+    /// What to send (- for standard input), and last the partner or USER@HOST, a colon, and optionally a folder there
     #[arg(required = true, value_name = "PATH")]
     arguments: Vec<OsString>,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
+    habits: Habits,
+    #[command(flatten)]
     streams: Streams,
+    #[command(flatten)]
+    ssh: SshFlags,
     #[command(flatten)]
     retry: Retry,
     #[command(flatten)]
     speed: Speed,
-}
-
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Files")]
-struct Files {
-    /// Send only what matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    include: Vec<String>,
-    /// Leave out what matches, even if it is included; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
-    /// List what would be offered, and contact nobody
-    #[arg(short = 'n', long)]
-    dry_run: bool,
-    /// Add to each job's signed manifest; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
-    meta: Vec<(String, String)>,
-    /// Remove each file once it has a receipt, unless it has changed. Folders stay
-    #[arg(long)]
-    remove_source_files: bool,
-    /// What to do when a name is taken. The same content is no conflict
-    #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
-    on_conflict: OnConflict,
 }
 
 #[derive(Debug, Args)]
@@ -68,15 +55,15 @@ struct Streams {
     #[arg(long, value_name = "COMMAND", requires = "stdin_name")]
     from_command: Option<OsString>,
     /// The file name for --from-command or -. A pipe cannot tell a dead writer from a finished one, so prefer the first
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["dry_run", "remove_source_files", "include", "exclude"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["dry_run", "remove_source_files", "include", "exclude", "files_from", "include_from", "exclude_from"])]
     stdin_name: Option<PathBuf>,
 }
 
 impl Streams {
     /// Takes `-` out of `sources`.
-    fn into_stream(self, sources: &mut Vec<OsString>) -> Result<Option<Stream>, Failure> {
+    fn stream(&self, sources: &mut Vec<OsString>) -> Result<Option<Stream>, Failure> {
         let has_dash = sources.extract_if(.., |source| source == "-").count() > 0;
-        match (self.from_command, has_dash, self.stdin_name) {
+        match (&self.from_command, has_dash, &self.stdin_name) {
             (None, false, None) => Ok(None),
             (Some(command), false, Some(name)) => Ok(Some(Stream::from_command(name, command))),
             (None, true, Some(name)) => Ok(Some(Stream::from_standard_input(name))),
@@ -86,68 +73,103 @@ impl Streams {
     }
 }
 
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Patience")]
-struct Retry {
-    /// How long to wait for the first connection [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
-    connect_timeout: Option<Duration>,
-    /// How long to keep trying after the last progress [default: 10m, but a full disk ends it at once]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
-    retry_for: Option<Duration>,
-}
-
 impl Send {
-    pub async fn run(mut self, common: &Common, output: &Output) -> Result<(), Failure> {
-        let (partner, folder) =
-            values::destination(&self.arguments.pop().unwrap_or_default()).map_err(Failure::usage)?;
-        if let Some(warning) = values::tilde_warning(&partner, &folder) {
-            output.warning(warning);
-        }
-        let (is_dry_run, config) = (self.files.dry_run, self.config(common.state_folder()?));
-        let stream = self.streams.into_stream(&mut self.arguments)?;
-        if self.arguments.is_empty() && stream.is_none() {
-            return Err(Failure::usage(format!("name something to send, as in `eoj send FILE {partner}:`")));
-        }
-        let mut request = self.files.into_request(self.arguments, partner, folder);
-        request.stream = stream;
-        let view = Arc::new(SenderView::new(output.clone(), &request));
-        let showing = view.clone();
-        let sender = Sender::new(config.clone(), move |event| showing.show(event)).await?;
-        if is_dry_run {
+    pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
+        self.habits.check(&self.arguments)?.into_iter().for_each(|note| output.note(note));
+        let (remote, folder, request) = self.request(output)?;
+        let config = self.retry.apply(self.speed.config(common.state_folder()?));
+        let view = Arc::new(match &remote {
+            Remote::Partner(_) => SenderView::new(output.clone(), &request),
+            Remote::Ssh(host) => SenderView::new(output.clone(), &request).arriving_in(&host.to_string(), &folder),
+        });
+        let (state, showing) = (Arc::new(common.open_state()?), view.clone());
+        let sender = Sender::with_state(state.clone(), config.clone(), move |event| showing.show(event))?;
+        if self.files.dry_run {
             output.dry_run_summary(&sender.list(request).await?);
             return Ok(());
         }
-
         let stop = stop_signal()?;
+        let stop = async { _ = stop.await };
         if output.is_terminal() && request.stream.is_none() {
-            tokio::spawn(measure(config, request.clone(), view.clone()));
+            tokio::spawn(measure(config.clone(), request.clone(), view.clone()));
         }
-        let sent = sender.send(request, async { _ = stop.await }).await;
+        let sent = match &remote {
+            Remote::Partner(_) => sender.send(request, stop).await.map_err(Failure::from),
+            Remote::Ssh(host) => {
+                let reach = Reach {
+                    state: &state,
+                    config: &config,
+                    ssh: &self.ssh,
+                    connect_timeout: self.retry.connect_timeout,
+                    output,
+                };
+                send_over_ssh(&sender, reach, (host, &folder), request, stop).await
+            }
+        };
         view.clear();
         output.summary(&sent?);
         Ok(())
     }
 
-    fn config(&self, state: PathBuf) -> Config {
-        let mut config = self.speed.config(state);
-        config.connect_timeout = self.retry.connect_timeout.unwrap_or(config.connect_timeout);
-        config.retry_for = self.retry.retry_for;
-        config
+    /// With the host, and the folder there as it was typed.
+    fn request(&self, output: &Output) -> Result<(Remote, PathBuf, Request), Failure> {
+        let mut sources = self.arguments.clone();
+        let destination = sources.pop().unwrap_or_default();
+        let is_far = |source: &OsString| split_host(source.as_encoded_bytes()).is_some() && !Path::new(source).exists();
+        let (remote, folder) = self.ssh.parse(&destination).map_err(|failure| match sources.first() {
+            Some(first) if is_far(first) => {
+                Failure::usage(format!("{}; to fetch files, use `eoj get`", failure.message))
+            }
+            _ => failure,
+        })?;
+        let stream = self.streams.stream(&mut sources)?;
+        let mut request = match &remote {
+            Remote::Partner(partner) => {
+                values::tilde_warning(partner, &folder).into_iter().for_each(|warning| output.warning(warning));
+                let mut request = Request::new(sources, partner);
+                request.folder.clone_from(&folder);
+                request
+            }
+            Remote::Ssh(host) => Request::new(sources, host.name().as_str()),
+        };
+        request.stream = stream;
+        let are_absolute = self.files.apply(&mut request, self.habits.is_recursive())?;
+        match (&request.list, &mut request.sources[..], are_absolute) {
+            (None, [], _) if request.stream.is_none() => {
+                return Err(Failure::usage(format!("name something to send, as in `eoj send FILE {remote}:`")));
+            }
+            (None, ..) => {}
+            (Some(_), [only], _) => only.push(""),
+            (Some(_), [], None) => request.sources.push("./".into()),
+            (Some(_), [], Some(true)) => request.sources.push("/".into()),
+            (Some(_), ..) => {
+                return Err(Failure::usage("name the one folder that the paths of --files-from are under"));
+            }
+        }
+        Ok((remote, folder, request))
     }
 }
 
-impl Files {
-    fn into_request(self, sources: Vec<OsString>, partner: String, folder: PathBuf) -> Request {
-        let mut request = Request::new(sources, partner);
-        request.folder = folder;
-        request.include = self.include;
-        request.exclude = self.exclude;
-        request.meta = self.meta;
-        request.remove_sources = self.remove_source_files;
-        request.on_conflict = self.on_conflict.into();
-        request
-    }
+async fn send_over_ssh(
+    sender: &Sender,
+    reach: Reach<'_>,
+    (host, folder): (&SshHost, &Path),
+    request: Request,
+    stop: impl Future<Output = ()>,
+) -> Result<Summary, Failure> {
+    let (run, folder) = (sender.identify(&request)?, folder.as_os_str().as_encoded_bytes());
+    // The far end would take a second run for one whose caller has gone, and wait for it.
+    let name = Hash::of_parts("eoj login", [&run.0, host.to_string().as_bytes(), folder]);
+    let is_running = || Failure::new(Exit::Temporary, "the same send is running already; wait for it to end");
+    let (_lock, mut stop) = (reach.state.try_lock(name)?.ok_or_else(is_running)?, std::pin::pin!(stop));
+    let login = tokio::select! {
+        login = reach.log_in(host, Operation::Send { folder: folder.to_vec().into(), run }, true) => login?,
+        () = &mut stop => return Err(Failure::interrupted()),
+    };
+    let far = FarHost { host: login.host.clone(), target: login.target, connect: login.clone() };
+    let sent = sender.send_to(far, request, stop).await;
+    login.close().await;
+    Ok(sent?)
 }
 
 /// The send walks only a little ahead of itself, so the bar gets its total from a silent dry run.

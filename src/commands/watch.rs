@@ -14,13 +14,14 @@ use crate::config::layer::Layer;
 use crate::config::{Common, values, watching};
 use crate::failure::{Exit, Failure};
 use crate::http::Server;
-use crate::output::{Output, WatchView};
+use crate::output::{Output, WatchView, ports_event, ports_text};
 
 const AFTER_HELP: &str = "\
 Examples:
   eoj watch /data/out hq:
   eoj watch /sap/work hq:sap --signal-dir /sap/signal --after delete
   eoj watch /scans hq:scans --group pdf,xml --move-to /scans-sent --delete-after 30d
+  eoj watch /data/out oslo: --listen :4365      for a receiver that calls, from behind a NAT
   eoj watch --config /etc/eoj/watch.toml";
 
 /// Send each file that turns up in a folder, once and in order, until stopped
@@ -66,6 +67,9 @@ impl Watch {
         let view = WatchView::new(output.clone(), &config.state);
         let watcher = Sender::with_state(state, config, move |event| view.show(event))?.watch(folders).await?;
 
+        if !watcher.ports().is_empty() {
+            output.step(|| format!("taking calls on {}", ports_text(watcher.ports())), || ports_event(watcher.ports()));
+        }
         let (reloader, mut cause) = (watcher.reloader(), Ok(Signal::Terminate));
         let reload = async || {
             let (config, folders, new_http) = load()?;

@@ -1,11 +1,15 @@
 //! Settings as people write them.
 
 pub mod file;
+pub mod habits;
 pub mod layer;
+pub mod lists;
 pub mod location;
 pub mod receiving;
+pub mod remote;
 pub mod sending;
 pub mod serving;
+pub mod transfer;
 pub mod units;
 pub mod values;
 pub mod watching;

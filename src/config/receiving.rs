@@ -22,6 +22,8 @@ pub struct Flags {
     #[command(flatten)]
     policy: Rules,
     #[command(flatten)]
+    exporting: Exporting,
+    #[command(flatten)]
     rate: Rate,
     #[command(flatten)]
     http: Http,
@@ -35,6 +37,15 @@ struct Agent {
     /// quic listens on UDP, tcp on TCP, and auto on both
     #[arg(long, value_name = "NAME", value_enum, default_value_t)]
     transport: values::TransportChoice,
+    /// Dial a partner that runs `eoj watch --listen`, and stay on the line; may be repeated
+    #[arg(long, value_name = "PARTNER[:PORT]")]
+    call: Vec<String>,
+    /// Call through a proxy, over TCP: http://USER@HOST:PORT or socks5://USER@HOST:PORT
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// The password for its login [default: $EOJ_PROXY_PASSWORD]
+    #[arg(long, value_name = "FILE")]
+    proxy_password_file: Option<PathBuf>,
     /// How long to wait before asking again for missing chunks [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     recheck: Option<Duration>,
@@ -54,6 +65,20 @@ struct Rate {
     /// The most to take in from all partners, such as 200Mbit or 25MB/s
     #[arg(long, value_name = "RATE", value_parser = units::rate, help_heading = POLICY)]
     bwlimit: Option<NonZeroU64>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Letting partners fetch files (a config file can set it for each partner)")]
+struct Exporting {
+    /// Partners may `eoj ls` and `eoj get` under it: absolute, or under DIR. {partner} stands for the partner's name
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
+    export: Option<PathBuf>,
+    /// They may also remove what they have got, which makes it a mailbox
+    #[arg(long)]
+    export_remove: bool,
+    /// How long a file in a mailbox must go unchanged [default: 5s, or 60s where open files cannot be seen]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    export_settle: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -182,6 +207,9 @@ pub fn config(
     config.listen = agent.listen.first().copied();
     config.also_listen = agent.listen.into_iter().skip(1).collect();
     config.transport = agent.transport.only();
+    config.calls = agent.call;
+    config.proxy = agent.proxy;
+    config.proxy_password_file = agent.proxy_password_file;
     config.memory = agent.memory.unwrap_or(config.memory);
     config.threads = agent.threads;
     config.recheck = agent.recheck.unwrap_or(config.recheck);
@@ -203,7 +231,7 @@ pub fn config(
     let keys = [flags::<Rules>(), flags::<Rate>()];
     for (partner, mut table) in partners {
         let mut folders = table.take_named("folder")?;
-        let own = top.under(&table.layer(&keys)?);
+        let own = top.under(&table.layer(&[flags::<Rules>(), flags::<Rate>(), flags::<Exporting>()])?);
         add(&table, Exception::new(&partner, "", policy(&own.under(&typed))?))?;
         folders.sort_by_key(|(folder, _)| PathBuf::from(folder));
         let mut wider: Vec<(PathBuf, Layer)> = Vec::new();
@@ -220,6 +248,11 @@ pub fn config(
     let policies = || config.exceptions.iter().map(|exception| &exception.policy).chain([&config.policy]);
     if top.under(&typed).has_any("forward-") && policies().all(|policy| policy.forward.is_none()) {
         return Err(table.fault("the settings for forwarding need --forward URL"));
+    }
+    if policies().any(|policy| policy.export_remove || policy.export_settle.is_some())
+        && policies().all(|policy| policy.export.is_none())
+    {
+        return Err(table.fault("--export-remove and --export-settle need --export PATH"));
     }
     http.token(false).map_err(|why| table.fault(why.message))?;
     config.check().map(|()| (config, http)).map_err(|why| table.fault(why))
@@ -245,5 +278,9 @@ fn policy(layer: &Layer) -> Result<Policy, Failure> {
     policy.on_delivery = flags.on_delivery;
     policy.hook_timeout = flags.hook_timeout.unwrap_or(policy.hook_timeout);
     policy.delete_after = flags.delete_after;
+    let exporting = layer.parse::<Exporting>()?;
+    policy.export = exporting.export;
+    policy.export_remove = exporting.export_remove;
+    policy.export_settle = exporting.export_settle;
     Ok(policy)
 }

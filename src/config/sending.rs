@@ -1,4 +1,4 @@
-//! The flags that `send` and `watch` share.
+//! The flags that `send`, `get` and `watch` share.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
@@ -54,7 +54,7 @@ pub struct Link {
 /// Those that `join` has too.
 #[derive(Debug, Args)]
 pub struct Connecting {
-    /// auto takes whichever gets through and is the faster, and changes when that does
+    /// auto takes whichever gets through and is the faster, and changes when that does. ssh keeps to the pipe of a login
     #[arg(long, value_name = "NAME", value_enum, default_value_t, help_heading = CONNECTING)]
     transport: TransportChoice,
     /// Go through a proxy, over TCP: http://USER@HOST:PORT or socks5://USER@HOST:PORT, with USER@ only for a login

@@ -30,9 +30,12 @@ pub fn rate(text: &str) -> Result<NonZeroU64, String> {
         "B" | "Bps" => quantity.in_bytes(1.0)?,
         "bit" | "bits" | "bps" => quantity.in_bytes(1.0 / 8.0)?,
         "" | "b" => {
+            // To rsync a bare number is KiB a second, and its prefixes are powers of 1024.
+            let as_in_rsync = format!("{number}{}iB/s", if quantity.power == 0 { "K" } else { prefix });
             let prefix = if quantity.power == 0 { "M" } else { prefix };
             return Err(format!(
-                "that can be read two ways: write {number}{prefix}bit (bits a second) or {number}{prefix}B/s (bytes a second)"
+                "that can be read two ways: write {number}{prefix}bit (bits a second) or {number}{prefix}B/s (bytes a second); \
+                 to rsync it means {as_in_rsync}"
             ));
         }
         _ => return Err("write a rate such as 200Mbit or 25MB/s".into()),

@@ -63,6 +63,15 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
         .map_err(|_| "write an IP address and a port, such as 0.0.0.0:4365 or [::1]:4365".into())
 }
 
+/// `FIRST-LAST`, or one port.
+pub fn ports(text: &str) -> Result<(u16, u16), String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.parse(), last.parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok((first, last)),
+        _ => Err("write a port or a range of them, such as 4400-4409".into()),
+    }
+}
+
 pub fn mode(text: &str) -> Result<u16, String> {
     u16::from_str_radix(text, 8).map_err(|_| "write the mode in octal, such as 640".into())
 }
@@ -93,6 +102,7 @@ pub enum TransportChoice {
     Auto,
     Quic,
     Tcp,
+    Ssh,
 }
 
 impl TransportChoice {
@@ -101,6 +111,7 @@ impl TransportChoice {
             Self::Auto => None,
             Self::Quic => Some(Transport::Quic),
             Self::Tcp => Some(Transport::Tcp),
+            Self::Ssh => Some(Transport::Ssh),
         }
     }
 }

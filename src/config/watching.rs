@@ -1,6 +1,7 @@
 //! The settings of `eoj watch`, from its flags and its file.
 
 use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,7 +22,16 @@ pub struct Flags {
     #[command(flatten)]
     speed: Speed,
     #[command(flatten)]
+    listening: Listening,
+    #[command(flatten)]
     http: Http,
+}
+
+#[derive(Debug, Args)]
+struct Listening {
+    /// Where receivers may call, with `eoj receive --call`; may be repeated
+    #[arg(long, value_name = "ADDR:PORT", value_parser = values::listen_address, help_heading = "Getting through")]
+    listen: Vec<SocketAddr>,
 }
 
 #[derive(Debug, Args)]
@@ -125,7 +135,8 @@ pub fn config(
 ) -> Result<(Config, Vec<WatchedFolder>, Http), Failure> {
     let routes = table.take_list("route")?;
     let top = table.layer(&[flags::<StateKey>(), flags::<Flags>()])?;
-    let config = top.under(typed).parse::<Speed>()?.config(state(&top)?);
+    let mut config = top.under(typed).parse::<Speed>()?.config(state(&top)?);
+    config.listen = top.under(typed).parse::<Listening>()?.listen;
     config.check().map_err(|why| table.fault(why))?;
     let mut folders = Vec::new();
     for table in routes {
@@ -147,6 +158,11 @@ pub fn config(
 impl Route {
     fn into_folder(self, path: PathBuf, to: &OsStr) -> Result<WatchedFolder, String> {
         let (partner, destination) = values::destination(to)?;
+        if partner.contains('@') {
+            return Err(format!(
+                "a watched folder goes to a partner, and not over ssh; `eoj pair {partner}` makes one"
+            ));
+        }
         let mut folder = WatchedFolder::new(path, partner);
         folder.folder = destination;
         folder.after = match (self.after, self.remove_source_files, self.move_to) {

@@ -1,7 +1,11 @@
 //! All that eoj prints. Results go to standard output, and everything else to standard error.
 
 pub mod chunks;
+mod export;
+mod get;
 mod json;
+mod listing;
+mod ports;
 mod printer;
 pub mod proof;
 mod receiver;
@@ -14,7 +18,11 @@ mod terminal;
 mod text;
 mod watch;
 
+pub use export::ExportView;
+pub use get::GetView;
 pub use json::with_path;
+pub use listing::ListView;
+pub use ports::{ports_event, ports_text};
 pub use printer::Output;
 pub use receiver::ReceiverView;
 pub use sender::SenderView;

@@ -69,11 +69,14 @@ impl Output {
     /// What the command was run to print. It shows even with `-q`, and failing to write it is an error.
     pub fn answer(&self, text: &str, event: Value) -> Result<(), Failure> {
         let line = if self.is_json { event.to_string() } else { text.into() };
-        match self.write(Stream::Out, &line) {
-            Err(why) if why.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::new(Exit::NotDelivered, format!("cannot write to standard output: {why}")))
-            }
-            _ => Ok(()),
+        self.write(Stream::Out, &line).or_else(Self::unless_unread)
+    }
+
+    /// A reader that has gone, as `head` does, has had all that it wanted.
+    pub fn unless_unread(why: io::Error) -> Result<(), Failure> {
+        match why.kind() {
+            ErrorKind::BrokenPipe => Ok(()),
+            _ => Err(Failure::new(Exit::NotDelivered, format!("cannot write to standard output: {why}"))),
         }
     }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::json::{self, with_path};
-use super::{Output, size};
+use super::{Output, ports, size};
 
 /// More would scroll off a terminal.
 const MOST_BARS: usize = 12;
@@ -34,14 +34,9 @@ impl ReceiverView {
     pub fn show(&self, event: Event) {
         let output = &self.output;
         match event {
-            Event::Joined { partner, address, .. } => output.step(
-                || format!("{partner} has joined, from {address}"),
-                || json!({"event": "joined", "partner": partner, "address": address.to_string()}),
-            ),
-            Event::TurnedAway { key, address, reason, .. } => output.step(
-                || format!("turned away {address}, with the key {key}: {reason}"),
-                || json!({"event": "turned_away", "key": key, "address": address.to_string(), "reason": reason}),
-            ),
+            Event::Joined { partner, address, .. } => ports::joined(output, &partner, address),
+            Event::TurnedAway { key, address, reason, .. } => ports::turned_away(output, &key, address, &reason),
+            Event::Called { partner, address, transport, .. } => ports::called(output, &partner, address, transport),
             Event::SpeedTest { partner, .. } => output.step(
                 || format!("{partner} is testing the speed of the link"),
                 || json!({"event": "speed_test", "partner": partner}),

@@ -1,9 +1,10 @@
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use eoj_protocol::types::Printable;
-use eoj_sender::{Delivery, DeliveryKind, Event, Receipt, Request};
+use eoj_sender::{Delivery, DeliveryKind, Event, Receipt, Request, Transport};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
@@ -13,7 +14,13 @@ use super::{Output, count, size};
 /// Shows a send's events.
 pub struct SenderView {
     output: Output,
+    /// The receiver, in a sentence.
     partner: String,
+    /// What goes before a source, and before a target, to say which host it is on.
+    source_host: String,
+    target_host: String,
+    /// The folder that the paths of receipts are under, if the user has named one that they lack.
+    folder: PathBuf,
     /// Files in a tree are listed only with `-v`, and these always.
     named: HashSet<PathBuf>,
     lists_all: bool,
@@ -27,6 +34,9 @@ impl SenderView {
     pub fn new(output: Output, request: &Request) -> Self {
         Self {
             partner: request.partner.clone(),
+            source_host: String::new(),
+            target_host: format!("{}:", request.partner),
+            folder: PathBuf::new(),
             named: request.sources.iter().cloned().collect(),
             lists_all: request.stream.is_some() || output.is_verbose,
             shows_steps: output.is_verbose,
@@ -46,6 +56,9 @@ impl SenderView {
     pub(super) fn for_routes(output: Output) -> Self {
         Self {
             partner: "the receiver".into(),
+            source_host: String::new(),
+            target_host: String::new(),
+            folder: PathBuf::new(),
             named: HashSet::new(),
             lists_all: true,
             shows_steps: output.is_verbose,
@@ -53,6 +66,22 @@ impl SenderView {
             progress_events: AtomicU32::new(0),
             has_waited: AtomicBool::new(false),
             output,
+        }
+    }
+
+    /// For a send by ssh.
+    pub fn arriving_in(self, host: &str, folder: &Path) -> Self {
+        Self { target_host: format!("{host}:"), folder: folder.into(), ..self }
+    }
+
+    /// For the notes of a get, whose sender is `host`.
+    pub(super) fn for_get(output: Output, host: &str, folder: &Path) -> Self {
+        Self {
+            partner: "this host".into(),
+            source_host: format!("{host}:"),
+            folder: folder.into(),
+            bar: output.bar(format!("from {host}"), None),
+            ..Self::for_routes(output)
         }
     }
 
@@ -67,16 +96,14 @@ impl SenderView {
 
     pub fn show(&self, event: Event) {
         let (output, partner) = (&self.output, &self.partner);
+        let shown = |source: &Path| format!("{}{}", self.source_host, Printable::path(source));
         match event {
-            Event::Connected { partner, address, transport, known_as, .. } => self.detail(
-                || format!("connected to {partner} at {address} over {transport}, as {known_as}"),
-                || json!({"event": "connected", "partner": partner, "address": address.to_string(), "transport": transport, "known_as": known_as}),
-            ),
+            Event::Connected { partner, address, transport, known_as, .. } => self.connected(&partner, address, transport, &known_as),
             Event::Accepted { job, source, entries, bytes, chunks, held, .. } => self.detail(
                 || {
                     let more = if entries > 1 { format!(" and {} more", entries - 1) } else { String::new() };
                     let held = if held > 0 { format!(", of which {partner} may have {held}") } else { String::new() };
-                    format!("job {job}: sending {}{more}, {} in {}{held}", Printable::path(&source), size(bytes), count(chunks, "chunk"))
+                    format!("job {job}: sending {}{more}, {} in {}{held}", shown(&source), size(bytes), count(chunks, "chunk"))
                 },
                 || json!({"event": "accepted", "job": job, "entries": entries, "bytes": bytes, "chunks": chunks, "held": held}),
             ),
@@ -99,25 +126,38 @@ impl SenderView {
             ),
             Event::Receipt(receipt) => self.receipt(&receipt),
             Event::Listed { source, path, size, .. } => output.result(
-                || format!("{} -> {partner}:{}", Printable::path(&source), Printable::path(&path)),
-                || with_path(with_path(json!({"event": "listed", "size": size}), "path", &path), "source", &source),
+                || format!("{} -> {}{}", shown(&source), self.target_host, Printable::path(&self.folder.join(&path))),
+                || with_path(with_path(json!({"event": "listed", "size": size}), "path", &self.folder.join(&path)), "source", &source),
             ),
             Event::Skipped { source, .. } => output.step(
-                || format!("skipped {}: its name is taken on {partner}", Printable::path(&source)),
+                || format!("skipped {}: its name is taken on {partner}", shown(&source)),
                 || with_path(json!({"event": "skipped"}), "source", &source),
             ),
-            Event::Failed { source, reason, .. } => output.problem(format!("{}: {reason}", Printable::path(&source)), || {
+            Event::Failed { source, reason, .. } => output.problem(format!("{}: {reason}", shown(&source)), || {
                 with_path(json!({"event": "failed", "reason": reason}), "source", &source)
             }),
+            Event::Pending { source, reason, .. } => output.step(
+                || format!("{}: {reason}", shown(&source)),
+                || with_path(json!({"event": "pending", "reason": reason}), "source", &source),
+            ),
             Event::Removed { source, .. } => {
-                self.detail(|| format!("removed {}", Printable::path(&source)), || with_path(json!({"event": "removed"}), "source", &source));
+                self.detail(|| format!("removed {}", shown(&source)), || with_path(json!({"event": "removed"}), "source", &source));
             }
-            Event::Retrying { reason, .. } => {
-                output.step(|| format!("eoj: {reason}; trying again"), || json!({"event": "retrying", "reason": reason}));
-            }
+            Event::Retrying { reason, .. } => self.retrying(&reason),
             Event::Warning { message, .. } => output.warning(message),
             _ => {}
         }
+    }
+
+    pub(super) fn connected(&self, partner: &str, address: SocketAddr, transport: Transport, known_as: &str) {
+        self.detail(
+            || format!("connected to {partner} at {address} over {transport}, as {known_as}"),
+            || json!({"event": "connected", "partner": partner, "address": address.to_string(), "transport": transport, "known_as": known_as}),
+        );
+    }
+
+    pub(super) fn retrying(&self, reason: &str) {
+        self.output.step(|| format!("eoj: {reason}; trying again"), || json!({"event": "retrying", "reason": reason}));
     }
 
     pub(super) fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
@@ -157,10 +197,13 @@ impl SenderView {
             DeliveryKind::File { hash, .. }
                 if self.lists_all || delivery.source.as_ref().is_some_and(|source| self.named.contains(source)) =>
             {
-                Some(format!("{hash}  {partner}:{}", Printable::path(&delivery.path)))
+                let host = if self.target_host.is_empty() { &format!("{partner}:") } else { &self.target_host };
+                Some(format!("{hash}  {host}{}", Printable::path(&self.folder.join(&delivery.path))))
             }
             _ => None,
         };
-        self.output.results(&receipt.deliveries, line, |delivery| json::delivery(receipt, delivery, &delivery.path));
+        self.output.results(&receipt.deliveries, line, |delivery| {
+            json::delivery(receipt, delivery, &self.folder.join(&delivery.path))
+        });
     }
 }

@@ -68,6 +68,7 @@ pub fn event(summary: &Summary, is_dry_run: bool) -> Value {
         "bytes": summary.bytes,
         "bytes_sent": summary.bytes_sent,
         "bytes_sent_over_tcp": summary.bytes_sent_over_tcp,
+        "bytes_sent_over_ssh": summary.bytes_sent_over_ssh,
         "transport": summary.transport,
         "chunks": summary.chunks,
         "chunks_resent": summary.chunks_resent,

@@ -5,7 +5,7 @@ use eoj_sender::Event;
 use serde_json::{Value, json};
 
 use super::json::with_path;
-use super::{Output, SenderView};
+use super::{Output, SenderView, ports};
 use crate::config::state_flag;
 
 /// Shows the events of watched folders.
@@ -33,14 +33,13 @@ impl WatchView {
                     )
                 },
             ),
+            Event::Joined { partner, address, .. } => ports::joined(output, &partner, address),
+            Event::TurnedAway { key, address, reason, .. } => ports::turned_away(output, &key, address, &reason),
+            Event::Called { partner, address, transport, .. } => ports::called(output, &partner, address, transport),
             Event::Paused { path, reason, .. } => output
                 .problem(format!("paused watching {}: {reason}", Printable::path(&path)), || {
                     with_path(json!({"event": "paused", "reason": reason}), "path", &path)
                 }),
-            Event::Pending { source, reason, .. } => output.step(
-                || format!("{}: {reason}", Printable::path(&source)),
-                || with_path(json!({"event": "pending", "reason": reason}), "source", &source),
-            ),
             Event::Incomplete { source, reason, .. } => output
                 .problem(format!("{} is still incomplete: {reason}", Printable::path(&source)), || {
                     with_path(json!({"event": "incomplete", "reason": reason}), "source", &source)

@@ -61,3 +61,14 @@ pub fn utf16(text: &str) -> Vec<u8> {
 pub fn text(event: &serde_json::Value, field: &str) -> String {
     event[field].as_str().unwrap_or_else(|| panic!("no {field} in {event}")).into()
 }
+
+/// The paths of all that is no folder, sorted, with hidden ones too.
+pub fn files_under(top: impl AsRef<Path>) -> Vec<String> {
+    let below = |name: String| match top.as_ref().join(&name) {
+        path if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) => {
+            files_under(path.as_path()).into_iter().map(|rest| format!("{name}/{rest}")).collect()
+        }
+        _ => vec![name],
+    };
+    names_in(top.as_ref()).into_iter().flat_map(below).collect()
+}

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use eoj_agent::State;
 use eoj_ledger::Partner;
 use eoj_protocol::types::Transport;
-pub use files::{assert_same_tree, names_in, random, read, set_mode, text, utf16, write};
+pub use files::{assert_same_tree, files_under, names_in, random, read, set_mode, text, utf16, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
 pub use relay::Relay;
@@ -125,7 +125,10 @@ impl World {
     pub fn command(&self, host: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_eoj"));
         command.env("EOJ_STATE", self.path(host)).current_dir(self.source(""));
-        let dials = arguments.iter().take(2).position(|word| ["send", "watch", "speedtest", "join"].contains(word));
+        let dials = arguments
+            .iter()
+            .take(2)
+            .position(|word| ["send", "get", "ls", "watch", "speedtest", "join"].contains(word));
         match (dials, only_transport()) {
             (Some(at), Some(transport)) if !arguments.iter().any(|word| word.starts_with("--transport")) => {
                 command.args(&arguments[..=at]).args(["--transport", transport.as_str()]).args(&arguments[at + 1..])
@@ -191,6 +194,32 @@ impl World {
         self.start_send(arguments).wait()
     }
 
+    /// Paired, with `hq` exporting a folder to each partner.
+    pub fn exporting(flags: &[&str]) -> Self {
+        let mut world = Self::paired();
+        std::fs::create_dir_all(world.exported("")).unwrap();
+        world.start_exporter(flags);
+        world
+    }
+
+    pub fn start_exporter(&mut self, flags: &[&str]) {
+        let export = format!("--export={}/{{partner}}", self.path("exports").display());
+        self.start_receiver(&[&[export.as_str()], flags].concat());
+    }
+
+    /// A path in what `hq` exports to `oslo`.
+    pub fn exported(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path("exports/oslo").join(name)
+    }
+
+    pub fn start_get(&self, arguments: &[&str]) -> Process {
+        Process::start(self.command("oslo", &[&["--json", "get"], arguments].concat()))
+    }
+
+    pub fn get(&self, arguments: &[&str]) -> Ended {
+        self.start_get(arguments).wait()
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.temp.path().join(name)
     }
@@ -227,6 +256,14 @@ impl World {
         let folders = names_in(&common).into_iter().map(|ledger| common.join(ledger));
         let files = folders.flat_map(|folder| names_in(&folder).into_iter().map(move |name| folder.join(name)));
         files.filter(|path| !["volume", "lock", "scratch"].iter().any(|name| path.ends_with(name))).collect()
+    }
+
+    /// For a one-off receiver into `folder`.
+    pub fn wait_for_partial_in(&self, folder: impl AsRef<Path>, bytes: usize) {
+        let staging = folder.as_ref().join(".eoj-staging");
+        let is_large =
+            |name: String| staging.join(name).metadata().is_ok_and(|metadata| metadata.len() as usize >= bytes);
+        wait_until("a partial has grown", || files_under(&staging).into_iter().any(is_large));
     }
 
     pub fn wait_for_partial_of(&self, bytes: usize) {

@@ -43,7 +43,7 @@ impl Peer {
         let receiver: PublicKey = State::open(&world.path("hq")).unwrap().key.public();
         let (addresses, transports) = ([world.address.into()], Transports::Only(transport()));
         let (connection, _) = dial(&addresses, &key, receiver, &Tuning::default(), transports, PATIENCE).await.unwrap();
-        Self { connection, key: key.into() }
+        Self { connection, key }
     }
 
     /// Checks that the receiver closes the connection with that code, and with these words.

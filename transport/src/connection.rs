@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use eoj_protocol::types::{PublicKey, Transport};
 use eoj_protocol::wire::{CloseCode, Version};
@@ -24,9 +25,9 @@ impl Connection {
     }
 
     pub fn transport(&self) -> Transport {
-        match self.inner {
+        match &self.inner {
             ByTransport::Quic(_) => Transport::Quic,
-            ByTransport::Tcp(_) => Transport::Tcp,
+            ByTransport::Tcp(connection) => connection.transport(),
         }
     }
 
@@ -45,6 +46,14 @@ impl Connection {
 
     pub fn traffic(&self) -> Traffic {
         either!(&self.inner, connection => connection.traffic())
+    }
+
+    /// Through a pipe, which has no handshake, it waits for the first answer.
+    pub async fn round_trip(&self) -> Result<Duration, Error> {
+        match &self.inner {
+            ByTransport::Quic(connection) => Ok(connection.traffic().min_rtt),
+            ByTransport::Tcp(connection) => connection.round_trip().await,
+        }
     }
 
     pub fn usage(&self) -> Usage {

@@ -43,6 +43,9 @@ pub enum DialError {
     NoAnswer(String),
     #[error("{0}")]
     Failed(String),
+    /// No later try can do better.
+    #[error("{0}")]
+    Final(String),
 }
 
 /// One address to try.
@@ -82,11 +85,8 @@ pub async fn dial<'a>(
 ) -> Result<(Connection, &'a Address), DialError> {
     let transports = if tuning.proxy.is_some() { Transports::Only(Transport::Tcp) } else { transports };
     let dial = Dial { key, peer, tuning, transports, longest_wait, outcomes: Mutex::default() };
-    let attempt = async |address: &'a Address| {
-        let targets = dial.look_up(address).await;
-        Some((first_of(targets.into_iter().map(|target| dial.connect(target))).await?, address))
-    };
-    let kind = match timeout(longest_wait, first_of(addresses.iter().map(attempt))).await {
+    let attempts: Vec<_> = addresses.iter().map(|address| dial.connect_to(address)).collect();
+    let kind = match timeout(longest_wait, first_of(attempts)).await {
         Ok(Some(connected)) => return Ok(connected),
         Ok(None) => DialError::Failed,
         Err(_) => DialError::NoAnswer,
@@ -100,8 +100,44 @@ pub async fn dial<'a>(
     Err(outcomes.wrong_key().unwrap_or_else(|| kind(outcomes.explain(transports, tuning.proxy.as_deref()))))
 }
 
+/// Tries the transports in their order, and gives the connection to use. If QUIC has failed, `is_hopeless` says whether TCP would too.
+pub async fn race<F: Future<Output = Option<Connection>>>(
+    transports: Transports,
+    longest_wait: Duration,
+    attempt: impl Fn(Transport) -> F,
+    is_hopeless: impl Fn() -> bool,
+) -> Option<Connection> {
+    let (quic_delay, tcp_delay) = match transports {
+        Transports::Only(transport) => return attempt(transport).await,
+        Transports::Prefer(Transport::Quic) => (Duration::ZERO, TCP_DELAY),
+        Transports::Prefer(_) => (QUIC_DELAY.min(longest_wait / 2), Duration::ZERO),
+    };
+    let mut quic = std::pin::pin!(async {
+        wait(quic_delay).await;
+        attempt(Transport::Quic).await
+    });
+    let mut tcp = std::pin::pin!(async {
+        wait(tcp_delay).await;
+        attempt(Transport::Tcp).await
+    });
+    tokio::select! {
+        over_quic = &mut quic => match over_quic {
+            None if !is_hopeless() => tcp.await,
+            settled => settled,
+        },
+        over_tcp = &mut tcp => match over_tcp {
+            Some(connection) if transports == Transports::Prefer(Transport::Quic) => {
+                let grace = (connection.traffic().min_rtt * 3).min(LONGEST_GRACE);
+                Some(timeout(grace, quic).await.ok().flatten().unwrap_or(connection))
+            }
+            Some(connection) => Some(connection),
+            None => quic.await,
+        },
+    }
+}
+
 /// Starts each a little after the last, and gives the first that succeeds.
-async fn first_of<T>(attempts: impl Iterator<Item = impl Future<Output = Option<T>>>) -> Option<T> {
+async fn first_of<T>(attempts: Vec<impl Future<Output = Option<T>>>) -> Option<T> {
     let mut running = FuturesUnordered::new();
     for (turn, attempt) in (0..).zip(attempts) {
         running.push(async move {
@@ -117,6 +153,11 @@ async fn first_of<T>(attempts: impl Iterator<Item = impl Future<Output = Option<
 }
 
 impl Dial<'_> {
+    async fn connect_to<'a>(&self, address: &'a Address) -> Option<(Connection, &'a Address)> {
+        let attempts = self.look_up(address).await.into_iter().map(|target| self.connect(target)).collect();
+        Some((first_of(attempts).await?, address))
+    }
+
     async fn look_up<'a>(&self, address: &'a Address) -> Vec<Target<'a>> {
         let sockets = match &self.tuning.proxy {
             Some(_) => Ok(vec![None]),
@@ -134,34 +175,13 @@ impl Dial<'_> {
 
     /// `None` once there is no hope for this target.
     async fn connect(&self, target: Target<'_>) -> Option<Connection> {
-        let (quic_delay, tcp_delay) = match self.transports {
-            Transports::Only(Transport::Quic) => return self.over_quic(target).await,
-            Transports::Only(_) => return self.over_tcp(target).await,
-            Transports::Prefer(Transport::Quic) => (Duration::ZERO, TCP_DELAY),
-            Transports::Prefer(_) => (QUIC_DELAY.min(self.longest_wait / 2), Duration::ZERO),
+        let attempt = |transport| async move {
+            match transport {
+                Transport::Quic => self.over_quic(target).await,
+                _ => self.over_tcp(target).await,
+            }
         };
-        let mut quic = std::pin::pin!(async {
-            wait(quic_delay).await;
-            self.over_quic(target).await
-        });
-        let mut tcp = std::pin::pin!(async {
-            wait(tcp_delay).await;
-            self.over_tcp(target).await
-        });
-        tokio::select! {
-            over_quic = &mut quic => match over_quic {
-                None if !self.has_wrong_key(target) => tcp.await,
-                settled => settled,
-            },
-            over_tcp = &mut tcp => match over_tcp {
-                Some(connection) if self.transports == Transports::Prefer(Transport::Quic) => {
-                    let grace = (connection.traffic().min_rtt * 3).min(LONGEST_GRACE);
-                    Some(timeout(grace, quic).await.ok().flatten().unwrap_or(connection))
-                }
-                Some(connection) => Some(connection),
-                None => quic.await,
-            },
-        }
+        race(self.transports, self.longest_wait, attempt, || self.has_wrong_key(target)).await
     }
 
     async fn over_quic(&self, target: Target<'_>) -> Option<Connection> {

@@ -1,4 +1,4 @@
-//! A receiver's ports, and the hosts that come to them.
+//! An agent's ports, and the hosts that come to them.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use eoj_disk::Buffers;
 use eoj_protocol::types::{KeyPair, Transport};
+use eoj_protocol::wire::Ticket;
 use futures_util::future::{FutureExt, join_all, select_all};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
@@ -14,36 +15,50 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::connection::canonical;
-use crate::streams::ByTransport;
-use crate::{Connection, Error, ReceiveBuffer, quic, tcp, tls};
+use crate::error::ConnectError;
+use crate::{Answer, Connection, Error, Pipe, ReceiveBuffer, Throttle, Tickets, Tuning, quic, tcp, tls};
 
 pub struct Listener {
     quic_config: quic::ListenerConfig,
     tcp_config: Arc<ServerConfig>,
     quic: Vec<quic::Listener>,
     tcp: Vec<TcpListener>,
+    pipe: Option<Pipe>,
     buffers: Buffers,
     receive_buffer: Arc<ReceiveBuffer>,
+    /// For all that its UDP sockets send.
+    throttle: Arc<Throttle>,
+    tickets: Tickets,
     /// Each TCP connection watches it, until its last frame has been written.
     closing: watch::Sender<String>,
 }
 
 /// A host that has come, and has cost us no work yet.
 pub struct Handshake {
-    inner: ByTransport<Box<quinn::Incoming>, TcpHandshake>,
+    inner: Arrival,
     address: SocketAddr,
     buffers: Buffers,
+    tickets: Tickets,
+    closing: watch::Receiver<String>,
 }
 
-struct TcpHandshake {
-    socket: TcpStream,
-    config: Arc<ServerConfig>,
-    closing: watch::Receiver<String>,
+enum Arrival {
+    Quic(Box<quic::Incoming>),
+    Tcp(TcpStream, Arc<ServerConfig>),
+    Pipe(tcp::Opened),
 }
 
 impl Listener {
     pub fn new(key: &KeyPair) -> Self {
+        Self::with_throttle(key, Arc::default())
+    }
+
+    /// For a sender with a rate limit.
+    pub fn with_throttle(key: &KeyPair, throttle: Arc<Throttle>) -> Self {
         Self {
+            pipe: None,
+            throttle,
+            tickets: Tickets::default(),
             quic_config: quic::ListenerConfig::new(key),
             tcp_config: tls::server_for_tcp(key),
             quic: Vec::new(),
@@ -57,10 +72,32 @@ impl Listener {
     /// Adds a port, and gives its address, which has the number that the system chose for port 0.
     pub fn bind(&mut self, address: SocketAddr, transport: Transport) -> io::Result<SocketAddr> {
         if transport == Transport::Quic {
-            self.quic.push_mut(quic::Listener::bind(address, &self.quic_config, &self.receive_buffer)?).address()
+            let port = quic::Listener::bind(address, &self.quic_config, self.throttle.clone(), &self.receive_buffer)?;
+            self.quic.push_mut(port).address()
         } else {
             self.tcp.push_mut(tcp::bind(address)?).local_addr()
         }
+    }
+
+    /// Gives up the ports that it has, for when only a part of what was wanted could be had.
+    pub fn unbind(&mut self) {
+        self.quic.clear();
+        self.tcp.clear();
+    }
+
+    /// Takes the connections that come through it, too.
+    pub fn add_pipe(&mut self, pipe: Pipe) {
+        self.pipe = Some(pipe);
+    }
+
+    pub fn tickets(&self) -> &Tickets {
+        &self.tickets
+    }
+
+    /// Gives what a connection needs that this receiver has been asked to dial.
+    pub fn answers(&self) -> impl Fn(Ticket) -> Answer + Send + Sync + use<> {
+        let (buffers, receive_buffer) = (self.buffers.clone(), self.receive_buffer.clone());
+        move |ticket| Answer { ticket, buffers: buffers.clone(), receive_buffer: receive_buffer.clone() }
     }
 
     /// Those that batches are read into.
@@ -76,31 +113,35 @@ impl Listener {
     pub async fn accept(&self, transport: Transport) -> Option<Handshake> {
         let ports: Vec<_> = match transport {
             Transport::Quic => self.quic.iter().map(|port| self.accept_quic(port).boxed()).collect(),
-            _ => self.tcp.iter().map(|port| self.accept_tcp(port).map(Some).boxed()).collect(),
+            Transport::Tcp => self.tcp.iter().map(|port| self.accept_tcp(port).map(Some).boxed()).collect(),
+            _ => self.pipe.iter().map(|pipe| self.accept_from_pipe(pipe).boxed()).collect(),
         };
         if ports.is_empty() { std::future::pending().await } else { select_all(ports).await.0 }
     }
 
-    /// Tells every peer, and gives the news a moment to leave.
+    /// Tells every peer, and gives the news a moment to leave. The peer of a pipe needs none, since it sees that end.
     pub async fn close(self, reason: &str) {
+        let linger = Duration::from_millis(if self.pipe.is_some() { 0 } else { 200 });
         drop(self.tcp);
         self.closing.send_replace(reason.into());
         let quic = join_all(self.quic.iter().map(|port| port.close(reason)));
-        _ = timeout(Duration::from_millis(200), async { tokio::join!(quic, self.closing.closed()) }).await;
+        _ = timeout(linger, async { tokio::join!(quic, self.closing.closed()) }).await;
     }
 
     async fn accept_quic(&self, port: &quic::Listener) -> Option<Handshake> {
         let incoming = port.accept().await?;
-        Some(self.handshake(incoming.remote_address(), ByTransport::Quic(incoming.into())))
+        Some(self.handshake(incoming.inner.remote_address(), Arrival::Quic(incoming.into())))
+    }
+
+    async fn accept_from_pipe(&self, pipe: &Pipe) -> Option<Handshake> {
+        let opened = pipe.accept().await?;
+        Some(self.handshake(opened.address(), Arrival::Pipe(opened)))
     }
 
     async fn accept_tcp(&self, port: &TcpListener) -> Handshake {
         loop {
             match port.accept().await {
-                Ok((socket, address)) => {
-                    let (config, closing) = (self.tcp_config.clone(), self.closing.subscribe());
-                    return self.handshake(address, ByTransport::Tcp(TcpHandshake { socket, config, closing }));
-                }
+                Ok((socket, address)) => return self.handshake(address, Arrival::Tcp(socket, self.tcp_config.clone())),
                 // It is about one host, or a lack of file descriptors or memory, and passes.
                 Err(error) => {
                     tracing::debug!("cannot accept a TCP connection: {error}");
@@ -110,8 +151,9 @@ impl Listener {
         }
     }
 
-    fn handshake(&self, address: SocketAddr, inner: ByTransport<Box<quinn::Incoming>, TcpHandshake>) -> Handshake {
-        Handshake { inner, address: canonical(address), buffers: self.buffers.clone() }
+    fn handshake(&self, address: SocketAddr, inner: Arrival) -> Handshake {
+        let (buffers, tickets, closing) = (self.buffers.clone(), self.tickets.clone(), self.closing.subscribe());
+        Handshake { inner, address: canonical(address), buffers, tickets, closing }
     }
 }
 
@@ -123,33 +165,56 @@ impl Handshake {
     /// Whether the host has shown that it can receive at its address.
     pub fn is_validated(&self) -> bool {
         match &self.inner {
-            ByTransport::Quic(incoming) => incoming.remote_address_validated(),
-            ByTransport::Tcp(_) => true,
+            Arrival::Quic(incoming) => incoming.inner.remote_address_validated(),
+            Arrival::Tcp(..) | Arrival::Pipe(_) => true,
         }
     }
 
     /// Makes the host come back with proof of its address, which a forged one cannot.
     pub fn ask_for_validation(self) {
-        if let ByTransport::Quic(incoming) = self.inner {
-            _ = incoming.retry();
+        if let Arrival::Quic(incoming) = self.inner {
+            _ = incoming.inner.retry();
         }
     }
 
     /// Gives no reason, so that the host tries again by itself.
     pub fn put_off(self) {
-        if let ByTransport::Quic(incoming) = self.inner {
-            incoming.ignore();
+        if let Arrival::Quic(incoming) = self.inner {
+            incoming.inner.ignore();
         }
     }
 
+    /// `None` if the host has brought a ticket, and its connection has gone to whoever issued that.
+    ///
     /// Over TCP, it calls `begun` once the host has sent a first message that makes sense.
-    pub async fn finish(self, begun: impl FnOnce()) -> Result<Connection, Error> {
-        let connected = match self.inner {
-            ByTransport::Quic(incoming) => quic::accept(*incoming, self.buffers).await.map(Connection::over_quic),
-            ByTransport::Tcp(TcpHandshake { socket, config, closing }) => {
-                tcp::accept(socket, config, self.buffers, closing, begun).await.map(Connection::over_tcp)
+    pub async fn finish(self, begun: impl FnOnce()) -> Result<Option<Connection>, Error> {
+        let Self { inner, buffers, tickets, closing, .. } = self;
+        let lost = |why: ConnectError| Error::Lost(why.to_string());
+        let sending = |ticket: Option<Ticket>| {
+            let unknown = || Error::Lost("its ticket is unknown, or too old".into());
+            ticket.map(|ticket| tickets.tuning_for(ticket).ok_or_else(unknown)).transpose()
+        };
+        let setup = |sending: Option<Tuning>| match sending {
+            Some(tuning) => tcp::Setup::sending(&tuning, Some(closing.clone())),
+            None => tcp::Setup::receiving(buffers.clone(), Some(closing.clone())),
+        };
+        let (connection, ticket) = match inner {
+            Arrival::Quic(incoming) => {
+                let ticket = incoming.ticket();
+                (Connection::over_quic(incoming.accept(buffers.clone(), sending(ticket)?).await.map_err(lost)?), ticket)
+            }
+            Arrival::Tcp(socket, config) => {
+                let (secured, ticket) = tcp::accept(socket, config, closing.clone(), begun).await.map_err(lost)?;
+                (Connection::over_tcp(secured.start(setup(sending(ticket)?))), ticket)
+            }
+            Arrival::Pipe(opened) => {
+                let (ticket, tuning) = (opened.ticket, sending(opened.ticket));
+                // It is started even with a void ticket, since only that lets the peer hear of its end.
+                (Connection::over_tcp(opened.start(setup(tuning.unwrap_or_default()))), ticket)
             }
         };
-        connected.map_err(|why| Error::Lost(why.to_string()))
+        let Some(ticket) = ticket else { return Ok(Some(connection)) };
+        tickets.redeem(ticket, connection);
+        Ok(None)
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use eoj_disk::text::secret_lines;
+use eoj_protocol::types::Transport;
 use eoj_protocol::types::{Address, Invalid, Printable};
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -12,7 +13,7 @@ use tokio_socks::tcp::Socks5Stream;
 
 use crate::error::ConnectError;
 
-const PASSWORD_VARIABLE: &str = "EOJ_PROXY_PASSWORD";
+pub const PASSWORD_VARIABLE: &str = "EOJ_PROXY_PASSWORD";
 const LONGEST_ANSWER: usize = 16 << 10;
 
 /// It holds no password: that is read for each connection, so that it can change while an agent runs.
@@ -36,6 +37,20 @@ struct Login {
 }
 
 impl Proxy {
+    /// `transport` is the only one that may be used, if there is such a one.
+    pub fn from_settings(
+        url: Option<&str>,
+        password_file: Option<&Path>,
+        transport: Option<Transport>,
+    ) -> Result<Option<Self>, Invalid> {
+        match (url, transport) {
+            (None, _) if password_file.is_some() => Err(Invalid::new("a proxy's password needs a proxy")),
+            (None, _) => Ok(None),
+            (Some(_), Some(Transport::Quic)) => Err(Invalid::new("only TCP can go through a proxy, and QUIC cannot")),
+            (Some(url), _) => Self::new(url, password_file).map(Some),
+        }
+    }
+
     /// No error repeats the URL, which may hold a password.
     pub fn new(url: &str, password_file: Option<&Path>) -> Result<Self, Invalid> {
         let form = || Invalid::new("write the proxy as http://[USER@]HOST[:PORT] or socks5://[USER@]HOST[:PORT]");

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_disk::Buffers;
 use eoj_protocol::limits::MAX_BATCH;
-use eoj_protocol::wire::Version;
+use eoj_protocol::wire::{Ticket, Version};
 
 use crate::Throttle;
 use crate::proxy::Proxy;
+use crate::receive_buffer::ReceiveBuffer;
 
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Short, so that a receiver can soon tell a dead sender from a quiet one, and hand its files to a rerun.
@@ -21,8 +23,8 @@ pub const FIRST_STREAMS: u32 = 2;
 /// A path with a shorter round trip is taken for a local network.
 pub const SHORT_PATH: Duration = Duration::from_millis(2);
 
-/// A sender's choices about the network.
-#[derive(Debug, Clone, Default)]
+/// The choices of the end that dials, or of the sender that has asked it to.
+#[derive(Clone, Default)]
 pub struct Tuning {
     pub congestion: Congestion,
     /// How many connections share the work, and so one flow's share of the link.
@@ -33,6 +35,16 @@ pub struct Tuning {
     pub proxy: Option<Arc<Proxy>>,
     /// For tests that stand in for an older sender.
     pub newest_version: Option<Version>,
+    /// Set if the end that dials is to be the receiver.
+    pub answer: Option<Answer>,
+}
+
+/// What a receiver brings to a connection that it was asked to dial.
+#[derive(Clone)]
+pub struct Answer {
+    pub(crate) ticket: Ticket,
+    pub(crate) buffers: Buffers,
+    pub(crate) receive_buffer: Arc<ReceiveBuffer>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -19,6 +19,8 @@ pub use snapshot_file::read_all;
 pub struct LiveStatus {
     state_folder: Arc<Path>,
     entries: Arc<Mutex<Entries>>,
+    /// Held by whatever writes it to the state folder. With two, every job would show twice.
+    writer: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ pub struct FolderEntry {
 
 impl LiveStatus {
     pub(crate) fn new(state_folder: &Path) -> Self {
-        Self { state_folder: state_folder.into(), entries: Arc::default() }
+        Self { state_folder: state_folder.into(), entries: Arc::default(), writer: Arc::default() }
     }
 
     /// `owner` is its route, or its receiver.

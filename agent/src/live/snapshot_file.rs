@@ -25,6 +25,7 @@ struct SnapshotFile {
 impl LiveStatus {
     /// Writes each change, every second, until the future is dropped. Failing to is no reason to stop a transfer.
     pub async fn keep_written(&self, role: Role) -> Infallible {
+        let _writer = self.writer.lock().await;
         let (mut post, mut posted): (Option<Arc<SnapshotFile>>, _) = (None, Vec::new());
         loop {
             self.measure_rates();

@@ -48,7 +48,7 @@ fn start(line: &OsStr, notice: &Notice, format: NoticeFormat) -> io::Result<(Run
         .envs(variables(notice))
         .env_remove(FORWARD_PASSWORD)
         .env_remove(HTTP_TOKEN)
-        .env_remove("EOJ_PROXY_PASSWORD");
+        .env_remove(eoj_transport::PROXY_PASSWORD);
     // Our standard output is for results.
     command.stdout(io::stderr());
     // By way of our queue, or a log that nobody reads would stall the command.

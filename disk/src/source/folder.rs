@@ -31,7 +31,7 @@ impl SourceFolder {
         self.0.enter(name.as_encoded_bytes()).map(Self)
     }
 
-    pub(super) fn create_and_enter(&self, name: &OsStr) -> io::Result<Self> {
+    pub fn create_and_enter(&self, name: &OsStr) -> io::Result<Self> {
         if let Some(folder) = if_present(self.enter(name))? {
             return Ok(folder);
         }
@@ -92,6 +92,21 @@ impl SourceFolder {
     /// Whether this is the key or the ledger of a state folder.
     pub fn is_state_file(&self, name: &OsStr) -> bool {
         (name == KEY || name.as_encoded_bytes().starts_with(LEDGER.as_bytes())) && self.is_state()
+    }
+
+    /// For a name at which something was found: whether that is spelled otherwise, on a volume that folds names.
+    pub fn is_alias(&self, name: &OsStr) -> io::Result<bool> {
+        self.0.open_folder(b".")?.is_alias(name.as_encoded_bytes())
+    }
+
+    /// Makes changes to its names durable, if that can be asked for.
+    pub fn sync(&self) -> io::Result<()> {
+        if_supported(self.0.open_folder(b".").and_then(|folder| folder.sync()))
+    }
+
+    /// It must be empty.
+    pub fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
+        self.0.remove_folder(name.as_encoded_bytes())
     }
 
     /// Removes a file or a link.

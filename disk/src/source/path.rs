@@ -66,6 +66,11 @@ impl SourcePath {
         Self { top: self.top.clone(), path: self.path.join(name) }
     }
 
+    /// For a path that is below the folder that was named.
+    pub fn above(&self) -> Self {
+        Self { top: self.top.clone(), path: self.parent().into() }
+    }
+
     pub fn disk(&self) -> &Arc<dyn Disk> {
         &self.top.disk
     }

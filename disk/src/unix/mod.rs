@@ -4,6 +4,7 @@ pub mod command;
 mod errors;
 mod files;
 mod lease;
+pub mod pipes;
 pub mod signals;
 pub mod socket;
 pub mod system;

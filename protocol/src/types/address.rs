@@ -49,6 +49,10 @@ impl Address {
         &self.host
     }
 
+    pub fn with_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

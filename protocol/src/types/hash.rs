@@ -12,6 +12,10 @@ impl Hash {
         Self(blake3::hash(bytes).into())
     }
 
+    pub fn from_hex(text: &[u8]) -> Option<Self> {
+        blake3::Hash::from_hex(text).ok().map(|hash| Self(hash.into()))
+    }
+
     /// Hashes several values for one purpose. No other purpose or split of the bytes gives the same result.
     pub fn of_parts<'a>(purpose: &str, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut hasher = blake3::Hasher::new();

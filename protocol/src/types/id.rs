@@ -4,7 +4,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Invalid;
+use super::{Hash, Invalid};
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $generate:expr) => {
@@ -60,6 +60,20 @@ id!(
     PartnerId,
     Uuid::new_v4()
 );
+
+id!(
+    /// Names one request of a caller, so that a new line can take the place of one that was lost.
+    CallId,
+    Uuid::new_v4()
+);
+
+impl PartnerId {
+    /// For what is no row among the partners, and must have the same id at each run.
+    pub fn derive<'a>(purpose: &'static str, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let hash = Hash::of_parts(purpose, parts);
+        Self(std::array::from_fn(|i| hash.0[i]))
+    }
+}
 
 /// Bytes fit for a secret.
 pub fn random_bytes<const N: usize>() -> [u8; N] {

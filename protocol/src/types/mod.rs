@@ -15,7 +15,7 @@ mod transport;
 
 pub use address::Address;
 pub use hash::Hash;
-pub use id::{JobId, LedgerId, PartnerId, QueueId, random_bytes};
+pub use id::{CallId, JobId, LedgerId, PartnerId, QueueId, random_bytes};
 pub use key::{KeyPair, PublicKey, Signature};
 pub use metadata::Metadata;
 pub use name::PartnerName;

@@ -20,6 +20,20 @@ impl PartnerName {
         legal.take(Self::MAX).collect::<String>().try_into().unwrap_or_else(|_| Self("host".into()))
     }
 
+    /// For a host at the other end of a login by ssh. No partner can have such a name.
+    pub fn of_login(user: Option<&str>, host: &str) -> Self {
+        let legal = |text: &str| -> String { text.chars().map(|c| if is_legal(c) { c } else { '-' }).collect() };
+        let user = legal(user.unwrap_or_default());
+        let user = Some(user.trim_start_matches(['-', '_', '.'])).filter(|user| !user.is_empty()).unwrap_or("ssh");
+        let mut name = format!("{user:.30}@{}", legal(host));
+        name.truncate(Self::MAX);
+        Self(name)
+    }
+
+    pub fn is_of_login(&self) -> bool {
+        self.0.contains('@')
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -34,7 +48,7 @@ impl TryFrom<String> for PartnerName {
 
     fn try_from(name: String) -> Result<Self, Invalid> {
         if name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(is_legal)
+            && name.splitn(2, '@').all(|part| part.chars().all(is_legal))
             && name.len() <= Self::MAX
         {
             return Ok(Self(name));

@@ -11,14 +11,17 @@ pub enum Transport {
     Quic,
     /// It gets through where UDP does not, and costs less on a local network.
     Tcp,
+    /// The connection of a login by ssh, for a far host that has no other port open.
+    Ssh,
 }
 
 impl Transport {
-    /// `quic` or `tcp`, as in flags, JSON and metrics.
+    /// `quic`, `tcp` or `ssh`, as in flags, JSON and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Quic => "quic",
             Self::Tcp => "tcp",
+            Self::Ssh => "ssh",
         }
     }
 
@@ -26,7 +29,7 @@ impl Transport {
     pub fn port_kind(self) -> &'static str {
         match self {
             Self::Quic => "UDP",
-            Self::Tcp => "TCP",
+            Self::Tcp | Self::Ssh => "TCP",
         }
     }
 }

@@ -1,8 +1,9 @@
 use bytes::Bytes;
 
 use super::{
-    Accept, Backpressure, Cancel, ChunkHashes, Durable, EndOfJob, Extensible, Hello, Missing, Offer, PeerTooOld,
-    Refusal, Sent, SpeedTest, Version, Waiting, Welcome,
+    Accept, Backpressure, Call, CallBack, Cancel, ChunkHashes, Durable, EndOfJob, Extensible, FileRequest, Finished,
+    Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent, SpeedTest, Version,
+    Waiting, Welcome,
 };
 use crate::limits::SMALL_MESSAGE;
 use crate::signed::{Receipt, Signed};
@@ -86,6 +87,15 @@ messages! {
     0x26, SMALL_MESSAGE => Backpressure(backpressure: Backpressure);
 
     0x30, SMALL_MESSAGE => Waiting(waiting: Waiting);
+    0x40, SMALL_MESSAGE => Call(call: Call);
+    0x41, FileRequest::MAX_BYTES => FileRequest(request: Box<FileRequest>);
+    0x42, SMALL_MESSAGE => CallBack(call_back: CallBack);
+    0x43, PAGE => Note(note: Note);
+    0x44, PAGE => ListPage(page: ListPage);
+    0x45, SMALL_MESSAGE => Finished(finished: Finished);
+    0x50, SMALL_MESSAGE => Login(login: Login);
+    0x51, SMALL_MESSAGE => LoginAnswer(answer: LoginAnswer);
+    0x52, SMALL_MESSAGE => KeyProof(proof: KeyProof);
 }
 
 impl Message {

@@ -7,6 +7,8 @@ mod batch;
 mod frame;
 mod greeting;
 mod job;
+mod line;
+mod login;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
 pub use frame::{Frame, FrameHeader, Message};
@@ -15,6 +17,11 @@ pub use job::{
     Accept, AttemptId, Backpressure, BackpressureCause, Cancel, ChunkHashes, Durable, EndOfJob, Missing, MissingReason,
     Sent, SpeedTest, WaitReason, Waiting,
 };
+pub use line::{
+    Call, CallBack, CongestionChoice, FailureKind, FarFailure, FileRequest, Finished, Get, ListEntry, ListKind,
+    ListPage, Note, PathList, RequestAction, Selection, SendSettings, Ticket, Totals,
+};
+pub use login::{Challenge, KeyProof, LOGIN_MARK, Login, LoginAnswer, Operation, Ready};
 
 pub use crate::codec::{Extensible, Extension, PeerTooOld, Tag, Version, at_most, decode, encode};
 pub use crate::offer::{Entry, EntryKind, Offer, OnConflict, Sequence, SourceId};

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_agent::State;
+use eoj_agent::network::KnownHost;
 use eoj_disk::{Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
-use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId, Version};
 
 use super::adopt::take_stock;
 use super::conflict::{Occupant, conflict, may_overwrite};
@@ -22,7 +23,6 @@ use super::progress::Progress;
 use super::target::Target;
 use crate::error::Failure;
 use crate::memory::{Budget, Permit};
-use crate::partner::Partner;
 use crate::policy::{CurrentPolicies, JobPolicy, Quotas};
 use crate::report::Reporter;
 use crate::spelling::Spellings;
@@ -31,7 +31,9 @@ use crate::tree::Tree;
 
 /// What admission found and reserved.
 pub struct Admitted {
-    pub partner: Partner,
+    pub partner: KnownHost,
+    /// Of the protocol, on its connection.
+    pub version: Version,
     pub offer: Arc<Offer>,
     pub layout: Layout,
     pub names: Vec<PartialName>,
@@ -78,16 +80,27 @@ impl Inspector {
     }
 
     /// Where a job's entries would go, if nothing stands in the way.
-    pub fn folder_for(&self, partner: &Partner, offer: &Offer) -> PathBuf {
+    pub fn folder_for(&self, partner: &KnownHost, offer: &Offer) -> PathBuf {
         match self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder) {
             Ok(policy) => policy.destination.path_of(&RelativePath::default()),
             Err(_) => self.root.path().into(),
         }
     }
 
-    pub fn inspect_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
+    pub fn check_asked(&self, offer: &Offer) -> Result<(), Refusal> {
+        self.policies.get().asked().map_or(Ok(()), |asked| asked.check(offer))
+    }
+
+    /// `is_half_published` says whether an intent needs that partial where it is.
+    pub fn inspect_targets(
+        &self,
+        admitted: Admitted,
+        is_half_published: impl Fn(PartialName) -> Result<bool, Error>,
+    ) -> Result<Partials, Failure> {
         let partials = self.plan_targets(admitted)?;
         let plan = partials.plan();
+        let names = plan.targets.iter().map(|target| target.partial.name);
+        self.root.take_over_partials(&plan.staging, names, is_half_published)?;
         let mut outcomes = partials.progress().outcomes.clone();
         if plan.offer.on_conflict == OnConflict::Rename {
             aim_at_copies(plan, &outcomes)?;
@@ -122,7 +135,7 @@ impl Inspector {
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
     fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
-        let Admitted { partner, offer, layout, names, most_arriving, lock, memory } = admitted;
+        let Admitted { partner, offer, layout, names, most_arriving, lock, memory, .. } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
         let staging = self.root.enter(&policy.destination)?;
@@ -158,7 +171,7 @@ impl Inspector {
     }
 
     /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
-    fn check_own_folder(&self, partner: &Partner, policy: &JobPolicy) -> Result<(), Failure> {
+    fn check_own_folder(&self, partner: &KnownHost, policy: &JobPolicy) -> Result<(), Failure> {
         let (own, destination) = (partner.name.as_str(), &policy.destination);
         let partners = self.state.ledger.read(|tables| tables.partners().all())?;
         let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());

@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eoj_agent::network::KnownHost;
 use eoj_disk::names::before_suffix;
 use eoj_disk::{Attributes, Capabilities};
 use eoj_protocol::limits::MIB;
@@ -13,7 +14,6 @@ use super::conflict::may_overwrite;
 use super::target::Target;
 use crate::error::Failure;
 use crate::memory::Permit;
-use crate::partner::Partner;
 use crate::policy::{JobPolicy, Reservation};
 use crate::spelling::Spellings;
 use crate::staging::{PartialLock, Staging};
@@ -23,7 +23,7 @@ use crate::staging::{PartialLock, Staging};
 /// Whoever works on a job holds one of these. The job's lock and memory go with the last, so a
 /// write that is still under way can never land in another job's partial.
 pub struct JobPlan {
-    pub partner: Partner,
+    pub partner: KnownHost,
     pub offer: Arc<Offer>,
     pub policy: JobPolicy,
     pub staging: Staging,

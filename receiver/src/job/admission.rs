@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::State;
+use eoj_agent::network::KnownHost;
 use eoj_ledger::{JobKey, Listing, Role};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
@@ -20,7 +21,6 @@ use super::stop::Stop;
 use crate::assembly::{Admitted, Chunks, Inspector, Partials, STREAM_STEP};
 use crate::error::Failure;
 use crate::memory::Permit;
-use crate::partner::Partner;
 use crate::publish::Publisher;
 use crate::staging::{Owner, PartialLock, PartialLocks, PartialName};
 
@@ -44,6 +44,8 @@ pub enum Purpose {
 pub enum Prepared {
     New(Arc<Partials>),
     Published(Signed<Receipt>),
+    /// It is not what a get has asked for.
+    Unasked(Refusal),
 }
 
 impl Admission {
@@ -77,20 +79,25 @@ impl Admission {
         let bytes_needed = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
         let (lock, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
 
-        let admitted = Box::new(Admitted { partner, offer, layout, names, most_arriving, lock, memory });
+        let version = channel.peer().connection().version();
+        let admitted = Box::new(Admitted { partner, version, offer, layout, names, most_arriving, lock, memory });
         Ok(Purpose::Job { admitted, largest_message })
     }
 
     /// Jobs need not come here in their order. It blocks.
     pub fn prepare(&self, admitted: Admitted) -> Result<Prepared, Failure> {
-        Ok(match self.consult_ledger(&admitted.partner, &admitted.offer)? {
-            Some(receipt) => Prepared::Published(receipt),
-            None => Prepared::New(Arc::new(self.inspector.inspect_targets(admitted)?)),
-        })
+        if let Some(receipt) = self.consult_ledger(&admitted)? {
+            return Ok(Prepared::Published(receipt));
+        }
+        if let Err(refusal) = self.inspector.check_asked(&admitted.offer) {
+            return Ok(Prepared::Unasked(refusal));
+        }
+        let partials = self.inspector.inspect_targets(admitted, |name| self.publisher.intents().needs(name))?;
+        Ok(Prepared::New(Arc::new(partials)))
     }
 
     /// From here on the job can be seen and searched for, under the paths that it was offered with.
-    fn show(&self, channel: &mut JobChannel, partner: &Partner, offer: &Offer) {
+    fn show(&self, channel: &mut JobChannel, partner: &KnownHost, offer: &Offer) {
         let key = JobKey { role: Role::Receiver, partner: partner.name.clone(), job: offer.job };
         let folder = self.inspector.folder_for(partner, offer);
         let files = offer.entries.iter().map(|entry| (folder.join(entry.path.as_path()), entry.size()));
@@ -134,12 +141,13 @@ impl Admission {
     }
 
     /// Gives the job's receipt if it has one, and otherwise checks that it may go ahead.
-    fn consult_ledger(&self, sender: &Partner, offer: &Offer) -> Result<Option<Signed<Receipt>>, Failure> {
+    fn consult_ledger(&self, admitted: &Admitted) -> Result<Option<Signed<Receipt>>, Failure> {
+        let Admitted { partner: sender, version, offer, .. } = admitted;
         // A half-published job needs its partials, and may be this very job.
         self.publisher.recover(sender.identity.id)?;
-        self.publisher.intents().recover_stranded(sender, offer.job)?;
+        self.publisher.intents().recover_stranded(sender, *version, offer.job)?;
         let found = self.state.ledger.read(|tables| {
-            let is_trusted = tables.partners().accepted(sender.key)?.is_some_and(|partner| partner.name == sender.name);
+            let is_trusted = sender.name_now(tables)?.as_ref() == Some(&sender.name);
             let published = offer
                 .sequence
                 .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))

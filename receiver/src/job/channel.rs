@@ -1,8 +1,10 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use eoj_agent::live::{JobProgress, StatusEntry};
+use eoj_protocol::limits::SMALL_MESSAGE;
 use eoj_protocol::types::JobId;
-use eoj_protocol::wire::{Message, RefusalCode};
+use eoj_protocol::wire::{Message, Refusal, RefusalCode};
 use eoj_transport::{ControlReceiver, ControlSender};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -83,6 +85,15 @@ impl JobChannel {
     /// If the last message is lost, the sender offers the job again and gets the same answer.
     pub async fn end(mut self, last: Message) {
         _ = self.send(last).await;
+    }
+
+    /// A sender that only wants to know what became of an earlier run's job sends its cancel right behind the offer.
+    pub async fn refuse_unless_cancelled(mut self, refusal: Refusal) {
+        let longest_wait = Duration::from_secs(1) + self.peer.connection().traffic().rtt * 8;
+        match timeout(longest_wait, self.receive(SMALL_MESSAGE)).await {
+            Ok(Ok(Message::Cancel(_))) => self.end(Message::Cancelled).await,
+            _ => self.stop(Failure(refusal).into()).await,
+        }
     }
 
     pub async fn stop(self, stop: Stop) {

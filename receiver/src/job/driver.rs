@@ -61,6 +61,7 @@ impl JobDriver {
         let partials = match blocking(move || admission.prepare(admitted)).await {
             Ok(Prepared::New(partials)) => partials,
             Ok(Prepared::Published(receipt)) => return channel.end(Message::Receipt(receipt)).await,
+            Ok(Prepared::Unasked(refusal)) => return channel.refuse_unless_cancelled(refusal).await,
             Err(failure) => return channel.stop(failure.into()).await,
         };
         match self.drive(&mut channel, &partials, largest_message).await {

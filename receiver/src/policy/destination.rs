@@ -32,7 +32,7 @@ impl Destination {
     }
 }
 
-/// A checked `into`.
+/// A checked `into` or `export`.
 #[derive(Debug, Clone)]
 pub struct DestTemplate {
     /// `None` for the receiver's own folder.

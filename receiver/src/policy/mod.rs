@@ -1,5 +1,6 @@
 //! What partners may send, where it lands, and what follows.
 
+mod asked;
 mod destination;
 mod forward;
 mod job_policy;
@@ -13,6 +14,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use asked::Asked;
 pub(crate) use destination::Destination;
 pub use forward::Forward;
 pub(crate) use job_policy::JobPolicy;
@@ -64,6 +66,15 @@ pub struct Policy {
     pub hook_timeout: Duration,
     /// How long the files, done files and notices that eoj puts in place are kept.
     pub delete_after: Option<Duration>,
+    /// As `--export`, which takes a sender too, and so only eoj's own command. Not part of the stable interface.
+    #[doc(hidden)]
+    pub export: Option<PathBuf>,
+    /// As `--export-remove`. Not part of the stable interface.
+    #[doc(hidden)]
+    pub export_remove: bool,
+    /// As `--export-settle`. Not part of the stable interface.
+    #[doc(hidden)]
+    pub export_settle: Option<Duration>,
 }
 
 impl Default for Policy {
@@ -87,6 +98,9 @@ impl Default for Policy {
             on_delivery: None,
             hook_timeout: Duration::from_secs(60),
             delete_after: None,
+            export: None,
+            export_remove: false,
+            export_settle: None,
         }
     }
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::network::Export;
 use eoj_protocol::types::{Invalid, PartnerName, Printable, RelativePath};
 use eoj_transport::Throttle;
 use parking_lot::RwLock;
 
 use super::destination::{DestTemplate, under};
 use super::rule::Rule;
-use super::{Exception, JobPolicy, Policy};
+use super::{Asked, Destination, Exception, JobPolicy, Policy};
 use crate::{Error, ErrorKind};
 
 /// The policies in force, which a reload replaces.
@@ -51,6 +52,9 @@ pub struct Policies {
     general: Arc<Rule>,
     /// Each partner's, from its widest folder to its narrowest.
     exceptions: HashMap<PartnerName, Vec<(RelativePath, Arc<Rule>)>>,
+    /// For a one-off receiver: where its files land, under its folder.
+    only_place: Option<RelativePath>,
+    asked: Option<Asked>,
 }
 
 impl Policies {
@@ -72,7 +76,37 @@ impl Policies {
             add().map_err(|why| bad(format!("in the policy for '{partner}:{folder}': {why}")))?;
         }
         let throttle = config.bandwidth_limit.map(|limit| Throttle::new(Some(limit)).into());
-        Ok(Self { recheck: config.recheck, keep_partials: config.keep_partials, throttle, general, exceptions })
+        Ok(Self {
+            recheck: config.recheck,
+            keep_partials: config.keep_partials,
+            throttle,
+            general,
+            exceptions,
+            only_place: None,
+            asked: None,
+        })
+    }
+
+    pub fn for_one_off(self, place: RelativePath, asked: Option<Asked>) -> Self {
+        Self { only_place: Some(place), asked, ..self }
+    }
+
+    pub fn asked(&self) -> Option<&Asked> {
+        self.asked.as_ref()
+    }
+
+    /// What a partner may read, if anything.
+    pub fn export(&self, root: &Path, partner: &PartnerName) -> Option<Export> {
+        let rule = self.rule(partner, &RelativePath::default());
+        let Destination { top, base, .. } =
+            rule.export.as_ref()?.destination(root, partner, RelativePath::default()).ok()?;
+        Some(Export {
+            top,
+            base,
+            is_confined: true,
+            may_remove: rule.policy.export_remove,
+            settle: rule.policy.export_settle,
+        })
     }
 
     pub fn general(&self) -> &Rule {
@@ -123,9 +157,13 @@ impl Policies {
             quotas.extend(rule.policy.quota.or(inherited.filter(|_| quotas.is_empty())).map(|quota| (path, quota)));
         }
         let narrower = self.exceptions.get(partner).into_iter().flatten().filter(|(scope, _)| scope != folder);
+        let destination = match &self.only_place {
+            Some(base) => Destination { top: root.into(), base: base.clone(), rest: folder.clone() },
+            None => place.destination(root, partner, under(&from, folder).unwrap_or_default())?,
+        };
         Ok(JobPolicy {
             rule: self.rule(partner, folder),
-            destination: place.destination(root, partner, under(&from, folder).unwrap_or_default())?,
+            destination,
             narrower: narrower.filter_map(|(scope, _)| under(folder, scope)).collect(),
             quotas,
         })

@@ -22,6 +22,7 @@ pub struct Rule {
     pub(super) filter: Filter,
     pub(super) template: Option<Template>,
     pub(super) place: Option<DestTemplate>,
+    pub(super) export: Option<DestTemplate>,
     pub(super) throttles: Mutex<HashMap<PartnerName, Arc<Throttle>>>,
 }
 
@@ -46,7 +47,11 @@ impl Rule {
         let place = |into: &Path| {
             DestTemplate::new(into, root).map_err(|why| Invalid(format!("files cannot land in {into:?}: {why}")))
         };
+        let export = |path: &Path| {
+            DestTemplate::new(path, root).map_err(|why| Invalid(format!("cannot export {path:?}: {why}")))
+        };
         Ok(Self {
+            export: policy.export.as_deref().map(export).transpose()?,
             group: policy.group.as_deref().map(group).transpose()?,
             done_ending: policy.done_extension.as_deref().map(names::ending).transpose()?,
             forwarding: policy.forward.as_ref().map(Forward::parse).transpose()?,

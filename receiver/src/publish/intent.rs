@@ -7,7 +7,7 @@ use eoj_protocol::types::{JobId, PartnerName, QueueId, RelativePath, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Destination;
-use crate::staging::{PartialName, StagingId};
+use crate::staging::{CommandId, PartialName, StagingId};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Intent {
@@ -27,6 +27,9 @@ pub struct Intent {
     /// Whether the sender asked to overwrite, and was allowed to.
     #[serde(default)]
     pub may_replace: bool,
+    /// For a one-off receiver's, whose staging folder is its own.
+    #[serde(default)]
+    pub command: Option<CommandId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -70,6 +70,7 @@ pub fn resolve_names(
         steps,
         is_all_or_none: offer.all_or_none,
         may_replace: may_overwrite(&plan.policy.rule, offer.on_conflict),
+        command: plan.staging.command,
     };
     Ok(Resolved { intent, unfinished_folders })
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use eoj_agent::State;
+use eoj_agent::network::KnownHost;
 use eoj_disk::Error;
 use eoj_ledger::Ledger;
 use eoj_protocol::signed::{Receipt, Signed};
@@ -17,10 +18,9 @@ use super::names::Resolved;
 use super::record::Published;
 use crate::assembly::JobPlan;
 use crate::error::Failure;
-use crate::partner::Partner;
 use crate::policy::CurrentPolicies;
 use crate::report::Reporter;
-use crate::staging::{PartialName, Root, Staging};
+use crate::staging::{CommandId, PartialName, Root, Staging};
 
 pub struct IntentRunner {
     root: Arc<Root>,
@@ -52,13 +52,19 @@ impl IntentRunner {
 
     /// Those that have a job half published.
     pub fn partners(&self) -> Result<Vec<PartnerId>, Error> {
-        self.state.ledger.read(|tables| tables.publishing().partners_with_intents(self.root.path()))
+        self.state.ledger.read(|tables| tables.publishing().partners_with_intents(&self.root.owner_of_intents()))
     }
 
     /// Whether an intent has yet to publish this partial.
     pub fn needs(&self, partial: PartialName) -> Result<bool, Error> {
         let intents = self.state.ledger.read(|tables| tables.publishing().all_intents::<Intent>())?;
         Ok(intents.iter().any(|intent| intent.needs(partial)))
+    }
+
+    /// Whether an intent depends on the staging folder of that command.
+    pub fn has_any_of(&self, command: CommandId) -> Result<bool, Error> {
+        let intents = self.state.ledger.read(|tables| tables.publishing().all_intents::<Intent>())?;
+        Ok(intents.iter().any(|intent| intent.command == Some(command)))
     }
 
     /// Commits the intents, and carries them out.
@@ -70,7 +76,7 @@ impl IntentRunner {
         self.state.ledger.commit(|tables| {
             let publishing = tables.publishing();
             for (plan, Resolved { intent, unfinished_folders }) in &jobs {
-                publishing.add_intent(self.root.path(), plan.partner.reference(), intent.job, intent)?;
+                publishing.add_intent(&self.root.owner_of_intents(), plan.partner.reference(), intent.job, intent)?;
                 unfinished_folders.iter().try_for_each(|folder| publishing.add_unfinished_folder(folder))?;
             }
             Ok(())
@@ -83,7 +89,9 @@ impl IntentRunner {
     pub(super) fn roll_forward(&self, partner: PartnerId) -> Result<(), Failure> {
         let ledger = &self.state.ledger;
         let mut jobs = Vec::new();
-        for intent in ledger.read(|tables| tables.publishing().intents::<Intent>(self.root.path(), partner))? {
+        for intent in
+            ledger.read(|tables| tables.publishing().intents::<Intent>(&self.root.owner_of_intents(), partner))?
+        {
             let staging = self.root.enter(&intent.destination)?;
             if staging.staging_id == intent.staging_id {
                 jobs.push((staging, intent));
@@ -102,7 +110,7 @@ impl IntentRunner {
     /// For an intent that a receiver into another folder left, with this ledger, when its job is offered again.
     ///
     /// Unless it is in doubt, the job then has its receipt or can be received afresh. The caller has the lock on its id.
-    pub fn recover_stranded(&self, from: &Partner, job: JobId) -> Result<(), Failure> {
+    pub fn recover_stranded(&self, from: &KnownHost, version: Version, job: JobId) -> Result<(), Failure> {
         let ledger = &self.state.ledger;
         let retryable = |error: Error| Failure::from(error).retryable();
         let Some((partner, mut intent)) =
@@ -110,7 +118,7 @@ impl IntentRunner {
         else {
             return Ok(());
         };
-        let why = match self.root.visit(&intent.destination) {
+        let why = match self.root.visit(&intent.destination, intent.command) {
             // That receiver still runs, and will see to it.
             Err(error @ Error::InUse { .. }) => return Err(retryable(error)),
             Err(error) => error.to_string(),
@@ -121,7 +129,7 @@ impl IntentRunner {
             },
         };
         // The intent stays, since its sender may not hear this. But release 1 retries under the same id, and must get by.
-        if from.version == Version::V1 {
+        if version == Version::V1 {
             ledger.commit(|tables| tables.publishing().remove_intent(partner, job)).map_err(retryable)?;
         }
         let folder = intent.destination.path_of(&RelativePath::default());

@@ -104,7 +104,7 @@ impl BatchStreams {
         let read = stream.read(|| peer.batch_moved()).await;
         peer.batch_arrived();
         let (buffer, length) = read?;
-        let (index, data) = Batch::parse(&buffer[..length], partner.version)?.into_parts();
+        let (index, data) = Batch::parse(&buffer[..length], peer.connection().version())?.into_parts();
         let data = length - data.len()..length;
 
         // A job that has ended leaves batches on their way.

@@ -1,14 +1,15 @@
 //! Connections: who may have one, and how their jobs and batches reach the rest of the receiver.
 
+mod answerer;
 mod batches;
 mod connections;
 mod controls;
-mod greeting;
-mod strangers;
+mod lines;
 mod turns;
 
+pub use answerer::{Answerer, Answerers};
 pub use batches::BatchStreams;
 pub use connections::Server;
 pub use controls::ControlStreams;
-pub use greeting::Greeter;
+pub use lines::Lines;
 pub use turns::Turns;

@@ -4,16 +4,21 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use eoj_disk::{Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, VolumeInfo, if_present};
+use eoj_disk::{
+    Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, Stat, VolumeInfo, if_present,
+};
+use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath, random_bytes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Volume;
-use crate::tree::{Found, Tree, despite_read_only};
+use super::{CommandId, Volume};
+use crate::tree::{Found, Tree, despite_read_only, set_folder_attributes};
 
-const MARKER: &[u8] = b"volume";
-const SCRATCH: &[u8] = b"scratch";
+pub(super) const MARKER: &[u8] = b"volume";
+pub(super) const SCRATCH: &[u8] = b"scratch";
+/// Apart from the marker, since a locked file on an SMB share cannot be read through another handle.
+pub(super) const LOCK: &[u8] = b"lock";
 
 /// A job's own handles on the staging folder and on its destination, which share a volume.
 pub struct Staging {
@@ -22,6 +27,8 @@ pub struct Staging {
     /// The folder that has `.eoj-staging` in it.
     pub home: PathBuf,
     pub staging_id: StagingId,
+    /// For a one-off receiver's.
+    pub command: Option<CommandId>,
     pub volume: Arc<Volume>,
     pub info: VolumeInfo,
     /// Starts at the job's destination.
@@ -183,6 +190,34 @@ pub(super) fn open_private(parent: &dyn Folder, name: &[u8]) -> io::Result<Arc<d
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => parent.open_folder(name),
     }
+}
+
+/// Opens `.eoj-staging`, and makes it if need be. All who may write in `home` may make a folder of their own in it.
+pub(super) fn open_common(home: &dyn Folder) -> io::Result<Arc<dyn Folder>> {
+    const STICKY: u16 = 0o1000;
+    let name = STAGING_FOLDER.as_bytes();
+    if let Some(common) = if_present(home.open_folder(name))? {
+        return Ok(common);
+    }
+    let (common, Stat { mode, group, .. }) = (open_private(home, name)?, home.stat(b".")?);
+    if mode & 0o022 != 0 {
+        // Where either is refused, only other users are the worse for it.
+        _ = common.set_attributes(b".", Attributes { group: Some(group), ..Attributes::default() });
+        _ = set_folder_attributes(
+            &*common,
+            Attributes { mode: Some(mode & 0o777 | STICKY), ..Attributes::default() },
+            false,
+        );
+    }
+    Ok(common)
+}
+
+/// Takes the lock on a staging folder. `None` if someone else has it.
+pub(super) fn try_lock(staging: &dyn Folder) -> io::Result<Option<Arc<dyn File>>> {
+    let file = open_or_create(staging, LOCK)?;
+    // Its last holder may have removed it between our opening and locking it.
+    let is_ours = file.try_lock()? && if_present(staging.stat(LOCK))?.is_some();
+    Ok(is_ours.then_some(file))
 }
 
 pub(super) fn open_or_create(folder: &dyn Folder, name: &[u8]) -> io::Result<Arc<dyn File>> {

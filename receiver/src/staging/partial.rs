@@ -1,7 +1,9 @@
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use eoj_disk::{Access, Attributes, File, Folder, Kind, Stat, if_present};
+use eoj_disk::{Access, Attributes, File, Folder, Kind, Stat, if_present, system};
 use eoj_ledger::Identity;
 use eoj_protocol::chunk::is_all_zeros;
 use eoj_protocol::types::Hash;
@@ -10,11 +12,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 /// The same for every job that brings one path from one partner, so a rerun finds what was left.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PartialName(pub Hash);
 
 impl PartialName {
-    pub const RECORD_SUFFIX: &str = ".record";
+    const RECORD_SUFFIX: &str = ".record";
 
     pub fn new(partner: &Identity, offer: &Offer, entry: &Entry) -> Self {
         // A stream's sender cannot go back for a chunk, so another job's bytes are of no use to it.
@@ -29,6 +31,23 @@ impl PartialName {
 
     pub fn record(self) -> Vec<u8> {
         format!("{}{}", self.0, Self::RECORD_SUFFIX).into()
+    }
+
+    /// Those that have a partial or a record there.
+    pub fn all_in(staging: &dyn Folder) -> io::Result<HashSet<Self>> {
+        let mut names = HashSet::new();
+        staging.list(&mut |file| {
+            let hex = file.strip_suffix(Self::RECORD_SUFFIX.as_bytes()).unwrap_or(file);
+            names.extend(Hash::from_hex(hex).map(Self));
+        })?;
+        Ok(names)
+    }
+
+    /// Whether nothing has touched it for as long as it is to be kept.
+    pub fn has_expired(self, staging: &dyn Folder, keep: Duration) -> io::Result<bool> {
+        // The time of the last change, since a finished partial has its source's time of modification.
+        let partial = if_present(staging.stat(&self.file()))?;
+        Ok(partial.is_none_or(|stat| system::now().since(stat.changed) >= keep))
     }
 
     /// Removes the partial and its record, if they are there.

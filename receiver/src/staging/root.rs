@@ -1,26 +1,26 @@
 use std::collections::{BTreeMap, HashMap};
+use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use eoj_agent::State;
-use eoj_disk::{Context, Disk, Error, File, Folder, Links, VolumeId, if_present};
+use eoj_disk::{Context, Disk, Error, File, Folder, Links, VolumeId, if_present, system};
 use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 
-use super::folder::{Probe, open_or_create, open_private};
+use super::folder::{Probe, open_common, open_private, try_lock};
+use super::leftover::Leftover;
 use super::volume::{Volume, Volumes};
-use super::{RunId, Staging, StagingId};
+use super::{CommandId, PartialName, RunId, Staging, StagingId};
 use crate::error::Failure;
 use crate::policy::Destination;
 use crate::tree::Tree;
-
-/// Apart from the marker, since a locked file on an SMB share cannot be read through another handle.
-const LOCK: &[u8] = b"lock";
 
 /// The folder that a receiver fills, and the volumes under it.
 ///
@@ -30,6 +30,8 @@ pub struct Root {
     state: Arc<State>,
     path: PathBuf,
     id: Hash,
+    /// Set for a one-off receiver.
+    command: Option<CommandId>,
     run: RunId,
     volumes: Volumes,
     /// No I/O is done under this lock, so a volume that hangs keeps no job for another from it.
@@ -54,7 +56,7 @@ struct HomeState {
     own_folder: Option<Option<String>>,
     /// The staging id that this run has flushed.
     synced: Option<(StagingId, Arc<Probe>)>,
-    /// Only for top folders, since a lock keeps its volume from being unmounted.
+    /// An agent has it only for top folders, since a lock keeps its volume from being unmounted.
     lock: Option<Lock>,
 }
 
@@ -76,15 +78,22 @@ pub struct Visit {
 
 impl Root {
     /// Creates the folder if need be, and locks its staging folder. Each volume gets `threads` workers.
-    pub fn take(state: Arc<State>, path: &Path, threads: Option<NonZeroUsize>) -> Result<(Self, Staging), Failure> {
+    pub fn take(
+        state: Arc<State>,
+        path: &Path,
+        command: Option<CommandId>,
+        threads: Option<NonZeroUsize>,
+    ) -> Result<(Self, Staging), Failure> {
         let path = state.disk.resolve(path).context("receive into", || path)?;
-        let id = Hash::of_parts("eoj receiver", [path.as_os_str().as_encoded_bytes()]);
+        let owner = owner_of_intents(&state.ledger, &path, command);
+        let id = Hash::of_parts("eoj receiver", [owner.as_os_str().as_encoded_bytes()]);
         let records = state.ledger.read(|tables| tables.places().volumes(id))?;
         let mount_points = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
         let root = Self {
             state,
             path,
             id,
+            command,
             run: RunId::generate(),
             volumes: Volumes::new(threads),
             known: Mutex::new(Known { mount_points, ..Known::default() }),
@@ -108,6 +117,15 @@ impl Root {
         self.id
     }
 
+    /// What its intents are recorded under. No other running receiver has the same.
+    pub fn owner_of_intents(&self) -> PathBuf {
+        owner_of_intents(&self.state.ledger, &self.path, self.command)
+    }
+
+    pub fn is_one_off(&self) -> bool {
+        self.command.is_some()
+    }
+
     pub fn run(&self) -> RunId {
         self.run
     }
@@ -121,7 +139,9 @@ impl Root {
         };
         let mut stagings = BTreeMap::new();
         for home in homes {
-            let path = home.join(STAGING_FOLDER).join(own_folder(&self.state.ledger, &home)?.unwrap_or_default());
+            let path = home
+                .join(STAGING_FOLDER)
+                .join(own_folder(&self.state.ledger, &home, self.command)?.unwrap_or_default());
             stagings.extend(self.state.disk.open(&path).ok().map(|folder| (path, folder)));
         }
         Ok(stagings)
@@ -155,7 +175,10 @@ impl Root {
         let is_top = home.is_top;
         let state = self.known.lock().homes.entry(home.path.clone()).or_default().clone();
         let mut state = state.lock();
-        let staging = self.open(&mut state, home)?;
+        let staging = match self.command {
+            Some(_) => self.open_as_one_off(&mut state, &home)?,
+            None => self.open(&mut state, &home, None)?,
+        };
         if self.known.lock().volumes.get(&staging.home) != Some(&staging.volume.id()) {
             self.record_volume(&staging.home, staging.volume.id())?;
         }
@@ -165,19 +188,80 @@ impl Root {
         Ok(staging)
     }
 
-    /// For where a receiver into another folder left off. It makes no folder there, and remembers nothing.
-    pub fn visit(&self, destination: &Destination) -> Result<Visit, Error> {
+    /// For where a receiver into another folder, or for another command, left off. It makes no folder there, and remembers nothing.
+    pub fn visit(&self, destination: &Destination, command: Option<CommandId>) -> Result<Visit, Error> {
         let home =
             Home::find(self.state.disk.open(&destination.top).context("open", || &destination.top)?, destination)?;
         home.folder.stat(STAGING_FOLDER.as_bytes()).context("open", || home.path.join(STAGING_FOLDER))?;
-        let known = self.known.lock().homes.get(&home.path).cloned();
+        let known = self.known.lock().homes.get(&home.path).cloned().filter(|_| command == self.command);
         let mut state = known.map(|state| state.lock().clone()).unwrap_or_default();
-        Ok(Visit { staging: self.open(&mut state, home)?, _home: state })
+        Ok(Visit { staging: self.open(&mut state, &home, command)?, _home: state })
+    }
+
+    /// Moves to `staging` those of these partials that another command has left. An intent may need one where it is.
+    pub fn take_over_partials(
+        &self,
+        staging: &Staging,
+        names: impl Iterator<Item = PartialName> + Clone,
+        is_half_published: impl Fn(PartialName) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        if self.command.is_none() {
+            return Ok(());
+        }
+        let path = staging.home.join(STAGING_FOLDER);
+        let common = self.state.disk.open(&path).context("open", || &path)?;
+        for leftover in Leftover::all_in(&*common, self.state.ledger.staging_id()).context("list", || &path)? {
+            let left = leftover.partials().context("list", || &path)?;
+            for name in names.clone().filter(|name| left.contains(name)) {
+                if !is_half_published(name)? {
+                    leftover.hand_over(name, &*staging.folder).context("move a partial in", || &path)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For a one-off receiver whose jobs have ended: gives up its locks, and removes all that holds nothing worth keeping.
+    pub fn leave(&self, keep: Duration, is_half_published: impl Fn(CommandId) -> bool) {
+        let homes: Vec<_> = self.known.lock().homes.drain().map(|(path, _)| path).collect();
+        for path in homes.iter().filter(|_| self.is_one_off()) {
+            let clear = || {
+                let home = self.state.disk.open(path)?;
+                let common = home.open_folder(STAGING_FOLDER.as_bytes())?;
+                for leftover in Leftover::all_in(&*common, self.state.ledger.staging_id())? {
+                    if !is_half_published(leftover.command) {
+                        leftover.clear(&*common, keep)?;
+                    }
+                }
+                drop(common);
+                home.remove_folder(STAGING_FOLDER.as_bytes())
+            };
+            // It is not empty while another receiver has a folder there.
+            _ = clear().inspect_err(|why| tracing::debug!("while leaving {}: {why}", Printable::path(path)));
+        }
+    }
+
+    /// Another one-off receiver may hold this one's folder for a moment, or remove that or the one above it. An earlier
+    /// run whose caller has vanished holds it until its pipe has been silent for a minute.
+    fn open_as_one_off(&self, state: &mut HomeState, home: &Home) -> Result<Staging, Error> {
+        let began = Instant::now();
+        loop {
+            match self.open(state, home, self.command) {
+                Err(Error::InUse { .. }) if began.elapsed() < Duration::from_secs(75) => {}
+                Err(Error::Io { source, .. })
+                    if source.kind() == ErrorKind::NotFound && began.elapsed() < Duration::from_secs(1) =>
+                {
+                    state.lock = None;
+                }
+                opened => return opened,
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     fn record_volume(&self, home: &Path, volume: VolumeId) -> Result<(), Error> {
         let mount_point = self.state.disk.mount_point(home);
-        if self.known.lock().mount_points.get(home) != Some(&mount_point) {
+        if !self.is_one_off() && self.known.lock().mount_points.get(home) != Some(&mount_point) {
             self.state.ledger.commit(|tables| tables.places().set_volume(self.id, home, &mount_point))?;
         }
         let mut known = self.known.lock();
@@ -186,23 +270,31 @@ impl Root {
         Ok(())
     }
 
-    fn open(&self, state: &mut HomeState, home: Home) -> Result<Staging, Error> {
+    fn open(&self, state: &mut HomeState, home: &Home, command: Option<CommandId>) -> Result<Staging, Error> {
         let mut path = home.path.join(STAGING_FOLDER);
-        let mut folder = open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?;
         let own = match &state.own_folder {
             Some(known) => known.clone(),
-            None => state.own_folder.insert(own_folder(&self.state.ledger, &home.path)?).clone(),
+            None => state.own_folder.insert(own_folder(&self.state.ledger, &home.path, command)?).clone(),
         };
-        if let Some(name) = &own {
-            folder = open_private(&*folder, name.as_bytes()).context("write in", || &path)?;
-            path.push(name);
-        }
+        let folder = match &own {
+            Some(name) => {
+                let common = open_common(&*home.folder).context("write in", || &home.path)?;
+                let folder = open_private(&*common, name.as_bytes()).context("write in", || &path)?;
+                path.push(name);
+                check_owner(&*common, &*folder, &path)?;
+                folder
+            }
+            None => open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?,
+        };
         let identity = (home.volume.device, folder.stat(b".").context("examine", || &path)?.inode);
-        if home.is_top && state.lock.as_ref().is_none_or(|lock| lock.folder != identity) {
+        if (home.is_top || command.is_some()) && state.lock.as_ref().is_none_or(|lock| lock.folder != identity) {
             // A share may give the same folder a new number, and our own lock must not stand in the way then.
             state.lock = None;
             let lock = Lock::take(&*folder, identity, own.is_none()).context("lock", || &path)?;
-            let why = "another receiver is using it; stop that one, or pick another folder";
+            let why = match command {
+                Some(_) => "the same command is running already; wait for it to end",
+                None => "another receiver is using it; stop that one, or pick another folder",
+            };
             state.lock = Some(lock.ok_or_else(|| Error::InUse { path: home.path.clone(), why: why.into() })?);
         }
         let synced = state.synced.as_ref().map(|(id, _)| *id);
@@ -219,8 +311,9 @@ impl Root {
             info: folder.volume().context("examine", || &path)?,
             opened: self.opened.fetch_add(1, Ordering::Relaxed),
             volume: self.volumes.get(home.volume).context("start threads for", || &home.path)?,
-            home: home.path,
-            tree: home.tree,
+            home: home.path.clone(),
+            tree: home.tree.clone(),
+            command,
             folder,
             path,
             staging_id,
@@ -253,9 +346,32 @@ impl Root {
 }
 
 /// The name of this ledger's folder under `.eoj-staging`. `None` if it stages in that itself.
-fn own_folder(ledger: &Ledger, home: &Path) -> Result<Option<String>, Error> {
+fn own_folder(ledger: &Ledger, home: &Path, command: Option<CommandId>) -> Result<Option<String>, Error> {
+    if let Some(command) = command {
+        return Ok(Some(command.folder_name(ledger.staging_id())));
+    }
     let is_from_v1 = ledger.read(|tables| tables.places().has_v1_staging(home))?;
     Ok((!is_from_v1).then(|| ledger.staging_id().to_string()))
+}
+
+fn owner_of_intents(ledger: &Ledger, root: &Path, command: Option<CommandId>) -> PathBuf {
+    match command {
+        Some(command) => root.join(STAGING_FOLDER).join(command.folder_name(ledger.staging_id())),
+        None => root.into(),
+    }
+}
+
+/// Where any user may write, as in /tmp, another could have made a folder of that name, to change what is staged in it.
+fn check_owner(common: &dyn Folder, own: &dyn Folder, path: &Path) -> Result<(), Error> {
+    let is_foreign = || {
+        let is_open_to_all = common.stat(b".")?.mode & 0o002 != 0;
+        let is_ours = system::is_own_user(own.stat(b".")?.owner);
+        std::io::Result::Ok(is_open_to_all && !is_ours && own.volume()?.is_posix)
+    };
+    match is_foreign().context("examine", || path)? {
+        true => Err(Error::Unusable { path: path.into(), why: "it belongs to another user; remove it".into() }),
+        false => Ok(()),
+    }
 }
 
 /// Where a destination is staged. A rename cannot leave a volume, so that is the top of the last one on the way.
@@ -288,9 +404,9 @@ impl Home {
 impl Lock {
     /// `None` if someone else has it.
     fn take(staging: &dyn Folder, identity: (u64, u64), is_from_v1: bool) -> std::io::Result<Option<Self>> {
-        let file = open_or_create(staging, LOCK)?;
+        let Some(file) = try_lock(staging)? else { return Ok(None) };
         let v1_folder = is_from_v1.then(|| staging.open_folder(b".")).transpose()?;
-        let is_ours = file.try_lock()? && v1_folder.as_ref().map_or(Ok(true), |folder| folder.try_lock())?;
+        let is_ours = v1_folder.as_ref().map_or(Ok(true), |folder| folder.try_lock())?;
         Ok(is_ours.then_some(Self { folder: identity, _file: file, _v1_folder: v1_folder }))
     }
 }

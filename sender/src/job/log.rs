@@ -77,7 +77,7 @@ impl SendLog {
             manifests.push(manifest);
         }
         if !records.is_empty() {
-            let partner = self.destination.partner();
+            let partner = self.destination.scope();
             self.state.ledger.commit(|tables| {
                 records.iter().try_for_each(|(job, record)| tables.sealed().seal(self.owner, partner, *job, record))
             })?;
@@ -87,7 +87,7 @@ impl SendLog {
 
     /// The sealed jobs of all sends to this partner, each with its owner, oldest first.
     pub fn sealed_by_sends(&self) -> Result<Vec<(JobId, Hash)>, Error> {
-        self.state.ledger.read(|tables| tables.sealed().of_sends(self.destination.partner())).map_err(Error::storage)
+        self.state.ledger.read(|tables| tables.sealed().of_sends(self.destination.scope())).map_err(Error::storage)
     }
 
     /// `None` if it is not sealed.

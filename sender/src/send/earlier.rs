@@ -7,15 +7,15 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use eoj_agent::{Lock, State};
-use eoj_disk::if_present;
 use eoj_disk::source::{FolderCache, SourceFolder, SourcePath, absolute};
+use eoj_disk::{if_present, means_contents};
 use eoj_protocol::types::{JobId, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Offer};
 
 use super::options::SendOptions;
 use crate::Error;
 use crate::job::{FolderId, History, Job, Plan, SendLog};
-use crate::source::{Source, means_contents, name_aside};
+use crate::source::{Source, name_aside};
 
 pub struct Earlier {
     /// Oldest first. Only their receipts are wanted.

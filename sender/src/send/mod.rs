@@ -6,6 +6,8 @@ mod jobs;
 mod options;
 mod rerun;
 mod run;
+mod sources;
 
 pub use options::SendOptions;
 pub use run::{SendRun, list};
+pub use sources::Sources;

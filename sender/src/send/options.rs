@@ -2,8 +2,9 @@ use eoj_disk::Filter;
 use eoj_disk::source::absolute;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
-use eoj_protocol::wire::{Entry, Offer, OnConflict, encode};
+use eoj_protocol::wire::{Entry, FileRequest, Get, Offer, OnConflict, encode};
 
+use super::sources::Sources;
 use crate::report::Reporter;
 use crate::source::WalkRules;
 use crate::{Error, Request};
@@ -30,7 +31,7 @@ impl SendOptions {
         Ok(Self {
             folder,
             meta: Metadata::new(request.meta.clone()).map_err(Error::config)?,
-            filter: Filter::new(&request.include, &request.exclude).map_err(Error::config)?,
+            filter: Filter::of(&request.selection()).map_err(Error::config)?,
             on_conflict: request.on_conflict.on_wire(),
             remove_sources: request.remove_sources,
             chunk_size,
@@ -38,15 +39,34 @@ impl SendOptions {
         })
     }
 
-    pub fn walk_rules<'a>(&'a self, reporter: &'a Reporter) -> WalkRules<'a> {
-        WalkRules { filter: &self.filter, reporter, memory_for_names: self.memory_for_names }
+    pub fn of_get(request: &FileRequest, get: &Get, memory_for_names: usize) -> Result<Self, Error> {
+        Ok(Self {
+            folder: RelativePath::default(),
+            meta: get.meta.clone(),
+            filter: Filter::of(&request.selection).map_err(Error::config)?,
+            on_conflict: get.on_conflict,
+            remove_sources: get.remove_sources,
+            chunk_size: get.sending.chunk_size,
+            memory_for_names,
+        })
+    }
+
+    pub fn walk_rules<'a>(&'a self, reporter: &'a Reporter, sources: &'a Sources) -> WalkRules<'a> {
+        WalkRules {
+            filter: &self.filter,
+            reporter,
+            memory_for_names: self.memory_for_names,
+            is_export: matches!(sources, Sources::Exported(..)),
+            mailbox: sources.mailbox(),
+        }
     }
 
     /// The same for every run of one command. Ledgers hold it, so what goes into it cannot change.
     pub fn owner(&self, request: &Request, receiver: PublicKey) -> Hash {
         let Self { folder, meta, on_conflict, remove_sources, .. } = self;
-        let options =
+        let mut options =
             encode(&(receiver, folder, meta, on_conflict, remove_sources, &request.include, &request.exclude));
+        options.extend(request.list.iter().flat_map(encode));
         let sources: Vec<_> = request.sources.iter().map(|path| absolute(path)).collect();
         let sources = sources.iter().map(|path| path.as_os_str().as_encoded_bytes());
         Hash::of_parts("eoj send", std::iter::once(&options[..]).chain(sources))

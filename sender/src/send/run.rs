@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,12 +16,13 @@ use super::finish::SendFinisher;
 use super::jobs::{JobMaker, job_of_stream};
 use super::options::SendOptions;
 use super::rerun::DoneEarlier;
+use super::sources::Sources;
 use crate::bottleneck::{BottleneckTracker, Gauges};
 use crate::dispatcher::{Dispatcher, Finisher};
 use crate::job::{Job, SendLog};
 use crate::report::Reporter;
-use crate::source::{Examiner, Item, Roots, Walk};
-use crate::{Config, Error, ErrorKind, Event, Request, Summary};
+use crate::source::{Examiner, Item, Mailbox, Walk};
+use crate::{Config, Error, ErrorKind, Event, Stream, Summary};
 
 #[derive(Clone)]
 pub struct SendRun {
@@ -47,15 +47,18 @@ impl SendRun {
 
     pub async fn run(
         self,
-        request: Request,
+        sources: Sources,
+        stream: Option<Stream>,
         mut dispatcher: Dispatcher,
         config: &Config,
         stop: impl Future<Output = ()>,
     ) -> Result<Summary, Error> {
         let (began, gauges) = (Instant::now(), dispatcher.gauges());
         let mut tracker = BottleneckTracker::new(config.bandwidth_limit);
+        // It outlasts the steps in hand, even of a send that is stopped.
+        let mut lock = None;
         let result = tokio::select! {
-            result = self.deliver(request, &mut dispatcher, config) => result,
+            result = self.deliver(sources.into(), stream, &mut lock, &mut dispatcher, config) => result,
             () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
             never = report_progress(&self.reporter, &gauges, &mut tracker) => match never {},
             never = show_if_long(&self.state) => match never {},
@@ -68,45 +71,63 @@ impl SendRun {
         conclude(result, Summary { elapsed: began.elapsed(), bottleneck: tracker.verdict(), ..self.reporter.summary() })
     }
 
-    async fn deliver(&self, request: Request, dispatcher: &mut Dispatcher, config: &Config) -> Result<(), Error> {
-        if let Some(stream) = request.stream {
+    async fn deliver(
+        &self,
+        sources: Arc<Sources>,
+        stream: Option<Stream>,
+        held: &mut Option<Arc<Lock>>,
+        dispatcher: &mut Dispatcher,
+        config: &Config,
+    ) -> Result<(), Error> {
+        if let Some(stream) = stream {
             return dispatcher
                 .run_all(vec![job_of_stream(&self.state.disk, &self.options, stream, config.memory_for_spool())?])
                 .await;
         }
         // An earlier run's jobs may have been published. Ask first, or their files would go twice.
-        let sources = Arc::new(request.sources);
-        let (_lock, earlier) = self.find_earlier(&sources).await?;
+        let (lock, earlier) = self.find_earlier(&sources).await?;
+        let lock = held.insert(Arc::new(lock)).clone();
         self.finisher.expect_earlier(earlier.stakes);
         dispatcher.run_all(earlier.jobs).await?;
         drop(earlier.locks);
 
         let (jobs, feed) = mpsc::channel(2);
         let (run, maker) = (self.clone(), JobMaker::new(self.options.clone(), config));
-        let walking = blocking(move || run.walk(&sources, maker, &jobs));
+        let (walked, walk_lock) = (sources.clone(), sources.mailbox().map(|_| lock.clone()));
+        let walking = blocking(move || {
+            // A mailbox's walk claims files, so the next get must wait for it too.
+            let _lock = walk_lock;
+            run.walk(&walked, maker, &jobs)
+        });
         let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
         loop {
             let finisher = self.finisher.clone();
             let changed = maker.groups(blocking(move || finisher.take_changed()).await);
             let jobs = changed.map(|group| maker.job(group)).collect::<Result<Vec<_>, _>>()?;
             if jobs.is_empty() {
-                return Ok(());
+                break;
             }
             dispatcher.run_all(jobs).await?;
         }
+        blocking(move || {
+            let _lock = lock;
+            sources.mailbox().map_or(Ok(()), Mailbox::release).map_err(Error::storage)
+        })
+        .await
     }
 
     /// It blocks, and ends early if `jobs` is closed.
-    fn walk(&self, sources: &[PathBuf], mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
-        let (folder, rules) = (&self.options.folder, self.options.walk_rules(&self.reporter));
+    fn walk(&self, sources: &Sources, mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
+        let (folder, rules) = (&self.options.folder, self.options.walk_rules(&self.reporter, sources));
         let done = self.finisher.take_done_earlier();
         let removed = done.iter().map(|source| source.path.clone()).collect();
-        let roots = Roots::new(&self.state.disk, sources, &removed, rules)?;
+        let roots = sources.roots(&self.state.disk, &removed, rules)?;
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
             done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
         };
         for group in maker.groups(Walk::new(roots, rules, &self.examiner).filter(is_new)) {
+            sources.mailbox().map_or(Ok(()), Mailbox::sync).map_err(Error::storage)?;
             for group in maker.groups(self.finisher.take_changed()).chain([group]) {
                 if jobs.blocking_send(maker.job(group)?).is_err() {
                     return Ok(maker);
@@ -117,14 +138,17 @@ impl SendRun {
     }
 
     /// With this send's own lock. It does not hold that while it waits, since the other send may need it.
-    async fn find_earlier(&self, sources: &Arc<Vec<PathBuf>>) -> Result<(Lock, Earlier), Error> {
+    async fn find_earlier(&self, sources: &Arc<Sources>) -> Result<(Lock, Earlier), Error> {
         const TELL_AFTER: u32 = 20;
         let mut looks = 0;
         loop {
             let (Self { state, log, options, .. }, sources) = (self.clone(), sources.clone());
             let look = move || match state.try_lock(log.owner()).map_err(Error::storage)? {
-                Some(lock) => Ok(Earlier::find(&state, &log, &options, &sources)?.map(|earlier| (lock, earlier))),
-                None if looks > 0 => Ok(None),
+                Some(lock) => {
+                    Ok(Earlier::find(&state, &log, &options, sources.named())?.map(|earlier| (lock, earlier)))
+                }
+                // An earlier get may not have noticed yet that its caller has gone.
+                None if looks > 0 || matches!(*sources, Sources::Exported(..)) => Ok(None),
                 None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
             };
             if let Some(found) = blocking(look).await? {
@@ -144,15 +168,15 @@ pub async fn list(
     state: Arc<State>,
     options: SendOptions,
     reporter: Arc<Reporter>,
-    sources: Vec<PathBuf>,
+    sources: Sources,
 ) -> Result<Summary, Error> {
     let began = Instant::now();
     // Ends the walk if this future is dropped.
     let (wanted, _caller) = mpsc::channel::<()>(1);
     blocking(move || {
         let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
-        let (rules, mut summary) = (options.walk_rules(&reporter), Summary::default());
-        let result = Roots::new(&state.disk, &sources, &HashSet::new(), rules).map(|roots| {
+        let (rules, mut summary) = (options.walk_rules(&reporter, &sources), Summary::default());
+        let result = sources.roots(&state.disk, &HashSet::new(), rules).map(|roots| {
             let items = Walk::new(roots, rules, &examiner);
             for Item { entry, source } in items.take_while(|_| !wanted.is_closed()) {
                 match entry.kind {

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::State;
-use eoj_protocol::types::{Address, Transport};
-use eoj_transport::{Connection, DialError, Transports, Tuning, dial};
+use eoj_protocol::types::Transport;
+use eoj_transport::{Connect, Connection, DialError, Transports, Tuning};
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::error::AttemptError;
 use super::limiter::{InFlightLimiter, InFlightLimits};
 use super::peer::PeerConnection;
 use crate::bottleneck::Gauges;
-use crate::destination::Destination;
+
+/// What a handshake takes beyond its round trips.
+const TIME_TO_CONNECT: Duration = Duration::from_millis(20);
+/// For QUIC or TCP to get through, while ssh's pipe carries the jobs.
+const LONGEST_SEARCH: Duration = Duration::from_secs(10);
 
 /// What all of a sender's connections share.
 #[derive(Clone)]
@@ -24,46 +29,92 @@ pub struct Network {
 }
 
 pub struct Connector {
-    state: Arc<State>,
+    connect: Arc<dyn Connect>,
     network: Network,
-    destination: Destination,
     gauges: Arc<Gauges>,
-    /// The partner's, with the one that answered last in front.
-    addresses: Mutex<Vec<Address>>,
+    /// It goes on while a session runs through the pipe.
+    search: Mutex<Option<Search>>,
+    /// What that has found, for the next session.
+    found: Mutex<Option<Connection>>,
 }
 
+type Search = AbortOnDropHandle<Result<Connection, DialError>>;
+
 impl Connector {
-    pub fn new(state: Arc<State>, network: Network, destination: Destination, gauges: Arc<Gauges>) -> Self {
-        Self { addresses: Mutex::new(destination.addresses.clone()), state, network, destination, gauges }
+    pub fn new(connect: Arc<dyn Connect>, network: Network, gauges: Arc<Gauges>) -> Self {
+        Self { connect, network, gauges, search: Mutex::default(), found: Mutex::default() }
     }
 
     pub fn network(&self) -> &Network {
         &self.network
     }
 
-    /// It does not wait for the welcome. `sharers` QUIC connections take one flow's share of a busy link together.
+    /// For a new session. It does not wait for the welcome.
+    pub async fn connect_first(&self, preferred: Transport, timeout: Duration) -> Result<PeerConnection, AttemptError> {
+        let found = self.found.lock().take();
+        let connection = match (found, self.network.transport) {
+            (Some(connection), _) => Ok(connection),
+            (None, None) if self.connect.has_pipe() => self.dial_with_pipe(preferred, timeout).await,
+            (None, only) => {
+                let transports = only.map_or(Transports::Prefer(preferred), Transports::Only);
+                self.connect.connect(&self.network.tuning, transports, timeout).await
+            }
+        };
+        self.greet(connection).await
+    }
+
+    /// The same for a further one. `sharers` QUIC connections take one flow's share of a busy link together.
     pub async fn connect(
         &self,
-        transports: Transports,
+        transport: Transport,
         sharers: u16,
         timeout: Duration,
     ) -> Result<PeerConnection, AttemptError> {
-        let connection = self.dial(transports, sharers, timeout).await.map_err(AttemptError::Dial)?;
-        let limiter = InFlightLimiter::new(self.network.limits.clone(), self.gauges.clone());
-        Ok(PeerConnection::greet(connection, limiter).await?)
+        self.greet(self.dial(transport, sharers, timeout).await).await
     }
 
     /// Whether a handshake gets through.
     pub async fn answers_over(&self, transport: Transport, timeout: Duration) -> bool {
-        self.dial(Transports::Only(transport), 1, timeout).await.is_ok()
+        self.dial(transport, 1, timeout).await.is_ok()
     }
 
-    async fn dial(&self, transports: Transports, sharers: u16, timeout: Duration) -> Result<Connection, DialError> {
-        let addresses = self.addresses.lock().clone();
+    /// For a session through the pipe. If a faster transport gets through after all, the next session has it.
+    pub async fn find_better_than_pipe(&self) -> Option<Transport> {
+        let search = self.search.lock().take()?;
+        let connection = search.await.ok()?.ok()?;
+        Some(self.found.lock().insert(connection).transport())
+    }
+
+    /// A port that a firewall hides gives no answer, so the others get only as long as their handshake should take.
+    async fn dial_with_pipe(&self, preferred: Transport, timeout: Duration) -> Result<Connection, DialError> {
+        let (connect, tuning) = (self.connect.clone(), self.network.tuning.clone());
+        let search = async move { connect.connect(&tuning, Transports::Prefer(preferred), LONGEST_SEARCH).await };
+        let mut search = AbortOnDropHandle::new(tokio::spawn(search));
+        let through_pipe = self.dial(Transport::Ssh, 1, timeout);
+        let patiently = async {
+            let pipe = through_pipe.await?;
+            let opened = Instant::now();
+            let rtt = pipe.round_trip().await.map_err(|why| DialError::Failed(why.to_string()))?;
+            sleep_until(opened + rtt * 3 / 2 + TIME_TO_CONNECT).await;
+            Ok(pipe)
+        };
+        tokio::select! {
+            biased;
+            Ok(Ok(connection)) = &mut search => Ok(connection),
+            pipe = patiently => {
+                *self.search.lock() = Some(search).filter(|search| !search.is_finished());
+                pipe
+            }
+        }
+    }
+
+    async fn dial(&self, transport: Transport, sharers: u16, timeout: Duration) -> Result<Connection, DialError> {
         let tuning = Tuning { connections: sharers, ..self.network.tuning.clone() };
-        let (connection, answered) =
-            dial(&addresses, &self.state.key, self.destination.key, &tuning, transports, timeout).await?;
-        self.addresses.lock().sort_by_key(|address| address != answered);
-        Ok(connection)
+        self.connect.connect(&tuning, Transports::Only(transport), timeout).await
+    }
+
+    async fn greet(&self, connection: Result<Connection, DialError>) -> Result<PeerConnection, AttemptError> {
+        let limiter = InFlightLimiter::new(self.network.limits.clone(), self.gauges.clone());
+        Ok(PeerConnection::greet(connection.map_err(AttemptError::Dial)?, limiter).await?)
     }
 }

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use eoj_agent::State;
 use eoj_protocol::types::PartnerName;
-use eoj_transport::{Congestion, Transports};
+use eoj_transport::{Congestion, Connect};
 use parking_lot::Mutex;
 
 use super::Session;
@@ -14,7 +14,6 @@ use super::error::AttemptError;
 use super::supervisor::Supervisor;
 use crate::Error;
 use crate::bottleneck::Gauges;
-use crate::destination::Destination;
 use crate::report::Reporter;
 
 /// Opens sessions with one partner.
@@ -29,14 +28,14 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(state: Arc<State>, network: Network, destination: Destination, reporter: Arc<Reporter>) -> Self {
-        let (partner, gauges) = (destination.name.clone(), Arc::<Gauges>::default());
+    pub fn new(state: Arc<State>, network: Network, connect: Arc<dyn Connect>, reporter: Arc<Reporter>) -> Self {
+        let (partner, gauges) = (reporter.partner().clone(), Arc::<Gauges>::default());
         let chooser = Chooser::new(Options {
             is_background: network.tuning.congestion == Congestion::Background,
             fewest_connections: network.tuning.connections.into(),
             threads: tokio::runtime::Handle::current().metrics().num_workers(),
         });
-        let connector = Arc::new(Connector::new(state.clone(), network, destination, gauges.clone()));
+        let connector = Arc::new(Connector::new(connect, network, gauges.clone()));
         Self { state, partner, connector, chooser: Arc::new(chooser.into()), gauges, reporter }
     }
 
@@ -50,10 +49,8 @@ impl Dialer {
 
     /// Does not wait for the receiver's welcome: offers may follow the hello at once.
     pub async fn open(&self, timeout: Duration) -> Result<Session, AttemptError> {
-        let network = self.connector.network();
         let preferred = self.chooser.lock().begin_session(Instant::now());
-        let transports = network.transport.map_or(Transports::Prefer(preferred), Transports::Only);
-        let first = self.connector.connect(transports, network.tuning.connections, timeout).await?;
+        let first = self.connector.connect_first(preferred, timeout).await?;
         let connections = Arc::new(Connections::new(first, self.gauges.clone()));
         let supervisor = Supervisor::new(connections.clone(), self.connector.clone(), self.chooser.clone());
         Ok(Session::new(connections, supervisor, self.gauges.clone(), self.reporter.clone()))

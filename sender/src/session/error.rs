@@ -14,6 +14,8 @@ pub enum AttemptError {
     Transport(eoj_transport::Error),
     /// The other transport is to take over.
     GaveUp(Transport, Fault),
+    /// It has got through, and is to take over from ssh's pipe.
+    FoundBetter(Transport),
     /// The receiver said to try again.
     Refused(Refusal),
     /// The same, for a job behind the head.
@@ -45,7 +47,10 @@ impl AttemptError {
         let weight = |failure: &Self| match failure {
             Self::Fatal(_)
             | Self::Transport(eoj_transport::Error::Protocol(_) | eoj_transport::Error::PeerTooOld(_)) => 2,
-            Self::Refused(_) | Self::GaveUp(..) | Self::Transport(eoj_transport::Error::Closed { .. }) => 1,
+            Self::Refused(_)
+            | Self::GaveUp(..)
+            | Self::FoundBetter(_)
+            | Self::Transport(eoj_transport::Error::Closed { .. }) => 1,
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
         weight(self) > weight(other)
@@ -56,6 +61,7 @@ impl AttemptError {
         let state = Printable::path(&own.folder);
         let (kind, message) = match self {
             Self::Fatal(error) => return Err(error),
+            Self::Dial(DialError::Final(why)) => (ErrorKind::Temporary, format!("cannot reach {partner}: {why}")),
             Self::Dial(error @ DialError::WrongKey { .. }) => (
                 ErrorKind::NotTrusted,
                 format!(
@@ -89,6 +95,7 @@ impl AttemptError {
                     other_than(transport)
                 ));
             }
+            Self::FoundBetter(transport) => return Ok(format!("{transport} to {partner} takes over from ssh")),
             Self::OfferedTooSoon => return Ok(format!("{partner} has no room for jobs ahead of their turn")),
             Self::Refused(refusal) => return Ok(format!("on {partner}: {refusal}")),
             Self::Dial(error) => return Ok(format!("cannot reach {partner}: {error}")),

@@ -66,6 +66,11 @@ impl InFlightLimits {
         let batches = (memory / MAX_BATCH as u64).min(1 << 16) as usize;
         Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: Arc::new(Semaphore::new(batches)) }
     }
+
+    /// Within the same memory.
+    pub fn with_streams(&self, streams: Option<NonZeroUsize>) -> Self {
+        Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: self.memory.clone() }
+    }
 }
 
 impl InFlightLimiter {

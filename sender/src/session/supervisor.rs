@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use eoj_protocol::types::Transport;
 use eoj_protocol::wire::{CloseCode, Version};
-use eoj_transport::{Connection, Transports};
+use eoj_transport::Connection;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
@@ -42,14 +42,18 @@ impl Supervisor {
     pub async fn run(self, tell: oneshot::Sender<AttemptError>) {
         let first = self.connections.first().connection();
         // Release 1 has no TCP.
-        let may_change = self.connector.network().transport.is_none() && first.version() > Version::V1;
+        let is_free = self.connector.network().transport.is_none() && first.version() > Version::V1;
+        let is_pipe = first.transport() == Transport::Ssh;
+        let may_change = is_free && !is_pipe;
         let verdict = tokio::select! {
             _ = first.closed() => None,
-            verdict = self.choose(may_change) => Some(verdict),
+            Some(better) = self.connector.find_better_than_pipe(), if is_pipe => Some(AttemptError::FoundBetter(better)),
+            verdict = self.choose(may_change), if !is_pipe => Some(verdict),
             transport = self.find_dead_transport(), if may_change => Some(self.give_up(transport, Fault::Silent)),
         };
         let reason = match &verdict {
             Some(AttemptError::GaveUp(transport, _)) => format!("the sender is changing to {}", other_than(*transport)),
+            Some(AttemptError::FoundBetter(transport)) => format!("the sender is changing to {transport}"),
             _ => "the sender has lost a connection".into(),
         };
         if let Some(verdict) = verdict {
@@ -132,7 +136,7 @@ impl Supervisor {
     /// A further connection, once the same receiver has welcomed it.
     async fn join(&self, transport: Transport, sharers: u16) -> Option<PeerConnection> {
         let join = async {
-            let peer = self.connector.connect(Transports::Only(transport), sharers, LONGEST_CONNECT).await.ok()?;
+            let peer = self.connector.connect(transport, sharers, LONGEST_CONNECT).await.ok()?;
             let ledger = self.connections.first().welcomed().await.ok()?.ledger;
             (peer.welcomed().await.ok()?.ledger == ledger).then_some(peer)
         };

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 
+use eoj_disk::NamePattern;
 use eoj_disk::source::{SourceFolder, SourcePath};
 
 use super::remove::ASIDE_PREFIX;
@@ -14,14 +15,35 @@ pub struct Names {
     page: std::vec::IntoIter<OsString>,
     /// The last name of the page, if there are more.
     more_after: Option<OsString>,
+    pattern: Option<NamePattern>,
+    /// Those of another folder, which come before these.
+    first: Option<Box<Self>>,
 }
 
 impl Names {
     /// `opened` is the folder that `folder` leads to.
-    pub fn new(folder: SourcePath, opened: &SourceFolder, most_bytes: usize) -> io::Result<Self> {
-        let mut names = Self { folder, most_bytes, page: Vec::new().into_iter(), more_after: None };
+    pub fn new(
+        folder: SourcePath,
+        opened: &SourceFolder,
+        pattern: Option<NamePattern>,
+        most_bytes: usize,
+    ) -> io::Result<Self> {
+        let mut names = Self { most_bytes, pattern, ..Self::given(folder, Vec::new()) };
         names.read_page(opened, None)?;
         Ok(names)
+    }
+
+    /// These, whether the folder has them or not.
+    pub fn given(folder: SourcePath, names: Vec<OsString>) -> Self {
+        Self { folder, most_bytes: 0, page: names.into_iter(), more_after: None, pattern: None, first: None }
+    }
+
+    pub fn after(self, first: Option<Self>) -> Self {
+        Self { first: first.map(Box::new), ..self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.page.len() == 0 && self.more_after.is_none() && self.first.as_ref().is_none_or(|first| first.is_empty())
     }
 
     pub fn folder(&self) -> &SourcePath {
@@ -30,6 +52,12 @@ impl Names {
 
     /// After an error there are no more.
     pub fn next_path(&mut self) -> io::Result<Option<SourcePath>> {
+        if let Some(mut first) = self.first.take()
+            && let Some(path) = first.next_path()?
+        {
+            self.first = Some(first);
+            return Ok(Some(path));
+        }
         if self.page.len() == 0
             && let Some(after) = self.more_after.take()
         {
@@ -45,6 +73,9 @@ impl Names {
             // By a later page, this send may be removing the files of an earlier one.
             let is_behind = |after| name <= after || name.as_encoded_bytes().starts_with(ASIDE_PREFIX.as_bytes());
             if after.is_some_and(is_behind) || last.as_ref().is_some_and(|last| name > last) {
+                return;
+            }
+            if self.pattern.as_ref().is_some_and(|pattern| !pattern.matches(name)) {
                 return;
             }
             names.push(name.to_owned());
@@ -68,6 +99,11 @@ fn weight(name: &OsStr) -> usize {
     name.len() + 64
 }
 
+/// Whether it is one that eoj gives to its staging folders, and to files that it has claimed or is moving.
+pub fn is_own_name(name: &OsStr) -> bool {
+    name.as_encoded_bytes().get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b".eoj-"))
+}
+
 #[cfg(test)]
 mod tests {
     use eoj_disk::RealDisk;
@@ -83,7 +119,7 @@ mod tests {
         }
         for most_bytes in [0, 700, 10_000, usize::MAX] {
             let folder = SourcePath::pin(&RealDisk::shared(), temp.path()).unwrap();
-            let mut names = Names::new(folder.clone(), &folder.enter().unwrap(), most_bytes).unwrap();
+            let mut names = Names::new(folder.clone(), &folder.enter().unwrap(), None, most_bytes).unwrap();
             let mut found = Vec::new();
             while let Some(path) = names.next_path().unwrap() {
                 assert!(names.page.len() * weight("100".as_ref()) <= most_bytes);

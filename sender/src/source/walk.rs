@@ -1,12 +1,17 @@
-use eoj_disk::source::{FolderCache, SourcePath};
-use eoj_disk::{Kind, Links};
+use std::io::ErrorKind;
+
+use eoj_disk::source::{FolderCache, SourceFolder, SourcePath};
+use eoj_disk::{Kind, Links, Stat};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
 
 use super::item::{Examiner, Item, STATE_IS_NOT_SENT};
-use super::names::Names;
-use super::roots::{Root, Roots, WalkRules};
+use super::mailbox::{Claim, Mailbox};
+use super::names::{Names, is_own_name};
+use super::roots::{Root, Roots};
+use super::rules::WalkRules;
 use super::version::{Source, unreadable};
+use crate::Event;
 
 /// A folder whose names are being gone through.
 struct Level {
@@ -40,7 +45,9 @@ impl Iterator for Walk<'_> {
                 }),
                 None => {
                     let level = self.levels.pop()?;
-                    (level.is_included || level.has_content).then_some(level.folder)
+                    // A mailbox's folders stay where they are, so only their files are collected.
+                    let is_wanted = (level.is_included || level.has_content) && self.rules.mailbox.is_none();
+                    is_wanted.then_some(level.folder)
                 }
             };
             if item.is_some() {
@@ -61,7 +68,7 @@ impl<'a> Walk<'a> {
     /// `None` at the end of a folder.
     fn next_name(&mut self) -> Option<Root> {
         match self.levels.last_mut() {
-            Some(level) => self.rules.next_of(&mut level.names),
+            Some(level) => self.rules.next_of(&mut level.names).map(Root::found),
             None => self.roots.next(self.rules),
         }
     }
@@ -72,7 +79,7 @@ impl<'a> Walk<'a> {
         let found = self.folders.folder_of(at).and_then(|folder| Ok((folder.stat(at.name(), links)?, folder)));
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
         // A receiver's work in progress is no part of a tree that is being passed on.
-        if is_folder && !is_named && at.name() == STAGING_FOLDER {
+        if (is_folder && !is_named && at.name() == STAGING_FOLDER) || (self.rules.is_export && is_own_name(at.name())) {
             return Ok(None);
         }
         let name = above
@@ -83,13 +90,26 @@ impl<'a> Walk<'a> {
         if self.rules.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
             return Ok(None);
         }
-        let (stat, folder) = found.map_err(|why| unreadable(&why))?;
+        let (stat, folder) = match (found, self.rules.mailbox) {
+            // Another collector has been quicker.
+            (Err(why), Some(_)) if why.kind() == ErrorKind::NotFound => return Ok(None),
+            (Ok((stat, _)), Some(_)) if Mailbox::passes_over(at.name(), stat.kind) => {
+                return if is_named {
+                    Err("a mailbox gives no hidden or temporary file, and no link".into())
+                } else {
+                    Ok(None)
+                };
+            }
+            (found, _) => found.map_err(|why| unreadable(&why))?,
+        };
+        if !is_folder && self.rules.filter.list().is_some_and(|list| list.leads_through(&name)) {
+            return Err(format!("it is {}, and the list has paths under it", stat.kind));
+        }
         let mut item = self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat)?;
         item.entry.is_in_tree = !is_named;
         if !is_folder {
-            return Ok(Some(item));
+            return self.claim(item, &folder, stat);
         }
-
         let entered = match links {
             Links::Keep => folder.enter(at.name()).map(|folder| (folder, at.clone())),
             Links::Follow => SourcePath::pin(at.disk(), at.path()).and_then(|inside| Ok((inside.enter()?, inside))),
@@ -102,8 +122,25 @@ impl<'a> Walk<'a> {
             self.rules.reporter.warn(format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())));
             return Ok(None);
         }
-        let names = Names::new(inside, &folder, self.rules.memory_for_names).map_err(|why| unreadable(&why))?;
+        let names = self.rules.names_in(inside, &folder, &item.entry.path, None).map_err(|why| unreadable(&why))?;
         self.levels.push(Level { folder: item, names, is_included, has_content: false });
         Ok(None)
+    }
+
+    /// Outside a mailbox there is nothing to claim.
+    fn claim(&self, mut item: Item, folder: &SourceFolder, stat: Stat) -> Result<Option<Item>, String> {
+        let Some(mailbox) = self.rules.mailbox else { return Ok(Some(item)) };
+        let claim = mailbox.claim(&item.source.at, folder, stat);
+        match claim.map_err(|why| format!("cannot claim it: {}", eoj_disk::explain(&why)))? {
+            Claim::Made(at) => {
+                item.source.at = at;
+                self.examiner.item_again(&item).map(Some)
+            }
+            Claim::NotReady(reason) => {
+                self.rules.reporter.emit(Event::Pending { source: item.source.path().into(), reason });
+                Ok(None)
+            }
+            Claim::Gone => Ok(None),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What a caller holds while folders are watched.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use eoj_agent::blocking;
@@ -7,7 +8,7 @@ use eoj_transport::Throttle;
 
 use super::config::WatchedFolder;
 use super::routes::Routes;
-use crate::{Config, Error};
+use crate::{Config, Error, Transport};
 
 /// Routes that are being watched, from [`Sender::watch`](crate::Sender::watch). Dropping it stops them.
 pub struct Watcher(Reloader);
@@ -31,6 +32,11 @@ impl Watcher {
         let watcher = Self(Reloader { routes: routes.clone(), config, throttle });
         blocking(move || routes.set(&folders).and_then(|()| routes.warn_of_backlogs())).await?;
         Ok(watcher)
+    }
+
+    /// Every address that it listens on, once for each transport that it has there.
+    pub fn ports(&self) -> &[(SocketAddr, Transport)] {
+        self.0.routes.ports()
     }
 
     /// A handle that can change the routes.

@@ -5,6 +5,7 @@
 //! meets any surprise by starting again from there.
 
 mod agent;
+mod callers;
 mod changes;
 mod claim;
 mod claimed;
@@ -21,6 +22,7 @@ mod seen;
 mod volumes;
 
 pub use agent::{Reloader, Watcher};
+pub use callers::Callers;
 pub use claimed::unclaim;
 pub use config::{After, Order, WatchedFolder};
 pub use routes::Routes;

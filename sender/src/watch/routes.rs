@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::network::Ports;
 use eoj_agent::{Lock, State, Workers, blocking};
 use eoj_disk::Context;
 use eoj_ledger::Role;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::callers::Callers;
 use super::changes::Changes;
 use super::config::WatchedFolder;
 use super::expiry;
@@ -31,6 +33,7 @@ pub struct Routes {
     state: Arc<State>,
     callback: Callback,
     dispatchers: Arc<Dispatchers>,
+    callers: Arc<Callers>,
     threads: Option<NonZeroUsize>,
     chunk_size: Option<ChunkSize>,
     running: Mutex<HashMap<Hash, RunningRoute>>,
@@ -60,11 +63,17 @@ impl Routes {
         state: Arc<State>,
         callback: Callback,
         dispatchers: Arc<Dispatchers>,
+        callers: Arc<Callers>,
         threads: Option<NonZeroUsize>,
         chunk_size: Option<ChunkSize>,
     ) -> Self {
-        let (running, tasks, stop) = Default::default();
-        Self { state, callback, dispatchers, threads, chunk_size, running, tasks, stop }
+        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+        tasks.spawn(callers.clone().run(stop.clone()));
+        Self { state, callback, dispatchers, callers, threads, chunk_size, running: Mutex::default(), tasks, stop }
+    }
+
+    pub(super) fn ports(&self) -> &Ports {
+        self.callers.ports()
     }
 
     /// Makes all of the change, or none. It blocks.
@@ -127,7 +136,7 @@ impl Routes {
         let ledger = &self.state.ledger;
         // A route that has run before waits for what it lacks. For a new one, that is more likely a slip.
         if ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?.is_none() {
-            Destination::find(&self.state, &rules.partner)?;
+            self.callers.connect_to(&Destination::find(&self.state, &rules.partner)?)?;
             for root in rules.roots() {
                 self.state.disk.open(root).context("watch", || root).map_err(Error::config)?;
             }
@@ -165,6 +174,7 @@ impl Routes {
             queue: queue.clone(),
             hooks: hooks.clone(),
             dispatchers: self.dispatchers.clone(),
+            callers: self.callers.clone(),
             workers,
             chunk_size: self.chunk_size,
             reporter: reporter.clone(),

@@ -15,11 +15,7 @@ use parking_lot::RwLock;
 
 use super::config::{After, WatchedFolder};
 use crate::Error;
-
-/// A program writes such a file, and renames it when it is done.
-const UNFINISHED_ENDINGS: [&str; 6] = [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload"];
-const EDITOR_ENDINGS: [&str; 2] = [".swp", "~"];
-const SYSTEM_NAMES: [&str; 2] = ["Thumbs.db", "desktop.ini"];
+use crate::source::readiness;
 
 pub struct Rules {
     /// Its paths are resolved, and its extensions have their dot.
@@ -192,7 +188,7 @@ impl Rules {
     }
 
     pub fn settle(&self) -> Duration {
-        self.settings.settle.unwrap_or(Duration::from_secs(5))
+        self.settings.settle.unwrap_or(readiness::SETTLE)
     }
 
     /// The folders that are scanned.
@@ -228,9 +224,7 @@ impl Rules {
     pub fn role(&self, file: &Path) -> Option<Role> {
         let ((root, rest), name) = (self.is_visible(file)?, file.file_name()?.as_encoded_bytes());
         let is_signal = self.settings.signal_extension.as_ref().map(|ending| strip_ending(name, ending).is_some());
-        let is_temporary = name.starts_with(b"~$")
-            || UNFINISHED_ENDINGS.iter().chain(&EDITOR_ENDINGS).any(|ending| strip_ending(name, ending).is_some())
-            || SYSTEM_NAMES.iter().any(|system| name.eq_ignore_ascii_case(system.as_bytes()));
+        let is_temporary = readiness::is_temporary(name);
         if root == self.settings.signal_folder.as_ref().unwrap_or(&self.settings.path) && self.has_signals() {
             match is_signal {
                 Some(true) => return Some(Role::Signal),
@@ -250,9 +244,4 @@ impl Rules {
         self.locate(path)
             .filter(|(_, rest)| !is_own && !rest.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
     }
-}
-
-/// For the name of a file that is still being written, the rest of that name.
-pub fn strip_unfinished_ending(name: &[u8]) -> Option<&[u8]> {
-    UNFINISHED_ENDINGS.iter().find_map(|ending| strip_ending(name, ending))
 }

@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -35,9 +35,17 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Pending {
     bytes: Vec<u8>,
-    /// Where they go, their mark, and the size of each packet.
-    shape: Option<(SocketAddr, Option<EcnCodepoint>, usize)>,
+    shape: Option<Shape>,
     additions: u64,
+}
+
+/// What all the packets of one send have in common.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Shape {
+    destination: SocketAddr,
+    source: Option<IpAddr>,
+    ecn: Option<EcnCodepoint>,
+    size: usize,
 }
 
 impl Gatherer {
@@ -50,7 +58,7 @@ impl Gatherer {
     pub fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
         let (socket, pending) = (&*self.shared.socket, &mut *self.shared.pending.lock());
         let size = transmit.segment_size.unwrap_or(transmit.contents.len()).max(1);
-        let shape = Some((transmit.destination, transmit.ecn, size));
+        let shape = Some(Shape { destination: transmit.destination, source: transmit.src_ip, ecn: transmit.ecn, size });
         let room = (LARGEST_SEND / size).min(socket.max_transmit_segments()) * size;
         // Only the last packet of a send may be short.
         if pending.shape != shape
@@ -82,13 +90,13 @@ impl Drop for Gatherer {
 
 impl Pending {
     fn flush(&mut self, socket: &dyn AsyncUdpSocket) -> io::Result<()> {
-        if let Some((destination, ecn, size)) = self.shape {
+        if let Some(Shape { destination, source, ecn, size }) = self.shape {
             socket.try_send(&Transmit {
                 destination,
                 ecn,
                 contents: &self.bytes,
                 segment_size: Some(size),
-                src_ip: None,
+                src_ip: source,
             })?;
         }
         self.bytes.clear();
@@ -114,7 +122,7 @@ async fn flush_when_quiet(shared: Arc<Shared>) {
 }
 
 /// Ten jumbo packets are more than one send can hold.
-pub fn send_in_parts(socket: &dyn AsyncUdpSocket, transmit: &Transmit) -> io::Result<()> {
+fn send_in_parts(socket: &dyn AsyncUdpSocket, transmit: &Transmit) -> io::Result<()> {
     let size = transmit.segment_size.unwrap_or(transmit.contents.len()).max(1);
     let mut parts =
         transmit.contents.chunks(LARGEST_SEND / size * size).map(|contents| Transmit { contents, ..*transmit });

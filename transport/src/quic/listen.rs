@@ -4,21 +4,33 @@ use std::sync::Arc;
 
 use eoj_disk::Buffers;
 use eoj_protocol::types::KeyPair;
-use eoj_protocol::wire::CloseCode;
-use quinn::{Endpoint, EndpointConfig, Incoming, ServerConfig, TokioRuntime, VarInt};
+use eoj_protocol::wire::{CloseCode, Ticket};
+use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, VarInt};
 
-use super::socket::Socket;
-use super::{Connection, ReceiveBuffer, settings};
-use crate::Error;
+use super::alarm::Alarm;
+use super::socket::{self, Socket};
+use super::{Connection, settings, ticket};
 use crate::error::ConnectError;
 use crate::tls::{self, Proven};
+use crate::{Error, ReceiveBuffer, Throttle, Tuning};
 
 pub struct ListenerConfig {
     endpoint: EndpointConfig,
     server: ServerConfig,
 }
 
-pub struct Listener(Endpoint);
+pub struct Listener {
+    endpoint: Endpoint,
+    socket: Arc<Socket>,
+    config: Arc<ServerConfig>,
+}
+
+/// A host's first packet.
+pub struct Incoming {
+    pub inner: quinn::Incoming,
+    socket: Arc<Socket>,
+    config: Arc<ServerConfig>,
+}
 
 impl ListenerConfig {
     pub fn new(key: &KeyPair) -> Self {
@@ -33,27 +45,51 @@ impl ListenerConfig {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, config: &ListenerConfig, receive_buffer: &ReceiveBuffer) -> io::Result<Self> {
-        let socket = Socket::for_receiver(address, receive_buffer)?;
+    pub fn bind(
+        address: SocketAddr,
+        config: &ListenerConfig,
+        throttle: Arc<Throttle>,
+        receive_buffer: &ReceiveBuffer,
+    ) -> io::Result<Self> {
+        let socket = Socket::new(address, throttle, Some(receive_buffer))?;
         let (endpoint, server) = (config.endpoint.clone(), Some(config.server.clone()));
-        Endpoint::new_with_abstract_socket(endpoint, server, socket, Arc::new(TokioRuntime)).map(Self)
+        let endpoint = Endpoint::new_with_abstract_socket(endpoint, server, socket.clone(), Arc::new(TokioRuntime))?;
+        Ok(Self { endpoint, socket, config: Arc::new(config.server.clone()) })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        self.endpoint.local_addr()
     }
 
     pub async fn accept(&self) -> Option<Incoming> {
-        self.0.accept().await
+        Some(Incoming {
+            inner: self.endpoint.accept().await?,
+            socket: self.socket.clone(),
+            config: self.config.clone(),
+        })
     }
 
     pub async fn close(&self, reason: &str) {
-        self.0.close(VarInt::from_u32(CloseCode::TryLater as u32), reason.as_bytes());
-        self.0.wait_idle().await;
+        self.endpoint.close(VarInt::from_u32(CloseCode::TryLater as u32), reason.as_bytes());
+        self.endpoint.wait_idle().await;
     }
 }
 
-pub async fn accept(incoming: Incoming, buffers: Buffers) -> Result<(Connection, Proven), ConnectError> {
-    let connection = incoming.await.map_err(|why| ConnectError::Failed(Error::from(why).to_string()))?;
-    Ok(Connection::new(connection, buffers)?)
+impl Incoming {
+    pub fn ticket(&self) -> Option<Ticket> {
+        ticket::from_id(self.inner.orig_dst_cid())
+    }
+
+    /// With `sending`, this end is the sender.
+    pub async fn accept(self, buffers: Buffers, sending: Option<Tuning>) -> Result<(Connection, Proven), ConnectError> {
+        let Self { inner, socket, mut config } = self;
+        let alarm = Arc::new(Alarm::default());
+        if let Some(tuning) = sending {
+            let settings = settings::sender(&tuning, socket::largest_packet_to(inner.remote_address()), alarm.clone());
+            Arc::make_mut(&mut config).transport_config(Arc::new(settings));
+        }
+        let failed = |why| ConnectError::Failed(Error::from(why).to_string());
+        let connecting = socket.with_alarm(alarm, || inner.accept_with(config)).map_err(failed)?;
+        Ok(Connection::new(connecting.await.map_err(failed)?, buffers)?)
+    }
 }

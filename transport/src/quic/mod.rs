@@ -7,15 +7,14 @@ mod dial;
 mod gather;
 mod listen;
 mod meter;
-mod receive_buffer;
 mod settings;
 #[cfg(test)]
 mod simulation;
 mod socket;
 mod streams;
+mod ticket;
 
 pub use connection::Connection;
 pub use dial::connect;
-pub use listen::{Listener, ListenerConfig, accept};
-pub use receive_buffer::ReceiveBuffer;
+pub use listen::{Incoming, Listener, ListenerConfig};
 pub use streams::{BatchReceiver, BatchSender, StreamReader, StreamWriter};

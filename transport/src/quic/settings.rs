@@ -48,6 +48,13 @@ pub(super) fn sender(tuning: &Tuning, largest_packet: u16, alarm: Arc<Alarm>) ->
     config
 }
 
+/// It pings only when nothing comes, so that the sender learns of a new address that a NAT has given it.
+pub(super) fn dialling_receiver() -> TransportConfig {
+    let mut config = receiver();
+    config.keep_alive_interval(Some(2 * KEEP_ALIVE));
+    config
+}
+
 pub(super) fn receiver() -> TransportConfig {
     let mut config = common();
     config
@@ -88,5 +95,11 @@ pub(super) fn endpoint(key: &KeyPair) -> EndpointConfig {
     let secret = u64::from_le_bytes(std::array::from_fn(|i| secret[i]));
     config.max_udp_payload_size(LARGEST_PACKET).expect("the size is within QUIC's range");
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(secret)));
+    config
+}
+
+pub(super) fn dialling_endpoint() -> EndpointConfig {
+    let mut config = EndpointConfig::default();
+    config.max_udp_payload_size(LARGEST_PACKET).expect("the size is within QUIC's range");
     config
 }

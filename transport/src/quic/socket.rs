@@ -1,20 +1,22 @@
 //! The UDP socket under quinn: its buffers, the rate limit, and the congestion controller's alarm.
 
+use std::cell::RefCell;
 use std::io::{self, IoSliceMut};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::ReentrantMutex;
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
 use socket2::{Domain, Protocol, Type};
 use tokio::time::Sleep;
 
 use super::alarm::Alarm;
-use super::gather::{Gatherer, send_in_parts};
-use super::receive_buffer::{self, ReceiveBuffer};
+use super::gather::Gatherer;
 use crate::Throttle;
+use crate::receive_buffer::{self, ReceiveBuffer};
 
 /// The kernel grants no more than `net.core.wmem_max`.
 const SEND_BUFFER: usize = 8 << 20;
@@ -23,21 +25,34 @@ const SEND_BUFFER: usize = 8 << 20;
 pub struct Socket {
     inner: Arc<dyn AsyncUdpSocket>,
     throttle: Arc<Throttle>,
-    alarm: Arc<Alarm>,
-    gatherer: Option<Gatherer>,
+    gatherer: Gatherer,
+    /// For the connection that is being made. The lock lets only one be made at a time.
+    next_alarm: ReentrantMutex<RefCell<Option<Arc<Alarm>>>>,
+    _counted: Option<Arc<socket2::Socket>>,
 }
 
 impl Socket {
-    pub fn for_receiver(address: SocketAddr, buffer: &ReceiveBuffer) -> io::Result<Arc<Self>> {
+    /// One that is to receive data counts toward `buffer`.
+    pub fn new(address: SocketAddr, throttle: Arc<Throttle>, buffer: Option<&ReceiveBuffer>) -> io::Result<Arc<Self>> {
         let socket = bind(address)?;
-        buffer.add(&socket)?;
+        let _counted = buffer.map(|buffer| buffer.add(&socket)).transpose()?;
         let inner = TokioRuntime.wrap_udp_socket(socket.into())?;
-        Ok(Arc::new(Self { inner, throttle: Arc::default(), alarm: Arc::default(), gatherer: None }))
+        Ok(Arc::new(Self {
+            gatherer: Gatherer::new(inner.clone()),
+            inner,
+            throttle,
+            next_alarm: Default::default(),
+            _counted,
+        }))
     }
 
-    pub fn for_sender(address: SocketAddr, throttle: Arc<Throttle>, alarm: Arc<Alarm>) -> io::Result<Arc<Self>> {
-        let inner = TokioRuntime.wrap_udp_socket(bind(address)?.into())?;
-        Ok(Arc::new(Self { gatherer: Some(Gatherer::new(inner.clone())), inner, throttle, alarm }))
+    /// Each connection needs an alarm of its own. quinn asks for its poller as it makes it, and says nothing of which it is.
+    pub fn with_alarm<T>(&self, alarm: Arc<Alarm>, make_connection: impl FnOnce() -> T) -> T {
+        let next_alarm = self.next_alarm.lock();
+        next_alarm.replace(Some(alarm));
+        let connection = make_connection();
+        next_alarm.take();
+        connection
     }
 }
 
@@ -73,17 +88,14 @@ impl AsyncUdpSocket for Socket {
             inner: self.inner.clone().create_io_poller(),
             throttle: self.throttle.clone(),
             throttled: None,
-            alarm: self.alarm.clone(),
+            alarm: self.next_alarm.lock().take().unwrap_or_default(),
             wake_up: None,
         })
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
         let packet = transmit.segment_size.unwrap_or(transmit.contents.len()).max(1);
-        match &self.gatherer {
-            Some(gatherer) => gatherer.try_send(transmit)?,
-            None => send_in_parts(&*self.inner, transmit)?,
-        }
+        self.gatherer.try_send(transmit)?;
         let length = transmit.contents.len();
         self.throttle.spend(length + length.div_ceil(packet) * header_bytes(transmit.destination));
         Ok(())

@@ -3,36 +3,50 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use eoj_disk::{Buffer, Buffers};
+use eoj_protocol::types::Transport;
 use eoj_protocol::wire::CloseCode;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::driver::{Closing, Driver, Reader, Writer};
-use super::mux::Mux;
+use super::mux::{Mux, Side};
 use super::shared::{Arrival, Shared};
 use crate::traffic::AckGuard;
 use crate::tuning::STREAM_WINDOW;
-use crate::{Error, Throttle, Traffic, Usage};
+use crate::{Congestion, Error, Throttle, Traffic, Tuning, Usage};
 
 #[derive(Clone)]
 pub struct Connection(Arc<Handle>);
 
 struct Handle {
     shared: Arc<Shared>,
+    transport: Transport,
     address: SocketAddr,
     arrivals: Mutex<mpsc::UnboundedReceiver<Arrival>>,
 }
 
+/// What this end brings to a connection, whoever has dialled.
 pub struct Setup {
-    pub address: SocketAddr,
+    pub side: Side,
     pub buffers: Buffers,
     pub throttle: Arc<Throttle>,
+    pub congestion: Congestion,
     pub closing: Option<Closing>,
+}
+
+/// What is known of the way to the peer.
+pub struct Path {
+    pub transport: Transport,
+    pub address: SocketAddr,
+    pub rtt: Option<Duration>,
+    /// It goes up whenever bytes come. The connections in one pipe share it.
+    pub reads: Arc<AtomicU64>,
 }
 
 pub struct StreamWriter(Arc<Handle>, u64);
@@ -44,15 +58,47 @@ pub struct BatchSender(Option<Arc<Handle>>);
 
 pub struct BatchReceiver(Arc<Handle>, Arrival);
 
+impl Setup {
+    /// For the end that dials.
+    pub fn dialling(tuning: &Tuning) -> Self {
+        match &tuning.answer {
+            Some(answer) => Self::receiving(answer.buffers.clone(), None),
+            None => Self::sending(tuning, None),
+        }
+    }
+
+    pub fn sending(tuning: &Tuning, closing: Option<Closing>) -> Self {
+        let (throttle, congestion) = (tuning.throttle.clone(), tuning.congestion);
+        Self { side: Side::Sender, buffers: Buffers::default(), throttle, congestion, closing }
+    }
+
+    pub fn receiving(buffers: Buffers, closing: Option<Closing>) -> Self {
+        Self { side: Side::Receiver, buffers, throttle: Arc::default(), congestion: Congestion::Eoj, closing }
+    }
+}
+
 impl Connection {
-    pub(super) fn start(mux: Mux, reader: Reader, writer: Writer, setup: Setup) -> Self {
-        let Setup { address, buffers, throttle, closing } = setup;
-        let shared = Arc::new(Shared::new(mux));
+    pub(super) fn start(path: Path, reader: impl Reader, writer: impl Writer, setup: Setup) -> Self {
+        let (Path { transport, address, rtt, reads }, Setup { side, buffers, throttle, closing, .. }) = (path, setup);
+        let shared = Arc::new(Shared::new(Mux::new(side, rtt), reads));
         // The credit for batches bounds it.
         let (arrive, arrivals) = mpsc::unbounded_channel();
         let driver = Driver { shared: shared.clone(), began: Instant::now(), buffers, arrivals: arrive, throttle };
         tokio::spawn(driver.run(reader, writer, closing));
-        Self(Arc::new(Handle { shared, address, arrivals: Mutex::new(arrivals) }))
+        let connection = Self(Arc::new(Handle { shared, transport, address, arrivals: Mutex::new(arrivals) }));
+        // A sender has nothing to fear from the size of what its own receiver sends.
+        if side == Side::Sender {
+            connection.admit();
+        }
+        connection
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.0.transport
+    }
+
+    pub async fn round_trip(&self) -> Result<Duration, Error> {
+        self.0.poll(|mux, cx| mux.poll_round_trip(cx)).await
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -10,6 +10,7 @@ use eoj_disk::{Buffers, socket};
 use eoj_protocol::limits::MAX_BATCH;
 use eoj_protocol::wire::CloseCode;
 use futures_util::future::OptionFuture;
+use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -34,8 +35,22 @@ const SMALLEST_PART: usize = 1 << 10;
 /// A packet of 1,500 bytes carries 1,448, and a rate limit counts whole packets.
 const WIRE_SHARE: f64 = 1500.0 / 1448.0;
 
-pub type Reader = RecordReader<OwnedReadHalf>;
-pub type Writer = RecordWriter<OwnedWriteHalf>;
+/// Where frames come from.
+pub trait Reader: Send + 'static {
+    /// Fills all of `to`, and calls `heard` whenever bytes come. Not safe to cancel.
+    fn read_exact(&mut self, to: &mut [u8], heard: impl Fn() + Send) -> impl Future<Output = io::Result<()>> + Send;
+    /// Reads until the peer closes.
+    fn discard_rest(self) -> impl Future<Output = ()> + Send;
+}
+
+/// Where they go.
+pub trait Writer: Send + Sync + 'static {
+    /// Gives how many bytes that took on the way. Not safe to cancel.
+    fn write(&mut self, transmit: Transmit) -> impl Future<Output = io::Result<usize>> + Send;
+    fn shut_down(self) -> impl Future<Output = io::Result<()>> + Send;
+    /// `None` if the socket is another program's.
+    fn socket(&self) -> Option<&TcpStream>;
+}
 
 /// It gives the reason, once a listener closes all of its connections.
 pub type Closing = watch::Receiver<String>;
@@ -49,7 +64,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub async fn run(self, reader: Reader, writer: Writer, closing: Option<Closing>) {
+    pub async fn run(self, reader: impl Reader, writer: impl Writer, closing: Option<Closing>) {
         let time_is_up = async {
             tokio::select! {
                 () = self.keep_alive() => self.shared.end(Error::timed_out()),
@@ -80,7 +95,7 @@ impl Driver {
         }
     }
 
-    async fn read(&self, mut reader: Reader) {
+    async fn read(&self, mut reader: impl Reader) {
         tokio::select! {
             Err(error) = self.read_frames(&mut reader) => match &error {
                 Error::Protocol(why) => self.shared.close(error.clone(), CloseCode::BrokeProtocol, &why.0),
@@ -91,7 +106,7 @@ impl Driver {
         reader.discard_rest().await;
     }
 
-    async fn read_frames(&self, reader: &mut Reader) -> Result<Infallible, Error> {
+    async fn read_frames(&self, reader: &mut impl Reader) -> Result<Infallible, Error> {
         let shared = &*self.shared;
         let heard = || _ = shared.reads.fetch_add(1, Relaxed);
         let batch_moved = || {
@@ -128,7 +143,7 @@ impl Driver {
     }
 
     /// A failure is left for the reader to find, since the peer's reason may still be on its way.
-    async fn write(&self, mut writer: Writer, mut closing: Option<Closing>) {
+    async fn write(&self, mut writer: impl Writer, mut closing: Option<Closing>) {
         let close_with_listener = async {
             if let Some(reason) = OptionFuture::from(closing.as_mut().map(reason_to_close)).await {
                 self.shared.close(Error::closed_here(), CloseCode::TryLater, &reason);
@@ -145,13 +160,13 @@ impl Driver {
         _ = self.shared.written.set(());
     }
 
-    async fn write_frames(&self, writer: &mut Writer) -> io::Result<()> {
+    async fn write_frames(&self, writer: &mut impl Writer) -> io::Result<()> {
         let (mut part_size, mut paid_at) = (PIECE, None);
         let (mut rate_cap, mut next_look) = (RateCap::default(), Instant::now());
         while self.shared.check().is_ok() {
             // While the rate limit holds batches back, the other frames must still go.
             let most = paid_at.is_none().then(|| self.within_rate_limit(part_size));
-            let Transmit { frames, data } = tokio::select! {
+            let transmit = tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(paid_at.map(sleep_until)) => {
                     paid_at = None;
@@ -163,19 +178,20 @@ impl Driver {
                 },
             };
             let began = Instant::now();
-            if began >= next_look {
-                self.look_at_socket(writer, &mut rate_cap);
+            if let Some(socket) = writer.socket().filter(|_| began >= next_look) {
+                self.look_at_socket(socket, &mut rate_cap);
                 next_look = began + BETWEEN_LOOKS;
             }
-            let written = writer.write([&frames, data.as_deref().unwrap_or_default()]).await?;
+            let has_data = transmit.data.is_some();
+            let written = writer.write(transmit).await?;
             let spent = self.throttle.spend((written as f64 * WIRE_SHARE) as usize);
-            if data.is_some() {
+            if has_data {
                 paid_at = spent.filter(|&at| at > Instant::now());
                 part_size = next_part_size(part_size, written, began.elapsed());
             }
         }
-        let last_frames = self.shared.mux.lock().output.take();
-        writer.write([&last_frames, &[]]).await.map(drop)
+        let frames = self.shared.mux.lock().output.take();
+        writer.write(Transmit { frames, data: None }).await.map(drop)
     }
 
     fn within_rate_limit(&self, part_size: usize) -> usize {
@@ -183,11 +199,35 @@ impl Driver {
         self.throttle.limit().map_or(part_size, in_its_time).clamp(SMALLEST_PART, part_size)
     }
 
-    fn look_at_socket(&self, writer: &Writer, rate_cap: &mut RateCap) {
-        let info = socket::tcp_info(writer.socket().as_ref());
+    fn look_at_socket(&self, socket: &TcpStream, rate_cap: &mut RateCap) {
+        let info = socket::tcp_info(socket);
         let cap = rate_cap.update(Instant::now().into(), info);
-        socket::set_rate_cap(writer.socket().as_ref(), cap);
+        socket::set_rate_cap(socket, cap);
         self.shared.mux.lock().set_kernel_info(info, cap.is_some());
+    }
+}
+
+impl Reader for RecordReader<OwnedReadHalf> {
+    async fn read_exact(&mut self, to: &mut [u8], heard: impl Fn() + Send) -> io::Result<()> {
+        Self::read_exact(self, to, heard).await
+    }
+
+    async fn discard_rest(self) {
+        Self::discard_rest(self).await;
+    }
+}
+
+impl Writer for RecordWriter<OwnedWriteHalf> {
+    async fn write(&mut self, Transmit { frames, data }: Transmit) -> io::Result<usize> {
+        Self::write(self, [&frames, data.as_deref().unwrap_or_default()]).await
+    }
+
+    async fn shut_down(self) -> io::Result<()> {
+        Self::shut_down(self).await
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(Self::socket(self).as_ref())
     }
 }
 

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_disk::{Buffers, socket};
-use eoj_protocol::types::{KeyPair, PublicKey};
+use eoj_disk::socket;
+use eoj_protocol::types::{KeyPair, PublicKey, Transport};
+use eoj_protocol::wire::Ticket;
 use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
 use rustls::pki_types::ServerName;
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
@@ -14,13 +15,14 @@ use rustls::unbuffered::{ConnectionState, UnbufferedStatus};
 use rustls::{CommonState, ExtractedSecrets, PeerIncompatible, ServerConfig};
 use socket2::{Domain, Protocol, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
-use super::connection::{Connection, Setup};
+use super::connection::{Connection, Path, Setup};
 use super::driver::{Closing, reason_to_close};
-use super::mux::{Mux, Side};
-use super::records::{self, HEADER, KeySchedule, MOST_CIPHERTEXT};
+use super::mux::Side;
+use super::records::{self, HEADER, KeySchedule, MOST_CIPHERTEXT, RecordReader, RecordWriter};
 use crate::error::ConnectError;
 use crate::tls::{self, Proven};
 use crate::tuning::SHORT_PATH;
@@ -56,59 +58,75 @@ pub async fn connect(
     tuning: &Tuning,
 ) -> Result<(Connection, Proven), ConnectError> {
     let wrong = tls::WrongKey::default();
-    let config = tls::client_for_tcp(key, peer, wrong.clone());
+    let config = tls::client_for_tcp(key, peer, tuning.answer.is_some(), wrong.clone());
     let address = socket.peer_addr()?;
     let name = ServerName::try_from(host.to_owned()).unwrap_or(ServerName::IpAddress(address.ip().into()));
     let mut client = UnbufferedClientConnection::new(config, name).map_err(io::Error::other)?;
     let shaken = shake_hands(&mut socket, &mut client, || {}).await;
     let rtt = shaken.map_err(|error| wrong.lock().map_or(error, ConnectError::WrongKey))?;
-    let setup = Setup { address, buffers: Buffers::default(), throttle: tuning.throttle.clone(), closing: None };
-    let connected = start(socket, client, rtt, tuning.congestion, setup)?;
-    // A sender has nothing to fear from the size of what its own receiver sends.
-    connected.0.admit();
-    Ok(connected)
+    let mut secured = Secured::new(socket, client, rtt)?;
+    if let Some(answer) = &tuning.answer {
+        secured.writer.write([&answer.ticket.0, &[]]).await?;
+    }
+    Ok(secured.start(Setup::dialling(tuning)))
 }
 
+/// It also gives the ticket, if the peer has dialled to be the receiver.
 pub async fn accept(
     mut socket: TcpStream,
     config: Arc<ServerConfig>,
-    buffers: Buffers,
     mut closing: Closing,
     begun: impl FnOnce(),
-) -> Result<(Connection, Proven), ConnectError> {
+) -> Result<(Secured, Option<Ticket>), ConnectError> {
     let mut server = UnbufferedServerConnection::new(config).map_err(io::Error::other)?;
     let rtt = tokio::select! {
         rtt = shake_hands(&mut socket, &mut server, begun) => rtt?,
         reason = reason_to_close(&mut closing) => return Err(ConnectError::Failed(reason)),
     };
-    let setup = Setup { address: socket.peer_addr()?, buffers, throttle: Arc::default(), closing: Some(closing) };
-    start(socket, server, rtt, Congestion::Eoj, setup)
+    let mut ticket = (server.alpn_protocol() == Some(tls::CALL_BACK)).then_some(Ticket([0; 8]));
+    let mut secured = Secured::new(socket, server, rtt)?;
+    if let Some(Ticket(bytes)) = &mut ticket {
+        secured.reader.read_exact(bytes, || {}).await?;
+    }
+    Ok((secured, ticket))
 }
 
-fn start<H: Handshaker>(
-    socket: TcpStream,
-    handshaker: H,
+/// A socket whose handshake is over.
+pub struct Secured {
+    reader: RecordReader<OwnedReadHalf>,
+    writer: RecordWriter<OwnedWriteHalf>,
+    address: SocketAddr,
     rtt: Duration,
-    congestion: Congestion,
-    setup: Setup,
-) -> Result<(Connection, Proven), ConnectError> {
-    let state = handshaker.state();
-    let proven = Proven::new(state.peer_certificates(), state.alpn_protocol())?;
-    // Each of these is only a wish, which a kernel may refuse. On a short path, BBR's pacing would only cost time.
-    _ = socket::set_unsent_limit(&socket, if rtt < SHORT_PATH { UNSENT_ON_A_SHORT_PATH } else { UNSENT });
-    _ = match congestion {
-        Congestion::Eoj if rtt < SHORT_PATH => Ok(()),
-        Congestion::Eoj => socket::set_congestion_control(&socket, "bbr"),
-        Congestion::Cubic => socket::set_congestion_control(&socket, "cubic"),
-        Congestion::Background => socket::set_congestion_control(&socket, "lp"),
-    };
-    // The kernel enlarges it as data is read, which loss holds up.
-    if H::SIDE == Side::Receiver && rtt >= SHORT_PATH {
-        socket::enlarge_receive_buffer(&socket, FIRST_RECEIVE_BUFFER);
+    proven: Proven,
+}
+
+impl Secured {
+    fn new(socket: TcpStream, handshaker: impl Handshaker, rtt: Duration) -> Result<Self, ConnectError> {
+        let (state, address) = (handshaker.state(), socket.peer_addr()?);
+        let proven = Proven::new(state.peer_certificates(), state.alpn_protocol())?;
+        let (secrets, schedule) = handshaker.into_keys().map_err(io::Error::other)?;
+        let (reader, writer) = records::protect(socket.into_split(), secrets, schedule)?;
+        Ok(Self { reader, writer, address, rtt, proven })
     }
-    let (secrets, schedule) = handshaker.into_keys().map_err(io::Error::other)?;
-    let (reader, writer) = records::protect(socket.into_split(), secrets, schedule)?;
-    Ok((Connection::start(Mux::new(H::SIDE, rtt), reader, writer, setup), proven))
+
+    pub fn start(self, setup: Setup) -> (Connection, Proven) {
+        let Self { reader, writer, address, rtt, proven } = self;
+        let socket: &TcpStream = writer.socket().as_ref();
+        // Each of these is only a wish, which a kernel may refuse. On a short path, BBR's pacing would only cost time.
+        _ = socket::set_unsent_limit(socket, if rtt < SHORT_PATH { UNSENT_ON_A_SHORT_PATH } else { UNSENT });
+        _ = match setup.congestion {
+            Congestion::Eoj if rtt < SHORT_PATH => Ok(()),
+            Congestion::Eoj => socket::set_congestion_control(socket, "bbr"),
+            Congestion::Cubic => socket::set_congestion_control(socket, "cubic"),
+            Congestion::Background => socket::set_congestion_control(socket, "lp"),
+        };
+        // The kernel enlarges it as data is read, which loss holds up.
+        if setup.side == Side::Receiver && rtt >= SHORT_PATH {
+            socket::enlarge_receive_buffer(socket, FIRST_RECEIVE_BUFFER);
+        }
+        let path = Path { transport: Transport::Tcp, address, rtt: Some(rtt), reads: Arc::default() };
+        (Connection::start(path, reader, writer, setup), proven)
+    }
 }
 
 /// Gives the round trip's time, and calls `first_sent` once it has had something to say. It reads one record at a time, so that rustls takes none that follows the handshake.
@@ -190,7 +208,6 @@ fn explain(error: rustls::Error) -> ConnectError {
 /// What rustls's two sides have in common, though it has no trait for that.
 pub(super) trait Handshaker {
     type Data;
-    const SIDE: Side;
 
     fn process<'c, 'i>(&'c mut self, incoming: &'i mut [u8]) -> UnbufferedStatus<'c, 'i, Self::Data>;
     fn state(&self) -> &CommonState;
@@ -198,10 +215,9 @@ pub(super) trait Handshaker {
 }
 
 macro_rules! handshaker {
-    ($connection:ty, $data:ty, $side:expr) => {
+    ($connection:ty, $data:ty) => {
         impl Handshaker for $connection {
             type Data = $data;
-            const SIDE: Side = $side;
 
             fn process<'c, 'i>(&'c mut self, incoming: &'i mut [u8]) -> UnbufferedStatus<'c, 'i, $data> {
                 self.process_tls_records(incoming)
@@ -219,5 +235,5 @@ macro_rules! handshaker {
     };
 }
 
-handshaker!(UnbufferedClientConnection, ClientConnectionData, Side::Sender);
-handshaker!(UnbufferedServerConnection, ServerConnectionData, Side::Receiver);
+handshaker!(UnbufferedClientConnection, ClientConnectionData);
+handshaker!(UnbufferedServerConnection, ServerConnectionData);

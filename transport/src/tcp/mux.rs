@@ -9,7 +9,7 @@ use eoj_protocol::types::{Invalid, Printable};
 
 use super::batches::{IncomingBatches, OutgoingBatches};
 use super::control::ControlStreams;
-use super::flow::{Allowance, Grant, Output};
+use super::flow::{Allowance, Grant, Output, Waiters};
 use super::frame::{Header, Kind};
 use crate::tuning::{FIRST_STREAMS, IDLE_TIMEOUT};
 use crate::{Error, Traffic, Usage};
@@ -24,6 +24,8 @@ pub struct Mux {
     /// By pings, since the kernel's own figure ends at a proxy.
     rtt: Duration,
     min_rtt: Duration,
+    /// Set until a round trip has been measured, if no handshake did that.
+    awaiting_rtt: Option<Waiters>,
     kernel: TcpInfo,
     has_rate_cap: bool,
     usage: Usage,
@@ -44,7 +46,7 @@ pub struct Transmit {
 }
 
 impl Mux {
-    pub fn new(side: Side, rtt: Duration) -> Self {
+    pub fn new(side: Side, rtt: Option<Duration>) -> Self {
         let (own, peer) = if side == Side::Sender { (FIRST_STREAMS, 0) } else { (0, FIRST_STREAMS) };
         Self {
             output: Output::default(),
@@ -52,8 +54,9 @@ impl Mux {
             outgoing: OutgoingBatches::new(),
             incoming: IncomingBatches::new(),
             ping: None,
-            rtt,
-            min_rtt: rtt,
+            rtt: rtt.unwrap_or_default(),
+            min_rtt: rtt.unwrap_or_default(),
+            awaiting_rtt: rtt.is_none().then(Waiters::default),
             kernel: TcpInfo::default(),
             has_rate_cap: false,
             usage: Usage::default(),
@@ -133,7 +136,16 @@ impl Mux {
         Ok(())
     }
 
+    pub fn poll_round_trip(&mut self, cx: &Context) -> Poll<Duration> {
+        self.awaiting_rtt.as_mut().map_or(Poll::Ready(self.min_rtt), |waiters| waiters.wait(cx))
+    }
+
     fn on_round_trip(&mut self, rtt: Duration) {
+        if let Some(mut waiters) = self.awaiting_rtt.take() {
+            self.rtt = rtt;
+            self.min_rtt = rtt;
+            waiters.wake();
+        }
         self.rtt = (self.rtt + rtt) / 2;
         self.min_rtt = self.min_rtt.min(rtt);
     }

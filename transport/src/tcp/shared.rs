@@ -1,6 +1,7 @@
 //! What a connection's driver and its users have in common.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::task::{Context, Poll};
 
@@ -19,7 +20,7 @@ pub struct Shared {
     /// Set once the socket has taken the last frame, or has failed.
     pub written: SetOnce<()>,
     /// Reads from the socket that brought any bytes, and those of them that were for a batch.
-    pub reads: AtomicU64,
+    pub reads: Arc<AtomicU64>,
     pub batch_reads: AtomicU64,
 }
 
@@ -27,14 +28,8 @@ pub struct Shared {
 pub type Arrival = oneshot::Receiver<(Buffer, usize)>;
 
 impl Shared {
-    pub fn new(mux: Mux) -> Self {
-        Self {
-            mux: Mutex::new(mux),
-            ended: SetOnce::new(),
-            written: SetOnce::new(),
-            reads: 0.into(),
-            batch_reads: 0.into(),
-        }
+    pub fn new(mux: Mux, reads: Arc<AtomicU64>) -> Self {
+        Self { mux: Mutex::new(mux), ended: SetOnce::new(), written: SetOnce::new(), reads, batch_reads: 0.into() }
     }
 
     /// Waits until `step` is ready. What came before the connection ended can still be had.

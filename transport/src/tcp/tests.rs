@@ -42,7 +42,7 @@ struct End {
 
 impl End {
     fn new(side: Side) -> Self {
-        Self { mux: Mux::new(side, Duration::ZERO), partial_batch: Vec::new(), batches: Vec::new() }
+        Self { mux: Mux::new(side, Some(Duration::ZERO)), partial_batch: Vec::new(), batches: Vec::new() }
     }
 
     fn transmit(&mut self, part_size: usize) -> Vec<u8> {
@@ -219,7 +219,7 @@ async fn against_rustls(serve: fn(StreamOwned<ServerConnection, std::net::TcpStr
     let mut socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     let server = ServerConnection::new(tls::server_for_tcp(&key)).unwrap();
     std::thread::spawn(move || serve(StreamOwned::new(server, listener.accept().unwrap().0)));
-    let config = tls::client_for_tcp(&key, key.public(), Arc::default());
+    let config = tls::client_for_tcp(&key, key.public(), false, Arc::default());
     let mut client = UnbufferedClientConnection::new(config, "hq".try_into().unwrap()).unwrap();
     shake_hands(&mut socket, &mut client, || {}).await.unwrap();
     let (secrets, schedule) = client.into_keys().unwrap();
@@ -290,7 +290,7 @@ async fn a_record_that_is_altered_repeated_or_left_out_is_not_read() {
 #[tokio::test]
 async fn a_handshake_that_is_damaged_anywhere_fails_cleanly() {
     let (key, listener) = (KeyPair::generate(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let config = tls::client_for_tcp(&key, key.public(), Arc::default());
+    let config = tls::client_for_tcp(&key, key.public(), false, Arc::default());
     let mut hello = Vec::new();
     rustls::ClientConnection::new(config, "hq".try_into().unwrap()).unwrap().write_tls(&mut hello).unwrap();
     let (random, closing) = (&mut Rng::with_seed(setting("EOJ_SEED", 1)), watch::Sender::default());
@@ -302,6 +302,6 @@ async fn a_handshake_that_is_damaged_anywhere_fails_cleanly() {
         stranger.write_all(&damaged).await.unwrap();
         stranger.shutdown().await.unwrap();
         let (socket, config) = (listener.accept().await.unwrap().0, tls::server_for_tcp(&key));
-        assert!(super::accept(socket, config, Default::default(), closing.subscribe(), || {}).await.is_err());
+        assert!(super::accept(socket, config, closing.subscribe(), || {}).await.is_err());
     }
 }

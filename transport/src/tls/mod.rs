@@ -24,6 +24,9 @@ use rustls::{
 const FIXED: &str = "the TLS settings are fixed, and valid";
 const OVER_TCP: RangeInclusive<Version> = Version::V2..=Version::LATEST;
 
+/// Over TCP, the ALPN of a connection that a receiver dials. Its first bytes are then a ticket.
+pub const CALL_BACK: &[u8] = b"eoj/2+back";
+
 /// Where the verifier leaves a key that was not the expected one, for the error message.
 pub type WrongKey = Arc<Mutex<Option<PublicKey>>>;
 
@@ -38,6 +41,7 @@ impl Proven {
     /// From the peer's certificates, which are raw keys here, and from ALPN.
     pub fn new(keys: Option<&[CertificateDer]>, protocol: Option<&[u8]>) -> Result<Self, Invalid> {
         let key = keys.and_then(|keys| PublicKey::from_spki(keys.first()?));
+        let protocol = protocol.map(|name| name.strip_suffix(b"+back").unwrap_or(name));
         let version = Version::ALL.into_iter().find(|version| Some(version.name().as_bytes()) == protocol);
         Ok(Self {
             key: key.ok_or_else(|| Invalid::new("it showed no key"))?,
@@ -53,11 +57,11 @@ pub fn client_for_quic(key: &KeyPair, expected: PublicKey, newest: Version, wron
     Arc::new(config.try_into().expect(FIXED))
 }
 
-pub fn client_for_tcp(key: &KeyPair, expected: PublicKey, wrong: WrongKey) -> Arc<ClientConfig> {
+pub fn client_for_tcp(key: &KeyPair, expected: PublicKey, is_call_back: bool, wrong: WrongKey) -> Arc<ClientConfig> {
     // Only Ed25519 can prove the key. With the others on offer, a middlebox gets far enough to be seen for what it is.
     let schemes = provider().signature_verification_algorithms.supported_schemes();
     let mut config = client(key, OneKey { expected, wrong, schemes });
-    config.alpn_protocols = protocols(OVER_TCP);
+    config.alpn_protocols = if is_call_back { vec![CALL_BACK.into()] } else { protocols(OVER_TCP) };
     config.enable_secret_extraction = true;
     Arc::new(config)
 }
@@ -71,6 +75,7 @@ pub fn server_for_quic(key: &KeyPair) -> Arc<QuicServerConfig> {
 pub fn server_for_tcp(key: &KeyPair) -> Arc<ServerConfig> {
     let mut config = server(key);
     config.alpn_protocols = protocols(OVER_TCP);
+    config.alpn_protocols.push(CALL_BACK.into());
     config.enable_secret_extraction = true;
     Arc::new(config)
 }

@@ -19,6 +19,7 @@ use crate::dispatcher::Dispatchers;
 use crate::job::SendLog;
 use crate::report::Reporter;
 use crate::session::RetryPolicy;
+use crate::watch::callers::Callers;
 use crate::watch::hooks::Hooks;
 use crate::watch::queue::RouteQueue;
 use crate::watch::rules::CurrentRules;
@@ -35,6 +36,7 @@ pub struct Runner {
     pub queue: Arc<RouteQueue>,
     pub hooks: Arc<Hooks>,
     pub dispatchers: Arc<Dispatchers>,
+    pub callers: Arc<Callers>,
     pub workers: Workers,
     pub chunk_size: Option<ChunkSize>,
     pub reporter: Arc<Reporter>,
@@ -66,6 +68,7 @@ impl Runner {
         let (state, queue, partner) = (self.state.clone(), self.queue.clone(), self.reporter.partner().clone());
         let start = move || queue.lock().carry_out_requests().and_then(|()| Destination::find(&state, &partner));
         let log = Arc::new(SendLog::new(self.state.clone(), self.route, blocking(start).await?));
+        let connect = self.callers.connect_to(log.destination())?;
         let (rules, queue, reporter) = (&self.rules, &self.queue, &self.reporter);
 
         let finisher =
@@ -77,7 +80,7 @@ impl Runner {
         let feeding = feeder.run(reported_held, jobs, finish_queue.clone(), &halt);
         let retry = RetryPolicy::endless();
         let mut dispatcher =
-            self.dispatchers.open(log.clone(), reporter.clone(), self.workers.clone(), retry, finish_queue);
+            self.dispatchers.open(connect, log.clone(), reporter.clone(), self.workers.clone(), retry, finish_queue);
         let sending = async {
             let sent = halt.run_until_cancelled(dispatcher.run(feed)).await;
             halt.cancel();

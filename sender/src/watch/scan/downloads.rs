@@ -1,19 +1,14 @@
 //! A browser or a copy tool may put an empty file under the final name, write to another, and rename that over it.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use eoj_disk::source::{SourcePath, Version};
-use eoj_disk::{Error, Use, system};
+use eoj_disk::Error;
+use eoj_disk::source::Version;
 use eoj_ledger::{Scratch, ScratchMap};
 
 use super::keys::{index_key, index_prefix, name_of, split_index_key};
-use crate::watch::rules::{Rules, strip_unfinished_ending};
-
-/// A download and its empty file are made together. One that was last touched this long before is a leftover.
-const LEFTOVER_AGE: Duration = Duration::from_secs(60);
-/// One that has been still for this long is given up on.
-const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::source::readiness::{before_first_dot, is_bound_for, is_under_way, strip_unfinished_ending};
+use crate::watch::rules::Rules;
 
 /// The paths of the unfinished files that have been seen. Some may have gone since.
 pub struct Downloads(ScratchMap<()>);
@@ -46,44 +41,5 @@ impl Downloads {
             }
         }
         Ok(None)
-    }
-}
-
-fn before_first_dot(name: &[u8]) -> &[u8] {
-    name.split(|&byte| byte == b'.').next().unwrap_or(name)
-}
-
-/// One that is closed may only be paused.
-fn is_under_way(download: &SourcePath, empty: Version) -> bool {
-    let Ok(stat) = download.stat() else { return false };
-    let is_leftover =
-        empty.changed.since(stat.changed) > LEFTOVER_AGE || system::now().since(stat.changed) > LONGEST_PAUSE;
-    match download.writers() {
-        Use::Open => true,
-        Use::Unknown => !is_leftover,
-        Use::Free => !is_leftover && stat.size > 0,
-    }
-}
-
-/// `a.pdf.part`, and Firefox's `a.Xy12abCd.pdf.part`, are for `a.pdf`.
-fn is_bound_for(unfinished: &[u8], name: &[u8]) -> bool {
-    let Some(rest) = strip_unfinished_ending(unfinished) else { return false };
-    const RANDOM_LETTERS: usize = 8;
-    let (stem, extension) = name.split_at(before_first_dot(name).len());
-    let between = rest.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extension));
-    matches!(between, Some([])) || matches!(between, Some([b'.', letters @ ..]) if letters.len() == RANDOM_LETTERS)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_download_is_bound_only_for_its_own_name() {
-        let is_for = |unfinished: &str, name: &str| is_bound_for(unfinished.as_bytes(), name.as_bytes());
-        assert!(is_for("a.pdf.part", "a.pdf") && is_for("a.pdf.CRDOWNLOAD", "a.pdf") && is_for("a.tmp", "a"));
-        assert!(is_for("a.Xy12abCd.pdf.part", "a.pdf") && is_for("a.Xy12abCd.tar.gz.part", "a.tar.gz"));
-        assert!(!is_for("a.xml.part", "a.pdf") && !is_for("ab.pdf.part", "a.pdf") && !is_for("a.pdf.bak", "a.pdf"));
-        assert!(!is_for("a.old.csv.tmp", "a.csv") && !is_for("a.csv.tmp", "a") && is_for("a.Xy12abCd.part", "a"));
     }
 }

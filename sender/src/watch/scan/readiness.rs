@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::gather::Candidate;
 use super::inventory::Fresh;
+use crate::source::readiness::SETTLE_WHEN_OPAQUE;
 use crate::watch::rules::Rules;
 
 /// A signal's writer has said that the work is done, so this is only for the signal's own content.
 const SIGNAL_SETTLE: Duration = Duration::from_secs(1);
 
 pub fn settle_when_opaque(rules: &Rules) -> Duration {
-    rules.settings.settle.unwrap_or(Duration::from_secs(60))
+    rules.settings.settle.unwrap_or(SETTLE_WHEN_OPAQUE)
 }
 
 /// When the last of its files will have settled. `None` until each has been seen twice.

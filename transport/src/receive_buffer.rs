@@ -1,6 +1,7 @@
 //! The kernel's queue of packets that have come to a socket, and have not been read yet.
 
 use std::io;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,20 +11,24 @@ pub const WANTED: usize = 8 << 20;
 /// A sender that has overflowed it keeps below that rate for about this long, and loses nothing meanwhile.
 const OVERFLOW_LASTS: Duration = Duration::from_secs(15);
 
-/// Of all of a listener's UDP sockets together. It keeps them open.
+/// Of all of a receiver's UDP sockets together.
 #[derive(Debug, Default)]
 pub struct ReceiveBuffer {
     /// Each with its size.
-    sockets: Mutex<Vec<(socket2::Socket, usize)>>,
+    sockets: Mutex<Vec<(Weak<socket2::Socket>, usize)>>,
     /// The count of drops, and when it was seen to rise.
     last_drop: Mutex<Option<(u32, Instant)>>,
 }
 
 impl ReceiveBuffer {
-    pub(super) fn add(&self, socket: &socket2::Socket) -> io::Result<()> {
+    /// It counts for as long as the handle that this gives is kept.
+    pub(crate) fn add(&self, socket: &socket2::Socket) -> io::Result<Arc<socket2::Socket>> {
+        let handle = Arc::new(socket.try_clone()?);
+        let mut sockets = self.sockets.lock();
+        sockets.retain(|(socket, _)| socket.strong_count() > 0);
         // Linux reports twice the size, the rest being for its own bookkeeping.
-        self.sockets.lock().push((socket.try_clone()?, socket.recv_buffer_size()? / 2));
-        Ok(())
+        sockets.push((Arc::downgrade(&handle), socket.recv_buffer_size()? / 2));
+        Ok(handle)
     }
 
     /// The bytes that the kernel granted to each.
@@ -34,7 +39,11 @@ impl ReceiveBuffer {
     /// Since the sockets were made. The count wraps.
     pub fn dropped_packets(&self) -> u32 {
         let sockets = self.sockets.lock();
-        sockets.iter().map(|(socket, _)| eoj_disk::socket::dropped_packets(socket)).fold(0, u32::wrapping_add)
+        sockets
+            .iter()
+            .filter_map(|(socket, _)| socket.upgrade())
+            .map(eoj_disk::socket::dropped_packets)
+            .fold(0, u32::wrapping_add)
     }
 
     /// Whether it has lately dropped packets that a larger one might have held. Ask often, since drops have no time.

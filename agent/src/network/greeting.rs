@@ -1,0 +1,186 @@
+//! Decides whether a host that has proved its key is welcome.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eoj_disk::system;
+use eoj_ledger::{AuditEvent, AuditKind, Ledger, PartnerError, Role};
+use eoj_protocol::limits::SMALL_MESSAGE;
+use eoj_protocol::types::{Invalid, PartnerName, PublicKey};
+use eoj_protocol::wire::{Call, Capabilities, CloseCode, Finished, Join, Message, Version, Welcome};
+use eoj_transport::{Connection, ControlReceiver, ControlSender, Error, Handshake};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::host::{KnownHost, Trust};
+use crate::{State, blocking};
+
+/// For the handshake and the first message together.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Greeter {
+    state: Arc<State>,
+    visitors: Visitors,
+    report: Box<dyn Fn(GreetingEvent) + Send + Sync>,
+}
+
+/// Who may come.
+#[derive(Clone)]
+pub enum Visitors {
+    /// The partners that may send here, and whoever has an invite.
+    Senders,
+    /// Any partner, and whoever has an invite.
+    Partners,
+    Only(KnownHost),
+}
+
+pub enum GreetingEvent {
+    Joined { partner: PartnerName, address: SocketAddr },
+    TurnedAway { key: PublicKey, address: SocketAddr, reason: String },
+    Warning(String),
+}
+
+pub struct Greeted {
+    pub connection: Connection,
+    pub host: KnownHost,
+    pub opening: Opening,
+    /// The two halves of its first stream.
+    pub sender: ControlSender,
+    pub receiver: ControlReceiver,
+    welcome: Welcome,
+}
+
+/// What its first message was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    Hello,
+    Call(Call),
+}
+
+enum Visitor {
+    Known(KnownHost),
+    Stranger,
+    BadInvite(PartnerError),
+}
+
+impl Greeted {
+    /// It tells a sender that its connection has credit, so it waits until then.
+    pub async fn welcome(&mut self, socket_buffer: u64) {
+        let welcome = Message::Welcome(Welcome { socket_buffer, ..self.welcome.clone() });
+        // A host that does not read it loses nothing by that.
+        _ = timeout(LONGEST_WAIT, self.sender.send(&welcome)).await;
+    }
+
+    /// Sends the last message of a line, and gives the caller time to read it.
+    pub async fn finish(self, finished: impl Into<Finished>) {
+        let Self { connection, mut sender, receiver, .. } = self;
+        // It may still be sending its request.
+        drop(receiver);
+        let finish = async {
+            _ = sender.send(&Message::Finished(finished.into())).await;
+            connection.closed().await
+        };
+        _ = timeout(LONGEST_WAIT, finish).await;
+    }
+}
+
+impl Greeter {
+    pub fn new(state: Arc<State>, visitors: Visitors, report: impl Fn(GreetingEvent) + Send + Sync + 'static) -> Self {
+        Self { state, visitors, report: Box::new(report) }
+    }
+
+    /// See [`Handshake::finish`] for `begun`.
+    pub async fn greet(&self, handshake: Handshake, begun: impl FnOnce()) -> Option<Greeted> {
+        let (deadline, address) = (Instant::now() + LONGEST_WAIT, handshake.address());
+        let finished = timeout_at(deadline, handshake.finish(begun)).await.ok()?;
+        let connection = finished.inspect_err(|why| tracing::debug!("no handshake with {address}: {why}")).ok()??;
+        self.read_opening(connection, self.visitors.clone(), deadline).await
+    }
+
+    /// For a connection that this end has dialled, to be the receiver.
+    pub async fn greet_dialled(&self, connection: Connection, host: KnownHost) -> Option<Greeted> {
+        self.read_opening(connection, Visitors::Only(host), Instant::now() + LONGEST_WAIT).await
+    }
+
+    async fn read_opening(&self, connection: Connection, visitors: Visitors, deadline: Instant) -> Option<Greeted> {
+        // Its stream must outlast a refusal, or the host would see that end first, and not hear why.
+        let (mut stream, address) = (None, connection.address());
+        let (code, reason) = match timeout_at(deadline, first_message(&connection, &mut stream)).await {
+            Ok(Ok((opening, join))) => {
+                let (state, key, has_invite) = (self.state.clone(), connection.peer(), join.is_some());
+                match blocking(move || visitors.identify(&state.ledger, key, join.as_ref())).await {
+                    Ok(Visitor::Known(host)) => {
+                        self.state.ledger.saw(&host.name);
+                        if has_invite {
+                            (self.report)(GreetingEvent::Joined { partner: host.name.clone(), address });
+                        }
+                        let (ledger, your_name) = (self.state.ledger.id(), host.name.clone());
+                        let welcome =
+                            Welcome { capabilities: Capabilities::default(), ledger, your_name, socket_buffer: 0 };
+                        let (sender, receiver) = stream?;
+                        return Some(Greeted { connection, host, opening, sender, receiver, welcome });
+                    }
+                    Ok(Visitor::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
+                    Ok(Visitor::BadInvite(why)) => (CloseCode::BadInvite, why.to_string()),
+                    Err(error) => {
+                        (self.report)(GreetingEvent::Warning(error.to_string()));
+                        (CloseCode::TryLater, "the receiver cannot use its ledger".into())
+                    }
+                }
+            }
+            Ok(Err(Error::Protocol(why))) => (CloseCode::BrokeProtocol, why.to_string()),
+            Ok(Err(_)) => return None,
+            Err(_) => (CloseCode::TryLater, "no hello came in time".into()),
+        };
+        connection.close(code, &reason);
+        (self.report)(GreetingEvent::TurnedAway { key: connection.peer(), address, reason });
+        None
+    }
+}
+
+async fn first_message(
+    connection: &Connection,
+    stream: &mut Option<(ControlSender, ControlReceiver)>,
+) -> Result<(Opening, Option<Join>), Error> {
+    let (_, receiver) = stream.insert(connection.accept_control().await?);
+    match receiver.receive_at_most(SMALL_MESSAGE).await? {
+        Message::Hello(hello) => Ok((Opening::Hello, hello.join)),
+        Message::Call(call) if connection.version() > Version::V1 => Ok((Opening::Call(call), None)),
+        other => Err(Invalid(format!("it began with {}, not with a hello", other.name())).into()),
+    }
+}
+
+impl Visitors {
+    fn identify(self, ledger: &Ledger, key: PublicKey, join: Option<&Join>) -> Result<Visitor, eoj_disk::Error> {
+        let trust = match self {
+            Self::Only(host) if host.key == key && join.is_none() => return Ok(Visitor::Known(host)),
+            Self::Only(_) => return Ok(Visitor::Stranger),
+            Self::Senders => Trust::Accepted,
+            Self::Partners => Trust::Named,
+        };
+        if let Some(Err(why)) = join.map(|join| redeem(ledger, key, join)).transpose()? {
+            return Ok(Visitor::BadInvite(why));
+        }
+        ledger.read(|tables| {
+            let partner = match tables.partners().accepted(key)? {
+                None if trust == Trust::Named => tables.partners().with_key(key)?,
+                accepted => accepted,
+            };
+            let host = partner.map(|partner| KnownHost::of_partner(tables, &partner, trust)).transpose()?;
+            Ok(host.flatten().map_or(Visitor::Stranger, Visitor::Known))
+        })
+    }
+}
+
+fn redeem(
+    ledger: &Ledger,
+    key: PublicKey,
+    Join { secret, host_name }: &Join,
+) -> Result<Result<(), PartnerError>, eoj_disk::Error> {
+    // Reading first keeps a stranger from making us take the ledger's write lock.
+    let joined = match ledger.read(|tables| tables.partners().check_invite(*secret, key, host_name, system::now()))? {
+        Ok(_) => ledger.commit(|tables| tables.partners().redeem_invite(*secret, key, host_name, system::now()))?,
+        refused => refused,
+    };
+    Ok(joined.map(|partner| ledger.note(AuditEvent::new(Role::Receiver, &partner.name, None, AuditKind::Joined, key))))
+}

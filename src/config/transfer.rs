@@ -1,0 +1,110 @@
+//! The flags that `send` and `get` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use eoj_protocol::types::Printable;
+use eoj_protocol::wire::PathList;
+use eoj_sender::{Config, Request};
+
+use super::lists::{self, ListedPaths};
+use super::sending::OnConflict;
+use super::{units, values};
+use crate::failure::Failure;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Files")]
+pub struct Files {
+    #[command(flatten)]
+    patterns: Patterns,
+    /// Take only the paths that this file lists, under the one source folder. They keep their folders. - is standard input
+    #[arg(long, value_name = "FILE")]
+    files_from: Option<PathBuf>,
+    /// List what would be offered, and move nothing
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
+    /// Add to each job's signed manifest; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
+    meta: Vec<(String, String)>,
+    /// Remove each file once it has a receipt, unless it has changed. Folders stay
+    #[arg(long)]
+    remove_source_files: bool,
+    /// What to do when a name is taken. The same content is no conflict
+    #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
+    on_conflict: OnConflict,
+}
+
+/// Those that `ls` has too.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Files")]
+pub struct Patterns {
+    /// Take only what matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Leave out what matches, even if it is included; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// As --include, for each line of a file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    include_from: Vec<PathBuf>,
+    /// As --exclude, for each line of a file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    exclude_from: Vec<PathBuf>,
+    /// The entries of those files end in zero bytes, as from `find -print0`
+    #[arg(short = '0', long)]
+    from0: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Patience")]
+pub struct Retry {
+    /// How long to wait for the first connection [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    pub connect_timeout: Option<Duration>,
+    /// How long to keep trying after the last progress [default: 10m, but a full disk ends it at once]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    retry_for: Option<Duration>,
+}
+
+impl Files {
+    /// Fills in all but what is sent, and where. It says whether the listed paths are absolute, if there are any such.
+    pub fn apply(&self, request: &mut Request, is_recursive: bool) -> Result<Option<bool>, Failure> {
+        self.patterns.apply(request)?;
+        request.meta.clone_from(&self.meta);
+        request.remove_sources = self.remove_source_files;
+        request.on_conflict = self.on_conflict.into();
+        let Some(file) = &self.files_from else { return Ok(None) };
+        let ListedPaths { paths, absolute } = lists::paths(file, self.patterns.from0)?;
+        let are_all_absolute = (absolute > 0).then_some(absolute == paths.len());
+        request.list = Some(PathList { paths, is_recursive });
+        Ok(are_all_absolute)
+    }
+}
+
+impl Patterns {
+    pub fn apply(&self, request: &mut Request) -> Result<(), Failure> {
+        request.include.clone_from(&self.include);
+        request.exclude.clone_from(&self.exclude);
+        for file in &self.include_from {
+            let patterns = lists::patterns(file, '+', self.from0)?;
+            if patterns.is_empty() {
+                // With no pattern at all, everything would be included.
+                return Err(Failure::usage(format!("{} has no pattern to include", Printable::path(file))));
+            }
+            request.include.extend(patterns);
+        }
+        for file in &self.exclude_from {
+            request.exclude.extend(lists::patterns(file, '-', self.from0)?);
+        }
+        Ok(())
+    }
+}
+
+impl Retry {
+    pub fn apply(&self, mut config: Config) -> Config {
+        config.connect_timeout = self.connect_timeout.unwrap_or(config.connect_timeout);
+        config.retry_for = self.retry_for;
+        config
+    }
+}
