@@ -1,5 +1,7 @@
 //! A receiver that breaks the rules. The sender gives up, says why, and keeps its source.
 
+use std::sync::Arc;
+
 use eoj_agent::State;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
@@ -11,7 +13,7 @@ use crate::harness::*;
 
 /// The receiver's end of one attempt at a job of two chunks.
 struct Attempt {
-    key: std::sync::Arc<KeyPair>,
+    key: KeyPair,
     sender: ControlSender,
     receiver: ControlReceiver,
     connection: Connection,
@@ -30,7 +32,8 @@ impl Attempt {
         connection.allow_batches(1000);
         let (sender, mut receiver) = connection.accept_control().await.unwrap();
         assert!(matches!(receiver.receive().await, Ok(Message::Offer(_))));
-        Self { key: State::open(&world.path("hq")).unwrap().key, sender, receiver, connection }
+        let key = Arc::into_inner(State::open(&world.path("hq")).unwrap().key).unwrap();
+        Self { key, sender, receiver, connection }
     }
 
     /// `false` once the sender has left.

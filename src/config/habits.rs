@@ -64,7 +64,8 @@ impl Habits {
     /// `arguments` are those that are no flags. It gives what the user should know, if anything.
     pub fn check(&self, arguments: &[OsString]) -> Result<Option<&'static str>, Failure> {
         let as_port = |word: &OsString| word.to_str()?.parse::<u16>().ok().filter(|_| !Path::new(word).exists());
-        if let Some(port) = arguments.iter().find_map(as_port).filter(|_| self.partial_with_progress > 0) {
+        if let Some(port) = arguments.iter().rev().skip(1).find_map(as_port).filter(|_| self.partial_with_progress > 0)
+        {
             return Err(Failure::usage(format!("-P is as in rsync, and takes no port; write -e 'ssh -p {port}'")));
         }
         Ok((self.archive > 0)

@@ -25,8 +25,10 @@ pub struct SshLink {
     /// Stands for the folder that a send goes to.
     pub target: Hash,
     /// All who need a connection wait for the same login.
-    current: Mutex<Shared<BoxFuture<'static, Result<Arc<Login>, DialError>>>>,
+    current: Mutex<SharedLogin>,
 }
+
+type SharedLogin = Shared<BoxFuture<'static, Result<Arc<Login>, DialError>>>;
 
 struct Settings {
     ssh: Ssh,

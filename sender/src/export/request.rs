@@ -91,7 +91,8 @@ impl ServedRequest {
         )?;
         let (owner, stop) = (self.owner_of(get), &self.outbox.stop);
         let options = SendOptions::of_get(&self.request, get, self.memory_for_names())?;
-        let mailbox = get.remove_sources.then(|| Mailbox::new(owner, self.export.settle, get.is_dry_run, stop.clone()));
+        let mailbox =
+            get.remove_sources.then(|| Mailbox::new(owner, self.export.settle, get.is_dry_run, stop.clone()).into());
         let sources = Sources::Exported(self.exported(), mailbox);
         if get.is_dry_run {
             let listed = stop.run_until_cancelled(sender.dry_run(options, sources, self.host.name.clone())).await;

@@ -11,13 +11,13 @@ use crate::source::{Exported, Mailbox, Roots, WalkRules};
 pub enum Sources {
     Paths(Vec<PathBuf>),
     /// Another host has asked for them.
-    Exported(Exported, Option<Mailbox>),
+    Exported(Exported, Option<Box<Mailbox>>),
 }
 
 impl Sources {
     pub fn mailbox(&self) -> Option<&Mailbox> {
         match self {
-            Self::Exported(_, mailbox) => mailbox.as_ref(),
+            Self::Exported(_, mailbox) => mailbox.as_deref(),
             Self::Paths(_) => None,
         }
     }
