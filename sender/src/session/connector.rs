@@ -6,8 +6,8 @@ use std::time::Duration;
 use eoj_protocol::types::Transport;
 use eoj_transport::{Connect, Connection, DialError, Transports, Tuning};
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::error::AttemptError;
 use super::limiter::{InFlightLimiter, InFlightLimits};
@@ -32,17 +32,15 @@ pub struct Connector {
     connect: Arc<dyn Connect>,
     network: Network,
     gauges: Arc<Gauges>,
-    /// It goes on while a session runs through the pipe.
-    search: Mutex<Option<Search>>,
-    /// What that has found, for the next session.
+    /// They go on while a session runs through the pipe.
+    searches: Mutex<JoinSet<Result<Connection, DialError>>>,
+    /// What they have found, for the next session.
     found: Mutex<Option<Connection>>,
 }
 
-type Search = AbortOnDropHandle<Result<Connection, DialError>>;
-
 impl Connector {
     pub fn new(connect: Arc<dyn Connect>, network: Network, gauges: Arc<Gauges>) -> Self {
-        Self { connect, network, gauges, search: Mutex::default(), found: Mutex::default() }
+        Self { connect, network, gauges, searches: Mutex::default(), found: Mutex::default() }
     }
 
     pub fn network(&self) -> &Network {
@@ -80,30 +78,45 @@ impl Connector {
 
     /// For a session through the pipe. If a faster transport gets through after all, the next session has it.
     pub async fn find_better_than_pipe(&self) -> Option<Transport> {
-        let search = self.search.lock().take()?;
-        let connection = search.await.ok()?.ok()?;
-        Some(self.found.lock().insert(connection).transport())
+        let mut searches = std::mem::take(&mut *self.searches.lock());
+        loop {
+            if let Ok(Ok(connection)) = searches.join_next().await? {
+                return Some(self.found.lock().insert(connection).transport());
+            }
+        }
     }
 
-    /// A port that a firewall hides gives no answer, so the others get only as long as their handshake should take.
+    /// Tries all three at once. A port that a firewall hides gives no answer, so QUIC and TCP get only as long as their
+    /// handshakes should take.
     async fn dial_with_pipe(&self, preferred: Transport, timeout: Duration) -> Result<Connection, DialError> {
-        let (connect, tuning) = (self.connect.clone(), self.network.tuning.clone());
-        let search = async move { connect.connect(&tuning, Transports::Prefer(preferred), LONGEST_SEARCH).await };
-        let mut search = AbortOnDropHandle::new(tokio::spawn(search));
-        let through_pipe = self.dial(Transport::Ssh, 1, timeout);
-        let patiently = async {
-            let pipe = through_pipe.await?;
+        let mut searches = JoinSet::new();
+        for transport in [Transport::Quic, Transport::Tcp].into_iter().skip_while(|&transport| transport != preferred) {
+            let (connect, tuning) = (self.connect.clone(), self.network.tuning.clone());
+            searches.spawn(async move { connect.connect(&tuning, Transports::Only(transport), LONGEST_SEARCH).await });
+        }
+        let mut through_pipe = std::pin::pin!(async {
+            let pipe = self.dial(Transport::Ssh, 1, timeout).await?;
             let opened = Instant::now();
             let rtt = pipe.round_trip().await.map_err(|why| DialError::Failed(why.to_string()))?;
-            sleep_until(opened + rtt * 3 / 2 + TIME_TO_CONNECT).await;
+            sleep_until(opened + rtt * 9 / 4 + TIME_TO_CONNECT).await;
             Ok(pipe)
-        };
-        tokio::select! {
-            biased;
-            Ok(Ok(connection)) = &mut search => Ok(connection),
-            pipe = patiently => {
-                *self.search.lock() = Some(search).filter(|search| !search.is_finished());
-                pipe
+        });
+        let mut second_best = None;
+        loop {
+            tokio::select! {
+                biased;
+                Some(searched) = searches.join_next() => match searched {
+                    Ok(Ok(connection)) if connection.transport() == preferred => return Ok(connection),
+                    Ok(Ok(connection)) => second_best = Some(connection),
+                    _ => {}
+                },
+                pipe = &mut through_pipe => {
+                    if let Some(connection) = second_best {
+                        return Ok(connection);
+                    }
+                    *self.searches.lock() = searches;
+                    return pipe;
+                }
             }
         }
     }
