@@ -6,7 +6,7 @@ use std::path::Path;
 
 use eoj_protocol::limits::{MAX_NAME, MAX_PATH};
 use eoj_protocol::types::{Invalid, Printable, native_name};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobSet};
 
 pub struct FarPath {
     pub is_absolute: bool,
@@ -20,7 +20,7 @@ pub struct FarPath {
 #[derive(Clone)]
 pub struct NamePattern {
     text: Vec<u8>,
-    glob: Option<GlobMatcher>,
+    glob: Option<GlobSet>,
 }
 
 impl FarPath {
@@ -39,8 +39,9 @@ impl FarPath {
 impl NamePattern {
     fn new(text: &[u8]) -> Self {
         let pattern = str::from_utf8(text).ok().filter(|text| text.contains(['*', '?', '[', '{']));
-        let glob = pattern.and_then(|pattern| GlobBuilder::new(pattern).build().ok());
-        Self { text: text.into(), glob: glob.map(|glob| glob.compile_matcher()) }
+        // A set of one, since a lone glob panics where a set fails, as on braces that are nested too deep.
+        let glob = pattern.and_then(|pattern| GlobSet::new([Glob::new(pattern).ok()?]).ok());
+        Self { text: text.into(), glob }
     }
 
     pub fn as_name(&self) -> &OsStr {
@@ -74,6 +75,8 @@ mod tests {
         assert!(matches("in/*.csv", "a.csv") && !matches("in/*.csv", ".a.csv") && !matches("*.csv", "a.csv.exe"));
         assert!(matches("a[1].txt", "a[1].txt") && matches("a[1].txt", "a1.txt") && matches("[a", "[a"));
         assert!(matches(".*", ".profile") && matches("*.{pdf,xml}", "scan.xml") && !matches("a", "b"));
+        let deep = format!("{}a{}", "{a,".repeat(63), "}".repeat(63));
+        assert!(matches(&deep, &deep) && !matches(&format!("{}a{}", "{".repeat(127), "}".repeat(127)), "b"));
         for contents in ["", "in/", ".", "in/..", "/"] {
             assert!(FarPath::parse(contents.as_bytes()).unwrap().last.is_none(), "{contents}");
         }

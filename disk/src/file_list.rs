@@ -21,7 +21,12 @@ impl FileList {
 
     /// Whether it is listed, on the way to what is, or in a folder that is wanted whole.
     pub fn covers(&self, path: &RelativePath) -> bool {
-        self.at_or_under(path).next().is_some() || self.is_wanted_whole(path)
+        self.spells_out(path) || self.is_wanted_whole(path)
+    }
+
+    /// Whether it is listed, or on the way to what is.
+    pub fn spells_out(&self, path: &RelativePath) -> bool {
+        self.at_or_under(path).next().is_some()
     }
 
     /// Whether anything under it is listed.

@@ -35,6 +35,9 @@ pub enum Event {
     /// A job was published. The receipt's paths lie under `folder`.
     #[non_exhaustive]
     Published { folder: PathBuf, receipt: Receipt },
+    /// For `eoj get`: a job that was published before has been given its receipt again. Not part of the stable interface.
+    #[doc(hidden)]
+    ReceiptRepeated,
     /// A job was refused, or just the entry at `path`. With `retry`, the sender will offer it again.
     #[non_exhaustive]
     Refused { partner: String, job: String, path: Option<PathBuf>, reason: String, retry: bool },

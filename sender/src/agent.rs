@@ -190,7 +190,7 @@ impl Sender {
         let SendSpec { options, sources, stream, owner, destination, connect } = spec;
         let reporter = self.reporter(destination.name.clone(), owner);
         let log = Arc::new(SendLog::new(self.state.clone(), owner, destination));
-        let run = SendRun::new(self.state.clone(), options, log.clone(), reporter.clone());
+        let run = SendRun::new(self.state.clone(), options, &sources, log.clone(), reporter.clone());
         let retry = RetryPolicy::new(&self.config);
         let dispatcher = self.dispatchers.open(connect, log, reporter, self.workers.clone(), retry, run.finisher());
         run.run(sources, stream, dispatcher, &self.config, stop).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 use eoj_agent::State;
 use eoj_agent::network::{KnownHost, Line, Patience};
 use eoj_protocol::types::{CallId, Transport};
-use eoj_protocol::wire::{Call, FileRequest, Operation, encode};
+use eoj_protocol::wire::{Call, FileRequest, Operation};
 use eoj_sender::{Config, Sender};
 use eoj_transport::{Connect, Tuning};
 
@@ -47,7 +47,7 @@ impl Reach<'_> {
 
     /// `brings_files` is false if the line alone will do.
     pub async fn ask(&self, remote: &Remote, request: FileRequest, brings_files: bool) -> Result<FarEnd, Failure> {
-        check_size(&request)?;
+        request.excess().map_or(Ok(()), |why| Err(Failure::usage(why)))?;
         let (tuning, transport) = self.config.tuning()?;
         let (host, connect, login): (_, Arc<dyn Connect>, _) = match remote {
             Remote::Partner(_) if transport == Some(Transport::Ssh) => {
@@ -83,20 +83,4 @@ impl FarEnd {
             login.close().await;
         }
     }
-}
-
-fn check_size(request: &FileRequest) -> Result<(), Failure> {
-    let selection = &request.selection;
-    let too_many = if request.paths.len() > FileRequest::MOST_PATHS {
-        format!("{} paths; list more with --files-from", FileRequest::MOST_PATHS)
-    } else if selection.include.len().max(selection.exclude.len()) > FileRequest::MOST_PATTERNS {
-        format!("{} patterns of each kind", FileRequest::MOST_PATTERNS)
-    } else if selection.list.as_ref().is_some_and(|list| list.paths.len() > FileRequest::MOST_LISTED) {
-        format!("{} listed paths; split the list", FileRequest::MOST_LISTED)
-    } else if encode(request).len() > FileRequest::MAX_BYTES {
-        format!("{} MiB of paths and patterns; split the list", FileRequest::MAX_BYTES >> 20)
-    } else {
-        return Ok(());
-    };
-    Err(Failure::usage(format!("one request takes at most {too_many}")))
 }

@@ -8,7 +8,7 @@ use eoj_agent::State;
 use eoj_agent::network::{Line, LineEvent};
 use eoj_disk::{Context, FarPath, Filter};
 use eoj_protocol::types::{Hash, Metadata, Printable};
-use eoj_protocol::wire::{self, FileRequest, Finished, RequestAction, encode};
+use eoj_protocol::wire::{self, FailureKind, FarFailure, FileRequest, Finished, RequestAction, Totals, encode};
 use eoj_receiver::{Answerer, OneOff, Receiver};
 use eoj_sender::{Config, Request, Summary};
 use eoj_transport::Listener;
@@ -21,7 +21,7 @@ use crate::config::remote::{Remote, SshFlags, split_host};
 use crate::config::sending::Speed;
 use crate::config::transfer::{Files, Retry};
 use crate::failure::{Exit, Failure};
-use crate::output::{GetView, Output};
+use crate::output::{GetView, Output, Seen};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -85,21 +85,19 @@ impl Get {
         let elapsed = began.elapsed();
         far.close().await;
         view.clear();
-        let Finished { failure, totals } = finished?.ok_or_else(Failure::interrupted)?;
-        let summary = totals.map(|totals| Summary::from_totals(totals, elapsed));
-        let refused =
-            view.refusal().map(|why| Failure::new(Exit::NotDelivered, format!("refused a job of {remote}: {why}")));
-        match (failure.map(Failure::from).or(refused), summary.unwrap_or_default()) {
-            (Some(failure), summary) => Err(Failure { summary: Some(summary.into()), ..failure }),
-            (None, summary) => {
-                if is_dry_run {
-                    output.dry_run_summary(&summary)
-                } else {
-                    output.summary(&summary)
-                }
-                Ok(())
-            }
+        let finished = finished?.ok_or_else(Failure::interrupted)?;
+        let (failure, totals) = if is_dry_run {
+            (finished.failure.map(Failure::from), finished.totals.unwrap_or_default())
+        } else {
+            conclude(&far.line, finished, view.seen())
+        };
+        let summary = Summary::from_totals(totals, elapsed);
+        match failure {
+            Some(failure) => return Err(Failure { summary: Some(summary.into()), ..failure }),
+            None if is_dry_run => output.dry_run_summary(&summary),
+            None => output.summary(&summary),
         }
+        Ok(())
     }
 
     fn parse_arguments(&self) -> Result<(Remote, Vec<PathBuf>, PathBuf), Failure> {
@@ -158,6 +156,32 @@ impl Get {
         request.action = RequestAction::Get(wire::Get { sending: config.send_settings()?, ..get });
         Ok((request, command))
     }
+}
+
+/// Checks the far end's last word against what has happened here.
+fn conclude(line: &Line, Finished { failure, totals }: Finished, seen: Seen) -> (Option<Failure>, Totals) {
+    let (here, there, partner) = (seen.published, totals.clone().unwrap_or_default(), &line.partner);
+    let has_any = |totals: &Totals| totals.files > 0 || totals.folders > 0 || totals.links > 0;
+    let not_delivered = |why| Some(Failure::new(Exit::NotDelivered, why));
+    let failure = match (failure, seen.refusal) {
+        // It was restarted when it had sent all, and has since found its mailbox empty.
+        (Some(FarFailure { kind: FailureKind::NotDelivered, .. }), None)
+            if totals.is_some() && has_any(&here) && !has_any(&there) && there.failed == 0 =>
+        {
+            None
+        }
+        (Some(failure), _) => Some(failure.into()),
+        (None, Some(why)) => not_delivered(format!("refused a job of {partner}: {why}")),
+        (None, None) if has_any(&here) || seen.has_repeated_receipt || (there.skipped > 0 && !has_any(&there)) => None,
+        (None, None) => not_delivered(format!("{partner} says that it has finished, but nothing has come")),
+    };
+    // After a restart it counts only what was left in a mailbox. Other files it has offered again, and so counted.
+    let is_mailbox =
+        matches!(&line.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.remove_sources);
+    if is_mailbox && here.files > there.files {
+        return (failure, Totals { files: here.files, unchanged: here.unchanged, bytes: here.bytes, ..there });
+    }
+    (failure, there)
 }
 
 /// `None` if it was stopped.

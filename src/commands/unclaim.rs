@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use eoj_agent::State;
 use eoj_protocol::types::Printable;
+use eoj_sender::ErrorKind;
 use serde_json::json;
 
 use crate::failure::Failure;
@@ -30,8 +31,10 @@ impl Unclaim {
             );
         };
         let is_mailbox = self.folder.is_dir() && eoj_sender::unclaim_mailbox(state, &self.folder, &mut report)?;
-        if !is_mailbox {
-            eoj_sender::unclaim(state, &self.folder, &mut report)?;
+        match eoj_sender::unclaim(state, &self.folder, &mut report) {
+            // It need not be a watched folder too.
+            Err(error) if is_mailbox && error.kind() == ErrorKind::Config => {}
+            unclaimed => unclaimed?,
         }
         if !has_found {
             output.note(format!("{} has no claimed file that is not in a queue", Printable::path(&self.folder)));

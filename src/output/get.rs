@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use eoj_agent::network::LineEvent;
 use eoj_disk::means_contents;
 use eoj_protocol::types::{JobId, Printable, native_name};
-use eoj_protocol::wire::{FileRequest, Note};
+use eoj_protocol::wire::{FileRequest, Note, Totals};
 use eoj_receiver::{Delivery, DeliveryKind, Receipt};
 use parking_lot::Mutex;
 
@@ -23,7 +23,16 @@ pub struct GetView {
     /// Whether the files at its top were named, and so are listed even without `-v`.
     lists_top: bool,
     sizes: Mutex<Sizes>,
-    refusal: Mutex<Option<String>>,
+    seen: Mutex<Seen>,
+}
+
+/// What this host's own receiver has done, which no far end can make up.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub published: Totals,
+    pub has_repeated_receipt: bool,
+    /// Why a job was refused for good, if one was.
+    pub refusal: Option<String>,
 }
 
 /// Of the jobs that have been offered so far, which run some way ahead of the data.
@@ -42,7 +51,7 @@ impl GetView {
             folder: folder.into(),
             lists_top: !request.paths.iter().any(|path| means_contents(native_name(path).as_ref())),
             sizes: Mutex::default(),
-            refusal: Mutex::default(),
+            seen: Mutex::default(),
         }
     }
 
@@ -66,17 +75,17 @@ impl GetView {
     pub fn show_own(&self, event: eoj_receiver::Event) {
         match event {
             eoj_receiver::Event::Published { receipt, .. } => self.published(&receipt),
+            eoj_receiver::Event::ReceiptRepeated => self.seen.lock().has_repeated_receipt = true,
             eoj_receiver::Event::Refused { path: None, retry: false, reason, .. } => {
-                *self.refusal.lock() = Some(reason)
+                self.seen.lock().refusal = Some(reason)
             }
             eoj_receiver::Event::Warning { message, .. } => self.output.warning(message),
             _ => {}
         }
     }
 
-    /// Why a job was refused for good, if one was. A far end that is broken would not say.
-    pub fn refusal(&self) -> Option<String> {
-        self.refusal.lock().clone()
+    pub fn seen(&self) -> Seen {
+        self.seen.lock().clone()
     }
 
     pub fn clear(&self) {
@@ -92,6 +101,7 @@ impl GetView {
     }
 
     fn published(&self, receipt: &Receipt) {
+        count_deliveries(&mut self.seen.lock().published, receipt);
         let Receipt { job, published, .. } = receipt;
         self.notes.detail(
             || format!("job {job}: published and flushed; this host signed the receipt at {}", super::time(*published)),
@@ -107,5 +117,19 @@ impl GetView {
             _ => None,
         };
         self.output.results(&receipt.deliveries, line, |delivery| json::delivery(receipt, delivery, &path(delivery)));
+    }
+}
+
+fn count_deliveries(totals: &mut Totals, receipt: &Receipt) {
+    for delivery in &receipt.deliveries {
+        match delivery.kind {
+            DeliveryKind::File { size, .. } => {
+                totals.files += 1;
+                totals.unchanged += u64::from(delivery.unchanged);
+                totals.bytes += size;
+            }
+            DeliveryKind::Link => totals.links += 1,
+            _ => totals.folders += 1,
+        }
     }
 }

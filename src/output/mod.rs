@@ -19,7 +19,7 @@ mod text;
 mod watch;
 
 pub use export::ExportView;
-pub use get::GetView;
+pub use get::{GetView, Seen};
 pub use json::with_path;
 pub use listing::ListView;
 pub use ports::{ports_event, ports_text};

@@ -194,7 +194,10 @@ impl Line {
     }
 
     fn is_listing(&self) -> bool {
-        self.request.as_ref().is_some_and(|request| matches!(request.action, RequestAction::List { .. }))
+        self.request.as_ref().is_some_and(|request| match &request.action {
+            RequestAction::List { .. } => true,
+            RequestAction::Get(get) => get.is_dry_run,
+        })
     }
 
     fn as_said_there(&self, mut finished: Finished) -> Finished {
@@ -257,7 +260,7 @@ impl History {
                 self.most_bytes = *bytes;
                 self.note_progress();
             }
-            LineEvent::Page(_) => self.has_listed = true,
+            LineEvent::Page(_) | LineEvent::Note(Note::Listed { .. }) => self.has_listed = true,
             _ => {}
         }
     }

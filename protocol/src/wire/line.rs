@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::chunk::ChunkSize;
-use crate::codec::{Extensible, at_most};
+use crate::codec::{Extensible, at_most, encode};
+use crate::limits::MAX_PATH;
 use crate::offer::OnConflict;
 use crate::types::{CallId, Hash, JobId, Metadata, RelativePath, Timestamp, Transport, random_bytes};
 
@@ -184,6 +185,31 @@ impl FileRequest {
     pub const MOST_PATHS: usize = 4096;
     pub const MOST_PATTERNS: usize = 4096;
     pub const MOST_LISTED: usize = 200_000;
+    /// A pattern takes far more memory than its text.
+    pub const PATTERN_BYTES: usize = 64 << 10;
+
+    /// Names the limit that it is over, if any.
+    pub fn excess(&self) -> Option<String> {
+        let Selection { include, exclude, list } = &self.selection;
+        let lengths = || include.iter().chain(exclude).map(String::len);
+        if self.paths.len() > Self::MOST_PATHS {
+            Some(format!("one request takes at most {} paths; list more with --files-from", Self::MOST_PATHS))
+        } else if lengths().count() > Self::MOST_PATTERNS || lengths().sum::<usize>() > Self::PATTERN_BYTES {
+            Some(format!(
+                "one request takes at most {} patterns, of {} KiB together",
+                Self::MOST_PATTERNS,
+                Self::PATTERN_BYTES >> 10
+            ))
+        } else if lengths().any(|length| length > MAX_PATH) {
+            Some(format!("one request takes at most {MAX_PATH} bytes in a pattern"))
+        } else if list.as_ref().is_some_and(|list| list.paths.len() > Self::MOST_LISTED) {
+            Some(format!("one request takes at most {} listed paths; split the list", Self::MOST_LISTED))
+        } else if encode(self).len() > Self::MAX_BYTES {
+            Some(format!("one request takes at most {} MiB of paths; split the list", Self::MAX_BYTES >> 20))
+        } else {
+            None
+        }
+    }
 }
 
 impl Note {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use eoj_agent::State;
 use eoj_agent::network::KnownHost;
+use eoj_agent::{Lock, State};
 use eoj_disk::{Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
@@ -38,6 +38,8 @@ pub struct Admitted {
     pub layout: Layout,
     pub names: Vec<PartialName>,
     pub most_arriving: usize,
+    /// See [`Inspector::lock_job`]. It goes before the lock on its names, for which the next attempt waits.
+    pub job_lock: Option<Lock>,
     pub lock: PartialLock,
     pub memory: Permit,
 }
@@ -85,6 +87,17 @@ impl Inspector {
             Ok(policy) => policy.destination.path_of(&RelativePath::default()),
             Err(_) => self.root.path().into(),
         }
+    }
+
+    /// One-off receivers share a ledger, which knows nothing of a job until its intent. Without this, one could answer that a
+    /// job was cancelled while another is about to publish it.
+    pub fn lock_job(&self, Admitted { partner, offer, .. }: &Admitted) -> Result<Option<Lock>, Failure> {
+        if !self.root.is_one_off() {
+            return Ok(None);
+        }
+        let lock = self.state.try_lock(Hash::of_parts("eoj job", [&partner.identity.id.0[..], &offer.job.0]));
+        let lock = lock.map_err(|error| Failure::from(error).retryable())?;
+        lock.map(Some).ok_or_else(|| Failure::interrupted("an earlier run still has this job"))
     }
 
     pub fn check_asked(&self, offer: &Offer) -> Result<(), Refusal> {
@@ -135,7 +148,7 @@ impl Inspector {
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
     fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
-        let Admitted { partner, offer, layout, names, most_arriving, lock, memory, .. } = admitted;
+        let Admitted { partner, offer, layout, names, most_arriving, job_lock, lock, memory, .. } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
         let staging = self.root.enter(&policy.destination)?;
@@ -159,6 +172,7 @@ impl Inspector {
             capabilities: probe.capabilities(),
             sync: sync_plan(&offer, &progress, &staging),
             reservation: self.quotas.reservation(&policy.quotas),
+            _job_lock: job_lock,
             _lock: lock,
             _memory: memory,
             partner,

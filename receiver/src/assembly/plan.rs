@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eoj_agent::Lock;
 use eoj_agent::network::KnownHost;
 use eoj_disk::names::before_suffix;
 use eoj_disk::{Attributes, Capabilities};
@@ -32,6 +33,7 @@ pub struct JobPlan {
     pub targets: Vec<Target>,
     pub sync: SyncPlan,
     pub(super) reservation: Reservation,
+    pub(super) _job_lock: Option<Lock>,
     pub(super) _lock: PartialLock,
     pub(super) _memory: Permit,
 }

@@ -80,12 +80,14 @@ impl Admission {
         let (lock, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
 
         let version = channel.peer().connection().version();
-        let admitted = Box::new(Admitted { partner, version, offer, layout, names, most_arriving, lock, memory });
+        let admitted =
+            Box::new(Admitted { partner, version, offer, layout, names, most_arriving, job_lock: None, lock, memory });
         Ok(Purpose::Job { admitted, largest_message })
     }
 
     /// Jobs need not come here in their order. It blocks.
-    pub fn prepare(&self, admitted: Admitted) -> Result<Prepared, Failure> {
+    pub fn prepare(&self, mut admitted: Admitted) -> Result<Prepared, Failure> {
+        admitted.job_lock = self.inspector.lock_job(&admitted)?;
         if let Some(receipt) = self.consult_ledger(&admitted)? {
             return Ok(Prepared::Published(receipt));
         }

@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::live::{JobProgress, StatusEntry};
+use eoj_agent::network::Trust;
 use eoj_protocol::limits::SMALL_MESSAGE;
+use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::types::JobId;
 use eoj_protocol::wire::{Message, Refusal, RefusalCode};
 use eoj_transport::{ControlReceiver, ControlSender};
@@ -12,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::machine::LONGEST_SILENCE;
 use super::stop::Stop;
 use crate::error::Failure;
+use crate::event::Event;
 use crate::peer::Peer;
 use crate::report::{JobEvent, Reporter};
 
@@ -85,6 +88,13 @@ impl JobChannel {
     /// If the last message is lost, the sender offers the job again and gets the same answer.
     pub async fn end(mut self, last: Message) {
         _ = self.send(last).await;
+    }
+
+    pub async fn repeat_receipt(self, receipt: Signed<Receipt>) {
+        if self.peer.partner().trust != Trust::Accepted {
+            self.reporter.emit(Event::ReceiptRepeated);
+        }
+        self.end(Message::Receipt(receipt)).await;
     }
 
     /// A sender that only wants to know what became of an earlier run's job sends its cancel right behind the offer.

@@ -60,7 +60,7 @@ impl JobDriver {
         let admission = self.admission.clone();
         let partials = match blocking(move || admission.prepare(admitted)).await {
             Ok(Prepared::New(partials)) => partials,
-            Ok(Prepared::Published(receipt)) => return channel.end(Message::Receipt(receipt)).await,
+            Ok(Prepared::Published(receipt)) => return channel.repeat_receipt(receipt).await,
             Ok(Prepared::Unasked(refusal)) => return channel.refuse_unless_cancelled(refusal).await,
             Err(failure) => return channel.stop(failure.into()).await,
         };

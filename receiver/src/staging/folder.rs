@@ -215,14 +215,22 @@ pub(super) fn open_common(home: &dyn Folder) -> io::Result<Arc<dyn Folder>> {
 /// Takes the lock on a staging folder. `None` if someone else has it.
 pub(super) fn try_lock(staging: &dyn Folder) -> io::Result<Option<Arc<dyn File>>> {
     let file = open_or_create(staging, LOCK)?;
-    // Its last holder may have removed it between our opening and locking it.
-    let is_ours = file.try_lock()? && if_present(staging.stat(LOCK))?.is_some();
-    Ok(is_ours.then_some(file))
+    Ok(file.try_lock()?.then_some(file))
+}
+
+/// The same for a command's, whose last holder may have removed the file between our opening and locking it.
+pub(super) fn try_lock_removable(staging: &dyn Folder) -> io::Result<Option<Arc<dyn File>>> {
+    let Some(file) = try_lock(staging)? else { return Ok(None) };
+    let (ours, there) = (if_present(file.stat())?, if_present(staging.stat(LOCK))?);
+    Ok(ours.zip(there).is_some_and(|(ours, there)| ours.inode == there.inode).then_some(file))
 }
 
 pub(super) fn open_or_create(folder: &dyn Folder, name: &[u8]) -> io::Result<Arc<dyn File>> {
-    match if_present(folder.open_file(name, Access::Write))? {
-        Some(file) => Ok(file),
-        None => folder.open_file(name, Access::Create),
+    if let Some(file) = if_present(folder.open_file(name, Access::Write))? {
+        return Ok(file);
+    }
+    match folder.open_file(name, Access::Create) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => folder.open_file(name, Access::Write),
+        created => created,
     }
 }

@@ -12,7 +12,7 @@ use eoj_disk::{Existing, File, Folder, if_present};
 use eoj_protocol::types::LedgerId;
 
 use super::command_id::CommandId;
-use super::folder::{LOCK, MARKER, SCRATCH, try_lock};
+use super::folder::{LOCK, MARKER, SCRATCH, try_lock_removable};
 use super::partial::PartialName;
 
 /// A command's staging folder, with its lock.
@@ -31,7 +31,7 @@ impl Leftover {
         Ok(commands.into_iter().filter_map(move |command| {
             let name = command.folder_name(ledger);
             let folder = common.open_folder(name.as_bytes()).ok()?;
-            Some(Self { lock: try_lock(&*folder).ok()??, command, name, folder })
+            Some(Self { lock: try_lock_removable(&*folder).ok()??, command, name, folder })
         }))
     }
 

@@ -14,7 +14,7 @@ use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 
-use super::folder::{Probe, open_common, open_private, try_lock};
+use super::folder::{Probe, open_common, open_private, try_lock, try_lock_removable};
 use super::leftover::Leftover;
 use super::volume::{Volume, Volumes};
 use super::{CommandId, PartialName, RunId, Staging, StagingId};
@@ -244,13 +244,12 @@ impl Root {
     /// Another one-off receiver may hold this one's folder for a moment, or remove that or the one above it. An earlier
     /// run whose caller has vanished holds it until its pipe has been silent for a minute.
     fn open_as_one_off(&self, state: &mut HomeState, home: &Home) -> Result<Staging, Error> {
-        let began = Instant::now();
+        let (began, mut removals) = (Instant::now(), 0);
         loop {
             match self.open(state, home, self.command) {
                 Err(Error::InUse { .. }) if began.elapsed() < Duration::from_secs(75) => {}
-                Err(Error::Io { source, .. })
-                    if source.kind() == ErrorKind::NotFound && began.elapsed() < Duration::from_secs(1) =>
-                {
+                Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound && removals < 50 => {
+                    removals += 1;
                     state.lock = None;
                 }
                 opened => return opened,
@@ -290,7 +289,7 @@ impl Root {
         if (home.is_top || command.is_some()) && state.lock.as_ref().is_none_or(|lock| lock.folder != identity) {
             // A share may give the same folder a new number, and our own lock must not stand in the way then.
             state.lock = None;
-            let lock = Lock::take(&*folder, identity, own.is_none()).context("lock", || &path)?;
+            let lock = Lock::take(&*folder, identity, own.is_none(), command.is_some()).context("lock", || &path)?;
             let why = match command {
                 Some(_) => "the same command is running already; wait for it to end",
                 None => "another receiver is using it; stop that one, or pick another folder",
@@ -403,8 +402,14 @@ impl Home {
 
 impl Lock {
     /// `None` if someone else has it.
-    fn take(staging: &dyn Folder, identity: (u64, u64), is_from_v1: bool) -> std::io::Result<Option<Self>> {
-        let Some(file) = try_lock(staging)? else { return Ok(None) };
+    fn take(
+        staging: &dyn Folder,
+        identity: (u64, u64),
+        is_from_v1: bool,
+        is_removable: bool,
+    ) -> std::io::Result<Option<Self>> {
+        let file = if is_removable { try_lock_removable(staging) } else { try_lock(staging) };
+        let Some(file) = file? else { return Ok(None) };
         let v1_folder = is_from_v1.then(|| staging.open_folder(b".")).transpose()?;
         let is_ours = v1_folder.as_ref().map_or(Ok(true), |folder| folder.try_lock())?;
         Ok(is_ours.then_some(Self { folder: identity, _file: file, _v1_folder: v1_folder }))

@@ -34,7 +34,7 @@ pub struct Exporter {
 
 struct Running {
     caller: Arc<Caller>,
-    /// Once its request has been read. Two with the same cannot run at once.
+    /// For a get, once its request has been read. Two with the same cannot run at once.
     owner: Mutex<Option<Hash>>,
     stop: CancellationToken,
 }
@@ -55,7 +55,9 @@ impl Exports for Exporter {
                     self.running.lock().remove(&name);
                 }
                 Place::Known(running) => running.serve_line(request.line).await,
-                Place::Full => request.line.connection.close(CloseCode::TryLater, "it is serving too many requests"),
+                Place::Full => {
+                    request.line.connection.close(CloseCode::TryLater, "it has no room for the request just now")
+                }
             }
         }
         .boxed()
@@ -82,7 +84,11 @@ impl Exporter {
     fn place(&self, name: (PublicKey, CallId), request: &ExportRequest) -> Place {
         let mut running = self.running.lock();
         match running.get(&name) {
-            Some(known) if known.stop.is_cancelled() => return Place::Full,
+            // Whatever was on its way on the old line is lost, which only a get can do without.
+            Some(known) if known.stop.is_cancelled() || known.owner.lock().is_none() => {
+                known.stop.cancel();
+                return Place::Full;
+            }
             Some(known) => return Place::Known(known.clone()),
             None => {}
         }
@@ -165,6 +171,7 @@ impl Running {
             Some(eoj_transport::Error::Closed { code: CloseCode::Done | CloseCode::BrokeProtocol, .. }) => {
                 self.stop.cancel()
             }
+            Some(_) if self.owner.lock().is_none() => self.stop.cancel(),
             Some(_) => {}
             None => connection.close(CloseCode::TryLater, "the request was stopped there"),
         }

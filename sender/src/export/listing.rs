@@ -89,6 +89,7 @@ impl<'a> Lister<'a> {
         self.exported.check_name(&opened, name)?;
         match self.exported.step(folder, &opened, name) {
             Ok(inside) => self.names_in(&inside, &self.exported.open(&inside)?, None),
+            Err(miss) if miss.is_fault => Err(miss.why),
             Err(_) => Ok(Names::given(folder.clone(), vec![name.into()])),
         }
     }

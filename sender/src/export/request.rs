@@ -22,7 +22,7 @@ pub struct ServedRequest {
     sender: Sender,
     host: KnownHost,
     export: Export,
-    request: FileRequest,
+    request: Arc<FileRequest>,
     outbox: Outbox,
 }
 
@@ -44,12 +44,21 @@ impl ServedRequest {
         request: FileRequest,
         caller: Arc<Caller>,
         stop: CancellationToken,
-    ) -> Result<Self, &'static str> {
+    ) -> Result<Self, String> {
+        if let Some(why) = request.excess() {
+            return Err(why);
+        }
         if !export.may_remove && matches!(&request.action, RequestAction::Get(get) if get.remove_sources) {
-            return Err("files may not be removed from this export; that takes --export-remove there");
+            return Err("files may not be removed from this export; that takes --export-remove there".into());
         }
         let root = export.top.iter().chain(export.base.as_path()).collect();
-        Ok(Self { sender, host, export, request, outbox: Outbox { caller, root, runtime: Handle::current(), stop } })
+        Ok(Self {
+            sender,
+            host,
+            export,
+            request: request.into(),
+            outbox: Outbox { caller, root, runtime: Handle::current(), stop },
+        })
     }
 
     /// The same for every run of one get. `None` for a request that sends nothing.
@@ -70,7 +79,7 @@ impl ServedRequest {
 
     /// Any get of a collector may come upon the claims of another, so all of them are one owner.
     fn owner_of(&self, get: &Get) -> Hash {
-        let (partner, FileRequest { paths, selection, .. }) = (self.host.identity.id, &self.request);
+        let (partner, FileRequest { paths, selection, .. }) = (self.host.identity.id, &*self.request);
         if get.remove_sources {
             return Hash::of_parts("eoj collector", [&self.sender.state().ledger.staging_id().0[..], &partner.0]);
         }
@@ -90,7 +99,8 @@ impl ServedRequest {
             }),
         )?;
         let (owner, stop) = (self.owner_of(get), &self.outbox.stop);
-        let options = SendOptions::of_get(&self.request, get, self.memory_for_names())?;
+        let (request, wanted, memory_for_names) = (self.request.clone(), get.clone(), self.memory_for_names());
+        let options = blocking(move || SendOptions::of_get(&request, &wanted, memory_for_names)).await?;
         let mailbox =
             get.remove_sources.then(|| Mailbox::new(owner, self.export.settle, get.is_dry_run, stop.clone()).into());
         let sources = Sources::Exported(self.exported(), mailbox);
@@ -104,8 +114,9 @@ impl ServedRequest {
 
     async fn list(&self, is_recursive: bool) -> Result<(), Error> {
         let (exported, outbox, memory_for_names) = (self.exported(), self.outbox.clone(), self.memory_for_names());
-        let filter = Filter::of(&self.request.selection).map_err(Error::config)?;
+        let request = self.request.clone();
         blocking(move || {
+            let filter = Filter::of(&request.selection).map_err(Error::config)?;
             let send = |message| outbox.send(message);
             let fail = |source: &Path, reason: String| {
                 let source = outbox.as_typed(source).into_os_string().into_encoded_bytes().into();

@@ -1,10 +1,13 @@
 //! Acts on the end of a send's job: removes sources, reports each entry, and keeps those that must go again.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 
 use eoj_agent::blocking;
 use eoj_agent::live::JobResult;
+use eoj_disk::Context;
+use eoj_disk::source::if_reachable;
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{Invalid, JobId};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
@@ -17,7 +20,7 @@ use crate::dispatcher::{Finisher, Next};
 use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
 use crate::report::{CancelCause, JobEvent, Reporter};
 use crate::session::AttemptError;
-use crate::source::{Disposer, Examiner, Item, Source};
+use crate::source::{Disposer, Examiner, Item, Source, keep_for_person, name_aside};
 
 /// Times that a file may change while being sent, before it is reported.
 const MOST_CHANGES: u8 = 3;
@@ -27,6 +30,8 @@ pub struct SendFinisher {
     reporter: Arc<Reporter>,
     examiner: Examiner,
     removes_sources: bool,
+    /// Whether its sources are claimed. What is left of those when the send ends is offered to any collector.
+    is_mailbox: bool,
     /// For the jobs of earlier sends.
     stakes: Mutex<HashMap<JobId, Vec<Stake>>>,
     done_earlier: Mutex<Vec<DoneEarlier>>,
@@ -41,9 +46,15 @@ impl Finisher for SendFinisher {
 }
 
 impl SendFinisher {
-    pub fn new(log: Arc<SendLog>, reporter: Arc<Reporter>, examiner: Examiner, removes_sources: bool) -> Self {
+    pub fn new(
+        log: Arc<SendLog>,
+        reporter: Arc<Reporter>,
+        examiner: Examiner,
+        removes_sources: bool,
+        is_mailbox: bool,
+    ) -> Self {
         let (stakes, done_earlier, changed) = Default::default();
-        Self { log, reporter, examiner, removes_sources, stakes, done_earlier, changed }
+        Self { log, reporter, examiner, removes_sources, is_mailbox, stakes, done_earlier, changed }
     }
 
     pub fn expect_earlier(&self, stakes: HashMap<JobId, Vec<Stake>>) {
@@ -75,8 +86,9 @@ impl SendFinisher {
             JobOutcome::Receipt(delivered) => self.with_receipt(&plan, problems, &delivered, rerun.as_mut())?,
             JobOutcome::InDoubt(doubt) => {
                 let why = format!(
-                    "{}, so this may or may not have been delivered; look there, and send it again if it was not",
-                    doubt.explain(self.reporter.partner())
+                    "{}, so this may or may not have been delivered; look there, and {} if it was not",
+                    doubt.explain(self.reporter.partner()),
+                    if self.is_mailbox { "run `eoj unclaim` at the mailbox" } else { "send it again" }
                 );
                 self.in_doubt(&plan, problems, &why, rerun.as_mut())?;
             }
@@ -115,6 +127,9 @@ impl SendFinisher {
                 disposer.include(source.path());
             }
             disposer.sync()?;
+            if self.is_mailbox && removed < plan.sources.len() {
+                check_all_gone(plan, delivered)?;
+            }
             self.reporter.job(job, JobEvent::RemovedInAll(removed));
         }
         self.log.end_with_receipt(delivered, &self.reporter.listing(job, plan.files()), &left)
@@ -181,8 +196,10 @@ impl SendFinisher {
         self.reporter.job(job, JobEvent::InDoubt(why.into()));
         if let Some(rerun) = rerun {
             rerun.in_doubt(why);
+            self.keep_claims(plan)?;
             return self.log.end_without_receipt(job, &rerun.left(None));
         }
+        self.keep_claims(plan)?;
         for (entry, problem) in problems.into_iter().enumerate() {
             if problem.is_none() && plan.offer.entries[entry].kind != EntryKind::Folder {
                 self.reporter.job(job, JobEvent::failed(plan.sources[entry].path(), why));
@@ -191,6 +208,13 @@ impl SendFinisher {
             }
         }
         self.log.end_without_receipt(job, &[])
+    }
+
+    fn keep_claims(&self, plan: &Plan) -> Result<(), eoj_disk::Error> {
+        plan.sources
+            .iter()
+            .filter(|_| self.is_mailbox)
+            .try_for_each(|source| keep_for_person(&source.at, plan.offer.job))
     }
 
     /// With no `problem`, the entry's only fault was to be in a job that was cancelled.
@@ -216,4 +240,22 @@ impl SendFinisher {
         };
         self.reporter.job(offer.job, JobEvent::failed(source.path(), why));
     }
+}
+
+/// A claimed file that has its receipt and could not be removed must keep its job sealed, or it would be collected again.
+fn check_all_gone(plan: &Plan, delivered: &Delivered) -> Result<(), eoj_disk::Error> {
+    for (entry, source) in
+        plan.sources.iter().enumerate().filter(|(entry, _)| delivered.receipt.outcomes[*entry].is_delivered())
+    {
+        let check = || {
+            let folder = source.at.folder()?;
+            let is_aside = folder.has(&name_aside(plan.offer.job, entry))?;
+            if is_aside || source.version_with(&folder, &delivered.manifest.entries[entry].content)?.is_some() {
+                return Err(io::Error::other("it stays claimed, and the next get tries again"));
+            }
+            Ok(())
+        };
+        if_reachable(check()).context("remove", || source.path())?;
+    }
+    Ok(())
 }

@@ -56,7 +56,7 @@ impl SendOptions {
             filter: &self.filter,
             reporter,
             memory_for_names: self.memory_for_names,
-            is_export: matches!(sources, Sources::Exported(..)),
+            exported: sources.exported(),
             mailbox: sources.mailbox(),
         }
     }

@@ -35,9 +35,21 @@ pub struct SendRun {
 }
 
 impl SendRun {
-    pub fn new(state: Arc<State>, options: SendOptions, log: Arc<SendLog>, reporter: Arc<Reporter>) -> Self {
+    pub fn new(
+        state: Arc<State>,
+        options: SendOptions,
+        sources: &Sources,
+        log: Arc<SendLog>,
+        reporter: Arc<Reporter>,
+    ) -> Self {
         let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
-        let finisher = SendFinisher::new(log.clone(), reporter.clone(), examiner.clone(), options.remove_sources);
+        let finisher = SendFinisher::new(
+            log.clone(),
+            reporter.clone(),
+            examiner.clone(),
+            options.remove_sources,
+            sources.mailbox().is_some(),
+        );
         Self { state, options: Arc::new(options), log, reporter, examiner, finisher: Arc::new(finisher) }
     }
 
@@ -148,7 +160,7 @@ impl SendRun {
                     Ok(Earlier::find(&state, &log, &options, sources.named())?.map(|earlier| (lock, earlier)))
                 }
                 // An earlier get may not have noticed yet that its caller has gone.
-                None if looks > 0 || matches!(*sources, Sources::Exported(..)) => Ok(None),
+                None if looks > 0 || sources.exported().is_some() => Ok(None),
                 None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
             };
             if let Some(found) = blocking(look).await? {

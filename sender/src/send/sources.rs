@@ -22,6 +22,13 @@ impl Sources {
         }
     }
 
+    pub fn exported(&self) -> Option<&Exported> {
+        match self {
+            Self::Exported(exported, _) => Some(exported),
+            Self::Paths(_) => None,
+        }
+    }
+
     /// Those that a person on this host has named.
     pub fn named(&self) -> &[PathBuf] {
         match self {

@@ -1,12 +1,12 @@
 //! Finds what another host's paths lead to. In a confined export, none of them leads out.
 
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_agent::network::Export;
-use eoj_disk::source::{SourceFolder, SourcePath, if_reachable};
+use eoj_disk::source::{SourceFolder, SourcePath};
 use eoj_disk::{Disk, FarPath, Kind, Links, NamePattern};
 use eoj_protocol::types::{Printable, native_name};
 use serde_bytes::ByteBuf;
@@ -34,6 +34,13 @@ pub struct Start {
     pub is_literal: bool,
 }
 
+/// Why a path leads nowhere.
+pub struct Miss {
+    pub why: String,
+    /// Whether that is for a failure here, and not for what is there.
+    pub is_fault: bool,
+}
+
 impl Exported {
     pub fn new(disk: Arc<dyn Disk>, export: Export, paths: Vec<ByteBuf>) -> Self {
         Self { disk, export, paths }
@@ -50,112 +57,124 @@ impl Exported {
 
     /// Each path, with where it leads or why it leads nowhere.
     pub fn resolve(&self) -> impl Iterator<Item = (PathBuf, Result<Vec<Start>, String>)> {
-        self.paths.iter().map(|path| (self.root().join(native_name(path)), self.starts(path)))
+        self.paths.iter().map(|path| (self.root().join(native_name(path)), self.starts(path).map_err(String::from)))
     }
 
     /// For a name that was asked for and is there: fails if it is not to be seen.
-    pub fn check_name(&self, folder: &SourceFolder, name: &OsStr) -> Result<(), String> {
+    pub fn check_name(&self, folder: &SourceFolder, name: &OsStr) -> Result<(), Miss> {
         // Some volumes give a folder a second, short name, or take any case for its own.
-        if is_own_name(name) || (self.export.is_confined && folder.is_alias(name).map_err(|why| unreadable(&why))?) {
-            return Err(unreadable(&io::ErrorKind::NotFound.into()));
+        if is_own_name(name) || (self.export.is_confined && folder.is_alias(name)?) {
+            return Err(io::Error::from(ErrorKind::NotFound).into());
         }
         Ok(())
     }
 
     /// Opens a folder that is on the way, or has been asked for.
-    pub fn open(&self, at: &SourcePath) -> Result<SourceFolder, String> {
-        match at.enter().map_err(|why| unreadable(&why))? {
-            folder if folder.is_state() => Err(STATE_IS_NOT_SENT.into()),
+    pub fn open(&self, at: &SourcePath) -> Result<SourceFolder, Miss> {
+        match at.enter()? {
+            folder if folder.is_state() => Err(Miss::closed(STATE_IS_NOT_SENT)),
             folder => Ok(folder),
         }
     }
 
     /// The way to the folder `name` in `at`, which is open.
-    pub fn step(&self, at: &SourcePath, opened: &SourceFolder, name: &OsStr) -> Result<SourcePath, String> {
+    pub fn step(&self, at: &SourcePath, opened: &SourceFolder, name: &OsStr) -> Result<SourcePath, Miss> {
         let links = if self.follows_links() { Links::Follow } else { Links::Keep };
-        let stat = opened.stat(name, links).map_err(|why| unreadable(&why))?;
+        let (stat, shown) = (opened.stat(name, links)?, Printable(name.as_encoded_bytes()));
         self.check_name(opened, name)?;
-        let shown = Printable(name.as_encoded_bytes());
         match stat.kind {
-            Kind::Folder if self.follows_links() => self.pin(&at.path().join(name)),
+            Kind::Folder if self.follows_links() => Ok(SourcePath::pin(&self.disk, &at.path().join(name))?),
             Kind::Folder => Ok(at.child(name)),
-            Kind::Link => Err(format!("{shown} is a symbolic link, and an export is never read through one")),
-            kind => Err(format!("{shown} is {kind}, and no folder")),
+            Kind::Link => {
+                Err(Miss::closed(format!("{shown} is a symbolic link, and an export is never read through one")))
+            }
+            kind => Err(Miss::closed(format!("{shown} is {kind}, and no folder"))),
         }
     }
 
-    fn starts(&self, path: &[u8]) -> Result<Vec<Start>, String> {
-        let FarPath { is_absolute, folders: way, last } = FarPath::parse(path).map_err(|why| why.0)?;
+    fn starts(&self, path: &[u8]) -> Result<Vec<Start>, Miss> {
+        let FarPath { is_absolute, folders: way, last } = FarPath::parse(path).map_err(Miss::closed)?;
         if self.export.is_confined && (is_absolute || way.iter().any(|name| name.as_name() == "..")) {
-            return Err("a path in an export cannot start with '/', or have '..' in it".into());
+            return Err(Miss::closed("a path in an export cannot start with '/', or have '..' in it"));
         }
-        let mut top = self.pin(if is_absolute { Path::new("/") } else { &self.export.top })?;
+        let mut top = SourcePath::pin(&self.disk, if is_absolute { Path::new("/") } else { &self.export.top })?;
         for name in self.export.base.names() {
             top = self.step(&top, &self.open(&top)?, native_name(name))?;
         }
-        let mut folders = vec![top];
+        let (mut folders, mut has_wildcards) = (vec![top], false);
         for pattern in &way {
-            folders = self.descend(&folders, pattern)?;
-        }
-        let start = |folder: SourcePath| {
-            let opened = self.open(&folder)?;
-            let is_literal = last.as_ref().is_some_and(|last| is_literal(&opened, last));
-            Ok::<_, String>(Start { folder, pattern: last.clone(), is_literal })
-        };
-        let (mut starts, is_one_of_many) = (Vec::new(), way.iter().any(NamePattern::has_wildcards));
-        for folder in folders {
-            match start(folder) {
-                // As in a shell, a folder that a wildcard has found need not have the name.
-                Ok(start) if is_one_of_many => starts.push(Start { is_literal: false, ..start }),
-                Err(_) if is_one_of_many => {}
-                start => starts.push(start?),
+            let mut below = Vec::new();
+            for at in &folders {
+                let matched = self.add_matching_folders(at, pattern, &mut below);
+                has_wildcards |= Miss::unless_by_wildcard(matched, has_wildcards)?.unwrap_or_default();
             }
+            folders = below;
+        }
+        let mut starts = Vec::new();
+        for folder in folders {
+            let Some(opened) = Miss::unless_by_wildcard(self.open(&folder), has_wildcards)? else { continue };
+            // A folder that a wildcard has found need not have the name.
+            let is_literal = !has_wildcards && last.as_ref().is_some_and(|last| is_literal(&opened, last));
+            starts.push(Start { folder, pattern: last.clone(), is_literal });
         }
         Ok(starts)
     }
 
-    fn descend(&self, folders: &[SourcePath], pattern: &NamePattern) -> Result<Vec<SourcePath>, String> {
-        let mut below = Vec::new();
-        for at in folders {
-            match self.matching_folders(at, pattern, &mut below) {
-                Err(why) if folders.len() == 1 => return Err(why),
-                _ if below.len() > MOST_FOLDERS => {
-                    return Err(format!("its wildcards stand for over {MOST_FOLDERS} folders"));
-                }
-                _ => {}
-            }
-        }
-        Ok(below)
-    }
-
-    fn matching_folders(
+    /// Says whether it has taken the pattern for one with wildcards.
+    fn add_matching_folders(
         &self,
         at: &SourcePath,
         pattern: &NamePattern,
         found: &mut Vec<SourcePath>,
-    ) -> Result<(), String> {
+    ) -> Result<bool, Miss> {
         let opened = self.open(at)?;
         if is_literal(&opened, pattern) {
             found.push(self.step(at, &opened, pattern.as_name())?);
-            return Ok(());
+            return Ok(false);
         }
-        let mut names =
-            Names::new(at.clone(), &opened, Some(pattern.clone()), MEMORY_FOR_NAMES).map_err(|why| unreadable(&why))?;
-        while found.len() <= MOST_FOLDERS
-            && let Some(path) = names.next_path().map_err(|why| unreadable(&why))?
-        {
-            found.extend(self.step(at, &opened, path.name()).ok());
+        let mut names = Names::new(at.clone(), &opened, Some(pattern.clone()), MEMORY_FOR_NAMES)?;
+        while let Some(path) = names.next_path()? {
+            found.extend(Miss::unless_by_wildcard(self.step(at, &opened, path.name()), true)?);
+            if found.len() > MOST_FOLDERS {
+                return Err(Miss {
+                    why: format!("its wildcards stand for over {MOST_FOLDERS} folders"),
+                    is_fault: true,
+                });
+            }
         }
-        Ok(())
+        Ok(true)
+    }
+}
+
+impl Miss {
+    fn closed(why: impl ToString) -> Self {
+        Self { why: why.to_string(), is_fault: false }
     }
 
-    fn pin(&self, path: &Path) -> Result<SourcePath, String> {
-        SourcePath::pin(&self.disk, path).map_err(|why| unreadable(&why))
+    /// As in a shell, a wildcard passes over what leads nowhere. A fault may hide a file, and so is never passed over.
+    fn unless_by_wildcard<T>(result: Result<T, Self>, is_by_wildcard: bool) -> Result<Option<T>, Self> {
+        match result {
+            Err(miss) if is_by_wildcard && !miss.is_fault => Ok(None),
+            result => result.map(Some),
+        }
+    }
+}
+
+impl From<io::Error> for Miss {
+    fn from(error: io::Error) -> Self {
+        let is_closed =
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied);
+        Self { why: unreadable(&error), is_fault: !is_closed }
+    }
+}
+
+impl From<Miss> for String {
+    fn from(miss: Miss) -> Self {
+        miss.why
     }
 }
 
 /// A file may well have a `[` in its name.
 fn is_literal(folder: &SourceFolder, pattern: &NamePattern) -> bool {
-    !pattern.has_wildcards()
-        || if_reachable(folder.stat(pattern.as_name(), Links::Keep)).is_ok_and(|found| found.is_some())
+    !pattern.has_wildcards() || folder.has(pattern.as_name()).unwrap_or(false)
 }

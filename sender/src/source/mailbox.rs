@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eoj_agent::State;
 use eoj_disk::source::{SourceFolder, SourcePath, Version, if_reachable};
 use eoj_disk::{Context, Error, Kind, Links, NamePattern, Stat, Use, Users, if_present, system};
-use eoj_protocol::types::{Hash, Printable, Timestamp};
+use eoj_protocol::types::{Hash, JobId, Printable, Timestamp};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -22,8 +23,8 @@ use super::readiness::{SETTLE, SETTLE_WHEN_OPAQUE, is_bound_for, is_temporary, i
 
 const PREFIX: &str = ".eoj-claimed-";
 const MEMORY_FOR_NAMES: usize = 4 << 20;
-/// Of one folder's unfinished downloads.
-const MOST_DOWNLOADS: usize = 10_000;
+/// Of each kind.
+const MOST_NEIGHBOURS: usize = 10_000;
 
 /// For one get.
 pub struct Mailbox {
@@ -35,8 +36,17 @@ pub struct Mailbox {
     stop: CancellationToken,
     /// The folders of claims that it has been in, each with whether it needs a flush.
     used: Mutex<BTreeMap<PathBuf, (SourcePath, bool)>>,
-    /// The last folder that had an empty file, with its unfinished files.
-    downloads: Mutex<Option<(PathBuf, Vec<OsString>)>>,
+    /// Of the last folder in which a file was looked at.
+    neighbours: Mutex<Arc<Neighbours>>,
+}
+
+/// What else in a folder bears on its files.
+#[derive(Default)]
+struct Neighbours {
+    folder: Option<PathBuf>,
+    downloads: Vec<OsString>,
+    /// Of all collectors.
+    claims: Vec<OsString>,
 }
 
 pub enum Claim {
@@ -45,12 +55,14 @@ pub enum Claim {
     NotReady(String),
     /// Another collector has it.
     Gone,
+    /// A power cut has left it with both names. It now has only its own, to which the walk comes next.
+    TakenBack,
 }
 
 impl Mailbox {
     /// `collector` also names the lock that keeps it to one get at a time.
     pub fn new(collector: Hash, settle: Option<Duration>, is_dry_run: bool, stop: CancellationToken) -> Self {
-        let (used, downloads) = Default::default();
+        let (used, neighbours) = Default::default();
         Self {
             claims: format!("{PREFIX}{collector}").into(),
             settle,
@@ -58,7 +70,7 @@ impl Mailbox {
             began: Instant::now(),
             stop,
             used,
-            downloads,
+            neighbours,
         }
     }
 
@@ -86,7 +98,7 @@ impl Mailbox {
     /// `folder` is the one that the file `at` is in. It waits for one that was there at the start, and is about to settle.
     pub fn claim(&self, at: &SourcePath, folder: &SourceFolder, stat: Stat) -> io::Result<Claim> {
         if at.above().name() == self.claims {
-            return Ok(Claim::Made(at.clone()));
+            return self.inherit(at, folder);
         }
         if let Some(why) = self.wait_until_ready(at, folder, stat)? {
             return Ok(Claim::NotReady(why));
@@ -95,6 +107,11 @@ impl Mailbox {
             return Ok(Claim::Made(at.clone()));
         }
         let (name, claims) = (at.name(), self.open_claims(at, folder)?);
+        for other in &self.neighbours(at, folder)?.claims {
+            if let Some(other) = if_reachable(folder.enter(other))? {
+                take_back_if_doubled(folder, &other, name)?;
+            }
+        }
         match folder.rename_new(name, &claims, name) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Claim::Gone),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -111,6 +128,11 @@ impl Mailbox {
         Ok(Claim::Made(at.above().child(&self.claims).child(name)))
     }
 
+    /// For a file that is not in its folder: whether that is because an earlier get of this collector has claimed it.
+    pub fn has_inherited(&self, at: &SourcePath) -> bool {
+        self.used.lock().contains_key(at.above().child(&self.claims).path())
+    }
+
     /// Call it before any of the claimed files is offered.
     pub fn sync(&self) -> Result<(), Error> {
         for (claims, has_changed) in self.used.lock().values_mut().filter(|(_, has_changed)| *has_changed) {
@@ -125,6 +147,17 @@ impl Mailbox {
     pub fn release(&self) -> Result<(), Error> {
         let used = std::mem::take(&mut *self.used.lock());
         used.values().try_for_each(|(claims, _)| put_back_all(claims, |_, _| {}))
+    }
+
+    /// That earlier get may have died before it had finished the claim.
+    fn inherit(&self, at: &SourcePath, claims: &SourceFolder) -> io::Result<Claim> {
+        if !self.is_dry_run && take_back_if_doubled(&at.above().folder()?, claims, at.name())? {
+            return Ok(Claim::TakenBack);
+        }
+        Ok(match claims.use_of(at.name(), Users::Writers) {
+            Use::Open => Claim::NotReady("it is open for writing".into()),
+            Use::Free | Use::Unknown => Claim::Made(at.clone()),
+        })
     }
 
     /// Gives what it still waits for, if anything.
@@ -178,22 +211,49 @@ impl Mailbox {
 
     /// The unfinished file that is going to take the place of an empty one.
     fn download_for(&self, at: &SourcePath, folder: &SourceFolder, empty: Stat) -> io::Result<Option<OsString>> {
-        let (above, mut known) = (at.above(), self.downloads.lock());
-        if known.as_ref().is_none_or(|(path, _)| path != above.path()) {
-            let mut names = Vec::new();
-            folder.visit_names(|name| {
-                if names.len() < MOST_DOWNLOADS && strip_unfinished_ending(name.as_encoded_bytes()).is_some() {
-                    names.push(name.to_owned());
-                }
-            })?;
-            *known = Some((above.path().into(), names));
-        }
         let is_for_it = |name: &&OsString| {
             is_bound_for(name.as_encoded_bytes(), at.name().as_encoded_bytes())
-                && is_under_way(&above.child(name), empty.into())
+                && is_under_way(&at.above().child(name), empty.into())
         };
-        Ok(known.iter().flat_map(|(_, names)| names).find(is_for_it).cloned())
+        Ok(self.neighbours(at, folder)?.downloads.iter().find(is_for_it).cloned())
     }
+
+    fn neighbours(&self, at: &SourcePath, folder: &SourceFolder) -> io::Result<Arc<Neighbours>> {
+        let mut known = self.neighbours.lock();
+        if known.folder.as_deref() != at.path().parent() {
+            let mut found = Neighbours { folder: at.path().parent().map(Into::into), ..Neighbours::default() };
+            folder.visit_names(|name| {
+                let kind = match name.as_encoded_bytes() {
+                    bytes if bytes.starts_with(PREFIX.as_bytes()) => &mut found.claims,
+                    bytes if strip_unfinished_ending(bytes).is_some() => &mut found.downloads,
+                    _ => return,
+                };
+                kind.extend((kind.len() < MOST_NEIGHBOURS).then(|| name.to_owned()));
+            })?;
+            *known = Arc::new(found);
+        }
+        Ok(known.clone())
+    }
+}
+
+/// A power cut can leave a file under both names. It was not offered then, so its claim may go. It says whether one did.
+fn take_back_if_doubled(folder: &SourceFolder, claims: &SourceFolder, name: &OsStr) -> io::Result<bool> {
+    if !claims.has(name)? || folder.was_renamed(name, claims, name)? {
+        return Ok(false);
+    }
+    claims.sync().map(|()| true)
+}
+
+/// For a claimed file that may or may not have been delivered: claims it for nobody, so that only a person can end that.
+pub fn keep_for_person(at: &SourcePath, job: JobId) -> Result<(), Error> {
+    let keep = || {
+        let (claims, folder) = (at.folder()?, at.above().folder()?);
+        let kept = folder.create_and_enter(format!("{PREFIX}{}", Hash::of(&job.0)).as_ref())?;
+        folder.sync()?;
+        claims.move_to_free_name(at.name(), &kept, at.name())?;
+        kept.sync().and_then(|()| claims.sync())
+    };
+    if_reachable(keep()).map(drop).context("set aside", || at.path())
 }
 
 /// Where a claimed file was found.
@@ -214,9 +274,14 @@ pub fn unclaim_mailbox(state: &State, top: &Path, mut report: impl FnMut(&Path, 
                     names.push(name.to_owned());
                 }
             })?;
-            Ok(names)
+            io::Result::Ok(names)
         };
-        for name in list().context("list", || at.path())? {
+        let names = match list() {
+            // Such as lost+found. No get can have claimed anything there either.
+            Err(why) if why.kind() == ErrorKind::PermissionDenied && at.path() != top => continue,
+            names => names.context("list", || at.path())?,
+        };
+        for name in names {
             let collector = name.as_encoded_bytes().strip_prefix(PREFIX.as_bytes()).and_then(Hash::from_hex);
             let (Some(collector), claims) = (collector, at.child(&name)) else {
                 folders.extend((!name.as_encoded_bytes().starts_with(b".")).then(|| at.child(&name)));
@@ -239,7 +304,7 @@ fn put_back_all(claims: &SourcePath, mut report: impl FnMut(&Path, &Path)) -> Re
         let (from, to) = (claims.enter()?, claims.folder()?);
         let mut names = Names::new(claims.clone(), &from, None, MEMORY_FOR_NAMES)?;
         while let Some(file) = names.next_path()? {
-            if !is_own_name(file.name()) {
+            if !is_own_name(file.name()) && !take_back_if_doubled(&to, &from, file.name())? {
                 let name = from.move_to_free_name(file.name(), &to, file.name())?;
                 report(file.path(), claims.above().child(&name).path());
             }

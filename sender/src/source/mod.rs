@@ -16,7 +16,7 @@ mod walk;
 pub use exported::{Exported, Start};
 pub use group::{Group, Grouper};
 pub use item::{Examiner, Item};
-pub use mailbox::{Mailbox, unclaim_mailbox, without_claim};
+pub use mailbox::{Mailbox, keep_for_person, unclaim_mailbox, without_claim};
 pub use names::{Names, is_own_name};
 pub use remove::{Disposal, Disposer, name_aside, undo_dispose};
 pub use roots::Roots;

@@ -6,6 +6,7 @@ use eoj_disk::source::{SourceFolder, SourcePath};
 use eoj_disk::{Filter, NamePattern};
 use eoj_protocol::types::RelativePath;
 
+use super::exported::Exported;
 use super::mailbox::Mailbox;
 use super::names::Names;
 use super::version::unreadable;
@@ -17,8 +18,8 @@ pub struct WalkRules<'a> {
     pub reporter: &'a Reporter,
     /// For those of one folder.
     pub memory_for_names: usize,
-    /// Whether another host has asked for it, and so is to see nothing of eoj's own.
-    pub is_export: bool,
+    /// Set if another host has asked for it, and so is to see nothing of eoj's own.
+    pub exported: Option<&'a Exported>,
     pub mailbox: Option<&'a Mailbox>,
 }
 

@@ -79,7 +79,8 @@ impl<'a> Walk<'a> {
         let found = self.folders.folder_of(at).and_then(|folder| Ok((folder.stat(at.name(), links)?, folder)));
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
         // A receiver's work in progress is no part of a tree that is being passed on.
-        if (is_folder && !is_named && at.name() == STAGING_FOLDER) || (self.rules.is_export && is_own_name(at.name())) {
+        let is_staging = is_folder && !is_named && at.name() == STAGING_FOLDER;
+        if is_staging || (self.rules.exported.is_some() && is_own_name(at.name())) {
             return Ok(None);
         }
         let name = above
@@ -90,25 +91,27 @@ impl<'a> Walk<'a> {
         if self.rules.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
             return Ok(None);
         }
+        let is_listed = self.rules.filter.list().is_some_and(|list| list.spells_out(&name));
+        let is_asked_for = is_named || is_listed;
         let (stat, folder) = match (found, self.rules.mailbox) {
-            // Another collector has been quicker.
-            (Err(why), Some(_)) if why.kind() == ErrorKind::NotFound => return Ok(None),
+            (Err(why), Some(mailbox)) if why.kind() == ErrorKind::NotFound => {
+                return unless_asked_for(is_asked_for && !mailbox.has_inherited(at), unreadable(&why));
+            }
             (Ok((stat, _)), Some(_)) if Mailbox::passes_over(at.name(), stat.kind) => {
-                return if is_named {
-                    Err("a mailbox gives no hidden or temporary file, and no link".into())
-                } else {
-                    Ok(None)
-                };
+                return unless_asked_for(
+                    is_asked_for,
+                    "a mailbox gives no hidden or temporary file, and no link".into(),
+                );
             }
             (found, _) => found.map_err(|why| unreadable(&why))?,
         };
-        if !is_folder && self.rules.filter.list().is_some_and(|list| list.leads_through(&name)) {
-            return Err(format!("it is {}, and the list has paths under it", stat.kind));
+        if is_listed {
+            self.check_listed(&name, &folder, at, stat)?;
         }
         let mut item = self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat)?;
         item.entry.is_in_tree = !is_named;
         if !is_folder {
-            return self.claim(item, &folder, stat);
+            return self.claim(item, &folder, stat, is_asked_for);
         }
         let entered = match links {
             Links::Keep => folder.enter(at.name()).map(|folder| (folder, at.clone())),
@@ -127,8 +130,33 @@ impl<'a> Walk<'a> {
         Ok(None)
     }
 
+    /// Its name is as a person has spelled it, and not as its folder does.
+    fn check_listed(
+        &self,
+        path: &RelativePath,
+        folder: &SourceFolder,
+        at: &SourcePath,
+        stat: Stat,
+    ) -> Result<(), String> {
+        if stat.kind != Kind::Folder && self.rules.filter.list().is_some_and(|list| list.leads_through(path)) {
+            return Err(format!("it is {}, and the list has paths under it", stat.kind));
+        }
+        // The check may read the whole folder, and only a short name can stand for a file of eoj's own.
+        let may_be_alias = stat.kind == Kind::Folder || path.name().contains(&b'~');
+        self.rules
+            .exported
+            .filter(|_| may_be_alias)
+            .map_or(Ok(()), |exported| Ok(exported.check_name(folder, at.name())?))
+    }
+
     /// Outside a mailbox there is nothing to claim.
-    fn claim(&self, mut item: Item, folder: &SourceFolder, stat: Stat) -> Result<Option<Item>, String> {
+    fn claim(
+        &self,
+        mut item: Item,
+        folder: &SourceFolder,
+        stat: Stat,
+        is_asked_for: bool,
+    ) -> Result<Option<Item>, String> {
         let Some(mailbox) = self.rules.mailbox else { return Ok(Some(item)) };
         let claim = mailbox.claim(&item.source.at, folder, stat);
         match claim.map_err(|why| format!("cannot claim it: {}", eoj_disk::explain(&why)))? {
@@ -136,11 +164,18 @@ impl<'a> Walk<'a> {
                 item.source.at = at;
                 self.examiner.item_again(&item).map(Some)
             }
+            Claim::NotReady(reason) if is_asked_for => Err(format!("it is not ready: {reason}")),
             Claim::NotReady(reason) => {
                 self.rules.reporter.emit(Event::Pending { source: item.source.path().into(), reason });
                 Ok(None)
             }
-            Claim::Gone => Ok(None),
+            Claim::Gone => unless_asked_for(is_asked_for, "another collector has taken it".into()),
+            Claim::TakenBack => Ok(None),
         }
     }
+}
+
+/// What a mailbox does not give is a failure only if it was asked for by name.
+fn unless_asked_for(is_asked_for: bool, why: String) -> Result<Option<Item>, String> {
+    if is_asked_for { Err(why) } else { Ok(None) }
 }
