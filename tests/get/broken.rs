@@ -102,6 +102,14 @@ async fn a_message_out_of_turn_ends_the_get() {
     get_from(&World::paired(), &["hq:a", "in"], script).await.failure(1, &["broke the protocol", "out of turn"]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_far_end_that_sends_nothing_cannot_claim_success() {
+    let script = async |_: Peer, caller: &Caller| {
+        caller.finish(Finished { failure: None, totals: Some(Totals { files: 1, bytes: 5, ..Totals::default() }) });
+    };
+    get_from(&World::paired(), &["hq:a", "in"], script).await.failure(1, &["nothing has come"]);
+}
+
 fn request(path: &[u8], remove_sources: bool) -> FileRequest {
     let (target, on_conflict, meta, sending) = Default::default();
     let get = Get {
@@ -146,6 +154,8 @@ async fn a_caller_gets_nothing_by_a_request_that_no_command_would_make() {
         request(b"a", true),
         with(|request, _| request.paths.clear()),
         with(|request, _| request.selection.exclude.push("[".into())),
+        with(|request, _| request.selection.exclude.push("*?".repeat(3000))),
+        with(|request, _| request.selection.include = vec!["*?".repeat(50); 1000]),
         with(|_, get| get.sending.connections = u16::MAX),
     ];
     for request in requests {

@@ -54,6 +54,10 @@ fn no_path_link_or_folder_of_eojs_own_leads_out() {
         }
         assert_eq!(files_under(world.source("in")), [""; 0], "{path}");
     }
+    for listed in ["folder-link/theirs", ".eoj-claimed-1/claimed", "sub/.eoj-aside-1", "state/key"] {
+        write(world.source("list"), listed);
+        world.get(&["hq:", "in", "--files-from=list"]).failure(1, &[]);
+    }
     world.get(&["hq:file-link", "hq:folder-link", "hq:hard-link", "hq:state", "in"]).failure(1, &["4 sources failed"]);
     world.get(&["hq:", "hq:.*", "in"]).failure(1, &[]);
     assert_eq!(files_under(world.source("in")), ["plain"]);

@@ -48,6 +48,9 @@ fn only_files_that_are_ready_are_collected_and_what_is_refused_is_put_back() {
         (vec!["a".into(), "sub/b".into()], vec!["e.pdf".into(), "open".into()])
     );
 
+    world.get(&["hq:open", "oslo", "--remove-source-files"]).failure(1, &["open for writing"]);
+    write(world.source("list"), "open\n");
+    world.get(&["hq:", "oslo", "--files-from=list", "--remove-source-files"]).failure(1, &["open for writing"]);
     drop(writer);
     world.get(&["hq:open", "oslo", "--remove-source-files"]).success();
     assert!(world.source("oslo/open").exists() && !world.exported("open").exists());

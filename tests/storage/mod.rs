@@ -4,6 +4,7 @@ mod checkpoints;
 mod chunk_files;
 mod files;
 mod intents;
+mod mailbox;
 mod rig;
 mod samples;
 mod sources;

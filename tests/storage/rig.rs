@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::State;
-use eoj_disk::Kind;
 use eoj_disk::simulated::{Fault, Found, Quirks, SimulatedDisk};
+use eoj_disk::{Access, Disk, Kind};
 use eoj_receiver::{Event, Policy, Receiver};
+use eoj_sender::Exporter;
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::harness::{Ended, PATIENCE, World};
+use crate::harness::{Ended, PATIENCE, World, rounds, seed};
 
 /// A broken promise, in words.
 pub type Verdict = Result<(), String>;
@@ -93,6 +94,18 @@ impl PlannedDisk {
         self.plan(|_, _| None);
     }
 
+    pub fn has_halted(&self) -> bool {
+        self.calls.lock().last().is_some_and(|call| call.fault == Some(Fault::Halt))
+    }
+
+    /// The file holds `content`, and is durable.
+    pub fn put(&self, path: &Path, content: &str) {
+        self.create(path.parent().unwrap()).unwrap();
+        let folder = self.open(path.parent().unwrap()).unwrap();
+        let file = folder.open_file(path.file_name().unwrap().as_encoded_bytes(), Access::Create).unwrap();
+        file.write(0, content.as_bytes()).and_then(|()| folder.sync_volume()).unwrap();
+    }
+
     pub fn calls(&self) -> Vec<Call> {
         self.calls.lock().clone()
     }
@@ -137,7 +150,7 @@ impl Rig {
     }
 
     async fn bind(&self) -> Result<Receiver, eoj_receiver::Error> {
-        let state = self.disk.state(&self.world.path("hq"));
+        let state = Arc::new(self.disk.state(&self.world.path("hq")));
         let mut config = eoj_receiver::Config::new(&state.folder, &self.folder);
         (config.listen, config.threads) = (Some(self.world.address), Some(1.try_into().unwrap()));
         config.policy = self.policy.clone();
@@ -147,7 +160,11 @@ impl Rig {
                 warnings.lock().push(message);
             }
         };
-        Receiver::with_state(state, config, report).await
+        let receiver = Receiver::with_state(state.clone(), config, report).await?;
+        let mut sending = eoj_sender::Config::new(&state.folder);
+        sending.threads = Some(1.try_into().unwrap());
+        receiver.export_by(Exporter::new(state, sending, |_| {}));
+        Ok(receiver)
     }
 
     /// Runs the real `eoj send`.
@@ -194,4 +211,11 @@ where
     let broken: Vec<_> = outcomes.iter().flatten().collect();
     println!("{} trials", outcomes.len());
     assert!(!outcomes.is_empty() && broken.is_empty(), "{broken:#?}");
+}
+
+/// For a halt at the call `at`: power cuts that lose a part of what was not flushed, a kill, and one that loses all.
+pub fn halts(at: usize) -> impl Iterator<Item = Option<u64>> {
+    // Seeds with a remainder of 0 lose all, and of 1 a part.
+    let torn = move |round: usize| Some(4 * ((seed() << 32) + (at * 1000 + round) as u64) + 1);
+    (0..rounds(2)).map(torn).chain([None, Some(0)])
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use eoj_agent::State;
 use eoj_disk::simulated::{Fault, Quirks};
-use eoj_disk::{Access, Disk, Kind};
+use eoj_disk::{Disk, Kind};
 use eoj_ledger::OperatorRequest;
 use eoj_sender::{After, Config, Event, Order, Request, Sender, WatchedFolder};
 use parking_lot::Mutex;
 
-use super::rig::{Call, PlannedDisk, Rig, Verdict, ensure, for_each};
+use super::rig::{Call, PlannedDisk, Rig, Verdict, ensure, for_each, halts};
 use crate::harness::*;
 
 const FOLDER: &str = "/drop";
@@ -47,19 +47,11 @@ impl Trial {
         let other_volume = (command == Command::WatchAndMoveToOtherVolume).then_some(ARCHIVE);
         let disk = PlannedDisk::new(Quirks { other_volume, ..Quirks::default() });
         for name in FILES {
-            let path = Path::new(FOLDER).join(name);
-            disk.create(path.parent().unwrap()).unwrap();
-            let folder = disk.open(path.parent().unwrap()).unwrap();
-            let file = folder.open_file(path.file_name().unwrap().as_encoded_bytes(), Access::Create).unwrap();
-            file.write(0, name.as_bytes()).and_then(|()| folder.sync_volume()).unwrap();
+            disk.put(&Path::new(FOLDER).join(name), name);
         }
         let mut receiver = Rig::new();
         receiver.start().await.unwrap();
         Self { command, receiver, disk, taken: Vec::new(), reported: Arc::default() }
-    }
-
-    fn has_halted(disk: &PlannedDisk) -> bool {
-        disk.calls().last().is_some_and(|call| call.fault == Some(Fault::Halt))
     }
 
     /// Returns when there is no more to do, or the sender has halted.
@@ -69,7 +61,7 @@ impl Trial {
         (config.connect_timeout, config.threads) = (PATIENCE, Some(1.try_into().unwrap()));
         let (disk, reported) = (self.disk.clone(), self.reported.clone());
         let report = move |event| match event {
-            Event::Failed { source, reason, .. } if reason.contains("it was delivered") && !Self::has_halted(&disk) => {
+            Event::Failed { source, reason, .. } if reason.contains("it was delivered") && !disk.has_halted() => {
                 reported.lock().insert(source);
             }
             _ => {}
@@ -93,7 +85,7 @@ impl Trial {
     /// As an operator would, it tries each held job again until all are through.
     async fn operate(&self, state: &State) {
         let read = || state.ledger.read(|tables| Ok((tables.routes().backlogs()?, tables.requests().stuck_jobs()?)));
-        while !Self::has_halted(&self.disk) {
+        while !self.disk.has_halted() {
             let is_clear = self.left().is_empty();
             let (backlogs, held) = read().unwrap();
             if is_clear && backlogs.is_empty() {
@@ -193,10 +185,7 @@ async fn any_call_at_the_sender_that_fails_once_loses_nothing_and_sends_nothing_
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_kill_or_a_power_cut_at_any_call_of_the_sender_each_file_comes_once() {
     let points = every_call().await.into_iter().filter(|(.., call)| call.needs_space() || call.what == "remove");
-    // Seeds with a remainder of 0 lose all that was not flushed, and of 1 a part.
-    let torn = |at: usize, round: usize| Some(4 * ((seed() << 32) + (at * 1000 + round) as u64) + 1);
-    let seeds = |at| (0..rounds(2)).map(move |round| torn(at, round)).chain([None, Some(0)]);
-    let cases = points.flat_map(|(command, at, call)| seeds(at).map(move |seed| (command, at, call.clone(), seed)));
+    let cases = points.flat_map(|(command, at, call)| halts(at).map(move |seed| (command, at, call.clone(), seed)));
     for_each(cases, |(command, at, _, seed)| async move {
         let trial = Trial::new(command).await;
         trial.disk.plan(move |before, _| (before.len() >= at).then_some(Fault::Halt));

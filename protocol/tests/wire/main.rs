@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod fuzz;
+mod lines;
 
 use data_encoding::HEXLOWER;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
@@ -89,7 +90,12 @@ const MANIFEST_SIGNATURE: &str = "6aabaa53e77ea1059dd3d249b0fe2a6cd1cd002bd69229
 const RECEIPT_SIGNATURE: &str = "5eae670cdafb80d6871bb1bb14f0902114985ffc765395a3ba0022de622b7727 \
     5f1c01c7a3e3b8b39aa14c38552724cca076a58e72b6aebb9510ec8945223306";
 
+/// Each with its kind and its body.
 fn every_message() -> Vec<(Message, u8, String)> {
+    [messages_of_jobs(), lines::messages_of_lines(), lines::messages_of_logins()].concat()
+}
+
+fn messages_of_jobs() -> Vec<(Message, u8, String)> {
     let chunks: ChunkSet = [0, 1, 2, 300].into_iter().collect();
     let ranges = "02 00 03 fb2c01 fb2d01";
     let join = Join { secret: InviteSecret([0xee; 16]), host_name: "oslo".parse().unwrap() };
@@ -147,13 +153,12 @@ fn every_message_has_its_bytes() {
             "{}",
             message.name()
         );
-        let is_in_version_1 = !matches!(message, Message::SpeedTest(_));
-        assert_eq!(
-            message.to_bytes(Version::V1).ok(),
-            is_in_version_1.then(|| frame.clone().into()),
-            "{}",
-            message.name()
-        );
+        match kind {
+            0x16 => assert!(message.to_bytes(Version::V1).is_err()),
+            // No line or login is ever begun with version 1.
+            0x40.. => {}
+            _ => assert_eq!(message.to_bytes(Version::V1), Ok(frame.clone().into()), "{}", message.name()),
+        }
         assert_eq!(parse(&frame), Ok(Some(message)));
     }
 }
@@ -208,7 +213,8 @@ fn a_statement_with_an_extension_cannot_pass_for_one_of_version_1() {
 
 #[test]
 fn no_kind_is_left_unpinned_and_unknown_kinds_follow_the_rule() {
-    let pinned: Vec<_> = every_message().iter().map(|(_, kind, _)| *kind).collect();
+    let mut pinned: Vec<_> = every_message().iter().map(|(_, kind, _)| *kind).collect();
+    pinned.dedup();
     let known: Vec<_> = (0..0x80).filter(|&kind| FrameHeader::parse([kind, 0, 0, 0, 0]).is_ok()).collect();
     assert_eq!(known, pinned);
     assert_eq!(parse(&bytes("80 02000000 abcd")), Ok(None));

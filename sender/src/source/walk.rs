@@ -79,19 +79,22 @@ impl<'a> Walk<'a> {
         let found = self.folders.folder_of(at).and_then(|folder| Ok((folder.stat(at.name(), links)?, folder)));
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
         // A receiver's work in progress is no part of a tree that is being passed on.
-        let is_staging = is_folder && !is_named && at.name() == STAGING_FOLDER;
-        if is_staging || (self.rules.exported.is_some() && is_own_name(at.name())) {
+        if is_folder && !is_named && at.name() == STAGING_FOLDER {
             return Ok(None);
         }
         let name = above
             .map_or(&RelativePath::default(), |level| &level.folder.entry.path)
             .join_bytes(at.name().as_encoded_bytes());
+        let is_listed =
+            name.as_ref().is_ok_and(|name| self.rules.filter.list().is_some_and(|list| list.spells_out(name)));
+        if self.rules.exported.is_some() && is_own_name(at.name()) {
+            return unless_asked_for(is_listed, unreadable(&ErrorKind::NotFound.into()));
+        }
         let name = name.map_err(|why| why.0)?;
         let is_included = above.is_some_and(|level| level.is_included) || self.rules.filter.includes(&name, is_folder);
         if self.rules.filter.excludes(&name, is_folder) || !(is_included || is_folder) {
             return Ok(None);
         }
-        let is_listed = self.rules.filter.list().is_some_and(|list| list.spells_out(&name));
         let is_asked_for = is_named || is_listed;
         let (stat, folder) = match (found, self.rules.mailbox) {
             (Err(why), Some(mailbox)) if why.kind() == ErrorKind::NotFound => {
@@ -175,7 +178,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// What a mailbox does not give is a failure only if it was asked for by name.
+/// What an export does not give is a failure only if it was asked for by name.
 fn unless_asked_for(is_asked_for: bool, why: String) -> Result<Option<Item>, String> {
     if is_asked_for { Err(why) } else { Ok(None) }
 }
