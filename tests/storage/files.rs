@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eoj_agent::State;
-use eoj_disk::simulated::{Fault, Quirks};
+use eoj_disk::simulated::{Fault, Found, Quirks};
 use eoj_disk::{Access, Disk, Kind};
 use eoj_sender::{Event, OnConflict, Request, Sender};
 
@@ -31,9 +31,11 @@ enum Load {
     Queue,
     /// Many files onto a volume whose renames cannot refuse a taken name, and that loses writes at close.
     Share,
+    /// Two files, to a receiver that makes its staging folder for one command and removes it at the end.
+    OneOff,
 }
 
-const LOADS: [Load; 5] = [Load::Few, Load::Many, Load::Again, Load::Queue, Load::Share];
+const LOADS: [Load; 6] = [Load::Few, Load::Many, Load::Again, Load::Queue, Load::Share, Load::OneOff];
 
 struct Trial {
     rig: Rig,
@@ -56,16 +58,18 @@ impl Trial {
         let files: Vec<(String, usize)> = match load {
             Load::Few => vec![("a".into(), 10), ("empty".into(), 0), ("sub/large".into(), 300_000)],
             Load::Many | Load::Share => (0..9).map(|n| (n.to_string(), 5)).collect(),
+            Load::OneOff => vec![("a".into(), 10), ("b".into(), 10)],
             Load::Wide => (10..28).map(|n| (format!("{n}/a"), 5)).collect(),
             Load::Again => vec![("old".into(), 150_000), ("same".into(), 10)],
             Load::Queue => ["a", "b", "old", "old.x", "y", "z"].map(|name| (name.into(), 5)).into(),
         };
         let is_share = load == Load::Share;
-        let rig = Rig::with_quirks(Quirks {
+        let mut rig = Rig::with_quirks(Quirks {
             lacks_exclusive_rename: is_share,
             fails_at_close: is_share,
             ..Quirks::default()
         });
+        rig.is_one_off = load == Load::OneOff;
         let mut trial = Self { rig, load, wanted: Vec::new(), old: BTreeMap::new(), taken: Vec::new() };
         for (name, size) in files {
             let (bytes, mut target) = (trial.rig.world.make(&name, size), Path::new(TARGET).join(&name));
@@ -180,8 +184,10 @@ impl Trial {
         ensure(order.is_sorted(), || format!("published in the order {order:?}"))?;
 
         // A name that lingered there would let the next job write into a published file.
-        let is_partial = |path: &PathBuf| path.starts_with("/in/.eoj-staging") && path.file_name().unwrap().len() >= 64;
-        ensure(!self.rig.disk.snapshot().keys().any(is_partial), || "a partial is left".into())
+        let is_partial = |(path, found): (&PathBuf, &Found)| {
+            path.starts_with("/in/.eoj-staging") && path.file_name().unwrap().len() >= 64 && found.kind != Kind::Folder
+        };
+        ensure(!self.rig.disk.snapshot().iter().any(is_partial), || "a partial is left".into())
     }
 
     /// The plan halts the receiver. With a seed, that is a power cut, and otherwise a kill.

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::State;
+use eoj_agent::network::KnownHost;
 use eoj_disk::simulated::{Fault, Found, Quirks, SimulatedDisk};
 use eoj_disk::{Access, Disk, Kind};
-use eoj_receiver::{Event, Policy, Receiver};
+use eoj_protocol::types::{Hash, PartnerName, RelativePath};
+use eoj_receiver::{Event, OneOff, Policy, Receiver};
 use eoj_sender::Exporter;
+use eoj_transport::Listener;
 use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::harness::{Ended, PATIENCE, World, rounds, seed};
+use crate::harness::{Ended, PATIENCE, World, rounds, seed, transport};
 
 /// A broken promise, in words.
 pub type Verdict = Result<(), String>;
@@ -29,6 +32,8 @@ pub struct Rig {
     pub policy: Policy,
     /// Where it receives.
     pub folder: PathBuf,
+    /// Whether it receives as a get does, or the far end of ssh.
+    pub is_one_off: bool,
     pub warnings: Arc<Mutex<Vec<String>>>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -126,6 +131,7 @@ impl Rig {
             disk: PlannedDisk::new(Default::default()),
             policy: Policy::default(),
             folder: "/in".into(),
+            is_one_off: false,
             warnings: Arc::default(),
             running: None,
         }
@@ -160,11 +166,28 @@ impl Rig {
                 warnings.lock().push(message);
             }
         };
+        if self.is_one_off {
+            let listener = self.listen(&state).await;
+            let key = State::open(&self.world.path("oslo")).unwrap().key.public();
+            let sender = KnownHost::of_login(PartnerName::of_login(None, "oslo"), key);
+            let one_off =
+                OneOff { sender, command: Hash::default(), place: RelativePath::new("oslo").unwrap(), request: None };
+            return Receiver::one_off(state, config, one_off, listener, report).await;
+        }
         let receiver = Receiver::with_state(state.clone(), config, report).await?;
         let mut sending = eoj_sender::Config::new(&state.folder);
         sending.threads = Some(1.try_into().unwrap());
         receiver.export_by(Exporter::new(state, sending, |_| {}));
         Ok(receiver)
+    }
+
+    /// As in [`start`](Self::start), the port may be in use for a moment.
+    async fn listen(&self, state: &State) -> Listener {
+        let mut listener = Listener::new(&state.key);
+        while listener.bind(self.world.address, transport()).is_err() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        listener
     }
 
     /// Runs the real `eoj send`.
