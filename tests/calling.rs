@@ -81,20 +81,18 @@ fn it_calls_again_after_a_cut() {
 #[test]
 fn an_invite_pairs_the_two_and_only_a_partner_may_call() {
     let (mut world, address) = (World::strangers(), unused_address());
-    world.run("oslo", &["trust", "other", &world.key("other")]).success();
-    write(world.source("first/.keep"), "");
-    let listen = format!("--listen={address}");
-    let mut first = Process::start(world.command("oslo", &["--json", "watch", "first", "other:", &listen]));
-    first.wait_to_start("listening");
+    let mut watch = Process::start(world.watch_command(&[&format!("--listen={address}")]));
+    assert!(text(&watch.wait_to_start("warning"), "message").contains("eoj invite hq"));
+    watch.wait_for("listening");
+    world.put("1", "before they were paired");
     let invite = world.run("oslo", &["invite", "hq"]).success().stdout;
     world.run("hq", &["join", invite.trim(), "--as=oslo"]).success();
     world.make("a", 1);
     world.run("hq", &["send", "a", "oslo:"]).failure(1, &["a watcher listens"]);
     world.run("hq", &["ls", "oslo:"]).failure(2, &["a watcher listens"]);
-    first.stop();
 
-    let mut watch = world.watch(&[&listen]);
     world.start_receiver(&["--call=oslo"]);
+    assert_eq!(world.arrivals(1), ["1"]);
     world.assert_nothing_else_comes();
     world.run("oslo", &["untrust", "hq"]).success();
     assert!(text(&watch.wait_for("turned_away"), "key") == world.key("hq"));

@@ -52,7 +52,7 @@ impl Invite {
         let (line, expires) = (format!("eoj join {invite}"), time(expires));
         let addresses: Vec<_> = invite.addresses.iter().map(Address::to_string).collect();
         output.note(format!(
-            "Run this on the sending host, while `eoj receive` runs here at {}.",
+            "Run this on the other host, while `eoj receive` or `eoj watch --listen` runs here at {}.",
             addresses.join(" or ")
         ));
         output.note(format!("It works once, until {expires}.\n"));

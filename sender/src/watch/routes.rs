@@ -1,6 +1,7 @@
 //! Puts each route's parts together, and starts and stops them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use eoj_agent::{Lock, State, Workers, blocking};
 use eoj_disk::Context;
 use eoj_ledger::Role;
 use eoj_protocol::chunk::ChunkSize;
-use eoj_protocol::types::{Hash, PartnerId};
+use eoj_protocol::types::{Hash, PartnerId, PartnerName};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -36,9 +37,19 @@ pub struct Routes {
     callers: Arc<Callers>,
     threads: Option<NonZeroUsize>,
     chunk_size: Option<ChunkSize>,
+    /// Taken before `running`.
+    unpaired: Mutex<Unpaired>,
     running: Mutex<HashMap<Hash, RunningRoute>>,
     tasks: TaskTracker,
     stop: CancellationToken,
+}
+
+/// A receiver that calls pairs with the running watcher, so until then its routes wait.
+#[derive(Default)]
+struct Unpaired {
+    partners: BTreeSet<PartnerName>,
+    /// Those of all routes.
+    folders: Vec<WatchedFolder>,
 }
 
 /// What a reload needs of a route.
@@ -69,7 +80,8 @@ impl Routes {
     ) -> Self {
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         tasks.spawn(callers.clone().run(stop.clone()));
-        Self { state, callback, dispatchers, callers, threads, chunk_size, running: Mutex::default(), tasks, stop }
+        let (unpaired, running) = Default::default();
+        Self { state, callback, dispatchers, callers, threads, chunk_size, unpaired, running, tasks, stop }
     }
 
     pub(super) fn ports(&self) -> &Ports {
@@ -78,9 +90,27 @@ impl Routes {
 
     /// Makes all of the change, or none. It blocks.
     pub(super) fn set(&self, folders: &[WatchedFolder]) -> Result<(), Error> {
+        let mut unpaired = self.unpaired.lock();
+        *unpaired = Unpaired { partners: self.apply(folders)?, folders: folders.into() };
+        for name in &unpaired.partners {
+            self.warn(format!(
+                "there is no partner '{name}' yet, so its files wait; run `eoj invite {name}` here, and the `eoj join` \
+                 line that it prints there"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives the partners whose routes must wait.
+    fn apply(&self, folders: &[WatchedFolder]) -> Result<BTreeSet<PartnerName>, Error> {
         let mut running = self.running.lock();
-        let (mut wanted, mut opened) = (HashMap::new(), Vec::new());
+        let (mut wanted, mut opened, mut unpaired) = (HashMap::new(), Vec::new(), BTreeSet::new());
         for rules in Rules::of_all(folders, &self.state.disk, Some(&self.state.folder))? {
+            if !self.ports().is_empty() && !self.knows(&rules.partner)? {
+                self.check_folders(&rules)?;
+                unpaired.insert(rules.partner);
+                continue;
+            }
             let partner = identity_of(&self.state, &rules.partner)?;
             let (id, rules) = (rules.id(&partner), Arc::new(rules));
             if !running.contains_key(&id) {
@@ -96,7 +126,34 @@ impl Routes {
         for route in opened {
             running.insert(route.id, self.start(route));
         }
+        Ok(unpaired)
+    }
+
+    fn knows(&self, partner: &PartnerName) -> Result<bool, Error> {
+        Ok(self.state.ledger.read(|tables| tables.partners().identity(partner)).map_err(Error::storage)?.is_some())
+    }
+
+    /// It blocks.
+    fn start_newly_paired(&self) -> Result<(), Error> {
+        let mut unpaired = self.unpaired.lock();
+        if unpaired.partners.iter().any(|partner| self.knows(partner).unwrap_or(false)) {
+            unpaired.partners = self.apply(&unpaired.folders)?;
+        }
         Ok(())
+    }
+
+    /// It looks at the ledger, since `eoj trust` can add a partner too.
+    async fn keep_starting_newly_paired(self: &Arc<Self>) -> Infallible {
+        let mut last_failure = None;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let routes = self.clone();
+            let failure = blocking(move || routes.start_newly_paired()).await.err().map(|why| why.to_string());
+            if let Some(why) = failure.as_ref().filter(|_| failure != last_failure) {
+                self.warn(why);
+            }
+            last_failure = failure;
+        }
     }
 
     /// Such a route's files may have been renamed aside, where nothing else would find them.
@@ -113,10 +170,11 @@ impl Routes {
         (self.callback)(Event::Warning { message: message.to_string() });
     }
 
-    pub(super) async fn run_until(&self, stop: impl Future<Output = ()>) {
+    pub(super) async fn run_until(self: &Arc<Self>, stop: impl Future<Output = ()>) {
         tokio::select! {
             () = stop => {}
             never = self.state.live.keep_written(Role::Sender) => match never {},
+            never = self.keep_starting_newly_paired(), if !self.ports().is_empty() => match never {},
         }
         self.stop();
         self.tasks.close();
@@ -137,9 +195,7 @@ impl Routes {
         // A route that has run before waits for what it lacks. For a new one, that is more likely a slip.
         if ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?.is_none() {
             self.callers.connect_to(&Destination::find(&self.state, &rules.partner)?)?;
-            for root in rules.roots() {
-                self.state.disk.open(root).context("watch", || root).map_err(Error::config)?;
-            }
+            self.check_folders(&rules)?;
         }
         let Some(lock) = self.state.try_lock(id).map_err(Error::storage)? else {
             let message = format!("another process is watching {}; stop it first", rules.name);
@@ -147,6 +203,13 @@ impl Routes {
         };
         ledger.commit(|tables| tables.routes().add(id, &rules.name, partner)).map_err(Error::storage)?;
         Ok(OpenedRoute { id, partner, rules, workers: Workers::new(self.threads).map_err(Error::no_threads)?, lock })
+    }
+
+    fn check_folders(&self, rules: &Rules) -> Result<(), Error> {
+        for root in rules.roots() {
+            self.state.disk.open(root).context("watch", || root).map_err(Error::config)?;
+        }
+        Ok(())
     }
 
     fn start(&self, OpenedRoute { id, partner, rules, workers, lock }: OpenedRoute) -> RunningRoute {
