@@ -11,13 +11,16 @@ use crate::failure::Failure;
 /// Those for what eoj does anyway.
 #[derive(Debug, Args)]
 pub struct Habits {
+    /// Times, modes and links are kept anyway
     #[arg(short = 'a', hide = true, action = ArgAction::Count)]
     archive: u8,
     /// With --files-from: a folder in the list stands for all that is in it
     #[arg(short = 'r', long, action = ArgAction::Count, help_heading = "Files")]
     recursive: u8,
+    /// Work is kept and progress is shown anyway
     #[arg(short = 'P', hide = true, action = ArgAction::Count)]
     partial_with_progress: u8,
+    /// These are done anyway
     #[arg(
         short = 'z',
         long = "progress",
