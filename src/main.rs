@@ -5,6 +5,7 @@ mod config;
 mod failure;
 mod http;
 mod invites;
+mod new_folders;
 mod output;
 mod proof;
 mod ssh;

@@ -34,5 +34,6 @@ mod ssh;
 mod state;
 mod storage;
 mod streams;
+mod sync;
 mod transports;
 mod watch;

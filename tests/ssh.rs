@@ -107,6 +107,21 @@ fn a_tree_goes_there_and_back_on_each_transport_and_leaves_nothing_else() {
 }
 
 #[test]
+fn a_sync_works_both_ways_and_its_dry_run_makes_no_folder() {
+    let login = Login::new();
+    login.world.make("tree/sub/a", 10);
+    for (source, target, made) in
+        [("tree", "me@far:new/in", login.home("new")), ("me@far:new/in/tree", "back", login.world.source("back"))]
+    {
+        assert_eq!(login.run(&["sync", "-n", source, target]).success().events("add").len(), 3);
+        assert!(!made.exists());
+        assert_eq!(login.run(&["sync", source, target]).success().summary("files"), 1);
+        assert_eq!(login.run(&["sync", source, target]).success().summary("up_to_date"), 3);
+    }
+    assert_same_tree(&login.world.source("tree"), &login.world.source("back/tree"));
+}
+
+#[test]
 fn far_paths_are_as_for_scp() {
     let login = Login::new();
     write(login.home("real/a.iso"), "a");

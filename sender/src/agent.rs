@@ -12,11 +12,11 @@ use crate::destination::{Destination, FarHost, identity_of};
 use crate::dispatcher::Dispatchers;
 use crate::job::SendLog;
 use crate::report::{Callback, Reporter};
-use crate::send::{self, SendOptions, SendRun, Sources};
+use crate::send::{self, Comparer, SendOptions, SendRun, Sources};
 use crate::session::{Dialer, InFlightLimits, Network, RetryPolicy};
 use crate::speed_test::{self, SpeedTest};
 use crate::watch::{Callers, Routes};
-use crate::{Config, Error, Event, Request, Stream, Summary, Transport, WatchedFolder, Watcher};
+use crate::{Config, Error, Event, Mode, Request, Stream, Summary, Transport, WatchedFolder, Watcher};
 
 /// The sender agent. Transfers that run at once share its memory, threads and rate limit.
 #[derive(Clone)]
@@ -190,7 +190,11 @@ impl Sender {
         let SendSpec { options, sources, stream, owner, destination, connect } = spec;
         let reporter = self.reporter(destination.name.clone(), owner);
         let log = Arc::new(SendLog::new(self.state.clone(), owner, destination));
-        let run = SendRun::new(self.state.clone(), options, &sources, log.clone(), reporter.clone());
+        let comparer = (options.mode != Mode::Send).then(|| {
+            let dialer = Dialer::new(self.state.clone(), self.network.clone(), connect.clone(), reporter.clone());
+            Comparer::new(dialer, RetryPolicy::new(&self.config), reporter.clone())
+        });
+        let run = SendRun::new(self.state.clone(), options, &sources, log.clone(), reporter.clone(), comparer);
         let retry = RetryPolicy::new(&self.config);
         let dispatcher = self.dispatchers.open(connect, log, reporter, self.workers.clone(), retry, run.finisher());
         run.run(sources, stream, dispatcher, &self.config, stop).await

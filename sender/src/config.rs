@@ -203,6 +203,21 @@ pub struct Request {
     /// For `--files-from`: the only paths to send, under the one source. Not part of the stable interface.
     #[doc(hidden)]
     pub list: Option<PathList>,
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub mode: Mode,
+}
+
+/// Not part of the stable interface.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// All that the walk finds is offered.
+    Send,
+    /// Only what the receiver lacks, or has with another size, time or mode.
+    Sync,
+    /// That is listed, and not offered.
+    SyncDryRun,
 }
 
 impl Request {
@@ -219,6 +234,7 @@ impl Request {
             remove_sources: false,
             on_conflict: OnConflict::default(),
             list: None,
+            mode: Mode::Send,
         }
     }
 

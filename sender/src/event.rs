@@ -45,6 +45,9 @@ pub enum Event {
     /// For a dry run: `source` would be sent to `path`. `size` is `None` for a folder or a link.
     #[non_exhaustive]
     Listed { source: PathBuf, path: PathBuf, size: Option<u64> },
+    /// For `eoj sync`: as `Listed`, for what the receiver lacks or has otherwise. Not part of the stable interface.
+    #[doc(hidden)]
+    Differs { source: PathBuf, path: PathBuf, size: Option<u64>, is_new: bool },
     /// Its name was taken, and the request said to leave that be.
     #[non_exhaustive]
     Skipped { source: PathBuf },
@@ -122,6 +125,9 @@ pub struct Summary {
     pub skipped: u64,
     /// Sources that were not delivered, or could not be removed.
     pub failed: u64,
+    /// For `eoj sync`: the entries that needed no job. Not part of the stable interface.
+    #[doc(hidden)]
+    pub up_to_date: u64,
     /// What held it back, if it ran for long enough to tell.
     pub bottleneck: Option<crate::Bottleneck>,
     /// From start to end.

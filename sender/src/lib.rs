@@ -39,6 +39,8 @@ mod watch;
 
 pub use agent::Sender;
 pub use bottleneck::Bottleneck;
+#[doc(hidden)]
+pub use config::Mode;
 pub use config::{Compress, Config, Congestion, OnConflict, Request, Stream};
 #[doc(hidden)]
 pub use destination::FarHost;

@@ -34,6 +34,12 @@ impl Event {
                 path: RelativePath::new(path.as_os_str().as_encoded_bytes()).ok()?,
                 size,
             },
+            Self::Differs { source, path, size, is_new } => Note::Differs {
+                source: bytes(source),
+                path: RelativePath::new(path.as_os_str().as_encoded_bytes()).ok()?,
+                size,
+                is_new,
+            },
             Self::Skipped { source } => Note::Skipped { source: bytes(source) },
             Self::Failed { source, reason } => Note::Failed { source: bytes(source), reason: text(reason) },
             Self::Removed { source } => Note::Removed { source: bytes(source) },
@@ -66,6 +72,9 @@ impl Event {
             Note::Progress { bytes } => Self::Progress { bytes },
             Note::Listed { source, path: to, size } => {
                 Self::Listed { source: path(source), path: to.as_path().into(), size }
+            }
+            Note::Differs { source, path: to, size, is_new } => {
+                Self::Differs { source: path(source), path: to.as_path().into(), size, is_new }
             }
             Note::Skipped { source } => Self::Skipped { source: path(source) },
             Note::Failed { source, reason } => Self::Failed { source: path(source), reason: text(reason) },
@@ -107,6 +116,7 @@ impl Summary {
             chunks_resent: self.chunks_resent,
             skipped: self.skipped,
             failed: self.failed,
+            up_to_date: self.up_to_date,
             bottleneck: self.bottleneck.and_then(number),
         }
     }
@@ -128,6 +138,7 @@ impl Summary {
             chunks_resent: totals.chunks_resent,
             skipped: totals.skipped,
             failed: totals.failed,
+            up_to_date: totals.up_to_date,
             bottleneck: totals.bottleneck.and_then(|number| BOTTLENECKS.get(usize::from(number)).copied()),
             elapsed,
         }

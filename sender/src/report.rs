@@ -10,7 +10,7 @@ use eoj_agent::{DeliveryKind, Receipt, State};
 use eoj_disk::source::absolute;
 use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Tables};
 use eoj_protocol::types::{Hash, JobId, PartnerName, Printable, Transport};
-use eoj_protocol::wire::Refusal;
+use eoj_protocol::wire::{Entry, EntryKind, Refusal};
 use parking_lot::Mutex;
 
 use crate::{Event, Summary};
@@ -174,6 +174,21 @@ impl Reporter {
         let entry = self.state.live.open(listing.key.clone(), listing.label.clone(), self.owner, &reason);
         self.state.ledger.list(listing);
         entry
+    }
+
+    pub fn count_up_to_date(&self, entries: u64) {
+        self.counts.lock().summary.up_to_date += entries;
+    }
+
+    /// For an entry that a dry run would offer.
+    pub fn count_unsent(&self, entry: &Entry) {
+        let summary = &mut self.counts.lock().summary;
+        match entry.kind {
+            EntryKind::Folder => summary.folders += 1,
+            EntryKind::Link(_) => summary.links += 1,
+            _ => summary.files += 1,
+        }
+        summary.bytes += entry.size();
     }
 
     pub fn summary(&self) -> Summary {

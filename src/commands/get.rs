@@ -21,6 +21,7 @@ use crate::config::remote::{Remote, SshFlags, split_host};
 use crate::config::sending::Speed;
 use crate::config::transfer::{Files, Retry};
 use crate::failure::{Exit, Failure};
+use crate::new_folders::NewFolders;
 use crate::output::{GetView, Output, Seen};
 
 const AFTER_HELP: &str = "\
@@ -38,17 +39,17 @@ Examples:
 pub struct Get {
     /// A partner or USER@HOST, a colon and a path there, which may have wildcards. Last comes the folder to put them in
     #[arg(required = true, value_name = "PATH")]
-    arguments: Vec<OsString>,
+    pub(super) arguments: Vec<OsString>,
     #[command(flatten)]
-    files: Files,
+    pub(super) files: Files,
     #[command(flatten)]
-    habits: Habits,
+    pub(super) habits: Habits,
     #[command(flatten)]
-    ssh: SshFlags,
+    pub(super) ssh: SshFlags,
     #[command(flatten)]
-    retry: Retry,
+    pub(super) retry: Retry,
     #[command(flatten)]
-    speed: Speed,
+    pub(super) speed: Speed,
 }
 
 impl Get {
@@ -60,9 +61,11 @@ impl Get {
         let resolved = state.disk.resolve(&folder).context("receive into", || &folder)?;
         let (request, command) = self.request(&remote, paths, &resolved, &config)?;
         let view = Arc::new(GetView::new(output.clone(), &remote.to_string(), &folder, &request));
-        let is_dry_run = self.files.dry_run;
+        let is_dry_run = self.files.choice.dry_run;
+        let needs_receiver = !is_dry_run || self.files.is_sync;
+        let _new_folders = is_dry_run.then(|| NewFolders::on_way_to(&resolved));
         let is_running = || Failure::new(Exit::Temporary, "the same get is running already; wait for it to end");
-        let _lock = (!is_dry_run).then(|| state.try_lock(command)?.ok_or_else(is_running)).transpose()?;
+        let _lock = needs_receiver.then(|| state.try_lock(command)?.ok_or_else(is_running)).transpose()?;
 
         let stop = stop_signal()?;
         let mut stop = std::pin::pin!(async { _ = stop.await });
@@ -74,13 +77,13 @@ impl Get {
             output,
         };
         let far = tokio::select! {
-            far = reach.ask(&remote, request, !is_dry_run) => far?,
+            far = reach.ask(&remote, request, needs_receiver) => far?,
             () = &mut stop => return Err(Failure::interrupted()),
         };
         let began = Instant::now();
-        let finished = match is_dry_run {
-            true => Ok(keep_line(&far.line, None, &view, stop).await),
-            false => receive(&state, &config, &far, (resolved, command), &view, stop).await,
+        let finished = match needs_receiver {
+            true => receive(&state, &config, &far, (resolved, command), &view, stop).await,
+            false => Ok(keep_line(&far.line, None, &view, stop).await),
         };
         let elapsed = began.elapsed();
         far.close().await;
@@ -89,7 +92,7 @@ impl Get {
         let (failure, totals) = if is_dry_run {
             (finished.failure.map(Failure::from), finished.totals.unwrap_or_default())
         } else {
-            conclude(&far.line, finished, view.seen())
+            conclude(&far.line, &self.files, finished, view.seen())
         };
         let summary = Summary::from_totals(totals, elapsed);
         match failure {
@@ -146,7 +149,8 @@ impl Get {
             on_conflict: wanted.on_conflict.on_wire(),
             meta: Metadata::new(wanted.meta).map_err(Failure::usage)?,
             remove_sources: wanted.remove_sources,
-            is_dry_run: self.files.dry_run,
+            is_dry_run: self.files.choice.dry_run,
+            is_sync: self.files.is_sync,
             sending: Default::default(),
         };
         let mut request = FileRequest { paths: paths.collect(), selection, action: RequestAction::Get(get.clone()) };
@@ -159,9 +163,15 @@ impl Get {
 }
 
 /// Checks the far end's last word against what has happened here.
-fn conclude(line: &Line, Finished { failure, totals }: Finished, seen: Seen) -> (Option<Failure>, Totals) {
+fn conclude(
+    line: &Line,
+    files: &Files,
+    Finished { failure, totals }: Finished,
+    seen: Seen,
+) -> (Option<Failure>, Totals) {
     let (here, there, partner) = (seen.published, totals.clone().unwrap_or_default(), &line.partner);
     let has_any = |totals: &Totals| totals.files > 0 || totals.folders > 0 || totals.links > 0;
+    let needed_nothing = there.skipped > 0 || (files.is_sync && there.up_to_date > 0);
     let not_delivered = |why| Some(Failure::new(Exit::NotDelivered, why));
     let failure = match (failure, seen.refusal) {
         // It was restarted when it had sent all, and has since found its mailbox empty.
@@ -172,13 +182,11 @@ fn conclude(line: &Line, Finished { failure, totals }: Finished, seen: Seen) -> 
         }
         (Some(failure), _) => Some(failure.into()),
         (None, Some(why)) => not_delivered(format!("refused a job of {partner}: {why}")),
-        (None, None) if has_any(&here) || seen.has_repeated_receipt || (there.skipped > 0 && !has_any(&there)) => None,
+        (None, None) if has_any(&here) || seen.has_repeated_receipt || (needed_nothing && !has_any(&there)) => None,
         (None, None) => not_delivered(format!("{partner} says that it has finished, but nothing has come")),
     };
     // After a restart it counts only what was left in a mailbox. Other files it has offered again, and so counted.
-    let is_mailbox =
-        matches!(&line.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.remove_sources);
-    if is_mailbox && here.files > there.files {
+    if files.remove_source_files && here.files > there.files {
         return (failure, Totals { files: here.files, unchanged: here.unchanged, bytes: here.bytes, ..there });
     }
     (failure, there)
@@ -196,6 +204,8 @@ async fn receive(
     let mut receiving = eoj_receiver::Config::new(&state.folder, folder);
     receiving.memory = config.memory;
     receiving.threads = config.threads;
+    receiving.policy.allow_sync =
+        matches!(&far.line.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.is_sync);
     receiving.bandwidth_limit = config.bandwidth_limit;
     let one_off =
         OneOff { sender: far.host.clone(), command, place: Default::default(), request: far.line.request.clone() };

@@ -23,6 +23,7 @@ mod speed_test;
 mod split;
 mod ssh_server;
 mod status;
+mod sync;
 mod unclaim;
 mod verify;
 mod watch;
@@ -63,6 +64,7 @@ enum Command {
     Receive(receive::Receive),
     Send(send::Send),
     Get(get::Get),
+    Sync(sync::Sync),
     Ls(ls::Ls),
     Watch(watch::Watch),
     #[command(name = "speedtest")]
@@ -132,6 +134,7 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::CheckConfig(check) => check.run(output),
         Command::Send(send) => send.run(&common, output).await,
         Command::Get(get) => get.run(&common, output).await,
+        Command::Sync(sync) => sync.run(&common, output).await,
         Command::Ls(ls) => ls.run(&common, output).await,
         Command::InstallOn(install) => install.run(output).await,
         Command::Pair(pair) => pair.run(&common, output).await,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::Args;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::Operation;
-use eoj_sender::{Config, FarHost, Request, Sender, Stream, Summary};
+use eoj_sender::{Config, FarHost, Mode, Request, Sender, Stream, Summary};
 
 use super::far_end::Reach;
 use super::signals::stop_signal;
@@ -33,24 +33,24 @@ Examples:
 pub struct Send {
     /// What to send (- for standard input), and last the partner or USER@HOST, a colon, and optionally a folder there
     #[arg(required = true, value_name = "PATH")]
-    arguments: Vec<OsString>,
+    pub(super) arguments: Vec<OsString>,
     #[command(flatten)]
-    files: Files,
+    pub(super) files: Files,
     #[command(flatten)]
-    habits: Habits,
+    pub(super) habits: Habits,
     #[command(flatten)]
-    streams: Streams,
+    pub(super) streams: Streams,
     #[command(flatten)]
-    ssh: SshFlags,
+    pub(super) ssh: SshFlags,
     #[command(flatten)]
-    retry: Retry,
+    pub(super) retry: Retry,
     #[command(flatten)]
-    speed: Speed,
+    pub(super) speed: Speed,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Streams")]
-struct Streams {
+pub(super) struct Streams {
     /// Send what a shell command prints. It is published only if the command exits 0
     #[arg(long, value_name = "COMMAND", requires = "stdin_name")]
     from_command: Option<OsString>,
@@ -84,13 +84,14 @@ impl Send {
         });
         let (state, showing) = (Arc::new(common.open_state()?), view.clone());
         let sender = Sender::with_state(state.clone(), config.clone(), move |event| showing.show(event))?;
-        if self.files.dry_run {
+        let (is_dry_run, mode) = (self.files.choice.dry_run, request.mode);
+        if is_dry_run && mode == Mode::Send {
             output.dry_run_summary(&sender.list(request).await?);
             return Ok(());
         }
         let stop = stop_signal()?;
         let stop = async { _ = stop.await };
-        if output.is_terminal() && request.stream.is_none() {
+        if output.is_terminal() && request.stream.is_none() && mode == Mode::Send {
             tokio::spawn(measure(config.clone(), request.clone(), view.clone()));
         }
         let sent = match &remote {
@@ -107,7 +108,11 @@ impl Send {
             }
         };
         view.clear();
-        output.summary(&sent?);
+        if is_dry_run {
+            output.dry_run_summary(&sent?)
+        } else {
+            output.summary(&sent?)
+        }
         Ok(())
     }
 
@@ -162,8 +167,10 @@ async fn send_over_ssh(
     let name = Hash::of_parts("eoj login", [&run.0, host.to_string().as_bytes(), folder]);
     let is_running = || Failure::new(Exit::Temporary, "the same send is running already; wait for it to end");
     let (_lock, mut stop) = (reach.state.try_lock(name)?.ok_or_else(is_running)?, std::pin::pin!(stop));
+    let operation =
+        Operation::Send { folder: folder.to_vec().into(), run, is_dry_run: request.mode == Mode::SyncDryRun };
     let login = tokio::select! {
-        login = reach.log_in(host, Operation::Send { folder: folder.to_vec().into(), run }, true) => login?,
+        login = reach.log_in(host, operation, true) => login?,
         () = &mut stop => return Err(Failure::interrupted()),
     };
     let far = FarHost { host: login.host.clone(), target: login.target, connect: login.clone() };

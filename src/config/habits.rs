@@ -44,7 +44,10 @@ const ADVICE: [(&[&str], &str); 17] = [
     (&["--ignore-existing"], "write --on-conflict skip"),
     (&["-u", "--update", "--inplace"], "write --on-conflict overwrite, which replaces a file whatever its age"),
     (&["-b", "--backup"], "write --on-conflict rename, which leaves the old file and gives the new one a suffix"),
-    (&["-c", "--checksum", "-I", "--ignore-times"], "leave it out: eoj always compares content"),
+    (
+        &["-c", "--checksum", "-I", "--ignore-times"],
+        "`eoj send` and `eoj get` always compare content; to replace what differs, add --on-conflict overwrite",
+    ),
     (&["--append", "--append-verify", "--partial-dir"], "leave it out: the same command goes on from where it was"),
     (&["-R", "--relative"], "name the paths with --files-from, which keeps their folders"),
     (&["--archive"], "write -a, or nothing: times, modes and links are kept anyway"),
@@ -82,7 +85,7 @@ pub fn parse(command: Command, words: Vec<OsString>) -> ArgMatches {
         Ok(matches) => return matches,
         Err(error) => error,
     };
-    if !words.iter().any(|word| ["send", "get", "ls", "watch"].iter().any(|name| word == name)) {
+    if !words.iter().any(|word| ["send", "get", "sync", "ls", "watch"].iter().any(|name| word == name)) {
         error.exit();
     }
     let plain: Vec<_> = words.iter().map(without_human_readable).collect();

@@ -111,6 +111,9 @@ struct Rules {
     /// Never replace a file, even if the sender asks
     #[arg(long, help_heading = POLICY)]
     no_overwrite: bool,
+    /// Let partners run `eoj sync`, which tells them the names, sizes and times of what is in their folders
+    #[arg(long, help_heading = POLICY)]
+    allow_sync: bool,
     /// Each file's final name, from {name}, {stem}, {ext}, {job}, {seq}, {partner}, {date} and {meta.KEY}
     #[arg(long, value_name = "TEMPLATE", help_heading = POLICY)]
     name_template: Option<String>,
@@ -267,6 +270,7 @@ fn policy(layer: &Layer) -> Result<Policy, Failure> {
     policy.allow = flags.allow;
     policy.deny = flags.deny;
     policy.allow_overwrite = !flags.no_overwrite;
+    policy.allow_sync = flags.allow_sync;
     policy.name_template = flags.name_template;
     policy.file_mode = flags.file_mode;
     policy.folder_mode = flags.dir_mode;

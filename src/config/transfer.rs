@@ -1,4 +1,4 @@
-//! The flags that `send` and `get` share.
+//! The flags that `send`, `get` and `sync` share.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use eoj_protocol::types::Printable;
 use eoj_protocol::wire::PathList;
-use eoj_sender::{Config, Request};
+use eoj_sender::{Config, Mode, Request};
 
 use super::lists::{self, ListedPaths};
 use super::sending::OnConflict;
@@ -16,6 +16,22 @@ use crate::failure::Failure;
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Files")]
 pub struct Files {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Remove each file once it has a receipt, unless it has changed. Folders stay
+    #[arg(long)]
+    pub remove_source_files: bool,
+    /// What to do when a name is taken. The same content is no conflict
+    #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
+    on_conflict: OnConflict,
+    #[arg(skip)]
+    pub is_sync: bool,
+}
+
+/// Those that `sync` has too.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Files")]
+pub struct Choice {
     #[command(flatten)]
     patterns: Patterns,
     /// Take only the paths that this file lists, under the one source folder. They keep their folders. - is standard input
@@ -27,12 +43,6 @@ pub struct Files {
     /// Add to each job's signed manifest; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
     meta: Vec<(String, String)>,
-    /// Remove each file once it has a receipt, unless it has changed. Folders stay
-    #[arg(long)]
-    remove_source_files: bool,
-    /// What to do when a name is taken. The same content is no conflict
-    #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
-    on_conflict: OnConflict,
 }
 
 /// Those that `ls` has too.
@@ -68,14 +78,24 @@ pub struct Retry {
 }
 
 impl Files {
+    pub fn for_sync(choice: Choice) -> Self {
+        Self { choice, remove_source_files: false, on_conflict: OnConflict::Overwrite, is_sync: true }
+    }
+
     /// Fills in all but what is sent, and where. It says whether the listed paths are absolute, if there are any such.
     pub fn apply(&self, request: &mut Request, is_recursive: bool) -> Result<Option<bool>, Failure> {
-        self.patterns.apply(request)?;
-        request.meta.clone_from(&self.meta);
+        let Choice { patterns, files_from, dry_run, meta } = &self.choice;
+        patterns.apply(request)?;
+        request.meta.clone_from(meta);
+        request.mode = match (self.is_sync, dry_run) {
+            (false, _) => Mode::Send,
+            (true, false) => Mode::Sync,
+            (true, true) => Mode::SyncDryRun,
+        };
         request.remove_sources = self.remove_source_files;
         request.on_conflict = self.on_conflict.into();
-        let Some(file) = &self.files_from else { return Ok(None) };
-        let ListedPaths { paths, absolute } = lists::paths(file, self.patterns.from0)?;
+        let Some(file) = files_from else { return Ok(None) };
+        let ListedPaths { paths, absolute } = lists::paths(file, patterns.from0)?;
         let are_all_absolute = (absolute > 0).then_some(absolute == paths.len());
         request.list = Some(PathList { paths, is_recursive });
         Ok(are_all_absolute)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use eoj_protocol::types::Printable;
-use eoj_sender::{Delivery, DeliveryKind, Event, Receipt, Request, Transport};
+use eoj_sender::{Delivery, DeliveryKind, Event, Mode, Receipt, Request, Transport};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ pub struct SenderView {
     /// Files in a tree are listed only with `-v`, and these always.
     named: HashSet<PathBuf>,
     lists_all: bool,
+    /// For a sync.
+    lists_changes: bool,
     shows_steps: bool,
     bar: ProgressBar,
     progress_events: AtomicU32,
@@ -39,6 +41,7 @@ impl SenderView {
             folder: PathBuf::new(),
             named: request.sources.iter().cloned().collect(),
             lists_all: request.stream.is_some() || output.is_verbose,
+            lists_changes: request.mode == Mode::SyncDryRun || output.is_verbose,
             shows_steps: output.is_verbose,
             bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
             progress_events: AtomicU32::new(0),
@@ -61,6 +64,7 @@ impl SenderView {
             folder: PathBuf::new(),
             named: HashSet::new(),
             lists_all: true,
+            lists_changes: false,
             shows_steps: output.is_verbose,
             bar: ProgressBar::hidden(),
             progress_events: AtomicU32::new(0),
@@ -75,8 +79,9 @@ impl SenderView {
     }
 
     /// For the notes of a get, whose sender is `host`.
-    pub(super) fn for_get(output: Output, host: &str, folder: &Path) -> Self {
+    pub(super) fn for_get(output: Output, host: &str, folder: &Path, is_dry_run: bool) -> Self {
         Self {
+            lists_changes: is_dry_run || output.is_verbose,
             partner: "this host".into(),
             source_host: format!("{host}:"),
             folder: folder.into(),
@@ -129,6 +134,7 @@ impl SenderView {
                 || format!("{} -> {}{}", shown(&source), self.target_host, Printable::path(&self.folder.join(&path))),
                 || with_path(with_path(json!({"event": "listed", "size": size}), "path", &self.folder.join(&path)), "source", &source),
             ),
+            Event::Differs { source, path, size, is_new } => self.differs(&source, &path, size, is_new),
             Event::Skipped { source, .. } => output.step(
                 || format!("skipped {}: its name is taken on {partner}", shown(&source)),
                 || with_path(json!({"event": "skipped"}), "source", &source),
@@ -162,6 +168,16 @@ impl SenderView {
 
     pub(super) fn detail(&self, text: impl FnOnce() -> String, event: impl FnOnce() -> Value) {
         if self.shows_steps { self.output.step(text, event) } else { self.output.event(event) }
+    }
+
+    fn differs(&self, source: &Path, path: &Path, bytes: Option<u64>, is_new: bool) {
+        let (action, path) = (if is_new { "add" } else { "change" }, self.folder.join(path));
+        let text = || {
+            let bytes = bytes.map(|bytes| format!(" ({})", size(bytes))).unwrap_or_default();
+            format!("{action:<7}{}{}{bytes}", self.target_host, Printable::path(&path))
+        };
+        let event = || with_path(with_path(json!({"event": action, "size": bytes}), "path", &path), "source", source);
+        if self.lists_changes { self.output.result(text, event) } else { self.output.event(event) }
     }
 
     /// The first time shows without `-v`, since the send would otherwise seem to hang.

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 use super::text::{count, size};
 
 pub fn dry_run_text(summary: &Summary) -> String {
-    format!("would offer {}; nothing was sent", things(summary))
+    let up_to_date =
+        if summary.up_to_date > 0 { format!("; {} up to date", summary.up_to_date) } else { String::new() };
+    format!("would offer {}{up_to_date}; nothing was sent", things(summary))
 }
 
 pub fn text(summary: &Summary) -> String {
@@ -19,6 +21,7 @@ pub fn text(summary: &Summary) -> String {
     for (number, what) in [
         (summary.chunks_resent, format!("{} resent", count(summary.chunks_resent, "chunk"))),
         (summary.unchanged, format!("{} there already", summary.unchanged)),
+        (summary.up_to_date, format!("{} up to date", summary.up_to_date)),
         (summary.skipped, format!("{} skipped", summary.skipped)),
         (summary.failed, format!("{} failed", summary.failed)),
     ] {
@@ -73,6 +76,7 @@ pub fn event(summary: &Summary, is_dry_run: bool) -> Value {
         "chunks": summary.chunks,
         "chunks_resent": summary.chunks_resent,
         "seconds": summary.elapsed.as_millis() as f64 / 1000.0,
+        "up_to_date": summary.up_to_date,
         "skipped": summary.skipped,
         "failed": summary.failed,
         "limited_by": summary.bottleneck.map(|bottleneck| describe(bottleneck).0),

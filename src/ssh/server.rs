@@ -28,6 +28,7 @@ use super::messages;
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
 use crate::invites::invite_to_own_ports;
+use crate::new_folders::NewFolders;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// The client uses it at once.
@@ -51,6 +52,8 @@ struct Prepared {
     role: Role,
     port: Option<u16>,
     target: Hash,
+    /// For a dry run.
+    new_folders: Option<NewFolders>,
 }
 
 enum Role {
@@ -74,7 +77,7 @@ pub async fn serve(limits: Limits, common: &Common, stop: impl Future<Output = (
         prepared = prepare(&limits, common, &login, &client) => prepared,
         _ = input.read_u8() => return Ok(()),
     };
-    let Prepared { state, role, port, target } = match prepared {
+    let Prepared { state, role, port, target, new_folders: _new_folders } = match prepared {
         Ok(prepared) => prepared,
         Err(failure) => return answer(&mut output, LoginAnswer::Refused(failure.into())).await.map_err(broken),
     };
@@ -127,13 +130,16 @@ async fn prepare(limits: &Limits, common: &Common, login: &Login, client: &Known
     let mut listener = Listener::new(&state.key);
     let ports = login.ports.filter(|_| limits.opens_ports).map(|asked| limits.ports.unwrap_or(asked));
     let port = ports.and_then(|(first, last)| take_one_of(&mut listener, first..=last));
+    let mut new_folders = None;
     let (role, target) = match &login.operation {
-        Operation::Send { folder, run } => {
+        Operation::Send { folder, run, is_dry_run } => {
             let (top, place) = limits.destination(folder)?;
             let top = state.disk.resolve(&top).context("receive into", || &top)?;
             let target = Hash::of_parts("eoj folder", [top.as_os_str().as_encoded_bytes(), place.as_bytes()]);
+            new_folders = is_dry_run.then(|| NewFolders::on_way_to(&top));
             let mut config = eoj_receiver::Config::new(&state.folder, top);
             config.policy.allow_overwrite = limits.allow_overwrite;
+            config.policy.allow_sync = true;
             let command = Hash::of_parts("eoj send by ssh", [&run.0[..], &target.0]);
             let one_off = OneOff { sender: client.clone(), command, place, request: None };
             (Role::Receive(Receiver::one_off(state.clone(), config, one_off, listener, |_| {}).await?.into()), target)
@@ -143,7 +149,7 @@ async fn prepare(limits: &Limits, common: &Common, login: &Login, client: &Known
             (Role::Invite(invite_to_own_ports(&state, name.as_ref(), INVITE_LASTS)?.to_string()), Hash::default())
         }
     };
-    Ok(Prepared { state, role, port, target })
+    Ok(Prepared { state, role, port, target, new_folders })
 }
 
 /// Its line must come through the pipe, so the ports serve only the connections that this end asks for.

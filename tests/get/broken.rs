@@ -110,6 +110,16 @@ async fn a_far_end_that_sends_nothing_cannot_claim_success() {
     get_from(&World::paired(), &["hq:a", "in"], script).await.failure(1, &["nothing has come"]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_far_end_cannot_ask_what_is_here() {
+    let script = async |peer: Peer, _: &Caller| {
+        let mut job = peer.job(&[("a", b"guess")]).await;
+        job.say(Message::Compare(Compare::new(RelativePath::default(), job.offer.entries.clone()).unwrap())).await;
+        job.refused(RefusalCode::POLICY, "--allow-sync").await;
+    };
+    get_from(&World::paired(), &["hq:a", "in"], script).await.failure(1, &[]);
+}
+
 fn request(path: &[u8], remove_sources: bool) -> FileRequest {
     let (target, on_conflict, meta, sending) = Default::default();
     let get = Get {
@@ -118,6 +128,7 @@ fn request(path: &[u8], remove_sources: bool) -> FileRequest {
         meta,
         remove_sources,
         is_dry_run: false,
+        is_sync: false,
         sending: SendSettings { connections: 1, ..sending },
     };
     FileRequest { paths: vec![path.to_vec().into()], selection: Selection::default(), action: RequestAction::Get(get) }

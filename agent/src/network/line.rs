@@ -56,6 +56,7 @@ struct History {
     has_connected: bool,
     last_progress: Instant,
     most_bytes: u64,
+    is_dry_run: bool,
     has_listed: bool,
     pause: Duration,
     reported: Option<String>,
@@ -90,6 +91,7 @@ impl Line {
             has_connected: false,
             last_progress: Instant::now(),
             most_bytes: 0,
+            is_dry_run: matches!(&self.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.is_dry_run),
             has_listed: false,
             pause: FIRST_PAUSE,
             reported: None,
@@ -196,7 +198,7 @@ impl Line {
     fn is_listing(&self) -> bool {
         self.request.as_ref().is_some_and(|request| match &request.action {
             RequestAction::List { .. } => true,
-            RequestAction::Get(get) => get.is_dry_run,
+            RequestAction::Get(get) => !get.needs_receiver(),
         })
     }
 
@@ -261,6 +263,7 @@ impl History {
                 self.note_progress();
             }
             LineEvent::Page(_) | LineEvent::Note(Note::Listed { .. }) => self.has_listed = true,
+            LineEvent::Note(Note::Differs { .. }) => self.has_listed |= self.is_dry_run,
             _ => {}
         }
     }

@@ -1,9 +1,9 @@
 use bytes::Bytes;
 
 use super::{
-    Accept, Backpressure, Call, CallBack, Cancel, ChunkHashes, Durable, EndOfJob, Extensible, FileRequest, Finished,
-    Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent, SpeedTest, Version,
-    Waiting, Welcome,
+    Accept, Backpressure, Call, CallBack, Cancel, ChunkHashes, Compare, Durable, EndOfJob, Extensible, FileRequest,
+    Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent,
+    SpeedTest, Verdicts, Version, Waiting, Welcome,
 };
 use crate::limits::SMALL_MESSAGE;
 use crate::signed::{Receipt, Signed};
@@ -77,6 +77,7 @@ messages! {
     0x14, SMALL_MESSAGE => Head;
     0x15, SMALL_MESSAGE => Cancel(cancel: Cancel);
     0x16, SMALL_MESSAGE => SpeedTest(test: SpeedTest);
+    0x17, 2 * Compare::MAX_BYTES => Compare(compare: Compare);
 
     0x20, LIST => Accept(accept: Accept);
     0x21, SMALL_MESSAGE => Refuse(refusal: Refusal);
@@ -85,6 +86,7 @@ messages! {
     0x24, LIST => Receipt(receipt: Signed<Receipt>);
     0x25, SMALL_MESSAGE => Cancelled;
     0x26, SMALL_MESSAGE => Backpressure(backpressure: Backpressure);
+    0x27, SMALL_MESSAGE => Verdicts(verdicts: Verdicts);
 
     0x30, SMALL_MESSAGE => Waiting(waiting: Waiting);
     0x40, SMALL_MESSAGE => Call(call: Call);

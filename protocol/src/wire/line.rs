@@ -62,6 +62,8 @@ pub struct Get {
     pub meta: Metadata,
     pub remove_sources: bool,
     pub is_dry_run: bool,
+    /// Whether the sender is to compare first, and offer only what differs.
+    pub is_sync: bool,
     pub sending: SendSettings,
 }
 
@@ -111,6 +113,7 @@ pub enum Note {
     Waiting { job: JobId },
     EndOfJob { job: JobId, chunks: u32 },
     Missing { job: JobId, have: u32, total: u32, resending: u32, corrupt: bool },
+    Differs { source: ByteBuf, path: RelativePath, size: Option<u64>, is_new: bool },
 }
 
 /// The next entries of a listing.
@@ -176,6 +179,7 @@ pub struct Totals {
     pub chunks_resent: u64,
     pub skipped: u64,
     pub failed: u64,
+    pub up_to_date: u64,
     /// By its number in `docs/protocol.md`.
     pub bottleneck: Option<u8>,
 }
@@ -212,12 +216,20 @@ impl FileRequest {
     }
 }
 
+impl Get {
+    /// Whether the sender needs more of the caller than its line.
+    pub fn needs_receiver(&self) -> bool {
+        !self.is_dry_run || self.is_sync
+    }
+}
+
 impl Note {
     /// Whether it tells what became of a file. The others only show how things go, and may be left out.
     pub fn is_outcome(&self) -> bool {
         matches!(
             self,
             Self::Listed { .. }
+                | Self::Differs { .. }
                 | Self::Skipped { .. }
                 | Self::Failed { .. }
                 | Self::Removed { .. }

@@ -4,6 +4,7 @@
 //! to add to them.
 
 mod batch;
+mod compare;
 mod frame;
 mod greeting;
 mod job;
@@ -11,6 +12,7 @@ mod line;
 mod login;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
+pub use compare::{Compare, Verdict, Verdicts};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{

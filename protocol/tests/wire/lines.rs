@@ -21,7 +21,11 @@ pub fn messages_of_lines() -> Vec<(Message, u8, String)> {
         0x44,
         "04  01 'a 00 09 07 02 03  01 'a 01 07 02 03  01 'a 02 01 'b 07 02 03  01 'a 03 07 02 03",
     ));
-    all.push((Message::Finished(finished()), 0x45, "01 02 02 'no  01 01 02 03 04 05 06 07 08 01 02 09 0a 0b 0c 01 06"));
+    all.push((
+        Message::Finished(finished()),
+        0x45,
+        "01 02 02 'no  01 01 02 03 04 05 06 07 08 01 02 09 0a 0b 0c 0d 01 06",
+    ));
     all.into_iter().map(|(message, kind, body)| (message, kind, body.into())).collect()
 }
 
@@ -30,7 +34,7 @@ pub fn messages_of_logins() -> Vec<(Message, u8, String)> {
     let login = |ports, operation| {
         Message::Login(Login { challenge: client, host_name: "oslo".parse().unwrap(), ports, operation })
     };
-    let send = Operation::Send { folder: b"~/in".to_vec().into(), run: Hash([0xcc; 32]) };
+    let send = Operation::Send { folder: b"~/in".to_vec().into(), run: Hash([0xcc; 32]), is_dry_run: true };
     let pair = Operation::Pair { name: Some("a".parse().unwrap()) };
     let proof = KeyProof::new(&key(), server, client);
     let ready = Ready {
@@ -43,7 +47,7 @@ pub fn messages_of_logins() -> Vec<(Message, u8, String)> {
     let refusal = FarFailure::new(FailureKind::NotTrusted, "no");
     let challenge = "02*32 ee*16";
     vec![
-        (login(Some((0, 300)), send), 0x50, format!("{challenge} 04 'oslo 01 00 fb2c01 00 04 '~/in cc*32")),
+        (login(Some((0, 300)), send), 0x50, format!("{challenge} 04 'oslo 01 00 fb2c01 00 04 '~/in cc*32 01")),
         (login(None, Operation::Request), 0x50, format!("{challenge} 04 'oslo 00 01")),
         (login(None, pair), 0x50, format!("{challenge} 04 'oslo 00 02 01 01 'a")),
         (
@@ -80,6 +84,7 @@ fn requests() -> [(FileRequest, &'static str); 2] {
         meta: Metadata::default(),
         remove_sources: true,
         is_dry_run: false,
+        is_sync: true,
         sending,
     };
     let request = |selection, action| FileRequest { paths: vec![b"*.csv".to_vec().into()], selection, action };
@@ -87,12 +92,12 @@ fn requests() -> [(FileRequest, &'static str); 2] {
         (request(Selection::default(), RequestAction::List { is_recursive: true }), "01 05 '*.csv 00 00 00 00 01"),
         (
             request(selection, RequestAction::Get(get)),
-            "01 05 '*.csv 01 01 'a 01 01 'b 01 01 01 'c 01  01 cc*32 03 00 01 00  01 02 01 01 00 01 14 03 01 04 01 05",
+            "01 05 '*.csv 01 01 'a 01 01 'b 01 01 01 'c 01  01 cc*32 03 00 01 00 01  01 02 01 01 00 01 14 03 01 04 01 05",
         ),
     ]
 }
 
-fn notes() -> [(Note, &'static str); 12] {
+fn notes() -> [(Note, &'static str); 13] {
     let (job, source, text) = (JobId([0xaa; 16]), || b"a".to_vec().into(), || "no".to_owned());
     [
         (Note::Progress { bytes: 9 }, "00 09"),
@@ -113,6 +118,10 @@ fn notes() -> [(Note, &'static str); 12] {
         (Note::Waiting { job }, "09 aa*16"),
         (Note::EndOfJob { job, chunks: 1 }, "0a aa*16 01"),
         (Note::Missing { job, have: 1, total: 2, resending: 3, corrupt: true }, "0b aa*16 01 02 03 01"),
+        (
+            Note::Differs { source: source(), path: RelativePath::new("b").unwrap(), size: None, is_new: true },
+            "0c 01 'a 01 'b 00 01",
+        ),
     ]
 }
 
@@ -143,6 +152,7 @@ fn finished() -> Finished {
         chunks_resent: 10,
         skipped: 11,
         failed: 12,
+        up_to_date: 13,
         bottleneck: Some(6),
     };
     Finished { failure: Some(FarFailure::new(FailureKind::Temporary, "no")), totals: Some(totals) }

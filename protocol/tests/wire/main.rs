@@ -82,6 +82,13 @@ fn receipt() -> Receipt {
     }
 }
 
+/// A zstd frame with one block, which holds one entry as it is.
+const PACKED: &str = "28b52ffd 20 0a 510000  01 01 'c 02 fba401 03 03 00";
+
+fn compare() -> Compare {
+    Compare { folder: RelativePath::new("in").unwrap(), packed: bytes(PACKED).into() }
+}
+
 const MANIFEST: &str =
     "aa*16 01*32 02*32 01 bb*16 07 02 'in 01 01 'k 01 'v 04 01 'a 00 fb2c01 cc*32 01 'b 03 01 'c 01 01 'd 02 01 'a";
 const RECEIPT: &str = "aa*16 dd*32 c8 00 06 00 01 03 'a-2 02 03 04 03 00 02 'no 05";
@@ -128,6 +135,7 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         (Message::Head, 0x14, String::new()),
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
         (Message::SpeedTest(SpeedTest), 0x16, String::new()),
+        (Message::Compare(compare()), 0x17, format!("02 'in 13 {PACKED}")),
         (
             Message::Accept(Accept { attempt: AttemptId(251), have: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,
@@ -139,6 +147,11 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         (Message::Receipt(Signed::new(&receipt(), &key())), 0x24, format!("42 {RECEIPT} 40 {RECEIPT_SIGNATURE}")),
         (Message::Cancelled, 0x25, String::new()),
         (Message::Backpressure(Backpressure { cause: BackpressureCause::DISK }), 0x26, "01".into()),
+        (
+            Message::Verdicts(Verdicts(vec![Verdict::Same, Verdict::Absent, Verdict::Different])),
+            0x27,
+            "03 00 01 02".into(),
+        ),
         (Message::Waiting(Waiting { reason: WaitReason::DURABLE }), 0x30, "04".into()),
     ]
 }
@@ -154,13 +167,25 @@ fn every_message_has_its_bytes() {
             message.name()
         );
         match kind {
-            0x16 => assert!(message.to_bytes(Version::V1).is_err()),
+            0x16 | 0x17 => assert!(message.to_bytes(Version::V1).is_err()),
             // No line or login is ever begun with version 1.
             0x40.. => {}
             _ => assert_eq!(message.to_bytes(Version::V1), Ok(frame.clone().into()), "{}", message.name()),
         }
         assert_eq!(parse(&frame), Ok(Some(message)));
     }
+}
+
+#[test]
+fn the_entries_to_compare_are_packed_within_their_limits() {
+    let folder = offer().entries[2].clone();
+    assert_eq!(compare().entries(), Ok(vec![folder.clone()]));
+    let unpacked = |entries: Vec<Entry>| Compare::new(compare().folder, entries).unwrap().entries();
+    assert_eq!(unpacked(offer().entries), Ok(offer().entries));
+    assert!(unpacked(vec![folder.clone(); Compare::MOST_ENTRIES + 1]).is_err());
+    let named = |name: &str| Entry { path: RelativePath::new(name).unwrap(), ..folder.clone() };
+    assert!(unpacked(vec![named("")]).is_err());
+    assert!(unpacked(vec![named(&["a"; 200].join("/")); Compare::MOST_ENTRIES]).is_err());
 }
 
 fn offer_of_tree() -> Offer {

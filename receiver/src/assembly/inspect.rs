@@ -11,9 +11,12 @@ use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
-use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId, Version};
+use eoj_protocol::wire::{
+    Compare, Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId, Verdict, Version,
+};
 
 use super::adopt::take_stock;
+use super::compare::Comparer;
 use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::Copies;
 use super::partials::{Partials, has_many_files};
@@ -104,6 +107,24 @@ impl Inspector {
         self.policies.get().asked().map_or(Ok(()), |asked| asked.check(offer))
     }
 
+    /// Answers one page of a sync. It changes nothing at the destination.
+    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Vec<Verdict>, Failure> {
+        let (policies, folder) = (self.policies.get(), &compare.folder);
+        let policy = policies.for_job(self.root.path(), &partner.name, folder)?;
+        policy.check_sync()?;
+        let entries = compare.entries()?;
+        if let Some(asked) = policies.asked() {
+            asked.check_entries(folder, &entries).map_err(Failure)?;
+        }
+        let staging = self.root.enter(&policy.destination)?;
+        let mut probe = DestinationProbe::new(&staging, &policy, self.state_folder, &self.reporter)?;
+        if probe.site(&RelativePath::default())?.folding.case {
+            self.check_own_folder(partner, &policy)?;
+        }
+        let mut comparer = Comparer::new(&policy, folder, &staging, probe);
+        Ok(entries.iter().map(|entry| comparer.verdict(entry)).collect())
+    }
+
     /// `is_half_published` says whether an intent needs that partial where it is.
     pub fn inspect_targets(
         &self,
@@ -160,7 +181,7 @@ impl Inspector {
         let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
         let mut progress = Progress::new(&offer, layout, most_arriving, self.long_streams.clone());
         for ((entry, target), outcome) in offer.entries.iter().zip(&mut targets).zip(&mut progress.outcomes) {
-            let checked = match policy.check(&offer, entry, &target.named) {
+            let checked = match policy.check(&offer.folder, entry, &target.named) {
                 Ok(()) => unless_permanent(examine(&mut probe, &staging, entry, target))?,
                 refused => refused,
             };

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod chunks;
+mod compare;
 mod conflict;
 mod copies;
 mod inspect;

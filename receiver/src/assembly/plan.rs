@@ -58,14 +58,8 @@ impl JobPlan {
     }
 
     pub fn attributes(&self, index: usize) -> Attributes {
-        let (entry, policy) = (&self.offer.entries[index], &self.policy.rule.policy);
-        let offered = entry.mode & self.targets[index].site.mode_limit.unwrap_or(0o777);
-        let mode = match entry.kind {
-            EntryKind::Link(_) => None,
-            // We must be able to open a folder to flush it.
-            EntryKind::Folder => policy.folder_mode.or(Some(offered | 0o500)),
-            EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(offered)),
-        };
+        let entry = &self.offer.entries[index];
+        let mode = self.targets[index].site.mode_for(entry, &self.policy.rule);
         self.capabilities.restrict(Attributes { mode, modified: Some(entry.modified), group: self.policy.rule.group })
     }
 

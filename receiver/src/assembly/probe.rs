@@ -5,7 +5,7 @@ use std::path::Path;
 
 use eoj_disk::{Capabilities, Context, Error, Folder, Folding, Inheritance, Stat, Support, system};
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_protocol::wire::Refusal;
+use eoj_protocol::wire::{Entry, EntryKind, Refusal};
 
 use crate::error::Failure;
 use crate::policy::{JobPolicy, Rule};
@@ -28,6 +28,17 @@ pub struct Site {
 }
 
 impl Site {
+    /// The mode that an entry gets there.
+    pub fn mode_for(&self, entry: &Entry, Rule { policy, .. }: &Rule) -> Option<u16> {
+        let offered = entry.mode & self.mode_limit.unwrap_or(0o777);
+        match entry.kind {
+            EntryKind::Link(_) => None,
+            // We must be able to open a folder to flush it.
+            EntryKind::Folder => policy.folder_mode.or(Some(offered | 0o500)),
+            EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(offered)),
+        }
+    }
+
     /// For a path there at which something was found: whether that has another spelling.
     pub fn is_alias(&self, spellings: &mut Spellings, path: &RelativePath) -> Result<bool, Error> {
         Ok(self.folding != Folding::NONE && spellings.is_alias(path)?)

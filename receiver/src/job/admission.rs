@@ -13,7 +13,7 @@ use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::types::{Hash, Invalid};
-use eoj_protocol::wire::{CloseCode, Message, Offer, Refusal, RefusalCode, WaitReason, Waiting};
+use eoj_protocol::wire::{CloseCode, Compare, Message, Offer, Refusal, RefusalCode, Verdicts, WaitReason, Waiting};
 use tokio::time::{sleep, timeout};
 
 use super::channel::JobChannel;
@@ -23,6 +23,9 @@ use crate::error::Failure;
 use crate::memory::Permit;
 use crate::publish::Publisher;
 use crate::staging::{Owner, PartialLock, PartialLocks, PartialName};
+
+/// The message, its entries as bytes, and those entries.
+const MEMORY_FOR_COMPARE: u64 = 5 * Compare::MAX_BYTES as u64;
 
 pub struct Admission {
     /// The receiver's id.
@@ -38,6 +41,7 @@ pub struct Admission {
 /// What a control stream turns out to be for.
 pub enum Purpose {
     Job { admitted: Box<Admitted>, largest_message: usize },
+    Compare(Compare, Permit),
     SpeedTest,
 }
 
@@ -64,6 +68,10 @@ impl Admission {
         let (first, bytes, _memory_for_offer) = read_first(channel).await?;
         let offer = match first {
             Message::Offer(offer) => Arc::new(offer),
+            Message::Compare(compare) => {
+                let memory = channel.peer().partner_state().jobs.take(MEMORY_FOR_COMPARE).await;
+                return Ok(Purpose::Compare(compare, memory));
+            }
             Message::SpeedTest(_) => return Ok(Purpose::SpeedTest),
             other => return Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
         };
@@ -96,6 +104,13 @@ impl Admission {
         }
         let partials = self.inspector.inspect_targets(admitted, |name| self.publisher.intents().needs(name))?;
         Ok(Prepared::New(Arc::new(partials)))
+    }
+
+    /// It blocks.
+    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Verdicts, Failure> {
+        // What is half published would otherwise be sent again.
+        self.publisher.recover(partner.identity.id)?;
+        self.inspector.compare(partner, compare).map(Verdicts)
     }
 
     /// From here on the job can be seen and searched for, under the paths that it was offered with.

@@ -1,7 +1,7 @@
 //! What a get has asked for. It takes nothing else, whatever the far end offers.
 
 use eoj_disk::{FarPath, Filter, NamePattern};
-use eoj_protocol::types::{Invalid, native_name};
+use eoj_protocol::types::{Invalid, RelativePath, native_name};
 use eoj_protocol::wire::{Entry, EntryKind, FileRequest, Offer, OnConflict, Refusal, RefusalCode, RequestAction};
 
 pub struct Asked {
@@ -9,6 +9,7 @@ pub struct Asked {
     names: Option<Vec<NamePattern>>,
     filter: Filter,
     on_conflict: OnConflict,
+    is_dry_run: bool,
 }
 
 impl Asked {
@@ -16,20 +17,32 @@ impl Asked {
         let RequestAction::Get(get) = &request.action else { return Err(Invalid::new("a listing brings no files")) };
         let paths = request.paths.iter().map(|path| FarPath::parse(path)).collect::<Result<Vec<_>, _>>()?;
         let names = paths.into_iter().map(|path| path.last).collect();
-        Ok(Self { names, filter: Filter::of(&request.selection)?, on_conflict: get.on_conflict })
+        Ok(Self {
+            names,
+            filter: Filter::of(&request.selection)?,
+            on_conflict: get.on_conflict,
+            is_dry_run: get.is_dry_run,
+        })
     }
 
     pub fn check(&self, offer: &Offer) -> Result<(), Refusal> {
-        let why = if !offer.folder.is_empty() {
-            format!("it offered files for the folder {}", offer.folder)
-        } else if offer.on_conflict != self.on_conflict {
-            "it offered files with another rule for names that are taken".into()
-        } else if let Some(entry) = offer.entries.iter().find(|entry| !self.includes(entry)) {
-            format!("it offered {}", entry.path)
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::permanent(RefusalCode::POLICY, format!("{why}, which was not asked for")))
+        if self.is_dry_run {
+            return Err(not_asked_for("it offered files in a dry run"));
+        }
+        if offer.on_conflict != self.on_conflict {
+            return Err(not_asked_for("it offered files with another rule for names that are taken"));
+        }
+        self.check_entries(&offer.folder, &offer.entries)
+    }
+
+    pub fn check_entries(&self, folder: &RelativePath, entries: &[Entry]) -> Result<(), Refusal> {
+        if !folder.is_empty() {
+            return Err(not_asked_for(&format!("it offered files for the folder {folder}")));
+        }
+        match entries.iter().find(|entry| !self.includes(entry)) {
+            Some(entry) => Err(not_asked_for(&format!("it offered {}", entry.path))),
+            None => Ok(()),
+        }
     }
 
     fn includes(&self, Entry { path, kind, .. }: &Entry) -> bool {
@@ -41,4 +54,8 @@ impl Asked {
                 EntryKind::Stream => false,
             }
     }
+}
+
+fn not_asked_for(what: &str) -> Refusal {
+    Refusal::permanent(RefusalCode::POLICY, format!("{what}, which was not asked for"))
 }

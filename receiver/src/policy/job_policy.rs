@@ -8,6 +8,7 @@ use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode};
 use super::destination::under;
 use super::template::Values;
 use super::{Destination, Rule};
+use crate::error::Failure;
 
 /// What the policy means for one attempt at a job. A reload does not change it.
 pub struct JobPolicy {
@@ -46,16 +47,27 @@ impl JobPolicy {
         offer.entries.iter().map(name).collect()
     }
 
-    /// `path` is the entry's final one.
-    pub fn check(&self, offer: &Offer, entry: &Entry, path: &RelativePath) -> Result<(), Refusal> {
+    pub fn check_sync(&self) -> Result<(), Failure> {
+        let why = if !self.rule.policy.allow_sync {
+            "`sync` needs --allow-sync at the receiver, since it lets a partner see what is there; `send` does not"
+        } else if self.rule.template.is_some() {
+            "files get other names there, by a template, so `sync` cannot find them again; use `send`"
+        } else {
+            return Ok(());
+        };
+        Err(Failure(refusal(why.into())))
+    }
+
+    /// `folder` is the job's, and `path` the entry's final one.
+    pub fn check(&self, folder: &RelativePath, entry: &Entry, path: &RelativePath) -> Result<(), Refusal> {
         let offered = &entry.path;
-        let whole = offer.folder.join(offered).unwrap_or_default();
+        let whole = folder.join(offered).unwrap_or_default();
         let stays = |target: &eoj_protocol::types::LinkTarget| {
             self.destination.rest.join(offered).is_ok_and(|link| target.stays_within(&link))
         };
         let why = match &entry.kind {
             _ if let Some(own) = self.narrower.iter().find(|own| under(own, offered).is_some()) => {
-                let own = offer.folder.join(own).unwrap_or_default();
+                let own = folder.join(own).unwrap_or_default();
                 format!("the folder {own} has a policy of its own, so name it as the destination to send {offered}")
             }
             EntryKind::Folder => return Ok(()),

@@ -44,6 +44,8 @@ pub struct Policy {
     pub deny: Vec<String>,
     /// Whether a sender may replace a file by asking to.
     pub allow_overwrite: bool,
+    /// Whether a sender may ask which files are here already, as `eoj sync` does.
+    pub allow_sync: bool,
     /// Gives each file its final name, as `--name-template` does.
     pub name_template: Option<String>,
     /// Permission bits for files, in place of the source's.
@@ -87,6 +89,7 @@ impl Default for Policy {
             allow: Vec::new(),
             deny: Vec::new(),
             allow_overwrite: true,
+            allow_sync: false,
             name_template: None,
             file_mode: None,
             folder_mode: None,

@@ -1,11 +1,12 @@
-//! Serves a connection's control streams: each is a job, or a speed test.
+//! Serves a connection's control streams: each is a job, a page of a sync's comparison, or a speed test.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use eoj_agent::blocking;
 use eoj_protocol::limits::SMALL_MESSAGE;
 use eoj_protocol::types::{Invalid, RelativePath};
-use eoj_protocol::wire::{Backpressure, Message};
+use eoj_protocol::wire::{Backpressure, Compare, Message};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -13,7 +14,7 @@ use crate::backpressure::BackpressureGauge;
 use crate::event::Event;
 use crate::job::machine::LONGEST_SILENCE;
 use crate::job::{Admission, JobChannel, JobDriver, Purpose, Stop};
-use crate::memory::{Renewal, StreamCredit};
+use crate::memory::{Permit, Renewal, StreamCredit};
 use crate::peer::Peer;
 use crate::report::Reporter;
 
@@ -58,6 +59,9 @@ impl ControlStreams {
                     let driver = self.driver.clone();
                     self.tasks.spawn(async move { driver.run(channel, *admitted, largest_message).await });
                 }
+                Ok(Purpose::Compare(compare, memory)) => {
+                    self.tasks.spawn(answer_compare(self.admission.clone(), channel, compare, memory));
+                }
                 // In this task, so that a connection has only one at a time.
                 Ok(Purpose::SpeedTest) => {
                     let Err(stop) = self.answer_speed_test(&mut channel).await;
@@ -82,5 +86,13 @@ impl ControlStreams {
                 other => return Err(Invalid(format!("{} came in a speed test", other.name())).into()),
             }
         }
+    }
+}
+
+async fn answer_compare(admission: Arc<Admission>, channel: JobChannel, compare: Compare, _memory: Permit) {
+    let partner = channel.peer().partner().clone();
+    match blocking(move || admission.compare(&partner, &compare)).await {
+        Ok(verdicts) => channel.end(Message::Verdicts(verdicts)).await,
+        Err(failure) => channel.stop(failure.into()).await,
     }
 }

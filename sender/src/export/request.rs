@@ -104,7 +104,7 @@ impl ServedRequest {
         let mailbox =
             get.remove_sources.then(|| Mailbox::new(owner, self.export.settle, get.is_dry_run, stop.clone()).into());
         let sources = Sources::Exported(self.exported(), mailbox);
-        if get.is_dry_run {
+        if !get.needs_receiver() {
             let listed = stop.run_until_cancelled(sender.dry_run(options, sources, self.host.name.clone())).await;
             return listed.unwrap_or_else(|| Ok(Summary::default()));
         }

@@ -1,5 +1,7 @@
-//! `eoj send`: walks what a person has named, cuts it into jobs, and reports on each entry.
+//! `eoj send` and `eoj sync`: walks what a person has named, cuts it into jobs, and reports on each entry.
 
+mod changes;
+mod comparer;
 mod earlier;
 mod finish;
 mod jobs;
@@ -8,6 +10,7 @@ mod rerun;
 mod run;
 mod sources;
 
+pub use comparer::Comparer;
 pub use options::SendOptions;
 pub use run::{SendRun, list};
 pub use sources::Sources;

@@ -7,7 +7,7 @@ use eoj_protocol::wire::{Entry, FileRequest, Get, Offer, OnConflict, encode};
 use super::sources::Sources;
 use crate::report::Reporter;
 use crate::source::WalkRules;
-use crate::{Error, Request};
+use crate::{Error, Mode, Request};
 
 /// A request's choices, checked.
 pub struct SendOptions {
@@ -16,6 +16,7 @@ pub struct SendOptions {
     pub meta: Metadata,
     pub on_conflict: OnConflict,
     pub remove_sources: bool,
+    pub mode: Mode,
     pub chunk_size: Option<ChunkSize>,
     memory_for_names: usize,
 }
@@ -34,13 +35,21 @@ impl SendOptions {
             filter: Filter::of(&request.selection()).map_err(Error::config)?,
             on_conflict: request.on_conflict.on_wire(),
             remove_sources: request.remove_sources,
+            mode: request.mode,
             chunk_size,
             memory_for_names,
         })
     }
 
     pub fn of_get(request: &FileRequest, get: &Get, memory_for_names: usize) -> Result<Self, Error> {
+        let mode = match (get.is_sync, get.is_dry_run) {
+            (false, _) => Mode::Send,
+            (true, _) if get.remove_sources => return Err(Error::config("a sync removes no sources")),
+            (true, false) => Mode::Sync,
+            (true, true) => Mode::SyncDryRun,
+        };
         Ok(Self {
+            mode,
             folder: RelativePath::default(),
             meta: get.meta.clone(),
             filter: Filter::of(&request.selection).map_err(Error::config)?,
@@ -56,6 +65,7 @@ impl SendOptions {
             filter: &self.filter,
             reporter,
             memory_for_names: self.memory_for_names,
+            skips_special: self.mode != Mode::Send,
             exported: sources.exported(),
             mailbox: sources.mailbox(),
         }

@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::{Lock, State, blocking};
 use eoj_ledger::Role;
-use eoj_protocol::wire::EntryKind;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
+use super::changes::Changes;
+use super::comparer::Comparer;
 use super::earlier::Earlier;
 use super::finish::SendFinisher;
 use super::jobs::{JobMaker, job_of_stream};
@@ -22,7 +25,7 @@ use crate::dispatcher::{Dispatcher, Finisher};
 use crate::job::{Job, SendLog};
 use crate::report::Reporter;
 use crate::source::{Examiner, Item, Mailbox, Walk};
-use crate::{Config, Error, ErrorKind, Event, Stream, Summary};
+use crate::{Config, Error, ErrorKind, Event, Mode, Stream, Summary};
 
 #[derive(Clone)]
 pub struct SendRun {
@@ -32,6 +35,8 @@ pub struct SendRun {
     reporter: Arc<Reporter>,
     examiner: Examiner,
     finisher: Arc<SendFinisher>,
+    /// For a sync.
+    comparer: Option<Arc<Comparer>>,
 }
 
 impl SendRun {
@@ -41,6 +46,7 @@ impl SendRun {
         sources: &Sources,
         log: Arc<SendLog>,
         reporter: Arc<Reporter>,
+        comparer: Option<Comparer>,
     ) -> Self {
         let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
         let finisher = SendFinisher::new(
@@ -50,7 +56,15 @@ impl SendRun {
             options.remove_sources,
             sources.mailbox().is_some(),
         );
-        Self { state, options: Arc::new(options), log, reporter, examiner, finisher: Arc::new(finisher) }
+        Self {
+            state,
+            options: Arc::new(options),
+            log,
+            reporter,
+            examiner,
+            finisher: Arc::new(finisher),
+            comparer: comparer.map(Arc::new),
+        }
     }
 
     pub fn finisher(&self) -> Arc<dyn Finisher> {
@@ -75,6 +89,11 @@ impl SendRun {
             never = report_progress(&self.reporter, &gauges, &mut tracker) => match never {},
             never = show_if_long(&self.state) => match never {},
         };
+        let compared = match &self.comparer {
+            Some(comparer) => comparer.finish().await,
+            None => Ok(()),
+        };
+        let result = result.and(compared);
         dispatcher.close().await;
         if let Err(error) = &result {
             dispatcher.give_up(error);
@@ -96,6 +115,15 @@ impl SendRun {
                 .run_all(vec![job_of_stream(&self.state.disk, &self.options, stream, config.memory_for_spool())?])
                 .await;
         }
+        let stop = CancellationToken::new();
+        let (_stop_at_end, run) = (stop.clone().drop_guard(), self.clone());
+        if self.options.mode == Mode::SyncDryRun {
+            return blocking(move || {
+                run.items(&sources, &HashSet::new(), &stop)?.for_each(|item| run.reporter.count_unsent(&item.entry));
+                Ok(())
+            })
+            .await;
+        }
         // An earlier run's jobs may have been published. Ask first, or their files would go twice.
         let (lock, earlier) = self.find_earlier(&sources).await?;
         let lock = held.insert(Arc::new(lock)).clone();
@@ -104,12 +132,12 @@ impl SendRun {
         drop(earlier.locks);
 
         let (jobs, feed) = mpsc::channel(2);
-        let (run, maker) = (self.clone(), JobMaker::new(self.options.clone(), config));
+        let maker = JobMaker::new(self.options.clone(), config);
         let (walked, walk_lock) = (sources.clone(), sources.mailbox().map(|_| lock.clone()));
         let walking = blocking(move || {
             // A mailbox's walk claims files, so the next get must wait for it too.
             let _lock = walk_lock;
-            run.walk(&walked, maker, &jobs)
+            run.walk(&walked, maker, &jobs, &stop)
         });
         let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
         loop {
@@ -129,16 +157,21 @@ impl SendRun {
     }
 
     /// It blocks, and ends early if `jobs` is closed.
-    fn walk(&self, sources: &Sources, mut maker: JobMaker, jobs: &mpsc::Sender<Job>) -> Result<JobMaker, Error> {
-        let (folder, rules) = (&self.options.folder, self.options.walk_rules(&self.reporter, sources));
-        let done = self.finisher.take_done_earlier();
+    fn walk(
+        &self,
+        sources: &Sources,
+        mut maker: JobMaker,
+        jobs: &mpsc::Sender<Job>,
+        stop: &CancellationToken,
+    ) -> Result<JobMaker, Error> {
+        let (folder, done) = (&self.options.folder, self.finisher.take_done_earlier());
         let removed = done.iter().map(|source| source.path.clone()).collect();
-        let roots = sources.roots(&self.state.disk, &removed, rules)?;
+        let items = self.items(sources, &removed, stop)?;
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
             done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
         };
-        for group in maker.groups(Walk::new(roots, rules, &self.examiner).filter(is_new)) {
+        for group in maker.groups(items.filter(is_new)) {
             sources.mailbox().map_or(Ok(()), Mailbox::sync).map_err(Error::storage)?;
             for group in maker.groups(self.finisher.take_changed()).chain([group]) {
                 if jobs.blocking_send(maker.job(group)?).is_err() {
@@ -147,6 +180,21 @@ impl SendRun {
             }
         }
         Ok(maker)
+    }
+
+    /// All that is to be sent. A source in `removed` may be gone. It blocks.
+    fn items<'a>(
+        &'a self,
+        sources: &'a Sources,
+        removed: &HashSet<PathBuf>,
+        stop: &'a CancellationToken,
+    ) -> Result<Box<dyn Iterator<Item = Item> + 'a>, Error> {
+        let rules = self.options.walk_rules(&self.reporter, sources);
+        let walk = Walk::new(sources.roots(&self.state.disk, removed, rules)?, rules, &self.examiner);
+        Ok(match &self.comparer {
+            Some(comparer) => Box::new(Changes::new(walk, &self.options.folder, comparer, &self.reporter, stop)),
+            None => Box::new(walk),
+        })
     }
 
     /// With this send's own lock. It does not hold that while it waits, since the other send may need it.
@@ -187,22 +235,17 @@ pub async fn list(
     let (wanted, _caller) = mpsc::channel::<()>(1);
     blocking(move || {
         let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
-        let (rules, mut summary) = (options.walk_rules(&reporter, &sources), Summary::default());
+        let rules = options.walk_rules(&reporter, &sources);
         let result = sources.roots(&state.disk, &HashSet::new(), rules).map(|roots| {
             let items = Walk::new(roots, rules, &examiner);
             for Item { entry, source } in items.take_while(|_| !wanted.is_closed()) {
-                match entry.kind {
-                    EntryKind::Folder => summary.folders += 1,
-                    EntryKind::Link(_) => summary.links += 1,
-                    _ => summary.files += 1,
-                }
-                summary.bytes += entry.size();
+                reporter.count_unsent(&entry);
                 let path = options.folder.as_path().join(entry.path.as_path());
                 let size = entry.has_data().then(|| entry.size());
                 reporter.emit(Event::Listed { source: source.path().into(), path, size });
             }
         });
-        conclude(result, Summary { elapsed: began.elapsed(), failed: reporter.summary().failed, ..summary })
+        conclude(result, Summary { elapsed: began.elapsed(), ..reporter.summary() })
     })
     .await
 }
@@ -233,7 +276,7 @@ async fn show_if_long(state: &Arc<State>) -> Infallible {
 
 fn conclude(result: Result<(), Error>, summary: Summary) -> Result<Summary, Error> {
     let not_delivered = |why: &str| Error::new(ErrorKind::NotDelivered, why);
-    let found = summary.files + summary.folders + summary.links + summary.skipped;
+    let found = summary.files + summary.folders + summary.links + summary.skipped + summary.up_to_date;
     let error = match result {
         Err(error) => error,
         Ok(()) if summary.failed == 1 => not_delivered("1 source failed"),

@@ -18,6 +18,8 @@ pub struct WalkRules<'a> {
     pub reporter: &'a Reporter,
     /// For those of one folder.
     pub memory_for_names: usize,
+    /// Whether a pipe, a device or a link that cannot be stored is left out with a warning, and is no failure.
+    pub skips_special: bool,
     /// Set if another host has asked for it, and so is to see nothing of eoj's own.
     pub exported: Option<&'a Exported>,
     pub mailbox: Option<&'a Mailbox>,

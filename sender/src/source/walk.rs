@@ -111,7 +111,13 @@ impl<'a> Walk<'a> {
         if is_listed {
             self.check_listed(&name, &folder, at, stat)?;
         }
-        let mut item = self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat)?;
+        let mut item = match self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat) {
+            Err(why) if self.rules.skips_special && !matches!(stat.kind, Kind::File | Kind::Folder) => {
+                self.rules.reporter.warn(format!("left out {}: {why}", Printable::path(at.path())));
+                return Ok(None);
+            }
+            item => item?,
+        };
         item.entry.is_in_tree = !is_named;
         if !is_folder {
             return self.claim(item, &folder, stat, is_asked_for);
