@@ -133,6 +133,44 @@ fn what_cannot_be_stored_is_a_warning_and_what_cannot_be_read_a_failure() {
     let synced = sync(&world, &["tree", "hq:"]).success();
     assert_eq!((synced.events("warning").len(), names_in(world.target("tree"))), (2, vec!["a".into()]));
     sync(&world, &["tree", "absent", "hq:"]).failure(1, &["absent"]);
+    sync(&world, &["tree/socket", "hq:"]).failure(1, &["a socket"]);
+}
+
+#[test]
+fn an_empty_folder_is_up_to_date() {
+    let world = World::exporting(&["--allow-sync"]);
+    fs::create_dir_all(world.source("empty")).unwrap();
+    for arguments in [["empty/", "hq:"], ["hq:", "empty"]] {
+        assert_eq!(sync(&world, &arguments).success().summary("files"), 0);
+    }
+}
+
+#[test]
+fn a_change_within_the_second_of_a_round_time_is_seen() {
+    let world = World::with_receiver(&["--allow-sync"]);
+    for (content, millis) in [("aaaa", 10_000), ("bbbb", 10_900), ("cccc", 10_000), ("dddd", 9_100)] {
+        write(world.source("a"), content);
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+        File::open(world.source("a")).unwrap().set_modified(time).unwrap();
+        sync(&world, &["a", "hq:"]).success();
+        assert_eq!(read(world.target("a")), content);
+    }
+}
+
+#[test]
+fn a_file_that_a_killed_run_delivered_comes_again_if_it_has_gone_since() {
+    // The limit holds the chunk back for two seconds after the manifest has gone.
+    let mut world = World::with_receiver(&["--allow-sync", "--bwlimit=100kB/s"]);
+    let content = world.make("a", 200 * KIB);
+    let mut first = start_sync(&world, &["a", "hq:"]);
+    first.wait_for("end_of_job");
+    std::thread::sleep(Duration::from_millis(300));
+    first.signal(rustix::process::Signal::STOP);
+    world.receiver().wait_for("receipt");
+    first.kill();
+    fs::remove_file(world.target("a")).unwrap();
+    sync(&world, &["a", "hq:"]).success();
+    world.assert_delivered("a", &content);
 }
 
 #[test]
@@ -175,6 +213,10 @@ async fn a_partner_learns_nothing_through_a_link_or_of_a_name_that_it_may_not_se
     let answer = ask(&peer, page(&["own", "absent", "way/secret", "way/absent", "denied.key", "absent.key"])).await;
     let verdicts = [[Verdict::Same, Verdict::Absent].as_slice(), &[Verdict::Different; 4]].concat();
     assert_eq!(answer, Message::Verdicts(Verdicts(verdicts)));
+
+    let folder = |name| Entry { kind: EntryKind::Folder, ..entry(name) };
+    let as_folders = Compare::new(RelativePath::default(), vec![folder("denied.key"), folder("absent.key")]).unwrap();
+    assert_eq!(ask(&peer, as_folders).await, Message::Verdicts(Verdicts(vec![Verdict::Different; 2])));
 
     for broken in [page(&[""]), Compare { packed: vec![1, 2, 3].into(), ..page(&[]) }] {
         assert!(matches!(ask(&peer, broken).await, Message::Refuse(refusal) if refusal.code == RefusalCode::INVALID));

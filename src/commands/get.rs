@@ -171,7 +171,7 @@ fn conclude(
 ) -> (Option<Failure>, Totals) {
     let (here, there, partner) = (seen.published, totals.clone().unwrap_or_default(), &line.partner);
     let has_any = |totals: &Totals| totals.files > 0 || totals.folders > 0 || totals.links > 0;
-    let needed_nothing = there.skipped > 0 || (files.is_sync && there.up_to_date > 0);
+    let needed_nothing = there.skipped > 0 || files.is_sync;
     let not_delivered = |why| Some(Failure::new(Exit::NotDelivered, why));
     let failure = match (failure, seen.refusal) {
         // It was restarted when it had sent all, and has since found its mailbox empty.

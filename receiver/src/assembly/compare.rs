@@ -35,7 +35,7 @@ impl<'a> Comparer<'a> {
 
     /// Whatever goes wrong is left for the entry's job to meet, and to report.
     pub fn verdict(&mut self, entry: &Entry) -> Verdict {
-        if self.policy.check(self.folder, entry, &entry.path).is_err() {
+        if !self.policy.may_compare(self.folder, entry) {
             return Verdict::Different;
         }
         self.look(entry).unwrap_or(Verdict::Different)
@@ -43,7 +43,7 @@ impl<'a> Comparer<'a> {
 
     fn look(&mut self, entry: &Entry) -> Result<Verdict, Error> {
         let (path, site) = (&entry.path, self.probe.site(&entry.path.parent())?);
-        if site.obstacle.is_some() {
+        if site.is_state_folder {
             return Ok(Verdict::Different);
         }
         let Some((folder, old)) = self.tree.find(path)? else { return Ok(Verdict::Absent) };
@@ -68,7 +68,7 @@ impl<'a> Comparer<'a> {
     }
 
     fn has_time(&self, entry: &Entry, old: Stat) -> bool {
-        is_same_time(entry.modified, old.modified, self.is_posix)
+        is_same_time(entry.modified, old.modified, tick_of(old.modified, old.changed, self.is_posix))
     }
 
     /// A mode that no job could correct is no difference.
@@ -79,17 +79,21 @@ impl<'a> Comparer<'a> {
     }
 }
 
-/// A volume rounds a time to its own tick, of which the stored one shows the most that it can be.
-fn is_same_time(offered: Timestamp, stored: Timestamp, is_posix: bool) -> bool {
-    let tick = match (stored.nanos(), is_posix) {
-        (0, true) => Duration::from_secs(1),
-        (_, true) => Duration::from_nanos(1),
-        // FAT's.
-        (0, false) => Duration::from_secs(2),
-        // exFAT's.
-        (nanos, false) if nanos % 10_000_000 == 0 => Duration::from_millis(10),
-        (_, false) => Duration::from_micros(1),
-    };
+/// The most by which a volume can have rounded a time. A program can set the first to a round one, but not the second.
+fn tick_of(modified: Timestamp, changed: Timestamp, is_posix: bool) -> Duration {
+    let are_multiples_of = |nanos| modified.nanos().is_multiple_of(nanos) && changed.nanos().is_multiple_of(nanos);
+    match is_posix {
+        // ext4 with small inodes.
+        true if are_multiples_of(1_000_000_000) => Duration::from_secs(1),
+        // FAT, exFAT and SMB.
+        false if are_multiples_of(1_000_000_000) => Duration::from_secs(2),
+        false if are_multiples_of(10_000_000) => Duration::from_millis(10),
+        false if are_multiples_of(100) => Duration::from_micros(1),
+        _ => Duration::from_nanos(1),
+    }
+}
+
+fn is_same_time(offered: Timestamp, stored: Timestamp, tick: Duration) -> bool {
     offered.since(stored).max(stored.since(offered)) < tick
 }
 
@@ -113,7 +117,11 @@ mod tests {
             (11, 123_456_700, false, true),
             (11, 123_455_700, false, false),
         ] {
-            assert_eq!(is_same_time(offered, Timestamp::new(seconds, nanos), is_posix), is_same, "{seconds}.{nanos}");
+            let stored = Timestamp::new(seconds, nanos);
+            assert_eq!(is_same_time(offered, stored, tick_of(stored, stored, is_posix)), is_same, "{seconds}.{nanos}");
+        }
+        for is_posix in [false, true] {
+            assert_eq!(tick_of(Timestamp::new(11, 0), offered, is_posix), Duration::from_nanos(1));
         }
     }
 }

@@ -23,6 +23,7 @@ pub struct Site {
     pub group: Option<u32>,
     /// From its default ACL.
     pub mode_limit: Option<u16>,
+    pub is_state_folder: bool,
     /// Why nothing can be put there. A file that is there already needs no putting.
     pub obstacle: Option<Box<Refusal>>,
 }
@@ -104,7 +105,8 @@ impl<'a> DestinationProbe<'a> {
         }
         let (nearest, path) = self.staging.isolate(|_| self.staging.tree.nearest(folder))?;
         let inheritance = nearest.inheritance().context("examine", || &path)?;
-        let obstacle = match self.check_folder(&*nearest, &path) {
+        let stat = nearest.stat(b".").context("examine", || &path)?;
+        let obstacle = match self.check_folder(&*nearest, stat, &path) {
             Ok(()) => None,
             Err(error) if error.is_permanent() => Some(Failure::from(error).0.into()),
             Err(error) => return Err(error),
@@ -114,19 +116,22 @@ impl<'a> DestinationProbe<'a> {
             passes_on_more: !inheritance.is_same_as(&self.staged),
             group: inheritance.group,
             mode_limit: inheritance.mode_limit,
+            is_state_folder: self.is_state_folder(stat),
             obstacle,
         };
         Ok(self.last.insert((folder.clone(), site)).1.clone())
     }
 
-    fn check_folder(&self, folder: &dyn Folder, path: &Path) -> Result<(), Error> {
-        let stat = folder.stat(b".").context("examine", || path)?;
+    fn is_state_folder(&self, stat: Stat) -> bool {
+        self.state_folder.is_some_and(|state| (state.volume.device, state.inode) == (stat.volume.device, stat.inode))
+    }
+
+    fn check_folder(&self, folder: &dyn Folder, stat: Stat, path: &Path) -> Result<(), Error> {
         let unusable = |why: &str| Err(Error::Unusable { path: path.into(), why: why.into() });
         if stat.volume != self.staging.volume.id() {
             return unusable("it is a volume or subvolume of its own; send to that folder directly");
         }
-        if self.state_folder.is_some_and(|state| (state.volume.device, state.inode) == (stat.volume.device, stat.inode))
-        {
+        if self.is_state_folder(stat) {
             return unusable("it is the receiver's state folder");
         }
         // One that came in a tree may have a read-only mode, which publishing lifts for a moment.

@@ -58,6 +58,12 @@ impl JobPolicy {
         Err(Failure(refusal(why.into())))
     }
 
+    /// Whether a sync may learn what has this entry's name.
+    pub fn may_compare(&self, folder: &RelativePath, entry: &Entry) -> bool {
+        let is_denied_folder = || !folder.join(&entry.path).is_ok_and(|whole| self.rule.filter.allows_folder(&whole));
+        self.check(folder, entry, &entry.path).is_ok() && !(entry.kind == EntryKind::Folder && is_denied_folder())
+    }
+
     /// `folder` is the job's, and `path` the entry's final one.
     pub fn check(&self, folder: &RelativePath, entry: &Entry, path: &RelativePath) -> Result<(), Refusal> {
         let offered = &entry.path;

@@ -79,7 +79,7 @@ impl SendRun {
         config: &Config,
         stop: impl Future<Output = ()>,
     ) -> Result<Summary, Error> {
-        let (began, gauges) = (Instant::now(), dispatcher.gauges());
+        let (began, gauges, mode) = (Instant::now(), dispatcher.gauges(), self.options.mode);
         let mut tracker = BottleneckTracker::new(config.bandwidth_limit);
         // It outlasts the steps in hand, even of a send that is stopped.
         let mut lock = None;
@@ -99,7 +99,11 @@ impl SendRun {
             dispatcher.give_up(error);
         }
         blocking(move || self.state.ledger.commit_deferred()).await;
-        conclude(result, Summary { elapsed: began.elapsed(), bottleneck: tracker.verdict(), ..self.reporter.summary() })
+        conclude(
+            result,
+            mode,
+            Summary { elapsed: began.elapsed(), bottleneck: tracker.verdict(), ..self.reporter.summary() },
+        )
     }
 
     async fn deliver(
@@ -169,7 +173,10 @@ impl SendRun {
         let items = self.items(sources, &removed, stop)?;
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
-            done.is_empty() || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
+            // A sync has just been told that the receiver lacks it, whatever an earlier run delivered.
+            self.comparer.is_some()
+                || done.is_empty()
+                || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
         };
         for group in maker.groups(items.filter(is_new)) {
             sources.mailbox().map_or(Ok(()), Mailbox::sync).map_err(Error::storage)?;
@@ -245,7 +252,7 @@ pub async fn list(
                 reporter.emit(Event::Listed { source: source.path().into(), path, size });
             }
         });
-        conclude(result, Summary { elapsed: began.elapsed(), ..reporter.summary() })
+        conclude(result, Mode::Send, Summary { elapsed: began.elapsed(), ..reporter.summary() })
     })
     .await
 }
@@ -274,14 +281,14 @@ async fn show_if_long(state: &Arc<State>) -> Infallible {
     }
 }
 
-fn conclude(result: Result<(), Error>, summary: Summary) -> Result<Summary, Error> {
+fn conclude(result: Result<(), Error>, mode: Mode, summary: Summary) -> Result<Summary, Error> {
     let not_delivered = |why: &str| Error::new(ErrorKind::NotDelivered, why);
-    let found = summary.files + summary.folders + summary.links + summary.skipped + summary.up_to_date;
+    let found = summary.files + summary.folders + summary.links + summary.skipped;
     let error = match result {
         Err(error) => error,
         Ok(()) if summary.failed == 1 => not_delivered("1 source failed"),
         Ok(()) if summary.failed > 1 => not_delivered(&format!("{} sources failed", summary.failed)),
-        Ok(()) if found == 0 => not_delivered("found nothing to send"),
+        Ok(()) if found == 0 && mode == Mode::Send => not_delivered("found nothing to send"),
         Ok(()) => return Ok(summary),
     };
     Err(error.after(summary))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use eoj_agent::State;
-use eoj_disk::source::SourceFolder;
+use eoj_disk::source::{SourceFolder, SourcePath};
 use eoj_disk::{Disk, Kind, Stat};
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{LinkTarget, Printable, RelativePath};
@@ -65,6 +65,18 @@ impl Examiner {
         let entry =
             Entry { path: name, kind, mode: stat.mode & 0o777, modified: stat.modified, source: id, is_in_tree: false };
         Ok(Item { entry, source })
+    }
+
+    /// Whether it is of a kind that is never sent, or is a link that leads out of the receiver's folder.
+    pub fn is_special(&self, folder: &SourceFolder, at: &SourcePath, name: &RelativePath, stat: Stat) -> bool {
+        match stat.kind {
+            Kind::File | Kind::Folder => false,
+            Kind::Pipe | Kind::Socket | Kind::Device => true,
+            Kind::Link => match (folder.read_link(at.name()), self.destination.join(name)) {
+                (Ok(target), Ok(whole)) => !LinkTarget::new(target).is_ok_and(|link| link.stays_within(&whole)),
+                _ => false,
+            },
+        }
     }
 
     /// For one whose source may have changed.

@@ -111,8 +111,9 @@ impl<'a> Walk<'a> {
         if is_listed {
             self.check_listed(&name, &folder, at, stat)?;
         }
+        let may_skip = self.rules.skips_special && !is_asked_for && self.examiner.is_special(&folder, at, &name, stat);
         let mut item = match self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat) {
-            Err(why) if self.rules.skips_special && !matches!(stat.kind, Kind::File | Kind::Folder) => {
+            Err(why) if may_skip => {
                 self.rules.reporter.warn(format!("left out {}: {why}", Printable::path(at.path())));
                 return Ok(None);
             }
