@@ -73,7 +73,7 @@ mod tests {
         let receiver = socket2::Socket::from(receiver);
         receiver.set_recv_buffer_size(16 << 10).unwrap();
         let buffer = ReceiveBuffer::default();
-        buffer.add(&receiver).unwrap();
+        let _counted = buffer.add(&receiver).unwrap();
         sender.send(&[0; 1000]).unwrap();
         assert_eq!((buffer.size(), buffer.is_too_small()), (16 << 10, false));
         for _ in 0..100 {
