@@ -6,7 +6,7 @@ use eoj_agent::State;
 use eoj_agent::network::Caller;
 use eoj_protocol::types::{CallId, LedgerId, RelativePath};
 use eoj_protocol::wire::*;
-use eoj_transport::{Connect, Listener, Transports, Tuning};
+use eoj_transport::{Connect, ControlReceiver, ControlSender, Listener, Transports, Tuning};
 
 use crate::harness::*;
 
@@ -134,8 +134,8 @@ fn request(path: &[u8], remove_sources: bool) -> FileRequest {
     FileRequest { paths: vec![path.to_vec().into()], selection: Selection::default(), action: RequestAction::Get(get) }
 }
 
-/// Gives the peer, and all that it is told up to the last message or a request for a connection.
-async fn ask(world: &World, message: Message) -> (Peer, Vec<Message>) {
+/// Gives the peer, all that it is told up to the last message or a request for a connection, and its line.
+async fn ask(world: &World, message: Message) -> (Peer, Vec<Message>, (ControlSender, ControlReceiver)) {
     let peer = Peer::connect_silently(world, "oslo").await;
     let (mut sender, mut receiver) = peer.connection.open_control().await.unwrap();
     sender.send(&Message::Call(Call::Request(CallId::generate()))).await.unwrap();
@@ -146,7 +146,7 @@ async fn ask(world: &World, message: Message) -> (Peer, Vec<Message>) {
     {
         heard.push(message);
     }
-    (peer, heard)
+    (peer, heard, (sender, receiver))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -170,14 +170,14 @@ async fn a_caller_gets_nothing_by_a_request_that_no_command_would_make() {
         with(|_, get| get.sending.connections = u16::MAX),
     ];
     for request in requests {
-        let (peer, heard) = ask(&world, Message::FileRequest(request.clone().into())).await;
+        let (peer, heard, _line) = ask(&world, Message::FileRequest(request.clone().into())).await;
         assert!(
             matches!(heard.last(), Some(Message::Finished(Finished { failure: Some(_), .. }))),
             "{request:?}: {heard:?}"
         );
         peer.connection.hang_up("").await;
     }
-    let (peer, _) = ask(&world, Message::Head).await;
+    let (peer, _, _line) = ask(&world, Message::Head).await;
     peer.closed(CloseCode::BrokeProtocol, "in place of a request").await;
     world.get(&["hq:a", "in"]).success();
     world.receiver().stop();
@@ -194,6 +194,6 @@ async fn callers_that_never_call_back_hold_up_no_other_partner() {
         let message = Message::FileRequest(request(number.to_string().as_bytes(), false).into());
         idle.push(tokio::time::timeout(Duration::from_secs(30), ask(&world, message)).await.unwrap());
     }
-    assert_eq!(idle.iter().filter(|(_, heard)| !heard.is_empty()).count(), 8);
+    assert_eq!(idle.iter().filter(|(_, heard, _)| !heard.is_empty()).count(), 8);
     world.run("bergen", &["get", "hq:a", "in"]).success();
 }
