@@ -96,11 +96,8 @@ impl Offer {
     }
 
     fn check_paths(&self) -> Result<(), Invalid> {
-        for Entry { path, kind, .. } in &self.entries {
-            let whole = self.folder.join(path)?;
-            if path.is_empty() {
-                return Err(Invalid::new("an entry has no name"));
-            }
+        for entry @ Entry { path, kind, .. } in &self.entries {
+            let whole = entry.path_under(&self.folder)?;
             if matches!(kind, EntryKind::Link(target) if !target.stays_within(&whole)) {
                 return Err(Invalid(format!("the link {path} leads out of the partner's folder")));
             }
@@ -153,6 +150,15 @@ impl Entry {
             EntryKind::File { size, .. } => size,
             _ => 0,
         }
+    }
+
+    /// Fails if it has no name, or the whole is too long.
+    pub(crate) fn path_under(&self, folder: &RelativePath) -> Result<RelativePath, Invalid> {
+        let whole = folder.join(&self.path)?;
+        if self.path.is_empty() {
+            return Err(Invalid::new("an entry has no name"));
+        }
+        Ok(whole)
     }
 
     pub fn has_data(&self) -> bool {

@@ -45,8 +45,7 @@ impl Reach<'_> {
         SshLink::open(ssh, self.state.key.clone(), operation, ports).await
     }
 
-    /// `brings_files` is false if the line alone will do.
-    pub async fn ask(&self, remote: &Remote, request: FileRequest, brings_files: bool) -> Result<FarEnd, Failure> {
+    pub async fn ask(&self, remote: &Remote, request: FileRequest) -> Result<FarEnd, Failure> {
         request.excess().map_or(Ok(()), |why| Err(Failure::usage(why)))?;
         let (tuning, transport) = self.config.tuning()?;
         let (host, connect, login): (_, Arc<dyn Connect>, _) = match remote {
@@ -55,7 +54,7 @@ impl Reach<'_> {
             }
             Remote::Partner(name) => Sender::partner(self.state, name).map(|(host, connect)| (host, connect, None))?,
             Remote::Ssh(host) => {
-                let login = self.log_in(host, Operation::Request, brings_files).await?;
+                let login = self.log_in(host, Operation::Request, request.needs_receiver()).await?;
                 (login.host.clone(), login.clone(), Some(login))
             }
         };

@@ -62,7 +62,7 @@ impl Get {
         let (request, command) = self.request(&remote, paths, &resolved, &config)?;
         let view = Arc::new(GetView::new(output.clone(), &remote.to_string(), &folder, &request));
         let is_dry_run = self.files.choice.dry_run;
-        let needs_receiver = !is_dry_run || self.files.is_sync;
+        let needs_receiver = request.needs_receiver();
         let _new_folders = is_dry_run.then(|| NewFolders::on_way_to(&resolved));
         let is_running = || Failure::new(Exit::Temporary, "the same get is running already; wait for it to end");
         let _lock = needs_receiver.then(|| state.try_lock(command)?.ok_or_else(is_running)).transpose()?;
@@ -77,7 +77,7 @@ impl Get {
             output,
         };
         let far = tokio::select! {
-            far = reach.ask(&remote, request, needs_receiver) => far?,
+            far = reach.ask(&remote, request) => far?,
             () = &mut stop => return Err(Failure::interrupted()),
         };
         let began = Instant::now();
@@ -204,8 +204,7 @@ async fn receive(
     let mut receiving = eoj_receiver::Config::new(&state.folder, folder);
     receiving.memory = config.memory;
     receiving.threads = config.threads;
-    receiving.policy.allow_sync =
-        matches!(&far.line.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.is_sync);
+    receiving.policy.allow_sync = far.line.request.as_ref().and_then(FileRequest::get).is_some_and(|get| get.is_sync);
     receiving.bandwidth_limit = config.bandwidth_limit;
     let one_off =
         OneOff { sender: far.host.clone(), command, place: Default::default(), request: far.line.request.clone() };

@@ -61,7 +61,7 @@ impl Ls {
         let (mut signal, interrupted) =
             (std::pin::pin!(stop_signal()?), || Failure::new(Exit::Interrupted, "interrupted"));
         let far = tokio::select! {
-            far = reach.ask(&remote, request, false) => far?,
+            far = reach.ask(&remote, request) => far?,
             _ = &mut signal => return Err(interrupted()),
         };
         // Set once nobody reads the listing any more.

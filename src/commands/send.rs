@@ -10,7 +10,7 @@ use eoj_sender::{Config, FarHost, Mode, Request, Sender, Stream, Summary};
 use super::far_end::Reach;
 use super::signals::stop_signal;
 use crate::config::habits::Habits;
-use crate::config::remote::{Remote, SshFlags, SshHost, split_host};
+use crate::config::remote::{Remote, SshFlags, SshHost, is_far};
 use crate::config::sending::Speed;
 use crate::config::transfer::{Files, Retry};
 use crate::config::{Common, values};
@@ -120,7 +120,6 @@ impl Send {
     fn request(&self, output: &Output) -> Result<(Remote, PathBuf, Request), Failure> {
         let mut sources = self.arguments.clone();
         let destination = sources.pop().unwrap_or_default();
-        let is_far = |source: &OsString| split_host(source.as_encoded_bytes()).is_some() && !Path::new(source).exists();
         let (remote, folder) = self.ssh.parse(&destination).map_err(|failure| match sources.first() {
             Some(first) if is_far(first) => {
                 Failure::usage(format!("{}; to fetch files, use `eoj get`", failure.message))

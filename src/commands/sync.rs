@@ -1,5 +1,4 @@
 use std::ffi::OsString;
-use std::path::Path;
 
 use clap::Args;
 
@@ -7,7 +6,7 @@ use super::get::Get;
 use super::send::Send;
 use crate::config::Common;
 use crate::config::habits::Habits;
-use crate::config::remote::{SshFlags, split_host};
+use crate::config::remote::{SshFlags, is_far, split_host};
 use crate::config::sending::Speed;
 use crate::config::transfer::{Choice, Files, Retry};
 use crate::failure::Failure;
@@ -44,7 +43,6 @@ pub struct Sync {
 impl Sync {
     pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
         let Self { arguments, choice, habits, ssh, retry, speed } = self;
-        let is_far = |word: &OsString| split_host(word.as_encoded_bytes()).is_some() && !Path::new(word).exists();
         let files = Files::for_sync(choice);
         match &arguments[..] {
             [first, .., last] if is_far(first) && !is_far(last) => {

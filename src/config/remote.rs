@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use eoj_protocol::types::{PartnerName, Printable, native_name};
@@ -138,4 +138,9 @@ impl fmt::Display for Remote {
             Self::Ssh(host) => host.fmt(f),
         }
     }
+}
+
+/// Whether an argument is written as a path on another host, and is not also one here.
+pub fn is_far(word: &OsStr) -> bool {
+    split_host(word.as_encoded_bytes()).is_some() && !Path::new(word).exists()
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use eoj_agent::network::LineEvent;
 use eoj_disk::means_contents;
 use eoj_protocol::types::{JobId, Printable, native_name};
-use eoj_protocol::wire::{FileRequest, Note, RequestAction, Totals};
+use eoj_protocol::wire::{FileRequest, Note, Totals};
 use eoj_receiver::{Delivery, DeliveryKind, Receipt};
 use parking_lot::Mutex;
 
@@ -44,7 +44,7 @@ struct Sizes {
 
 impl GetView {
     pub fn new(output: Output, host: &str, folder: &Path, request: &FileRequest) -> Self {
-        let is_dry_run = matches!(&request.action, RequestAction::Get(get) if get.is_dry_run);
+        let is_dry_run = request.get().is_some_and(|get| get.is_dry_run);
         Self {
             notes: SenderView::for_get(output.clone(), host, folder, is_dry_run),
             output,

@@ -25,6 +25,13 @@ pub struct Export {
     pub settle: Option<Duration>,
 }
 
+impl Export {
+    /// The folder that paths start from.
+    pub fn root(&self) -> PathBuf {
+        self.top.iter().chain(self.base.as_path()).collect()
+    }
+}
+
 pub struct ExportRequest {
     /// Its [`FileRequest`](eoj_protocol::wire::FileRequest) has yet to be read.
     pub line: Greeted,

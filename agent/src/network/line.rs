@@ -7,7 +7,7 @@ use std::time::Duration;
 use eoj_protocol::types::{Invalid, PartnerName, Printable, PublicKey, Transport};
 use eoj_protocol::wire::{
     Call, CallBack, CloseCode, FailureKind, FarFailure, FileRequest, Finished, ListPage, Message, Note, PeerTooOld,
-    RequestAction, Version,
+    Version,
 };
 use eoj_transport::{Connect, Connection, DialError, Error, Transports, Tuning};
 use tokio::time::{Instant, sleep, timeout};
@@ -91,7 +91,7 @@ impl Line {
             has_connected: false,
             last_progress: Instant::now(),
             most_bytes: 0,
-            is_dry_run: matches!(&self.request, Some(FileRequest { action: RequestAction::Get(get), .. }) if get.is_dry_run),
+            is_dry_run: self.request.as_ref().and_then(FileRequest::get).is_some_and(|get| get.is_dry_run),
             has_listed: false,
             pause: FIRST_PAUSE,
             reported: None,
@@ -196,10 +196,7 @@ impl Line {
     }
 
     fn is_listing(&self) -> bool {
-        self.request.as_ref().is_some_and(|request| match &request.action {
-            RequestAction::List { .. } => true,
-            RequestAction::Get(get) => !get.needs_receiver(),
-        })
+        self.request.as_ref().is_some_and(|request| !request.needs_receiver())
     }
 
     fn as_said_there(&self, mut finished: Finished) -> Finished {

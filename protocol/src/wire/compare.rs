@@ -46,11 +46,8 @@ impl Compare {
         let bytes = zstd::bulk::decompress(&self.packed, Self::MAX_BYTES)
             .map_err(|_| Invalid::new("the entries to compare are malformed, or over their limit"))?;
         let Page(entries) = decode(&bytes)?;
-        for Entry { path, .. } in &entries {
-            self.folder.join(path)?;
-            if path.is_empty() {
-                return Err(Invalid::new("an entry has no name"));
-            }
+        for entry in &entries {
+            entry.path_under(&self.folder)?;
         }
         Ok(entries)
     }

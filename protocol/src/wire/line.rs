@@ -192,6 +192,19 @@ impl FileRequest {
     /// A pattern takes far more memory than its text.
     pub const PATTERN_BYTES: usize = 64 << 10;
 
+    /// `None` for a listing.
+    pub fn get(&self) -> Option<&Get> {
+        match &self.action {
+            RequestAction::Get(get) => Some(get),
+            RequestAction::List { .. } => None,
+        }
+    }
+
+    /// Whether the sender needs more of the caller than its line.
+    pub fn needs_receiver(&self) -> bool {
+        self.get().is_some_and(|get| !get.is_dry_run || get.is_sync)
+    }
+
     /// Names the limit that it is over, if any.
     pub fn excess(&self) -> Option<String> {
         let Selection { include, exclude, list } = &self.selection;
@@ -213,13 +226,6 @@ impl FileRequest {
         } else {
             None
         }
-    }
-}
-
-impl Get {
-    /// Whether the sender needs more of the caller than its line.
-    pub fn needs_receiver(&self) -> bool {
-        !self.is_dry_run || self.is_sync
     }
 }
 

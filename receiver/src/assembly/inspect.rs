@@ -117,10 +117,7 @@ impl Inspector {
             asked.check_entries(folder, &entries).map_err(Failure)?;
         }
         let staging = self.root.enter(&policy.destination)?;
-        let mut probe = DestinationProbe::new(&staging, &policy, self.state_folder, &self.reporter)?;
-        if probe.site(&RelativePath::default())?.folding.case {
-            self.check_own_folder(partner, &policy)?;
-        }
+        let probe = self.probe(partner, &policy, &staging)?;
         let mut comparer = Comparer::new(&policy, folder, &staging, probe);
         Ok(entries.iter().map(|entry| comparer.verdict(entry)).collect())
     }
@@ -173,10 +170,7 @@ impl Inspector {
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
         let staging = self.root.enter(&policy.destination)?;
-        let mut probe = DestinationProbe::new(&staging, &policy, self.state_folder, &self.reporter)?;
-        if probe.site(&RelativePath::default())?.folding.case {
-            self.check_own_folder(&partner, &policy)?;
-        }
+        let mut probe = self.probe(&partner, &policy, &staging)?;
 
         let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
         let mut progress = Progress::new(&offer, layout, most_arriving, self.long_streams.clone());
@@ -203,6 +197,20 @@ impl Inspector {
             targets,
         };
         Ok(Partials::new(plan, progress, self.buffers.clone()))
+    }
+
+    /// Fails if the partner may deliver nothing there.
+    fn probe<'a>(
+        &self,
+        partner: &KnownHost,
+        policy: &JobPolicy,
+        staging: &'a Staging,
+    ) -> Result<DestinationProbe<'a>, Failure> {
+        let mut probe = DestinationProbe::new(staging, policy, self.state_folder, &self.reporter)?;
+        if probe.site(&RelativePath::default())?.folding.case {
+            self.check_own_folder(partner, policy)?;
+        }
+        Ok(probe)
     }
 
     /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.

@@ -2,7 +2,7 @@
 
 use eoj_disk::{FarPath, Filter, NamePattern};
 use eoj_protocol::types::{Invalid, RelativePath, native_name};
-use eoj_protocol::wire::{Entry, EntryKind, FileRequest, Offer, OnConflict, Refusal, RefusalCode, RequestAction};
+use eoj_protocol::wire::{Entry, EntryKind, FileRequest, Offer, OnConflict, Refusal, RefusalCode};
 
 pub struct Asked {
     /// For the names at the top of the folder. `None` if it has asked for all that is in a far folder.
@@ -14,7 +14,7 @@ pub struct Asked {
 
 impl Asked {
     pub fn new(request: &FileRequest) -> Result<Self, Invalid> {
-        let RequestAction::Get(get) = &request.action else { return Err(Invalid::new("a listing brings no files")) };
+        let get = request.get().ok_or_else(|| Invalid::new("a listing brings no files"))?;
         let paths = request.paths.iter().map(|path| FarPath::parse(path)).collect::<Result<Vec<_>, _>>()?;
         let names = paths.into_iter().map(|path| path.last).collect();
         Ok(Self {

@@ -48,10 +48,10 @@ impl ServedRequest {
         if let Some(why) = request.excess() {
             return Err(why);
         }
-        if !export.may_remove && matches!(&request.action, RequestAction::Get(get) if get.remove_sources) {
+        if !export.may_remove && request.get().is_some_and(|get| get.remove_sources) {
             return Err("files may not be removed from this export; that takes --export-remove there".into());
         }
-        let root = export.top.iter().chain(export.base.as_path()).collect();
+        let root = export.root();
         Ok(Self {
             sender,
             host,
@@ -63,10 +63,7 @@ impl ServedRequest {
 
     /// The same for every run of one get. `None` for a request that sends nothing.
     pub fn owner(&self) -> Option<Hash> {
-        match &self.request.action {
-            RequestAction::Get(get) if !get.is_dry_run => Some(self.owner_of(get)),
-            _ => None,
-        }
+        self.request.get().filter(|get| !get.is_dry_run).map(|get| self.owner_of(get))
     }
 
     pub async fn run(self) -> Finished {
@@ -104,7 +101,7 @@ impl ServedRequest {
         let mailbox =
             get.remove_sources.then(|| Mailbox::new(owner, self.export.settle, get.is_dry_run, stop.clone()).into());
         let sources = Sources::Exported(self.exported(), mailbox);
-        if !get.needs_receiver() {
+        if !self.request.needs_receiver() {
             let listed = stop.run_until_cancelled(sender.dry_run(options, sources, self.host.name.clone())).await;
             return listed.unwrap_or_else(|| Ok(Summary::default()));
         }

@@ -52,7 +52,7 @@ impl Exported {
 
     /// The folder that paths start from.
     pub fn root(&self) -> PathBuf {
-        self.export.top.iter().chain(self.export.base.as_path()).collect()
+        self.export.root()
     }
 
     /// Each path, with where it leads or why it leads nowhere.
