@@ -54,6 +54,7 @@ fn codec(criterion: &mut Criterion) {
         chunk_size: ChunkSize::DEFAULT,
         on_conflict: OnConflict::Fail,
         all_or_none: false,
+        hints: Default::default(),
         meta: Metadata::default(),
         entries: (0..1000).map(entry).collect(),
     };

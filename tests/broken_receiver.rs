@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::delta::{PieceSize, Signature};
 use eoj_protocol::signed::{Outcome, Receipt, Signed};
 use eoj_protocol::types::{Hash, JobId, KeyPair, LedgerId, Timestamp};
 use eoj_protocol::wire::*;
@@ -65,7 +66,14 @@ async fn send_to(script: impl AsyncFn(&mut Attempt)) -> (Ended, bool) {
     world.make("a", 128 * KIB);
     let mut listener = Listener::new(&State::open(&world.path("hq")).unwrap().key);
     listener.bind(world.address, transport()).unwrap();
-    let mut send = world.start_send(&["a", "hq:", "--remove-source-files", "--chunk-size=64KiB", "--retry-for=1s"]);
+    let mut send = world.start_send(&[
+        "a",
+        "hq:",
+        "--remove-source-files",
+        "--chunk-size=64KiB",
+        "--retry-for=1s",
+        "--on-conflict=overwrite",
+    ]);
     let serve = async {
         let mut attempts = Vec::new();
         loop {
@@ -163,4 +171,42 @@ async fn answers_that_are_malformed_or_out_of_turn() {
     ] {
         assert_gives_up(1, words, async |attempt| attempt.sender.send_bytes(bytes.clone()).await.unwrap()).await;
     }
+}
+
+/// The signatures of a file of these bytes.
+fn signatures_of(file: &[u8]) -> Vec<Signature> {
+    let piece_size = PieceSize::for_file(file.len() as u64, 0);
+    let pieces = piece_size.cut(0..file.len() as u64, file.len() as u64, |offset, buffer| {
+        buffer.copy_from_slice(&file[offset as usize..][..buffer.len()]);
+        Ok::<_, ()>(())
+    });
+    Signature::all_of(0, piece_size, &pieces.unwrap()).collect()
+}
+
+#[tokio::test]
+async fn signatures_that_lie_cost_one_more_sending_and_those_without_end_are_refused() {
+    // Each test's first random bytes are the same.
+    let signatures = signatures_of(&std::thread::spawn(|| random(128 * KIB)).join().unwrap());
+    let (ended, _) = send_to(async |attempt| {
+        let receipt = attempt.until_manifest().await;
+        attempt.say(Message::Signature(signatures[0].clone())).await;
+        let mut batches = 1;
+        for _ in 0..2 {
+            let missing = Missing { chunks: (0..2).into(), reason: MissingReason::Absent, have: 0, total: 2, batches };
+            attempt.say(Message::Missing(missing)).await;
+            let Ok(Message::Sent(sent)) = attempt.receiver.receive().await else { panic!() };
+            batches = sent.batches;
+        }
+        attempt.say(Message::Receipt(Signed::new(&receipt, &attempt.key))).await;
+    })
+    .await;
+    assert_eq!(ended.success().summary("bytes_sent") / KIB, 2 * 128);
+
+    assert_gives_up(1, "its signatures have over", async |attempt| {
+        attempt.until_manifest().await;
+        for _ in 0..2000 {
+            attempt.say(Message::Signature(signatures[0].clone())).await;
+        }
+    })
+    .await;
 }

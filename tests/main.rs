@@ -10,6 +10,7 @@ mod chunk_files;
 mod chunks;
 mod config;
 mod conflicts;
+mod delta;
 mod demo;
 mod examples;
 mod files;

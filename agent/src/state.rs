@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use eoj_disk::source::{KEY, LEDGER};
 use eoj_disk::{Context, Disk, Error, Links, RealDisk, Stat, if_present, system};
-use eoj_ledger::{Ledger, backup};
+use eoj_ledger::{HashCache, Ledger, backup};
 use eoj_protocol::types::{Hash, KeyPair, Printable};
 use tempfile::NamedTempFile;
 
@@ -16,6 +16,7 @@ pub struct State {
     pub folder: PathBuf,
     pub key: Arc<KeyPair>,
     pub ledger: Ledger,
+    pub hash_cache: HashCache,
     /// For the files that are sent or received. The state folder itself is always on the real one.
     pub disk: Arc<dyn Disk>,
     /// What this process is doing.
@@ -59,7 +60,15 @@ impl State {
         let files = [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
             .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
         let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
-        Ok(Self { live: LiveStatus::new(&folder), disk: RealDisk::shared(), folder, key: key.into(), ledger, files })
+        Ok(Self {
+            live: LiveStatus::new(&folder),
+            hash_cache: HashCache::new(&folder.join("hashes.db")),
+            disk: RealDisk::shared(),
+            folder,
+            key: key.into(),
+            ledger,
+            files,
+        })
     }
 
     /// Whether this is its key or part of its ledger, under any name.

@@ -208,7 +208,18 @@ pub struct Stat {
     /// When it was made, if the volume says.
     pub born: Option<Timestamp>,
     pub inode: u64,
+    /// How many names it has.
+    pub links: u32,
     pub volume: VolumeId,
+}
+
+impl Stat {
+    /// Whether setting them would change nothing.
+    pub fn has(&self, Attributes { mode, modified, group }: Attributes) -> bool {
+        mode.is_none_or(|mode| mode == self.mode)
+            && modified.is_none_or(|modified| modified == self.modified)
+            && group.is_none_or(|group| group == self.group)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -251,6 +262,8 @@ pub struct VolumeInfo {
     pub is_posix: bool,
     /// Whether other hosts may write to it, unseen by this one's locks and leases.
     pub is_shared: bool,
+    /// Whether every write to a file is known to move its time of change.
+    pub tracks_changes: bool,
 }
 
 /// Whether the error is one that volumes give for a call that they do not have, or do not allow.

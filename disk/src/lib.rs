@@ -34,4 +34,4 @@ pub use interface::{
 };
 pub use lock::LockFile;
 pub use unix::{RealDisk, blame_name, command, pipes, signals, socket, system};
-pub use version::FileId;
+pub use version::{FileId, clock_tick};

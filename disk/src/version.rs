@@ -1,5 +1,7 @@
 //! What tells a file from other files, and from its own earlier and later states.
 
+use std::time::Duration;
+
 use eoj_protocol::types::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -47,4 +49,9 @@ impl From<Stat> for FileId {
     fn from(Stat { inode, born, size, modified, .. }: Stat) -> Self {
         Self { inode, born, size, modified }
     }
+}
+
+/// A change within one tick of a file system's clock leaves no trace in a file's times.
+pub fn clock_tick(changed: Timestamp) -> Duration {
+    Duration::from_millis(if changed.nanos() == 0 { 2000 } else { 20 })
 }

@@ -6,6 +6,7 @@
 
 pub mod chunk;
 mod codec;
+pub mod delta;
 mod invalid;
 pub mod invite;
 pub mod limits;

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{ChunkSize, Layout};
-use crate::codec::{Extensible, Extension, Tag, at_most, pack_flags, unpack_flags};
+use crate::codec::{Extensible, Extension, Tag, at_most, decode, encode, pack_flags, unpack_flags};
+use crate::delta::{self, Samples};
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Invalid, JobId, LinkTarget, Metadata, QueueId, RelativePath, Timestamp};
 
@@ -23,6 +24,19 @@ pub struct Offer {
     /// In the order in which they are published.
     #[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")]
     pub entries: Vec<Entry>,
+    #[serde(skip)]
+    pub hints: Hints,
+}
+
+/// How the receiver is to find what it has of a job. They never change what is published.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Hints {
+    /// Whether old files are to be read, even if their hashes are in a cache.
+    pub skips_cache: bool,
+    /// Of the large files that may replace one.
+    pub samples: Vec<Samples>,
+    /// Whether the sender would use signatures.
+    pub wants_delta: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +109,17 @@ impl Offer {
         }
     }
 
+    /// Whether signatures could spare sending any of it.
+    pub fn suits_delta(&self) -> bool {
+        self.on_conflict == OnConflict::Overwrite
+            && self.entries.iter().any(|entry| entry.size() >= delta::SMALLEST_FILE)
+    }
+
+    /// What either end may have to keep of those.
+    pub fn memory_for_delta(&self) -> u64 {
+        if self.suits_delta() { delta::memory_for(self.entries.iter().map(Entry::size)) } else { 0 }
+    }
+
     fn check_paths(&self) -> Result<(), Invalid> {
         for entry @ Entry { path, kind, .. } in &self.entries {
             let whole = entry.path_under(&self.folder)?;
@@ -122,28 +147,54 @@ impl Offer {
 
 /// A flag for each entry: [`Entry::is_in_tree`].
 const IN_TREE: Tag = Tag(2);
+const SKIPS_CACHE: Tag = Tag(4);
+const SAMPLES: Tag = Tag(6);
+const WANTS_DELTA: Tag = Tag(8);
+
+#[derive(Serialize, Deserialize)]
+struct SampleList(#[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")] Vec<Samples>);
 
 impl Extensible for Offer {
     fn extensions(&self) -> Vec<Extension> {
-        if !self.entries.iter().any(|entry| entry.is_in_tree) {
-            return Vec::new();
+        let (entries, hints) = (&self.entries, &self.hints);
+        let mut extensions = Vec::new();
+        let mut add = |tag, feature, value| extensions.push(Extension { tag, feature, value });
+        if entries.iter().any(|entry| entry.is_in_tree) {
+            add(IN_TREE, "renaming within a tree", pack_flags(entries.iter().map(|entry| entry.is_in_tree)));
         }
-        let bits = pack_flags(self.entries.iter().map(|entry| entry.is_in_tree));
-        vec![Extension { tag: IN_TREE, feature: "renaming within a tree", value: bits }]
+        if hints.skips_cache {
+            add(SKIPS_CACHE, "--checksum", Vec::new());
+        }
+        if !hints.samples.is_empty() {
+            add(SAMPLES, "delta", encode(&hints.samples));
+        }
+        if hints.wants_delta {
+            add(WANTS_DELTA, "delta", Vec::new());
+        }
+        extensions
     }
 
-    fn read_extension(&mut self, tag: Tag, bits: &[u8]) -> Result<bool, Invalid> {
-        if tag != IN_TREE {
-            return Ok(false);
-        }
-        for (flag, entry) in unpack_flags(bits, self.entries.len())?.zip(&mut self.entries) {
-            entry.is_in_tree = flag;
+    fn read_extension(&mut self, tag: Tag, value: &[u8]) -> Result<bool, Invalid> {
+        match tag {
+            IN_TREE => {
+                for (flag, entry) in unpack_flags(value, self.entries.len())?.zip(&mut self.entries) {
+                    entry.is_in_tree = flag;
+                }
+            }
+            SKIPS_CACHE => self.hints.skips_cache = true,
+            SAMPLES => self.hints.samples = decode::<SampleList>(value)?.0,
+            WANTS_DELTA => self.hints.wants_delta = true,
+            _ => return Ok(false),
         }
         Ok(true)
     }
 }
 
 impl Entry {
+    pub fn new(path: RelativePath, kind: EntryKind, mode: u16, modified: Timestamp) -> Self {
+        Self { path, kind, mode, modified, source: None, is_in_tree: false }
+    }
+
     /// Zero for all but a file.
     pub fn size(&self) -> u64 {
         match self.kind {

@@ -63,6 +63,7 @@ fn offer() -> impl Strategy<Value = Offer> {
             chunk_size,
             on_conflict: OnConflict::Rename,
             all_or_none: !flag,
+            hints: Default::default(),
             meta: Metadata::new(vec![("key".into(), value)]).unwrap(),
             entries,
         },

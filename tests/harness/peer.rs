@@ -71,6 +71,7 @@ impl Peer {
             chunk_size: ChunkSize::MIN,
             on_conflict: OnConflict::Fail,
             all_or_none: false,
+            hints: Default::default(),
             meta: Metadata::default(),
             entries: files.iter().map(entry).collect(),
         };

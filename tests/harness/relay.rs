@@ -28,6 +28,8 @@ struct Link {
     drops_answers: AtomicBool,
     stalls_tcp: AtomicBool,
     alters_tcp: AtomicBool,
+    /// All that senders have sent.
+    bytes: AtomicUsize,
 }
 
 impl Relay {
@@ -43,6 +45,10 @@ impl Relay {
         let front = self.runtime.block_on(TcpListener::bind(self.address)).unwrap();
         self.runtime.spawn(forward_tcp(self.link.clone(), front, self.receiver));
         self
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.link.bytes.load(Relaxed)
     }
 
     pub fn cut(&self) {
@@ -91,6 +97,7 @@ async fn forward(link: Arc<Link>, front: Arc<UdpSocket>, receiver: SocketAddr) {
     const BURST: Duration = Duration::from_millis(100);
     let (mut backs, mut packet, mut paid_at) = (HashMap::new(), vec![0; 65_536], Instant::now());
     while let Ok((length, sender)) = front.recv_from(&mut packet).await {
+        link.bytes.fetch_add(length, Relaxed);
         let moves = link.moves.load(Relaxed);
         let back = backs.entry((sender, moves)).or_insert_with(|| {
             let back = std::net::UdpSocket::bind((receiver.ip(), 0)).unwrap();
@@ -137,6 +144,7 @@ async fn pass_on(link: Arc<Link>, mut from: OwnedReadHalf, mut to: OwnedWriteHal
     let (moves, mut bytes) = (link.moves.load(Relaxed), vec![0; 65_536]);
     loop {
         let length = from.read(&mut bytes).await.unwrap_or(0);
+        link.bytes.fetch_add(if is_answer { 0 } else { length }, Relaxed);
         while link.stalls_tcp.load(Relaxed) || (is_answer && link.drops_answers.load(Relaxed)) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

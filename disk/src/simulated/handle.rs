@@ -157,6 +157,7 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         changed: *RECENTLY,
         born: None,
         inode: inode as u64,
+        links: machine.model.names.values().filter(|named| **named == inode).count() as u32,
         volume: VolumeId { device: 0, mount: 0 },
     }
 }
@@ -309,7 +310,7 @@ impl Folder for Handle {
 
     fn volume(&self) -> io::Result<VolumeInfo> {
         let is_posix = self.begin("volume")?.quirks == Quirks::default();
-        Ok(VolumeInfo { free: None, syncs_whole: is_posix, is_posix, is_shared: false })
+        Ok(VolumeInfo { free: None, syncs_whole: is_posix, is_posix, is_shared: false, tracks_changes: false })
     }
 
     // One receiver at a time runs on a simulated disk.

@@ -8,7 +8,7 @@ use eoj_protocol::types::{Hash, KeyPair, native_name};
 
 use super::file::{SourceFile, read_whole, wait_while_busy};
 use crate::interface::{
-    Access, Attributes, Disk, Existing, Folder, Kind, Links, Stat, Use, Users, if_present, if_supported,
+    Access, Attributes, Disk, Existing, Folder, Kind, Links, Stat, Use, Users, VolumeInfo, if_present, if_supported,
 };
 use crate::names::{free_number, with_suffix};
 use crate::unix::blame_name;
@@ -43,6 +43,10 @@ impl SourceFolder {
 
     pub fn own_stat(&self) -> io::Result<Stat> {
         self.0.stat(b".")
+    }
+
+    pub fn volume(&self) -> io::Result<VolumeInfo> {
+        self.0.volume()
     }
 
     pub fn stat(&self, name: &OsStr, links: Links) -> io::Result<Stat> {

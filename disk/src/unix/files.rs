@@ -356,7 +356,8 @@ fn try_lock(file: impl AsFd) -> io::Result<bool> {
 
 fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
     /// ext4, XFS, Btrfs and tmpfs.
-    const POSIX: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
+    const POSIX: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, TMPFS];
+    const TMPFS: u32 = 0x0102_1994;
     /// NFS, SMB in its three forms, FUSE, Ceph, 9P, AFS, GFS2, OCFS2 and Lustre.
     const SHARED: [u32; 11] = [
         0x6969,
@@ -384,6 +385,8 @@ fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
         syncs_whole: *REPORTS_ERRORS && is_posix,
         is_posix,
         is_shared: SHARED.contains(&(info.f_type as u32)),
+        // On tmpfs, a write through a mapping need not.
+        tracks_changes: is_posix && info.f_type as u32 != TMPFS,
     })
 }
 
@@ -429,6 +432,7 @@ fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: AtFlags) -> i
         born: (stat.stx_mask & StatxFlags::BTIME.bits() != 0)
             .then(|| Timestamp::new(stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
         inode: stat.stx_ino,
+        links: stat.stx_nlink,
         volume: VolumeId { device: sys::makedev(stat.stx_dev_major, stat.stx_dev_minor), mount: stat.stx_mnt_id },
     })
 }

@@ -23,7 +23,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Invalid> {
 }
 
 /// Gives the bytes after the value too.
-pub(super) fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Invalid> {
+pub(crate) fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Invalid> {
     use bincode::error::DecodeError::{LimitExceeded, OtherString, UnexpectedEnd};
     match bincode::serde::decode_from_slice(bytes, config::standard().with_limit::<CLAIM_LIMIT>()) {
         Ok((value, length)) => Ok((value, &bytes[length..])),

@@ -33,6 +33,8 @@ pub enum Encoding {
     Zstd,
     /// All zeros, which take no bytes.
     Zeros,
+    /// A [`DeltaSlice`](crate::delta::DeltaSlice), for an entry whose signature the receiver has sent.
+    Delta,
 }
 
 impl Extensible for BatchIndex {}

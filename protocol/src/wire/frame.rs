@@ -5,6 +5,7 @@ use super::{
     Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent,
     SpeedTest, Verdicts, Version, Waiting, Welcome,
 };
+use crate::delta::Signature;
 use crate::limits::SMALL_MESSAGE;
 use crate::signed::{Receipt, Signed};
 use crate::types::Invalid;
@@ -87,6 +88,7 @@ messages! {
     0x25, SMALL_MESSAGE => Cancelled;
     0x26, SMALL_MESSAGE => Backpressure(backpressure: Backpressure);
     0x27, SMALL_MESSAGE => Verdicts(verdicts: Verdicts);
+    0x28, PAGE => Signature(signature: Signature);
 
     0x30, SMALL_MESSAGE => Waiting(waiting: Waiting);
     0x40, SMALL_MESSAGE => Call(call: Call);

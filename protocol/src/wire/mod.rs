@@ -26,6 +26,6 @@ pub use line::{
 pub use login::{Challenge, KeyProof, LOGIN_MARK, Login, LoginAnswer, Operation, Ready};
 
 pub use crate::codec::{Extensible, Extension, PeerTooOld, Tag, Version, at_most, decode, encode};
-pub use crate::offer::{Entry, EntryKind, Offer, OnConflict, Sequence, SourceId};
+pub use crate::offer::{Entry, EntryKind, Hints, Offer, OnConflict, Sequence, SourceId};
 pub use crate::refusal::{Refusal, RefusalCode};
 pub use crate::types::text_encoding;

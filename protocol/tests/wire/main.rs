@@ -49,6 +49,7 @@ fn offer() -> Offer {
         chunk_size: ChunkSize::DEFAULT,
         on_conflict: OnConflict::Rename,
         all_or_none: false,
+        hints: Default::default(),
         meta: Metadata::new(vec![("k".into(), "v".into())]).unwrap(),
         entries: vec![
             entry(

@@ -1,16 +1,20 @@
 //! Finds the chunks that are here before any data is sent: in what an earlier attempt left, or in the old file.
 
 use eoj_disk::{Context, Stat};
+use eoj_protocol::types::Hash;
 use eoj_protocol::wire::EntryKind;
 
 use super::chunks::ChunkState;
 use super::partials::Partials;
 use super::plan::RECORDED_FROM;
+use super::target::Likeness;
 use crate::error::Failure;
 use crate::staging::{ResumeRecord, RunId};
 
 /// Notes which of an entry's chunks may be here already, and returns the room that the rest need.
-pub fn take_stock(partials: &Partials, run: RunId, index: usize) -> Result<u64, Failure> {
+///
+/// `cached` has the hashes of the old file's chunks, if they are known.
+pub fn take_stock(partials: &Partials, run: RunId, index: usize, cached: Vec<Hash>) -> Result<u64, Failure> {
     let plan = partials.plan();
     let (size, stored) = match plan.offer.entries[index].kind {
         EntryKind::File { size, stored } => (size, stored.min(size)),
@@ -26,20 +30,23 @@ pub fn take_stock(partials: &Partials, run: RunId, index: usize) -> Result<u64, 
     let old_size = plan.targets[index].old_size();
     // A stream cannot be asked again for a chunk that was claimed wrongly.
     let in_partial = left.filter(|_| !plan.is_stream()).map_or(0, |left| left.size);
-    let progress = &mut *partials.progress();
+    let (progress, mut cached) = (&mut *partials.progress(), cached.into_iter());
     for chunk in progress.layout.chunks(progress.chunks_of(index)) {
+        let known = cached.next();
         match progress.chunks.state(chunk.number) {
             ChunkState::Missing if chunk.extent.end() <= in_partial => {
                 progress.chunks.set(chunk.number, ChunkState::InPartial { synced: false })
             }
-            ChunkState::Missing if chunk.extent.end() <= old_size.unwrap_or(0) => {
-                progress.chunks.set(chunk.number, ChunkState::InOldFile)
-            }
+            ChunkState::Missing if plan.targets[index].may_be_in_old_file(chunk) => match known {
+                Some(hash) => _ = progress.chunks.found(chunk.number, ChunkState::Old, hash),
+                None => progress.chunks.set(chunk.number, ChunkState::InOldFile),
+            },
             _ => {}
         }
     }
     // If the old file proves to be the same, nothing is written.
-    Ok(if old_size == Some(size) { 0 } else { stored.saturating_sub(left.map_or(0, |left| left.stored)) })
+    let may_be_same = old_size == Some(size) && plan.targets[index].likeness.get() != Some(&Likeness::Unrelated);
+    Ok(if may_be_same { 0 } else { stored.saturating_sub(left.map_or(0, |left| left.stored)) })
 }
 
 /// Takes over the partial that an earlier attempt left, with what its record says.

@@ -19,6 +19,8 @@ use super::adopt::take_stock;
 use super::compare::Comparer;
 use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::Copies;
+use super::likeness::assess_old_file;
+use super::old_files::OldFiles;
 use super::partials::{Partials, has_many_files};
 use super::plan::{JobPlan, SyncPlan};
 use super::probe::DestinationProbe;
@@ -137,7 +139,7 @@ impl Inspector {
             aim_at_copies(plan, &outcomes)?;
         }
         let (mut tree, mut spellings) = (plan.staging.tree.clone(), plan.spellings());
-        let mut needed = 0u64;
+        let (mut old_files, mut needed) = (OldFiles::new(plan), 0u64);
         for (index, outcome) in outcomes.iter_mut().enumerate() {
             let state = match outcome.take() {
                 Some(outcome) => TargetState::Decided(outcome),
@@ -157,7 +159,8 @@ impl Inspector {
                 TargetState::Compare(old) => *plan.targets[index].old.lock() = Some(old),
                 TargetState::Send => {}
             }
-            needed = needed.saturating_add(take_stock(&partials, self.root.run(), index)?);
+            let cached = assess_old_file(plan, &self.state, &mut old_files, index);
+            needed = needed.saturating_add(take_stock(&partials, self.root.run(), index, cached.unwrap_or_default())?);
         }
         plan.reserve_quota(&partials.progress().outcomes, false)?;
         check_room(&plan.staging, needed)?;

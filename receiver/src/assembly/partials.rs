@@ -2,11 +2,14 @@
 //!
 //! All of it runs off the network threads. Locks are taken in the order `records`, `writable`, `open_files`, `progress`.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
 use eoj_disk::{Access, Attributes, Buffers, Context, Error, File, if_supported};
+use eoj_ledger::CacheKey;
 use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::delta::DeltaSlice;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, Invalid};
 use eoj_protocol::wire::{Batch, Encoding, EntryKind, Offer, Refusal, RefusalCode, Slice};
@@ -14,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
 
 use super::chunks::ChunkState;
+use super::old_files::OldFiles;
 use super::open_files::OpenFiles;
 use super::plan::{JobPlan, SyncPlan};
 use super::progress::Progress;
@@ -39,6 +43,8 @@ pub struct ReadyJob {
     pub outcomes: Vec<Option<Outcome>>,
     /// The partials that have yet to be flushed, by entry.
     pub unsynced: Vec<(usize, Arc<dyn File>)>,
+    /// The chunk hashes of the files that are large enough for the cache, by entry.
+    pub hashes: HashMap<usize, Vec<Hash>>,
 }
 
 /// Whether there are more files than can stay open.
@@ -95,7 +101,8 @@ impl Partials {
             if let Some(length) = batch.index.stream_length {
                 self.progress.lock().end_stream(length)?;
             }
-            batch.slices().try_for_each(|(slice, sent)| self.store_slice(slice, sent))
+            let mut old_files = None;
+            batch.slices().try_for_each(|(slice, sent)| self.store_slice(slice, sent, &mut old_files))
         };
         let result = if *writable { store() } else { Ok(()) };
         if self.progress.lock().end_batch(result) {
@@ -103,7 +110,13 @@ impl Partials {
         }
     }
 
-    fn store_slice(&self, slice: &Slice, sent: &[u8]) -> Result<(), Failure> {
+    /// `old_files` are opened for a batch's first delta.
+    fn store_slice<'a>(
+        &'a self,
+        slice: &Slice,
+        sent: &[u8],
+        old_files: &mut Option<OldFiles<'a>>,
+    ) -> Result<(), Failure> {
         let outside = || Invalid(format!("slice {} of chunk {} lies outside the job", slice.index, slice.chunk));
         let chunk = self.progress.lock().locate(slice.chunk)?.ok_or_else(outside)?;
         let extent = chunk.extent.slice(slice.index).ok_or_else(outside)?;
@@ -112,11 +125,21 @@ impl Partials {
             self.plan.reservation.grow_to(extent.end())?;
         }
         let mut scratch = (slice.encoding != Encoding::Raw).then(|| self.buffers.take());
-        let bytes = slice.encoding.decode(sent, extent.size(), scratch.as_deref_mut().unwrap_or_default())?;
+        let scratch = scratch.as_deref_mut().unwrap_or_default();
+        let bytes = if slice.encoding == Encoding::Delta {
+            let old_files = old_files.get_or_insert_with(|| OldFiles::new(&self.plan));
+            self.rebuild(chunk.entry, sent, &mut scratch[..extent.size()], old_files)?
+        } else {
+            slice.encoding.decode(sent, extent.size(), scratch)?
+        };
         if extent.hash(bytes) != slice.hash {
-            return self.progress.lock().note_corrupt(chunk.number);
+            // An old file that has changed is no fault of the link's. The chunk is asked for again with all that lacks.
+            return if slice.encoding == Encoding::Delta {
+                Ok(())
+            } else {
+                self.progress.lock().note_corrupt(chunk.number)
+            };
         }
-
         if !self.progress.lock().begin_slice(chunk, slice.index) {
             return Ok(());
         }
@@ -134,6 +157,27 @@ impl Partials {
         let mut progress = self.progress.lock();
         progress.finished[chunk.entry] = finishes;
         progress.end_slice(chunk, slice.index, slice.hash)
+    }
+
+    /// Whatever cannot be read from the old file shows in the slice's hash.
+    fn rebuild<'a>(
+        &self,
+        entry: usize,
+        sent: &[u8],
+        slice: &'a mut [u8],
+        old_files: &mut OldFiles,
+    ) -> Result<&'a [u8], Failure> {
+        if !self.plan.targets[entry].takes_delta() {
+            return Err(Invalid::new("a delta came for a file that has no signature").into());
+        }
+        let old = old_files.get(entry)?;
+        DeltaSlice::rebuild(sent, slice, &mut self.buffers.take(), |offset, run| {
+            // The buffer may hold another partner's bytes.
+            if old.as_ref().is_none_or(|old| old.read(offset, run).is_err()) {
+                run.fill(0);
+            }
+        })?;
+        Ok(slice)
     }
 
     pub fn write(&self, entry: usize, offset: u64, bytes: &[u8]) -> Result<Arc<dyn File>, Error> {
@@ -246,7 +290,7 @@ impl Partials {
         let progress = &mut *self.progress.lock();
         for chunk in progress.layout.chunks(0..progress.chunks.count()) {
             if progress.chunks.state(chunk.number) == ChunkState::Stale {
-                let in_old = chunk.extent.end() <= self.plan.targets[chunk.entry].old_size().unwrap_or(0);
+                let in_old = self.plan.targets[chunk.entry].may_be_in_old_file(chunk);
                 progress.chunks.set(chunk.number, if in_old { ChunkState::InOldFile } else { ChunkState::Missing });
             }
         }
@@ -335,7 +379,19 @@ impl Partials {
             }
         }
         records.clear();
-        Ok(ReadyJob { plan: self.plan.clone(), outcomes, unsynced: self.open_files.take_all() })
+        Ok(ReadyJob {
+            plan: self.plan.clone(),
+            outcomes,
+            unsynced: self.open_files.take_all(),
+            hashes: self.hashes_to_cache(),
+        })
+    }
+
+    fn hashes_to_cache(&self) -> HashMap<usize, Vec<Hash>> {
+        let progress = self.progress.lock();
+        let large =
+            (0..self.plan.targets.len()).filter(|&entry| progress.layout.size_of(entry) >= CacheKey::SMALLEST_FILE);
+        large.map(|entry| (entry, progress.chunks.hashes(progress.chunks_of(entry)).into())).collect()
     }
 
     fn finish_link(&self, entry: usize) -> std::io::Result<()> {

@@ -14,6 +14,7 @@ use eoj_protocol::wire::OnConflict;
 use super::chunks::ChunkState;
 use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::{CopiedFile, Copies};
+use super::old_files::OldFiles;
 use super::partials::Partials;
 use super::plan::{JobPlan, SyncPlan};
 use crate::error::Failure;
@@ -24,14 +25,6 @@ pub struct Reuse<'a> {
     plan: &'a JobPlan,
 }
 
-/// The old files of a job, opened one at a time.
-struct OldFiles<'a> {
-    partials: &'a Partials,
-    plan: &'a JobPlan,
-    tree: Tree,
-    open: Option<(usize, Option<Arc<dyn File>>)>,
-}
-
 impl<'a> Reuse<'a> {
     pub fn new(partials: &'a Partials) -> Self {
         Self { partials, plan: partials.plan() }
@@ -39,7 +32,7 @@ impl<'a> Reuse<'a> {
 
     /// Hashes those of `chunks` that wait for it.
     pub fn verify(&self, chunks: &[Chunk]) -> Result<(), Error> {
-        let mut old_files = OldFiles::new(self.partials);
+        let mut old_files = OldFiles::new(self.plan);
         for &chunk in chunks {
             let Some(_access) = self.partials.write_access() else { break };
             let state = self.partials.progress().chunks.state(chunk.number);
@@ -49,7 +42,7 @@ impl<'a> Reuse<'a> {
                     let hash = copy_and_hash(self.partials, chunk, &*self.partials.open(chunk.entry)?, !synced)?;
                     (ChunkState::Have { synced: false }, Some(hash))
                 }
-                ChunkState::InOldFile => (ChunkState::Old, old_files.hash(chunk, false)?),
+                ChunkState::InOldFile => (ChunkState::Old, self.hash_old(&mut old_files, chunk, false)?),
                 _ => continue,
             };
             self.mark(chunk, state, found, hash);
@@ -59,13 +52,13 @@ impl<'a> Reuse<'a> {
 
     /// Copies those of `chunks` that were found in the old file.
     pub fn copy_old(&self, chunks: &[Chunk]) -> Result<(), Error> {
-        let mut old_files = OldFiles::new(self.partials);
+        let mut old_files = OldFiles::new(self.plan);
         for &chunk in chunks {
             let Some(_access) = self.partials.write_access() else { break };
             if self.partials.progress().chunks.state(chunk.number) == ChunkState::Old {
                 // The old file may have changed since, and then the chunk is simply missing.
                 let (_, listed) = self.listed(chunk.number);
-                let hash = old_files.hash(chunk, true)?.filter(|&hash| Some(hash) == listed);
+                let hash = self.hash_old(&mut old_files, chunk, true)?.filter(|&hash| Some(hash) == listed);
                 self.mark(chunk, ChunkState::Old, ChunkState::Have { synced: false }, hash);
             }
         }
@@ -74,7 +67,7 @@ impl<'a> Reuse<'a> {
 
     /// With the manifest in hand, decides each entry whose old file is the same, or is in the way.
     pub fn compare_with_old(&self) -> Result<(), Failure> {
-        let mut old_files = OldFiles::new(self.partials);
+        let mut old_files = OldFiles::new(self.plan);
         let mut spellings = self.plan.spellings();
         let to_publish_whole = self.match_sets_with_copies(&mut old_files)?;
         for (index, (entry, target)) in self.plan.offer.entries.iter().zip(&self.plan.targets).enumerate() {
@@ -177,6 +170,14 @@ impl<'a> Reuse<'a> {
         file.sync().context("flush", || tree.full_path(&copy.path)).map(|()| true)
     }
 
+    fn hash_old(&self, old_files: &mut OldFiles, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {
+        match old_files.get(chunk.entry)?.map(|old| copy_and_hash(self.partials, chunk, &*old, copy)).transpose() {
+            // A bad sector in the old file is a good reason to replace it, and must not stand in the way.
+            Err(Error::Io { action: "read", .. }) if self.plan.offer.on_conflict == OnConflict::Overwrite => Ok(None),
+            hashed => hashed,
+        }
+    }
+
     /// A chunk, and its hash in the manifest.
     fn listed(&self, number: u32) -> (Option<Chunk>, Option<Hash>) {
         let progress = self.partials.progress();
@@ -200,7 +201,7 @@ impl<'a> Reuse<'a> {
         drop(progress);
         for number in unknown.iter() {
             let (chunk, listed) = self.listed(number);
-            if chunk.map(|chunk| old_files.hash(chunk, false)).transpose()?.flatten() != listed {
+            if chunk.map(|chunk| self.hash_old(old_files, chunk, false)).transpose()?.flatten() != listed {
                 return Ok(false);
             }
         }
@@ -210,9 +211,12 @@ impl<'a> Reuse<'a> {
     /// A receipt will say that the old file is durable, and whoever wrote it may not have flushed it.
     fn keep_old(&self, entry: usize, old: &dyn File) -> Result<(), Error> {
         if may_overwrite(&self.plan.policy.rule, self.plan.offer.on_conflict) {
-            // The content is what counts, and the file may be another user's.
-            old.set_attributes(self.plan.attributes(entry))
-                .unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+            let attributes = self.plan.attributes(entry);
+            // Setting what it has would move its time of change, by which the cache of hashes knows it.
+            if !self.plan.targets[entry].old.lock().is_some_and(|stat| stat.has(attributes)) {
+                // The content is what counts, and the file may be another user's.
+                old.set_attributes(attributes).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+            }
             *self.plan.targets[entry].old.lock() = Some(old.stat().context("examine", || self.plan.path_of(entry))?);
         }
         let is_on_staging_volume =
@@ -248,37 +252,4 @@ fn copy_and_hash(partials: &Partials, chunk: Chunk, from: &dyn File, write: bool
         Ok(slice.hash(bytes))
     };
     Ok(chunk.extent.merge(&chunk.extent.slices().map(hash_slice).collect::<Result<Vec<_>, Error>>()?))
-}
-
-impl<'a> OldFiles<'a> {
-    fn new(partials: &'a Partials) -> Self {
-        Self { partials, plan: partials.plan(), tree: partials.plan().staging.tree.clone(), open: None }
-    }
-
-    /// `None` if it is gone, has changed, or is not ours to read.
-    fn get(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        if self.open.as_ref().is_none_or(|(open, _)| *open != entry) {
-            let file = match self.open_anew(entry) {
-                Err(error) if error.is_permanent() => None,
-                opened => opened?,
-            };
-            self.open = Some((entry, file));
-        }
-        Ok(self.open.as_ref().and_then(|(_, file)| file.clone()))
-    }
-
-    fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, target) = (&self.plan.targets[entry].path(), &self.plan.targets[entry]);
-        let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
-        let Some((folder, _)) = found else { return Ok(None) };
-        eoj_disk::if_present(folder.open_file(path.name(), Access::Read)).context("read", || self.plan.path_of(entry))
-    }
-
-    fn hash(&mut self, chunk: Chunk, copy: bool) -> Result<Option<Hash>, Error> {
-        match self.get(chunk.entry)?.map(|old| copy_and_hash(self.partials, chunk, &*old, copy)).transpose() {
-            // A bad sector in the old file is a good reason to replace it, and must not stand in the way.
-            Err(Error::Io { action: "read", .. }) if self.plan.offer.on_conflict == OnConflict::Overwrite => Ok(None),
-            hashed => hashed,
-        }
-    }
 }

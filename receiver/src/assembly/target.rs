@@ -1,4 +1,8 @@
+use std::sync::OnceLock;
+
 use eoj_disk::{Kind, Stat};
+use eoj_ledger::CacheKey;
+use eoj_protocol::chunk::Chunk;
 use eoj_protocol::types::RelativePath;
 use parking_lot::Mutex;
 
@@ -14,9 +18,21 @@ pub struct Target {
     pub partial: Partial,
     /// What has the final name now, if it is worth comparing with.
     pub old: Mutex<Option<Stat>>,
+    /// Set if that file is to be used in another way than for the chunks that it has in the same place.
+    pub likeness: OnceLock<Likeness>,
+    /// Set if that file's hashes are worth keeping, should it prove to be the same.
+    pub cache_key: OnceLock<CacheKey>,
     pub site: Site,
     /// The volume takes its name for that of an earlier entry.
     pub is_duplicate: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Likeness {
+    /// It has none of the sender's samples.
+    Unrelated,
+    /// Slices may be rebuilt from it.
+    Delta,
 }
 
 impl Target {
@@ -26,6 +42,8 @@ impl Target {
             renamed: Mutex::default(),
             partial: Partial::new(partial),
             old: Mutex::default(),
+            likeness: OnceLock::new(),
+            cache_key: OnceLock::new(),
             site: Site::default(),
             is_duplicate: false,
         }
@@ -43,6 +61,21 @@ impl Target {
 
     pub fn old_size(&self) -> Option<u64> {
         self.old.lock().filter(|old| old.kind == Kind::File).map(|old| old.size)
+    }
+
+    pub fn takes_delta(&self) -> bool {
+        self.likeness.get() == Some(&Likeness::Delta)
+    }
+
+    /// Whether the chunk is better hashed first than sent at once.
+    pub fn may_be_in_old_file(&self, chunk: Chunk) -> bool {
+        let old_size = self.old_size().unwrap_or(0);
+        match self.likeness.get() {
+            None => chunk.extent.end() <= old_size,
+            Some(Likeness::Unrelated) => false,
+            // An insertion pushes old bytes past the old end.
+            Some(Likeness::Delta) => chunk.extent.offset() < old_size.saturating_mul(2),
+        }
     }
 
     /// Whether `now` is what was compared with, with nothing written to it since.

@@ -226,5 +226,6 @@ fn memory_for(offer: &Offer, layout: &Layout, offer_bytes: usize, most_arriving:
     let chunks = u64::from(if layout.is_open_ended() { STREAM_STEP } else { layout.chunk_count() });
     let slices_arriving = chunks.min(most_arriving as u64) * slices_in_chunk(offer);
     let lists = 4 * offer_bytes as u64 + 600 * offer.entries.len() as u64;
-    (16 << 10) + lists + (chunks + slices_arriving) * Chunks::BYTES_EACH
+    let signatures = if offer.hints.wants_delta { offer.memory_for_delta() } else { 0 };
+    (16 << 10) + lists + signatures + (chunks + slices_arriving) * Chunks::BYTES_EACH
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use eoj_agent::blocking;
 use eoj_protocol::chunk::{Chunk, ChunkSet};
+use eoj_protocol::delta::{MOST_PIECES, Signature};
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::types::PublicKey;
@@ -19,7 +20,7 @@ use super::admission::{Admission, Prepared};
 use super::channel::JobChannel;
 use super::machine::{Action, Input, RecvJob, Setup, Task};
 use super::stop::Stop;
-use crate::assembly::{Admitted, ChunkState, Partials, ReadyJob, Reuse, SyncPlan};
+use crate::assembly::{Admitted, ChunkState, Partials, ReadyJob, Reuse, Segment, SyncPlan};
 use crate::backpressure::BackpressureGauge;
 use crate::error::Failure;
 use crate::policy::CurrentPolicies;
@@ -37,10 +38,16 @@ pub struct JobDriver {
 /// What one attempt has under way.
 #[derive(Default)]
 struct Pending {
-    task: Option<BoxFuture<'static, Result<Option<ReadyJob>, Failure>>>,
+    task: Option<BoxFuture<'static, Result<TaskOutput, Failure>>>,
     checkpoint: Option<AbortOnDropHandle<Result<ChunkSet, eoj_disk::Error>>>,
     ready: Option<ReadyJob>,
     submission: Option<Submission>,
+}
+
+enum TaskOutput {
+    Nothing,
+    Signatures(Vec<Signature>),
+    Ready(ReadyJob),
 }
 
 impl JobDriver {
@@ -95,6 +102,7 @@ impl JobDriver {
             sender: plan.partner.key,
             receiver: self.own_key,
             has_old_files: plan.targets.iter().any(|target| target.old_size().is_some()),
+            takes_delta: plan.targets.iter().any(|target| target.takes_delta()),
             recheck,
         };
         let mut job = RecvJob::new(setup, &mut partials.progress(), Instant::now());
@@ -161,7 +169,14 @@ impl JobDriver {
             Some(outcome) = published => Input::Published(outcome),
             Some(result) = OptionFuture::from(pending.task.as_mut()) => {
                 pending.task = None;
-                Input::TaskDone(result.map(|ready| pending.ready = ready))
+                match result {
+                    Ok(TaskOutput::Signatures(signatures)) => Input::Signed(signatures),
+                    Ok(TaskOutput::Ready(ready)) => {
+                        pending.ready = Some(ready);
+                        Input::TaskDone(Ok(()))
+                    }
+                    result => Input::TaskDone(result.map(drop)),
+                }
             }
             Some(joined) = checkpointed => {
                 pending.checkpoint = None;
@@ -184,22 +199,42 @@ impl JobDriver {
     }
 }
 
-/// The last task gives the job as it is to be published.
-async fn run_task(task: Task, partials: Arc<Partials>) -> Result<Option<ReadyJob>, Failure> {
+async fn run_task(task: Task, partials: Arc<Partials>) -> Result<TaskOutput, Failure> {
     match task {
         Task::Verify => for_each_chunk(&partials, ChunkState::is_unread, |reuse, run| reuse.verify(run)).await?,
         Task::ForgetStale => blocking(move || partials.forget_stale()).await?,
         Task::Compare => blocking(move || Reuse::new(&partials).compare_with_old()).await?,
+        Task::Sign => return Ok(TaskOutput::Signatures(sign(&partials).await)),
         Task::CopyOld => {
             for_each_chunk(&partials, |state| state == ChunkState::Old, |reuse, run| reuse.copy_old(run)).await?
         }
         // The workers are not to wait for flushes.
         Task::Finish if partials.plan().sync != SyncPlan::WithOtherJobs => {
-            return blocking(move || partials.finish()).await.map(Some);
+            return blocking(move || partials.finish()).await.map(TaskOutput::Ready);
         }
-        Task::Finish => return partials.plan().staging.volume.clone().run(move || partials.finish()).await.map(Some),
+        Task::Finish => {
+            return partials.plan().staging.volume.clone().run(move || partials.finish()).await.map(TaskOutput::Ready);
+        }
     }
-    Ok(None)
+    Ok(TaskOutput::Nothing)
+}
+
+async fn sign(partials: &Arc<Partials>) -> Vec<Signature> {
+    let volume = &partials.plan().staging.volume;
+    let start = |segment: Segment| {
+        let partials = partials.clone();
+        volume.run(move || segment.sign(partials.plan()))
+    };
+    let mut signed = stream::iter(Segment::all_of(partials)).map(start).buffered(volume.worker_count());
+    let (mut signatures, mut pieces) = (Vec::new(), 0);
+    while let Some(more) = signed.next().await {
+        pieces += more.iter().map(|signature| signature.pieces().len()).sum::<usize>();
+        if pieces > MOST_PIECES {
+            break;
+        }
+        signatures.extend(more);
+    }
+    signatures
 }
 
 /// Runs `work` on the workers over the chunks that are `wanted`, in runs short enough to let new data in between.

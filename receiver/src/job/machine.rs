@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use eoj_agent::live::JobProgress;
 use eoj_protocol::chunk::{ChunkSet, file_hash};
+use eoj_protocol::delta::Signature;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
 use eoj_protocol::types::{Invalid, PublicKey};
@@ -52,6 +53,8 @@ pub struct Setup {
     pub receiver: PublicKey,
     /// Whether any entry's name is taken by a file that is worth comparing with.
     pub has_old_files: bool,
+    /// Whether slices may be rebuilt from any of those.
+    pub takes_delta: bool,
     /// How long to wait before asking again for missing chunks.
     pub recheck: Duration,
 }
@@ -67,6 +70,7 @@ enum Phase {
     VerifyingAgain,
     Comparing,
     /// From here on it is known what is missing.
+    Signing,
     Copying(Recheck),
     Receiving(Recheck),
     Finishing,
@@ -85,6 +89,8 @@ pub enum Task {
     Verify,
     ForgetStale,
     Compare,
+    /// Answer with [`Input::Signed`].
+    Sign,
     CopyOld,
     Finish,
 }
@@ -94,6 +100,7 @@ pub enum Input {
     /// Batches have changed the [`Progress`].
     Batches,
     TaskDone(Result<(), Failure>),
+    Signed(Vec<Signature>),
     /// With the chunks that are durable now and were not before.
     Checkpointed(Result<ChunkSet, Failure>),
     Published(Result<Signed<Receipt>, Failure>),
@@ -211,6 +218,12 @@ impl RecvJob {
                 result?;
                 self.next_phase(progress, now);
             }
+            Input::Signed(signatures) => {
+                for signature in signatures {
+                    self.send(Message::Signature(signature));
+                }
+                self.next_phase(progress, now);
+            }
             Input::Checkpointed(durable) => self.on_checkpoint(durable?, progress, now),
             Input::Timeout { is_sender_silent, backpressure } if now >= self.next_tick => {
                 self.tick(progress, now, is_sender_silent, backpressure)?;
@@ -306,7 +319,10 @@ impl RecvJob {
             Phase::AwaitingManifest | Phase::VerifyingAgain if self.setup.has_old_files => {
                 self.start(Task::Compare, Phase::Comparing)
             }
-            Phase::AwaitingManifest | Phase::VerifyingAgain | Phase::Comparing => {
+            Phase::Comparing if self.setup.takes_delta && has_any(progress, |state| state == ChunkState::Missing) => {
+                self.start(Task::Sign, Phase::Signing)
+            }
+            Phase::AwaitingManifest | Phase::VerifyingAgain | Phase::Comparing | Phase::Signing => {
                 let recheck = Recheck::new(now, self.setup.recheck);
                 if has_any(progress, |state| state == ChunkState::Old) {
                     self.start(Task::CopyOld, Phase::Copying(recheck))

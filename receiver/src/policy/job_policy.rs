@@ -47,8 +47,13 @@ impl JobPolicy {
         offer.entries.iter().map(name).collect()
     }
 
+    /// Whether the partner may learn what is in its folder.
+    pub fn allows_sync(&self) -> bool {
+        self.rule.policy.allow_sync
+    }
+
     pub fn check_sync(&self) -> Result<(), Failure> {
-        let why = if !self.rule.policy.allow_sync {
+        let why = if !self.allows_sync() {
             "`sync` needs --allow-sync at the receiver, since it lets a partner see what is there; `send` does not"
         } else if self.rule.template.is_some() {
             "files get other names there, by a template, so `sync` cannot find them again; use `send`"

@@ -3,10 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::io::ErrorKind;
 
-use eoj_disk::{Attributes, Capabilities, Context, Error, Existing, Folding, Stat, if_present, if_supported};
-use eoj_ledger::Ledger;
+use eoj_disk::{
+    Attributes, Capabilities, Context, Error, Existing, Folding, Stat, clock_tick, if_present, if_supported,
+};
+use eoj_ledger::{CacheKey, Ledger};
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{PartnerId, Printable, RelativePath, Timestamp};
+use eoj_protocol::types::{Hash, PartnerId, Printable, RelativePath, Timestamp};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 
 use super::intent::{Action, EntryPlan, Intent};
@@ -26,7 +28,7 @@ pub enum Applied {
     Unknown,
 }
 
-/// Makes the names, and corrects the outcome of any step that cannot be done.
+/// Makes the names, and corrects the outcome of any step that cannot be done. It gives what is worth caching.
 pub fn apply(
     ledger: &Ledger,
     rule: &Rule,
@@ -35,7 +37,7 @@ pub fn apply(
     partner: PartnerId,
     intent: &mut Intent,
     progress: Applied,
-) -> Result<(), Failure> {
+) -> Result<Vec<(CacheKey, Vec<Hash>)>, Failure> {
     let mut mover =
         Mover { rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.destination.rest.clone() };
     for step in &intent.steps {
@@ -46,7 +48,7 @@ pub fn apply(
     if rule.forwarding.is_some() {
         mover.link_for_forward(intent)?;
     }
-    let mut has_refused = false;
+    let (mut has_refused, mut to_cache) = (false, Vec::new());
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let must_stop = intent.is_all_or_none && has_refused;
@@ -66,9 +68,11 @@ pub fn apply(
             if !must_stop {
                 ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
             }
+        } else {
+            to_cache.extend(mover.cache_entry(step));
         }
     }
-    Ok(())
+    Ok(to_cache)
 }
 
 /// Whether none of its files has had its final name, so that the intent can still be taken back.
@@ -148,6 +152,18 @@ impl Mover<'_> {
                 self.rename(partial, path, if replace { Existing::Replace } else { Existing::Keep })
             }
         }
+    }
+
+    /// For a file that has just got its name. It is too fresh for its time of change to show a write, but its time of
+    /// modification is its source's, and a write would move that.
+    fn cache_entry(&mut self, step: &mut EntryPlan) -> Option<(CacheKey, Vec<Hash>)> {
+        let (Action::Move { file_id, .. }, (chunk_size, hashes)) = (step.action, step.hashes.take()?) else {
+            return None;
+        };
+        let (_, stat) = self.staging.info.tracks_changes.then(|| self.tree.find(&step.path))?.ok()??;
+        let shows_write = stat.changed.since(stat.modified) >= clock_tick(stat.changed) / 2;
+        let key = CacheKey::new(self.staging.info, &stat, chunk_size)?;
+        (file_id == stat.into() && shows_write).then_some((key, hashes))
     }
 
     /// Since the intent was made, another spelling may have taken the place of the file that was to be replaced.

@@ -2,8 +2,9 @@
 
 use eoj_disk::FileId;
 use eoj_ledger::StoredSequence;
+use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
-use eoj_protocol::types::{JobId, PartnerName, QueueId, RelativePath, Timestamp};
+use eoj_protocol::types::{Hash, JobId, PartnerName, QueueId, RelativePath, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Destination;
@@ -43,6 +44,9 @@ pub struct EntryPlan {
     /// For a file that was there already, as it is now.
     #[serde(default)]
     pub kept: Option<FileId>,
+    /// For a large file that is to be moved: its chunk hashes, for the cache.
+    #[serde(skip)]
+    pub hashes: Option<(ChunkSize, Vec<Hash>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

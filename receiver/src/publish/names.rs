@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use eoj_disk::names::{free_number, with_suffix};
 use eoj_disk::{Context, Kind};
-use eoj_ledger::Ledger;
+use eoj_ledger::{CacheKey, Ledger};
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
-use eoj_protocol::types::RelativePath;
+use eoj_protocol::types::{Hash, RelativePath};
 use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
 
 use super::intent::{Action, EntryPlan, Intent};
@@ -23,6 +23,8 @@ pub struct Resolved {
     pub intent: Intent,
     /// The full paths of folders that it will make on the way, and that a later entry may still describe.
     pub unfinished_folders: Vec<PathBuf>,
+    /// The old files that were read, and are the same.
+    pub to_cache: Vec<(CacheKey, Vec<Hash>)>,
 }
 
 /// `taken` gains this job's paths.
@@ -38,7 +40,8 @@ pub fn resolve_names(
     let outcomes = job.outcomes.clone();
     let (mut steps, mut clashing) = (Vec::with_capacity(outcomes.len()), HashSet::new());
     for (index, outcome) in outcomes.into_iter().enumerate() {
-        let (step, clashes) = names.step(index, outcome)?;
+        let (mut step, clashes) = names.step(index, outcome)?;
+        step.hashes = job.hashes.get(&index).map(|hashes| (offer.chunk_size, hashes.clone()));
         plan.check_all_or_none(index, &step.outcome)?;
         steps.push(step);
         clashing.extend(clashes.then_some(index));
@@ -72,7 +75,16 @@ pub fn resolve_names(
         may_replace: may_overwrite(&plan.policy.rule, offer.on_conflict),
         command: plan.staging.command,
     };
-    Ok(Resolved { intent, unfinished_folders })
+    Ok(Resolved { intent, unfinished_folders, to_cache: kept_hashes(job) })
+}
+
+/// With `rename`, the file that is the same may be another than the one that was looked at first.
+fn kept_hashes(job: &ReadyJob) -> Vec<(CacheKey, Vec<Hash>)> {
+    let is_kept = |entry: usize| {
+        job.outcomes[entry] == Some(Outcome::Unchanged) && job.plan.offer.on_conflict != OnConflict::Rename
+    };
+    let kept = job.hashes.iter().filter(|(entry, _)| is_kept(**entry));
+    kept.filter_map(|(&entry, hashes)| Some((*job.plan.targets[entry].cache_key.get()?, hashes.clone()))).collect()
 }
 
 /// The names at a job's destination, as they will be when its turn comes.
@@ -89,7 +101,7 @@ impl Names<'_> {
     fn step(&mut self, index: usize, outcome: Option<Outcome>) -> Result<(EntryPlan, bool), Failure> {
         let plan = self.plan;
         let (entry, target, path) = (&plan.offer.entries[index], &plan.targets[index], plan.targets[index].path());
-        let step = |action, outcome| EntryPlan { path: path.clone(), action, outcome, kept: None };
+        let step = |action, outcome| EntryPlan { path: path.clone(), action, outcome, kept: None, hashes: None };
         match outcome {
             Some(Outcome::Unchanged) => {
                 // The job may have waited for its turn since the two were compared.

@@ -75,12 +75,14 @@ impl IntentRunner {
     ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
         self.state.ledger.commit(|tables| {
             let publishing = tables.publishing();
-            for (plan, Resolved { intent, unfinished_folders }) in &jobs {
+            for (plan, Resolved { intent, unfinished_folders, .. }) in &jobs {
                 publishing.add_intent(&self.root.owner_of_intents(), plan.partner.reference(), intent.job, intent)?;
                 unfinished_folders.iter().try_for_each(|folder| publishing.add_unfinished_folder(folder))?;
             }
             Ok(())
         })?;
+        let kept: Vec<_> = jobs.iter_mut().flat_map(|(_, resolved)| std::mem::take(&mut resolved.to_cache)).collect();
+        self.state.hash_cache.put(&kept);
         let jobs = jobs.iter_mut().map(|(plan, resolved)| (&plan.staging, &mut resolved.intent));
         self.carry_out(partner, jobs.collect(), Applied::Unstarted)
     }
@@ -161,6 +163,7 @@ impl IntentRunner {
         progress: Applied,
     ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
         let (mut blocked, mut applied, mut is_applied) = (HashSet::new(), Vec::new(), Vec::new());
+        let mut to_cache = Vec::new();
         for (staging, intent) in jobs {
             let must_wait = intent.sequence.is_some_and(|sequence| blocked.contains(&sequence.queue));
             let is_taken_back = must_wait && (progress == Applied::Unstarted || is_untouched(staging, intent)?);
@@ -169,7 +172,7 @@ impl IntentRunner {
             } else {
                 let rule = self.policies.get().rule(&intent.partner, &intent.folder);
                 let capabilities = staging.capabilities(|losses| self.reporter.warn(losses))?;
-                apply(&self.state.ledger, &rule, capabilities, staging, partner, intent, progress)?;
+                to_cache.extend(apply(&self.state.ledger, &rule, capabilities, staging, partner, intent, progress)?);
                 blocked.extend(intent.blocked_queue());
                 applied.push((staging, &*intent));
             }
@@ -179,6 +182,7 @@ impl IntentRunner {
             return Ok(vec![None; is_applied.len()]);
         }
         sync_folders(&applied)?;
+        self.state.hash_cache.put(&to_cache);
         let intents: Vec<_> = applied.into_iter().map(|(_, intent)| intent).collect();
         let mut receipts = self.record(partner, &intents, progress)?.into_iter();
         Ok(is_applied.into_iter().map(|is_applied| if is_applied { receipts.next() } else { None }).collect())

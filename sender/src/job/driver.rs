@@ -26,6 +26,8 @@ use crate::report::Reporter;
 use crate::session::{AttemptError, Session};
 
 const BETWEEN_STATUS_UPDATES: Duration = Duration::from_millis(100);
+/// Bytes a second that two cores get through, in signing an old file and searching a new one.
+const SEARCH_RATE: f64 = 800e6;
 
 pub struct JobDriver {
     log: Arc<SendLog>,
@@ -69,6 +71,7 @@ impl JobDriver {
             is_head,
             settling_time: job.plan().settling_time(system::now()),
             workers: self.pool.workers().count(),
+            is_link_fast: session.rate() > SEARCH_RATE,
         };
         let now = Instant::now();
         let attempt = Attempt {
@@ -84,6 +87,10 @@ impl JobDriver {
             next_status_update: now,
         };
         let outcome = attempt.run().await?;
+        let (log, hashes) = (self.log.clone(), job.hashes_to_cache());
+        if matches!(outcome, JobOutcome::Receipt(_)) && !hashes.is_empty() {
+            blocking(move || log.hash_cache().put(&hashes)).await;
+        }
         Ok(EndedJob { plan: job.plan().clone(), problems: job.problems().into(), outcome })
     }
 }
@@ -133,6 +140,11 @@ impl Attempt<'_> {
             Action::Hash(slices) => {
                 if let Some(pump) = &mut self.pump {
                     pump.hash(slices);
+                }
+            }
+            Action::Search(search) => {
+                if let Some(pump) = &mut self.pump {
+                    pump.search(search);
                 }
             }
             Action::CheckSources(expected) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use eoj_agent::State;
 use eoj_disk::Links;
 use eoj_disk::source::SourcePath;
-use eoj_ledger::{Listing, Query, Role, Tables};
+use eoj_ledger::{HashCache, Listing, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId, PublicKey};
 
@@ -58,6 +58,10 @@ impl SendLog {
 
     pub fn own_key(&self) -> PublicKey {
         self.state.key.public()
+    }
+
+    pub fn hash_cache(&self) -> &HashCache {
+        &self.state.hash_cache
     }
 
     pub fn owner(&self) -> Hash {

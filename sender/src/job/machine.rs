@@ -4,11 +4,13 @@
 //! [`Input::Timeout`] at [`SendJob::poll_timeout`]. Call [`SendJob::poll_batch`] whenever the link has room.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use eoj_agent::live::JobProgress;
 use eoj_ledger::Proof;
 use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::delta::CopyRun;
 use eoj_protocol::limits::MAX_HASHES_IN_PAGE;
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
 use eoj_protocol::types::{Invalid, LedgerId, PublicKey, Transport};
@@ -18,11 +20,12 @@ use eoj_protocol::wire::{
 };
 
 use super::check::Expected;
+use super::delta::Search;
 use super::outcome::{Delivered, Doubt, JobOutcome};
 use super::plan::Problem;
 use super::read::Read;
 use super::requests::Requests;
-use super::schedule::SliceRef;
+use super::schedule::{BatchPlan, SliceRef};
 use super::state::{Job, Seal};
 use super::transfer::Transfer;
 use crate::report::JobEvent;
@@ -60,6 +63,8 @@ pub struct Setup {
     /// How long to wait before the sources are read.
     pub settling_time: Duration,
     pub workers: usize,
+    /// Whether the link is known to carry a file sooner than both ends could search it.
+    pub is_link_fast: bool,
 }
 
 /// In order, but for `Cancelling` and `AwaitingAnswer`, which can follow any.
@@ -91,6 +96,10 @@ pub enum Input {
     Sent(Read, Transport),
     Acknowledged(Vec<SliceRef>),
     Hashed(Read),
+    Searched {
+        chunks: Range<u32>,
+        runs: Vec<CopyRun>,
+    },
     StreamRead(StreamProgress),
     SourcesChecked(Vec<(usize, Problem)>),
     Sealed(Signed<Manifest>),
@@ -105,6 +114,7 @@ pub enum Action {
     /// Batches may go, under this id.
     Start(AttemptId),
     Hash(Vec<SliceRef>),
+    Search(Search),
     CheckSources(Vec<Expected>),
     /// Sign it and, if the receiver's `ledger` is given, record the job as sealed for that.
     Seal {
@@ -158,7 +168,7 @@ impl<'a> SendJob<'a> {
     }
 
     /// The slices of the next batch. Answer with [`Input::Sent`].
-    pub fn poll_batch(&mut self) -> Option<Vec<SliceRef>> {
+    pub fn poll_batch(&mut self) -> Option<BatchPlan> {
         if !self.has_batch() {
             return None;
         }
@@ -166,7 +176,7 @@ impl<'a> SendJob<'a> {
         if resent > 0 {
             self.report(JobEvent::ChunksResent(resent));
         }
-        self.start_hashing();
+        self.start_reading();
         Some(slices)
     }
 
@@ -239,6 +249,7 @@ impl<'a> SendJob<'a> {
                 let problems = self.transfer.on_hashed(self.job, read);
                 self.withdraw(problems);
             }
+            Input::Searched { chunks, runs } => self.transfer.on_searched(&self.job.plan().layout, chunks, &runs),
             Input::StreamRead(progress) => {
                 if let Err(problem) = self.transfer.extend(self.job, progress) {
                     self.withdraw(vec![(0, problem)]);
@@ -265,7 +276,7 @@ impl<'a> SendJob<'a> {
     /// Leaves a phase that has nothing left to wait for.
     fn advance(&mut self, now: Instant) {
         if self.is_transferring() {
-            self.start_hashing();
+            self.start_reading();
             self.count_progress(self.transfer.bytes_done());
         }
         let (is_idle, batches) = (self.transfer.is_idle(), self.transfer.batches());
@@ -294,7 +305,8 @@ impl<'a> SendJob<'a> {
     }
 
     fn offer(&mut self) {
-        let offer = Offer { is_head: self.is_head, ..self.job.plan().offer.clone() };
+        let mut offer = Offer { is_head: self.is_head, ..self.job.plan().offer.clone() };
+        offer.hints.wants_delta = self.wants_delta();
         // Finishing an earlier run's job could publish it ahead of jobs that were never sealed, or with sources that
         // have changed. A job that was being cancelled when its connection broke is cancelled again.
         let must_cancel = self.job.wants_only_receipt() || (offer.all_or_none && self.job.has_problems());
@@ -305,6 +317,10 @@ impl<'a> SendJob<'a> {
         }
     }
 
+    fn wants_delta(&self) -> bool {
+        !self.setup.is_link_fast && self.job.plan().offer.suits_delta()
+    }
+
     fn on_message(&mut self, message: Message) -> Result<(), Invalid> {
         match message {
             Message::Receipt(receipt) => self.on_receipt(receipt)?,
@@ -313,6 +329,9 @@ impl<'a> SendJob<'a> {
             _ if !self.is_open() => {}
             Message::Accept(accept) if self.phase == Phase::Offered => self.on_accept(accept)?,
             Message::Missing(missing) if self.is_transferring() => self.on_missing(&missing)?,
+            Message::Signature(signature) if self.is_transferring() && self.wants_delta() => {
+                self.transfer.add_signature(&signature)?
+            }
             Message::Durable(durable) => self.add_durable(&durable.chunks),
             Message::Backpressure(backpressure) => self.actions.push_back(Action::Backpressure(backpressure.cause)),
             Message::Waiting(_) => self.report(JobEvent::Waiting),
@@ -414,9 +433,12 @@ impl<'a> SendJob<'a> {
         }
     }
 
-    fn start_hashing(&mut self) {
+    fn start_reading(&mut self) {
         while let Some(slices) = self.transfer.next_to_hash(&self.job.plan().layout, self.setup.workers) {
             self.actions.push_back(Action::Hash(slices));
+        }
+        while let Some(search) = self.transfer.next_to_search(&self.job.plan().layout, self.setup.workers) {
+            self.actions.push_back(Action::Search(search));
         }
     }
 

@@ -2,11 +2,13 @@
 
 mod check;
 mod compress;
+mod delta;
 mod driver;
 mod log;
 mod machine;
 mod outcome;
 mod plan;
+mod prepare;
 mod progress;
 mod pump;
 mod read;
@@ -23,6 +25,7 @@ pub use driver::JobDriver;
 pub use log::{History, SendLog, is_sealed};
 pub use outcome::{Delivered, EndedJob, JobOutcome};
 pub use plan::{Plan, Problem};
+pub use prepare::prepare;
 pub use read::ReadPool;
 pub use record::FolderId;
 pub use state::Job;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_disk::clock_tick;
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::types::{Invalid, Timestamp};
 use eoj_protocol::wire::{Offer, Refusal};
@@ -47,20 +48,13 @@ impl Plan {
         })
     }
 
-    /// A change within one tick of the file system's clock leaves no trace in a file's times, so a
-    /// file is read only once that tick is over. One that has changed on us is given longer.
+    /// A file is read only once the tick of its last change is over. One that has changed on us is given longer.
     pub fn settling_time(&self, now: Timestamp) -> Duration {
         let files = self.sources.iter().zip(&self.offer.entries).filter(|(_, entry)| entry.has_data());
         let waits = files.map(|(source, _)| {
             let changed = source.version.changed;
-            let tick = if changed.nanos() == 0 {
-                2000
-            } else if source.changes > 0 {
-                500
-            } else {
-                20
-            };
-            Duration::from_millis(tick).saturating_sub(now.since(changed))
+            let least = Duration::from_millis(if source.changes > 0 { 500 } else { 0 });
+            clock_tick(changed).max(least).saturating_sub(now.since(changed))
         });
         waits.max().unwrap_or_default()
     }

@@ -71,7 +71,7 @@ mod tests {
     fn a_chunk_is_on_its_way_until_its_last_slice_is_acknowledged() {
         let (layout, mut schedule) = (Layout::new(ChunkSize::DEFAULT, vec![MIB]).unwrap(), Schedule::default());
         schedule.add(0..1);
-        let batches = [(); 4].map(|()| schedule.next_batch(&layout));
+        let batches = [(); 4].map(|()| schedule.next_batch(&layout, |slice| slice.extent.size()));
         let mut progress = Progress::default();
         batches.iter().for_each(|batch| progress.on_sent(batch));
         assert_eq!(progress.at_receiver(), 0);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use eoj_disk::Buffer;
+use eoj_protocol::limits::MAX_BATCH_DATA;
 use eoj_protocol::types::Transport;
 use eoj_protocol::wire::{AttemptId, BatchIndex};
 use eoj_transport::Connection;
@@ -11,6 +12,7 @@ use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{MutexGuard, mpsc, watch};
 
+use super::delta::Search;
 use super::machine::{Input, SendJob};
 use super::read::{Read, ReadPool, Reader};
 use super::schedule::SliceRef;
@@ -29,7 +31,8 @@ pub struct Pump<'a> {
     stream: Option<(Arc<Spool>, watch::Receiver<StreamProgress>)>,
     awaiting_room: Option<BoxFuture<'a, (Connection, InFlightPermit)>>,
     sending: FuturesUnordered<BoxFuture<'a, Result<(Read, Transport), eoj_transport::Error>>>,
-    hashing: FuturesUnordered<BoxFuture<'a, Read>>,
+    /// Reads that only hash or search.
+    reading: FuturesUnordered<BoxFuture<'a, Input>>,
     acknowledged: mpsc::UnboundedReceiver<Vec<SliceRef>>,
     acknowledge: mpsc::UnboundedSender<Vec<SliceRef>>,
 }
@@ -85,7 +88,7 @@ impl<'a> Pump<'a> {
             stream: spool.map(|spool| (spool.clone(), spool.watch())),
             awaiting_room: None,
             sending: FuturesUnordered::new(),
-            hashing: FuturesUnordered::new(),
+            reading: FuturesUnordered::new(),
             acknowledged,
             acknowledge,
             session,
@@ -126,7 +129,7 @@ impl<'a> Pump<'a> {
                 self.awaiting_room = None;
                 return Ok(PumpEvent::Room(connection, permit));
             }
-            Some(read) = self.hashing.next() => Input::Hashed(read),
+            Some(input) = self.reading.next() => input,
             Some(guard) = OptionFuture::from(locking) => {
                 self.send_lock = SendLock::Ours { _guard: guard };
                 return Ok(PumpEvent::Locked);
@@ -140,11 +143,12 @@ impl<'a> Pump<'a> {
     }
 
     pub fn send(&mut self, machine: &mut SendJob, connection: Connection, mut permit: InFlightPermit) {
-        let Some(slices) = machine.poll_batch() else { return };
-        permit.set_bytes(slices.iter().map(|slice| slice.extent.size() as u64).sum());
+        let Some(batch) = machine.poll_batch() else { return };
+        let slices = batch.iter().map(|(slice, _)| *slice).collect();
+        permit.set_bytes(batch.iter().map(|(slice, _)| slice.extent.size()).sum::<usize>().min(MAX_BATCH_DATA) as u64);
         let (attempt, stream_length) = (self.attempt, machine.job().stream_length());
         let (gauges, acknowledge) = (self.session.gauges(), self.acknowledge.clone());
-        let reading = self.reader.read(slices.clone(), Some(permit.pressure));
+        let reading = self.reader.read(batch, Some(permit.pressure));
         let send = async move {
             let (read, buffer) = reading.await;
             let index =
@@ -160,6 +164,12 @@ impl<'a> Pump<'a> {
     }
 
     pub fn hash(&mut self, slices: Vec<SliceRef>) {
-        self.hashing.push(self.reader.read(slices, None).map(|(read, _)| read).boxed());
+        let batch = slices.into_iter().map(|slice| (slice, None)).collect();
+        self.reading.push(self.reader.read(batch, None).map(|(read, _)| Input::Hashed(read)).boxed());
+    }
+
+    pub fn search(&mut self, search: Search) {
+        let chunks = search.chunks.clone();
+        self.reading.push(self.reader.search(search).map(|runs| Input::Searched { chunks, runs }).boxed());
     }
 }

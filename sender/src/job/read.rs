@@ -7,12 +7,15 @@ use eoj_agent::Workers;
 use eoj_disk::source::{FolderCache, SourceFile};
 use eoj_disk::{Buffer, Buffers};
 use eoj_protocol::chunk::is_all_zeros;
+use eoj_protocol::delta::{CopyRun, DeltaSlice};
+use eoj_protocol::types::Hash;
 use eoj_protocol::wire::{Encoding, Slice};
 use parking_lot::Mutex;
 
 use super::compress::Compressor;
+use super::delta::Search;
 use super::plan::{Plan, Problem};
-use super::schedule::SliceRef;
+use super::schedule::{BatchPlan, SliceRef};
 use crate::Compress;
 use crate::bottleneck::{Gauges, Wait};
 use crate::session::Pressure;
@@ -65,44 +68,83 @@ impl Reader {
     /// The work starts at once. With no `pressure`, the bytes are only hashed.
     pub fn read(
         self: &Arc<Self>,
-        slice_refs: Vec<SliceRef>,
+        batch: BatchPlan,
         pressure: Option<Pressure>,
     ) -> impl Future<Output = (Read, Buffer)> + use<> {
         let reader = self.clone();
         self.pool.workers.run(move || {
             let mut buffer = reader.pool.buffers.take();
-            (reader.fill(&mut buffer, slice_refs, pressure), buffer)
+            (reader.fill(&mut buffer, batch, pressure), buffer)
         })
     }
 
-    fn fill(&self, buffer: &mut [u8], slice_refs: Vec<SliceRef>, pressure: Option<Pressure>) -> Read {
+    /// A source that cannot be read gives no runs, and the batch that comes next reports it.
+    pub fn search(self: &Arc<Self>, search: Search) -> impl Future<Output = Vec<CopyRun>> + use<> {
+        let reader = self.clone();
+        self.pool.workers.run(move || {
+            let _busy = reader.pool.gauges.wait(Wait::Hashing);
+            let size = reader.plan.layout.size_of(search.entry);
+            let pieces = reader.open_large(search.entry).and_then(|file| {
+                search.index.piece_size().cut(search.bytes, size, |offset, buffer| file.read_exact_at(offset, buffer))
+            });
+            search.index.find(&pieces.unwrap_or_default())
+        })
+    }
+
+    fn fill(&self, buffer: &mut [u8], batch: BatchPlan, pressure: Option<Pressure>) -> Read {
         let _busy = self.pool.gauges.wait(Wait::Hashing);
         let packer = pressure.and_then(|pressure| self.pool.compressor.packer(pressure));
         let mut packer = packer.map(|packer| (packer, self.pool.buffers.take()));
-        let mut read = Read::default();
-        for slice_ref in slice_refs {
-            let bytes = &mut buffer[read.length..][..slice_ref.extent.size()];
-            if let Err(problem) = self.read_slice(slice_ref, bytes) {
-                read.problems.push((slice_ref.chunk.entry, problem));
-                continue;
+        let mut pack = |bytes: &mut [u8]| {
+            if is_all_zeros(bytes) {
+                return (Encoding::Zeros, 0);
             }
-            let hash = slice_ref.extent.hash(bytes);
-            let (encoding, length) = if is_all_zeros(bytes) {
-                (Encoding::Zeros, 0)
-            } else {
-                let packed = packer.as_mut().and_then(|(packer, scratch)| packer.pack(bytes, scratch));
-                packed.map_or((Encoding::Raw, bytes.len()), |length| (Encoding::Zstd, length))
+            let packed = packer.as_mut().and_then(|(packer, scratch)| packer.pack(bytes, scratch));
+            packed.map_or((Encoding::Raw, bytes.len()), |length| (Encoding::Zstd, length))
+        };
+        let mut read = Read::default();
+        for (slice_ref, delta) in batch {
+            let room = &mut buffer[read.length..];
+            let encoded = match delta {
+                None => {
+                    let bytes = &mut room[..slice_ref.extent.size()];
+                    self.read_slice(slice_ref, bytes).map(|()| (slice_ref.extent.hash(bytes), pack(bytes)))
+                }
+                Some(delta) => self.read_as_delta(slice_ref, &delta, room, &mut pack),
             };
-            read.slices.push((
-                slice_ref,
-                Slice { chunk: slice_ref.chunk.number, index: slice_ref.index, hash, encoding, length: length as u32 },
-            ));
-            read.length += length;
+            match encoded {
+                Ok((hash, (encoding, length))) => {
+                    let SliceRef { chunk, index, .. } = slice_ref;
+                    read.slices
+                        .push((slice_ref, Slice { chunk: chunk.number, index, hash, encoding, length: length as u32 }));
+                    read.length += length;
+                }
+                Err(problem) => read.problems.push((slice_ref.chunk.entry, problem)),
+            }
         }
         if let Some((packer, _)) = packer {
             packer.finish();
         }
         read
+    }
+
+    /// Gives the slice's hash, and how it is encoded in how many bytes of `room`.
+    fn read_as_delta(
+        &self,
+        slice_ref: SliceRef,
+        delta: &DeltaSlice,
+        room: &mut [u8],
+        pack: impl FnOnce(&mut [u8]) -> (Encoding, usize),
+    ) -> Result<(Hash, (Encoding, usize)), Problem> {
+        let bytes = &mut self.pool.buffers.take()[..slice_ref.extent.size()];
+        self.read_slice(slice_ref, bytes)?;
+        let hash = slice_ref.extent.hash(bytes);
+        let literals = delta.gather_literals(bytes);
+        let (encoding, length) = pack(&mut bytes[..literals]);
+        let header = delta.header(encoding);
+        room[..header.len()].copy_from_slice(&header);
+        room[header.len()..][..length].copy_from_slice(&bytes[..length]);
+        Ok((hash, (Encoding::Delta, header.len() + length)))
     }
 
     fn read_slice(&self, slice_ref: SliceRef, bytes: &mut [u8]) -> Result<(), Problem> {
@@ -115,7 +157,9 @@ impl Reader {
         }
         let _waiting = self.pool.gauges.wait(Wait::Reading);
         let source = &self.plan.sources[slice_ref.chunk.entry];
-        let file = self.open(slice_ref, source).map_err(|why| problem_of(source, &why))?;
+        let entry = slice_ref.chunk.entry;
+        let file = if slice_ref.extent.is_whole_file() { self.open(entry) } else { self.open_large(entry) };
+        let file = file.map_err(|why| problem_of(source, &why))?;
         let read = file.read_exact_at(slice_ref.extent.offset(), bytes);
         // After the read, so that it vouches for these very bytes. If only the time of change has moved, the last look decides.
         if file.stat().is_ok_and(|stat| !source.version.looks_like(stat)) {
@@ -124,17 +168,16 @@ impl Reader {
         read.map_err(|why| problem_of(source, &why))
     }
 
-    fn open(&self, slice_ref: SliceRef, source: &Source) -> io::Result<Arc<SourceFile>> {
-        let open_anew = || {
-            let folder = self.folders.lock().folder_of(&source.at)?;
-            source.open_in(&folder).map(Arc::new)
-        };
-        if slice_ref.extent.is_whole_file() {
-            return open_anew();
-        }
+    fn open(&self, entry: usize) -> io::Result<Arc<SourceFile>> {
+        let source = &self.plan.sources[entry];
+        let folder = self.folders.lock().folder_of(&source.at)?;
+        source.open_in(&folder).map(Arc::new)
+    }
+
+    fn open_large(&self, entry: usize) -> io::Result<Arc<SourceFile>> {
         match &mut *self.open.lock() {
-            Some((entry, file)) if *entry == slice_ref.chunk.entry => Ok(file.clone()),
-            open => Ok(open.insert((slice_ref.chunk.entry, open_anew()?)).1.clone()),
+            Some((open, file)) if *open == entry => Ok(file.clone()),
+            open => Ok(open.insert((entry, self.open(entry)?)).1.clone()),
         }
     }
 }

@@ -115,7 +115,7 @@ impl Sealed {
 
 impl From<Offer> for StoredOffer {
     fn from(
-        Offer { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }: Offer,
+        Offer { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries, .. }: Offer,
     ) -> Self {
         let on_conflict = match on_conflict {
             OnConflict::Fail => StoredConflict::Fail,
@@ -139,12 +139,23 @@ impl From<StoredOffer> for Offer {
             StoredConflict::Skip => OnConflict::Skip,
         };
         let (sequence, entries) = (sequence.map(Into::into), entries.into_iter().map(Into::into).collect());
-        Self { job, sequence, is_head, folder, chunk_size, on_conflict, all_or_none, meta, entries }
+        Self {
+            job,
+            sequence,
+            is_head,
+            folder,
+            chunk_size,
+            on_conflict,
+            all_or_none,
+            meta,
+            entries,
+            hints: Default::default(),
+        }
     }
 }
 
 impl From<Entry> for StoredEntry {
-    fn from(Entry { path, kind, mode, modified, source, is_in_tree }: Entry) -> Self {
+    fn from(Entry { path, kind, mode, modified, source, is_in_tree, .. }: Entry) -> Self {
         let kind = match kind {
             EntryKind::File { size, stored } => StoredKind::File { size, stored },
             EntryKind::Stream => StoredKind::Stream,
@@ -164,6 +175,6 @@ impl From<StoredEntry> for Entry {
             StoredKind::Link(target) => EntryKind::Link(target),
         };
         let source = source.map(|(inode, changed)| SourceId { inode, changed });
-        Self { path, kind, mode, modified, source, is_in_tree }
+        Self { source, is_in_tree, ..Self::new(path, kind, mode, modified) }
     }
 }

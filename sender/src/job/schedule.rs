@@ -4,8 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use eoj_protocol::chunk::{Chunk, ChunkSet, Extent, Layout};
+use eoj_protocol::delta::DeltaSlice;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_BATCH_SLICES};
 use eoj_protocol::types::Hash;
+
+/// A batch of deltas stands for no more, since one worker at each end goes through all of that.
+const MOST_FILE_BYTES: usize = 4 << 20;
 
 /// A slice to read.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +18,9 @@ pub struct SliceRef {
     pub index: u8,
     pub extent: Extent,
 }
+
+/// The slices of a batch, each with its delta if it has one.
+pub type BatchPlan = Vec<(SliceRef, Option<DeltaSlice>)>;
 
 /// Chunks that wait to be read, lowest first.
 #[derive(Default)]
@@ -41,15 +48,14 @@ impl Schedule {
         self.chunks.ranges().chain(self.current.map(|(chunk, _)| chunk.number..chunk.number + 1))
     }
 
-    /// As many slices as one batch holds.
-    pub fn next_batch(&mut self, layout: &Layout) -> Vec<SliceRef> {
-        let (mut slice_refs, mut bytes) = (Vec::new(), 0);
-        while slice_refs.len() < MAX_BATCH_SLICES {
+    /// As many slices as one batch holds, if each takes the bytes that `bytes_for` says.
+    pub fn next_batch(&mut self, layout: &Layout, bytes_for: impl Fn(&SliceRef) -> usize) -> Vec<SliceRef> {
+        let (mut slice_refs, mut bytes, mut file_bytes) = (Vec::new(), 0, 0);
+        while slice_refs.len() < MAX_BATCH_SLICES && file_bytes < MOST_FILE_BYTES {
             let next = self.current.or_else(|| Some((layout.chunk(self.chunks.first()?)?, 0)));
             let slice_ref =
                 next.and_then(|(chunk, index)| Some(SliceRef { chunk, index, extent: chunk.extent.slice(index)? }));
-            let Some(slice_ref) = slice_ref.filter(|slice_ref| bytes + slice_ref.extent.size() <= MAX_BATCH_DATA)
-            else {
+            let Some(slice_ref) = slice_ref.filter(|slice_ref| bytes + bytes_for(slice_ref) <= MAX_BATCH_DATA) else {
                 break;
             };
             if slice_ref.index == 0 {
@@ -57,7 +63,8 @@ impl Schedule {
             }
             self.current =
                 Some((slice_ref.chunk, slice_ref.index + 1)).filter(|(chunk, next)| *next < chunk.extent.slice_count());
-            bytes += slice_ref.extent.size();
+            bytes += bytes_for(&slice_ref);
+            file_bytes += slice_ref.extent.size();
             slice_refs.push(slice_ref);
         }
         slice_refs
@@ -89,7 +96,7 @@ mod tests {
     fn batches(sizes: Vec<u64>) -> Vec<Vec<(u32, u8)>> {
         let (layout, mut schedule) = (Layout::new(ChunkSize::DEFAULT, sizes).unwrap(), Schedule::default());
         schedule.add(0..layout.chunk_count());
-        let next = || (!schedule.is_empty()).then(|| schedule.next_batch(&layout));
+        let next = || (!schedule.is_empty()).then(|| schedule.next_batch(&layout, |slice| slice.extent.size()));
         std::iter::from_fn(next)
             .map(|slice_refs| slice_refs.iter().map(|slice_ref| (slice_ref.chunk.number, slice_ref.index)).collect())
             .collect()

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use eoj_ledger::CacheKey;
 use eoj_protocol::chunk::{ChunkSet, Layout, file_hash};
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Hash, JobId, LedgerId};
@@ -17,6 +18,8 @@ pub struct Job {
     hashes: Vec<Hash>,
     hashed: ChunkSet,
     sent: ChunkSet,
+    /// The entries whose hashes are worth keeping for a later send.
+    to_cache: Vec<(usize, CacheKey)>,
     /// What the receiver has said would survive a power cut.
     durable: ChunkSet,
     most_durable: u32,
@@ -41,6 +44,7 @@ impl Job {
             hashes: vec![Hash::default(); chunks],
             hashed: ChunkSet::default(),
             sent: ChunkSet::default(),
+            to_cache: Vec::new(),
             durable: ChunkSet::default(),
             most_durable: 0,
             problems: vec![None; plan.sources.len()],
@@ -50,6 +54,17 @@ impl Job {
             to_withhold: 0,
             plan: Arc::new(plan),
         }
+    }
+
+    /// The entries in `known` need not be read for their hashes.
+    pub(super) fn with_cache(plan: Plan, known: Vec<(usize, Vec<Hash>)>, to_cache: Vec<(usize, CacheKey)>) -> Self {
+        let mut job = Self { to_cache, ..Self::new(plan) };
+        for (entry, hashes) in known {
+            for (number, hash) in job.plan.layout.chunks_of(entry).zip(hashes) {
+                job.add_hash(number, hash);
+            }
+        }
+        job
     }
 
     pub fn id(&self) -> JobId {
@@ -68,7 +83,7 @@ impl Job {
     /// A generous guess at what its lists take.
     pub fn memory(&self) -> u64 {
         let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path().as_os_str().len());
-        (entries.sum::<usize>() + 33 * self.hashes.len()) as u64
+        (entries.sum::<usize>() + 33 * self.hashes.len()) as u64 + self.plan.offer.memory_for_delta()
     }
 
     /// For a sealed job that is not to be finished: it is cancelled, unless it has been published.
@@ -115,6 +130,21 @@ impl Job {
 
     pub(super) fn hashes(&self) -> &[Hash] {
         &self.hashes
+    }
+
+    /// Those of the files that were read whole, and did not change meanwhile.
+    pub(super) fn hashes_to_cache(&self) -> Vec<(CacheKey, Vec<Hash>)> {
+        let is_sound = |entry: usize| {
+            self.problems[entry].is_none()
+                && self.plan.layout.chunks_of(entry).all(|number| self.hashed.contains(number))
+        };
+        let sound = self.to_cache.iter().filter(|(entry, _)| is_sound(*entry));
+        sound.map(|&(entry, key)| (key, self.hashes_of(entry).into())).collect()
+    }
+
+    fn hashes_of(&self, entry: usize) -> &[Hash] {
+        let chunks = self.plan.layout.chunks_of(entry);
+        &self.hashes[chunks.start as usize..chunks.end as usize]
     }
 
     pub(super) fn hashed(&self) -> &ChunkSet {
@@ -191,8 +221,7 @@ impl Job {
             EntryKind::Folder => Content::Folder,
             EntryKind::Link(target) => Content::Link(target.clone()),
             EntryKind::File { .. } | EntryKind::Stream => {
-                let chunks = self.plan.layout.chunks_of(entry);
-                let hash = file_hash(&self.hashes[chunks.start as usize..chunks.end as usize]);
+                let hash = file_hash(self.hashes_of(entry));
                 Content::File { size: self.plan.layout.size_of(entry), hash }
             }
         }

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use eoj_protocol::chunk::{ChunkSet, Layout};
+use eoj_protocol::delta::{CopyRun, Signature};
+use eoj_protocol::types::Invalid;
 
+use super::delta::{Delta, Search};
 use super::plan::Problem;
 use super::progress::Progress;
 use super::read::Read;
-use super::schedule::{Merger, Schedule, SliceRef};
+use super::schedule::{BatchPlan, Merger, Schedule, SliceRef};
 use super::state::Job;
 use crate::source::StreamProgress;
 
@@ -18,6 +21,7 @@ pub struct Transfer {
     to_hash: Schedule,
     /// Chunks that the receiver has asked for.
     asked: ChunkSet,
+    delta: Delta,
     merger: Merger,
     progress: Progress,
     /// Batches that have been begun, and that the transport has not taken yet.
@@ -58,7 +62,11 @@ impl Transfer {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.to_send.is_empty() && self.sending == 0 && self.hashing == 0 && !self.is_stream_open
+        self.to_send.is_empty()
+            && self.sending == 0
+            && self.hashing == 0
+            && self.delta.is_idle()
+            && !self.is_stream_open
     }
 
     /// Whether the receiver has acknowledged all that there is to send.
@@ -75,7 +83,7 @@ impl Transfer {
     pub fn at_receiver(&self, chunk_count: u32) -> (u64, ChunkSet) {
         let mut chunks = ChunkSet::from(0..chunk_count);
         let in_flight = self.progress.chunks_in_flight().map(|number| number..number + 1);
-        for range in self.to_send.waiting().chain(in_flight) {
+        for range in self.to_send.waiting().chain(self.delta.waiting()).chain(in_flight) {
             chunks.remove_range(range);
         }
         (self.progress.at_receiver(), chunks)
@@ -83,10 +91,26 @@ impl Transfer {
 
     pub fn resend(&mut self, layout: &Layout, chunks: &ChunkSet) {
         self.progress.on_missing(bytes_in(layout, chunks.ranges()));
-        for range in chunks.ranges() {
-            self.to_send.add(range.clone());
-            self.asked.insert_range(range);
+        for number in chunks.iter() {
+            // A second request may mean that the old file is not what its signature said.
+            if self.asked.contains(number) || !self.delta.queue(layout, number) {
+                self.to_send.add(number..number + 1);
+            }
+            self.asked.insert(number);
         }
+    }
+
+    pub fn add_signature(&mut self, signature: &Signature) -> Result<(), Invalid> {
+        self.delta.add_signature(signature)
+    }
+
+    pub fn next_to_search(&mut self, layout: &Layout, workers: usize) -> Option<Search> {
+        self.delta.next_search(layout, workers)
+    }
+
+    pub fn on_searched(&mut self, layout: &Layout, chunks: Range<u32>, runs: &[CopyRun]) {
+        self.delta.on_searched(layout, chunks.clone(), runs);
+        self.to_send.add(chunks);
     }
 
     pub fn withdraw(&mut self, chunks: Range<u32>) {
@@ -101,8 +125,8 @@ impl Transfer {
     }
 
     /// With how many of its chunks have been sent or asked for before.
-    pub fn next_to_send(&mut self, job: &mut Job) -> (Vec<SliceRef>, u64) {
-        let slices = self.to_send.next_batch(&job.plan().layout);
+    pub fn next_to_send(&mut self, job: &mut Job) -> (BatchPlan, u64) {
+        let slices = self.to_send.next_batch(&job.plan().layout, |slice| self.delta.bytes_for(slice));
         self.sending += 1;
         self.progress.on_sent(&slices);
         let mut resent = 0;
@@ -110,7 +134,7 @@ impl Transfer {
             resent += u64::from(job.was_sent(number) || self.asked.contains(number));
             job.mark_sent(number);
         }
-        (slices, resent)
+        (slices.into_iter().map(|slice| (slice, self.delta.take(&slice))).collect(), resent)
     }
 
     /// What is missing goes first, so hashing gets only one worker while there is any.
@@ -120,7 +144,7 @@ impl Transfer {
             return None;
         }
         self.hashing += 1;
-        Some(self.to_hash.next_batch(layout))
+        Some(self.to_hash.next_batch(layout, |slice| slice.extent.size()))
     }
 
     /// Returns the entries that could not be read as they were offered.

@@ -98,7 +98,8 @@ impl<'a, I: Iterator<Item = Item>> Changes<'a, I> {
     /// A folder comes after all that is in it, so by then it is known whether it is touched.
     fn take(&mut self, items: Vec<Item>, verdicts: Vec<Verdict>) {
         let mut up_to_date = 0;
-        for (item, verdict) in items.into_iter().zip(verdicts) {
+        for (mut item, verdict) in items.into_iter().zip(verdicts) {
+            item.source.is_new_there = verdict == Verdict::Absent;
             let Entry { path, kind, .. } = &item.entry;
             let is_touched = *kind == EntryKind::Folder && self.touched.remove(path);
             if verdict != Verdict::Same {

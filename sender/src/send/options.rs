@@ -2,7 +2,7 @@ use eoj_disk::Filter;
 use eoj_disk::source::absolute;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
-use eoj_protocol::wire::{Entry, FileRequest, Get, Offer, OnConflict, encode};
+use eoj_protocol::wire::{Entry, FileRequest, Get, Hints, Offer, OnConflict, encode};
 
 use super::sources::Sources;
 use crate::report::Reporter;
@@ -94,6 +94,7 @@ impl SendOptions {
             all_or_none: false,
             meta: self.meta.clone(),
             entries,
+            hints: Hints::default(),
         }
     }
 }

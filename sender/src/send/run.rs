@@ -136,7 +136,7 @@ impl SendRun {
         drop(earlier.locks);
 
         let (jobs, feed) = mpsc::channel(2);
-        let maker = JobMaker::new(self.options.clone(), config);
+        let maker = JobMaker::new(self.state.clone(), self.options.clone(), config);
         let (walked, walk_lock) = (sources.clone(), sources.mailbox().map(|_| lock.clone()));
         let walking = blocking(move || {
             // A mailbox's walk claims files, so the next get must wait for it too.

@@ -79,6 +79,10 @@ impl InFlightLimiter {
         Self { limits, gauges, out: out.into(), returned: Notify::new() }
     }
 
+    pub fn rate(&self) -> f64 {
+        self.out.lock().rate
+    }
+
     pub fn is_empty(&self) -> bool {
         self.out.lock().batches == 0
     }

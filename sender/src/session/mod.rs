@@ -72,6 +72,11 @@ impl Session {
         self.connections.carriers()[0].connection().clone()
     }
 
+    /// The most bytes a second that it has carried lately.
+    pub fn rate(&self) -> f64 {
+        self.connections.carriers().iter().map(|peer| peer.rate()).sum()
+    }
+
     pub fn gauges(&self) -> &Arc<Gauges> {
         &self.gauges
     }

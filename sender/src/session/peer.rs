@@ -31,6 +31,10 @@ impl PeerConnection {
         Ok(Self { connection, limiter: Arc::new(limiter), welcome })
     }
 
+    pub fn rate(&self) -> f64 {
+        self.limiter.rate()
+    }
+
     pub fn connection(&self) -> &Connection {
         &self.connection
     }

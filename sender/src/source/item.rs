@@ -62,8 +62,7 @@ impl Examiner {
         };
         let will_go = self.removes_sources && kind != EntryKind::Folder;
         let id = will_go.then_some(SourceId { inode: stat.inode, changed: stat.changed });
-        let entry =
-            Entry { path: name, kind, mode: stat.mode & 0o777, modified: stat.modified, source: id, is_in_tree: false };
+        let entry = Entry { source: id, ..Entry::new(name, kind, stat.mode & 0o777, stat.modified) };
         Ok(Item { entry, source })
     }
 

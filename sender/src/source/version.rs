@@ -16,11 +16,13 @@ pub struct Source {
     pub version: Version,
     /// Times that it has changed while being sent.
     pub changes: u8,
+    /// Whether the receiver has said that nothing has its name.
+    pub is_new_there: bool,
 }
 
 impl Source {
     pub fn new(at: SourcePath, links: Links, version: impl Into<Version>) -> Self {
-        Self { at, links, version: version.into(), changes: 0 }
+        Self { at, links, version: version.into(), changes: 0, is_new_there: false }
     }
 
     pub fn path(&self) -> &Path {

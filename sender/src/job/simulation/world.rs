@@ -114,6 +114,7 @@ impl World {
             chunk_size: ChunkSize::DEFAULT,
             on_conflict: OnConflict::Fail,
             all_or_none: true,
+            hints: Default::default(),
             meta: Default::default(),
             entries: sizes.iter().enumerate().map(entry).collect(),
         };
@@ -158,7 +159,14 @@ impl World {
     pub fn attempt(&mut self, job: &mut Job) -> Option<Result<JobOutcome, AttemptError>> {
         let (sender, receiver, now) = (self.sender.public(), self.receiver.public(), self.now);
         self.written.retain(|(chunk, _), _| self.durable.contains(*chunk));
-        let setup = Setup { sender, receiver, is_head: true, settling_time: Duration::from_millis(20), workers: 2 };
+        let setup = Setup {
+            sender,
+            receiver,
+            is_head: true,
+            settling_time: Duration::from_millis(20),
+            workers: 2,
+            is_link_fast: false,
+        };
         let attempt = Attempt {
             began: now,
             sender: SendJob::new(job, setup, now),
@@ -255,7 +263,7 @@ impl Attempt<'_> {
             } else if self.sender.is_listening() && !self.inbox.is_empty() {
                 self.sender.handle(Input::Message(self.inbox.pop_front()?), self.world.now);
             } else if self.in_flight < BATCHES_IN_FLIGHT {
-                let read = self.world.read(self.sender.poll_batch()?);
+                let read = self.world.read(self.sender.poll_batch()?.into_iter().map(|(slice, _)| slice).collect());
                 self.in_flight += 1;
                 self.soon(Event::Read(read));
             } else {
@@ -283,6 +291,7 @@ impl Attempt<'_> {
                 self.sender.handle(Input::Sealed(manifest), self.world.now);
             }
             Action::Report(JobEvent::Waiting) => self.world.said_waiting.push(self.world.now),
+            Action::Search(_) => panic!("it was sent no signature"),
             Action::Start(_) | Action::Backpressure(_) | Action::Report(_) | Action::End(_) => {}
         }
     }
@@ -355,6 +364,7 @@ impl Attempt<'_> {
             sender: self.world.sender.public(),
             receiver: self.world.receiver.public(),
             has_old_files: false,
+            takes_delta: false,
             recheck: Duration::from_secs(10),
         };
         self.receiver = Some((RecvJob::new(setup, &mut progress, self.world.now), progress));

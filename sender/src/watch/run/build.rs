@@ -11,7 +11,7 @@ use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Metadata, Printable, QueueId, RelativePath};
 use eoj_protocol::wire::{Extensible, Offer, Sequence};
 
-use crate::job::{Job, Plan};
+use crate::job::{Job, Plan, prepare};
 use crate::source::{Examiner, Source, unreadable};
 use crate::watch::config::After;
 use crate::watch::queued_job::{QueuedFile, QueuedJob, Row};
@@ -59,11 +59,12 @@ impl JobBuilder {
             all_or_none: true,
             meta: metadata(rules, &row.record)?,
             entries,
+            hints: Default::default(),
         };
         if offer.to_latest().len() > Offer::MAX_BYTES {
             return Err("its names are too many and too long for one job; list fewer in each signal".into());
         }
-        Plan::new(offer, sources).map(Job::new).map_err(|why| why.0)
+        Ok(prepare(Plan::new(offer, sources).map_err(|why| why.0)?, &self.state.hash_cache))
     }
 }
 
