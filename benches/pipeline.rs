@@ -45,6 +45,8 @@ fn codec(criterion: &mut Criterion) {
         modified: Timestamp::new(1_800_000_000, 5),
         source: None,
         is_in_tree: false,
+        archive: None,
+        old_path: None,
     };
     let offer = Offer {
         job: JobId::generate(),

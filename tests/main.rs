@@ -18,6 +18,7 @@ mod follow_ups;
 mod get;
 mod habits;
 mod harness;
+mod hash_cache;
 mod http;
 mod limits;
 mod operating;

@@ -122,6 +122,41 @@ fn a_sync_works_both_ways_and_its_dry_run_makes_no_folder() {
 }
 
 #[test]
+fn a_mirror_needs_nothing_set_up_unless_a_command_is_forced() {
+    let login = Login::new();
+    login.world.make("tree/a", 10);
+    symlink("/etc", login.world.source("tree/out")).unwrap();
+    write(login.home("copy/gone"), "");
+    let mirror = ["sync", "--archive", "--delete", "tree/", "me@far:copy"];
+    login.run(&mirror).success();
+    login.wait_for_far_ends();
+    assert_same_tree(&login.world.source("tree"), &login.home("copy"));
+    assert_eq!(login.run(&mirror).success().events("accepted").len(), 0);
+    login.run(&["check", "--archive", "tree/", "me@far:copy"]).success();
+    write(login.home("copy/gone"), "");
+    login.run(&[&mirror[..], &["--keep-replaced=1d"]].concat()).success();
+    assert_eq!(files_under(login.home("copy/.eoj-replaced")).len(), 1);
+
+    let refused = [
+        ("", "", "--allow-sync"),
+        ("--allow-sync", "--delete", "--allow-delete"),
+        ("--allow-delete", "--archive", "--allow-archive"),
+    ];
+    for (allowed, asked, words) in
+        refused.into_iter().chain([("--allow-archive", "--archive --privileged", "--privileged")])
+    {
+        write(
+            login.world.path("login"),
+            format!("command='.local/bin/eoj ssh-server --into copy {allowed}'; cd $HOME"),
+        );
+        login
+            .run(&[vec!["sync", "tree/", "me@far:"], asked.split_whitespace().collect()].concat())
+            .failure(1, &[words]);
+    }
+    login.run(&["sync", "--archive", "tree/", "me@far:"]).success();
+}
+
+#[test]
 fn far_paths_are_as_for_scp() {
     let login = Login::new();
     write(login.home("real/a.iso"), "a");

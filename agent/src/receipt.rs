@@ -52,8 +52,10 @@ pub enum DeliveryKind {
     },
     /// A folder.
     Folder,
-    /// A symbolic link.
+    /// A symbolic link, or one more name for a file.
     Link,
+    /// What had the path was deleted, as `eoj sync --delete` asks and a policy must allow.
+    Deletion,
 }
 
 /// `source` gives the source of the entry with that index.
@@ -69,7 +71,8 @@ pub fn describe_receipt(
             let kind = match entry.content {
                 Content::File { size, hash } => DeliveryKind::File { size, hash: hash.to_string() },
                 Content::Folder => DeliveryKind::Folder,
-                Content::Link(_) => DeliveryKind::Link,
+                Content::Link(_) | Content::HardLink(_) => DeliveryKind::Link,
+                Content::Deleted => DeliveryKind::Deletion,
                 Content::Withdrawn => return None,
             };
             let path = manifest.folder.as_path().join(outcome.final_path(&entry.path).ok()?.as_path());

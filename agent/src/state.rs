@@ -6,7 +6,7 @@ use std::sync::Arc;
 use eoj_disk::source::{KEY, LEDGER};
 use eoj_disk::{Context, Disk, Error, Links, RealDisk, Stat, if_present, system};
 use eoj_ledger::{HashCache, Ledger, backup};
-use eoj_protocol::types::{Hash, KeyPair, Printable};
+use eoj_protocol::types::{Hash, KeyPair, PartnerName, Printable};
 use tempfile::NamedTempFile;
 
 use crate::live::LiveStatus;
@@ -74,6 +74,12 @@ impl State {
     /// Whether this is its key or part of its ledger, under any name.
     pub fn owns(&self, file: &Stat) -> bool {
         self.files.contains(&(file.volume.device, file.inode))
+    }
+
+    /// The partners that may send here.
+    pub fn senders(&self) -> Result<Vec<PartnerName>, Error> {
+        let partners = self.ledger.read(|tables| tables.partners().all())?;
+        Ok(partners.into_iter().filter(|partner| partner.accepts).map(|partner| partner.name).collect())
     }
 
     /// What a person should know about where the folder is.

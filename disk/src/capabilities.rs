@@ -106,7 +106,7 @@ impl Capabilities {
         Attributes {
             mode: attributes.mode.filter(|_| self.modes != Support::Refused),
             modified: attributes.modified.filter(|_| self.times != Support::Refused),
-            group: attributes.group,
+            ..attributes
         }
     }
 

@@ -50,24 +50,28 @@ impl Filter {
 
     /// The verdict that a walk down to this file would come to.
     pub fn allows_file(&self, path: &RelativePath) -> bool {
+        self.allows(path, false)
+    }
+
+    /// Whether it is wanted for itself, and not only for what may be under it.
+    pub fn allows(&self, path: &RelativePath, is_folder: bool) -> bool {
         if self.include.is_none() && self.exclude.folders.is_empty() && self.list.is_none() {
             return true;
         }
-        let way = way_to(path, false);
+        let way = way_to(path, is_folder);
         !way.iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
             && way.iter().any(|(path, is_folder)| self.includes(path, *is_folder))
     }
 
     /// Whether a walk would go into this folder.
     pub fn allows_folder(&self, path: &RelativePath) -> bool {
-        !way_to(path, true).iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
+        path.is_empty() || !way_to(path, true).iter().any(|(path, is_folder)| self.excludes(path, *is_folder))
     }
 }
 
 /// The path and each folder above it, with whether that is a folder.
 fn way_to(path: &RelativePath, is_folder: bool) -> Vec<(RelativePath, bool)> {
-    let above =
-        std::iter::successors(Some(path.parent()), |path| Some(path.parent())).take_while(|path| !path.is_empty());
+    let above = path.ancestors().take_while(|path| !path.is_empty());
     above.map(|folder| (folder, true)).chain([(path.clone(), is_folder)]).collect()
 }
 

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_protocol::types::Timestamp;
+use eoj_protocol::wire::{Shape, Xattr};
 
 use crate::inheritance::Inheritance;
 
@@ -51,6 +52,8 @@ pub trait Folder: Any + Send + Sync {
     /// For a link that a person named: what it leads to.
     fn stat_through_link(&self, name: &[u8]) -> io::Result<Stat>;
     fn list(&self, visit: &mut dyn FnMut(&[u8])) -> io::Result<()>;
+    /// The same, with what each is. One that goes meanwhile may be left out.
+    fn list_kinds(&self, visit: &mut dyn FnMut(&[u8], Kind)) -> io::Result<()>;
     /// Fails with `NotADirectory` on a link.
     fn open_folder(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>>;
     /// The same, with no need of the right to list it. The handle serves only to reach the names in it.
@@ -70,6 +73,10 @@ pub trait Folder: Any + Send + Sync {
     fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>>;
     /// Setting a mode follows a link, so do it only on `.` or in a folder that nobody else can write.
     fn set_attributes(&self, name: &[u8], attributes: Attributes) -> io::Result<()>;
+    /// Those whose names are `wanted`, in no order. A volume that has no such thing gives none.
+    fn xattrs(&self, name: &[u8], links: Links, wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>>;
+    /// No `value` removes it.
+    fn set_xattr(&self, name: &[u8], xattr: &[u8], value: Option<&[u8]>) -> io::Result<()>;
     /// Fails with `Unsupported` if the volume has no rename that keeps what is there.
     fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()>;
     /// Gives a file a second name, which must be free.
@@ -120,6 +127,9 @@ pub trait File: Send + Sync {
     fn clear(&self, offset: u64, length: usize) -> io::Result<()>;
     fn set_length(&self, length: u64) -> io::Result<()>;
     fn set_attributes(&self, attributes: Attributes) -> io::Result<()>;
+    /// As for a [`Folder`].
+    fn xattrs(&self, wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>>;
+    fn set_xattr(&self, xattr: &[u8], value: Option<&[u8]>) -> io::Result<()>;
     /// Asks the disk to start on a run now, so that a later flush has less to wait for. It promises nothing.
     fn start_write_back(&self, offset: u64, length: usize);
     /// Hands over what has been written, as closing the file would, and reports what that would.
@@ -192,6 +202,7 @@ pub struct Attributes {
     pub mode: Option<u16>,
     pub modified: Option<Timestamp>,
     pub group: Option<u32>,
+    pub owner: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -215,10 +226,11 @@ pub struct Stat {
 
 impl Stat {
     /// Whether setting them would change nothing.
-    pub fn has(&self, Attributes { mode, modified, group }: Attributes) -> bool {
+    pub fn has(&self, Attributes { mode, modified, group, owner }: Attributes) -> bool {
         mode.is_none_or(|mode| mode == self.mode)
             && modified.is_none_or(|modified| modified == self.modified)
             && group.is_none_or(|group| group == self.group)
+            && owner.is_none_or(|owner| owner == self.owner)
     }
 }
 
@@ -230,6 +242,16 @@ pub enum Kind {
     Pipe,
     Socket,
     Device,
+}
+
+impl From<Kind> for Shape {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::File | Kind::Link => Self::FileOrLink,
+            Kind::Folder => Self::Folder,
+            Kind::Pipe | Kind::Socket | Kind::Device => Self::Special,
+        }
+    }
 }
 
 impl std::fmt::Display for Kind {

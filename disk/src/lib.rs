@@ -3,6 +3,7 @@
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
 mod aligned;
+mod archive;
 mod buffers;
 mod capabilities;
 mod error;
@@ -21,6 +22,7 @@ mod unix;
 mod version;
 
 pub use aligned::PageAligned;
+pub use archive::{Accounts, ExactAttributes, SETUID_AND_SETGID, Subject, archived_mode};
 pub use buffers::{Buffer, Buffers};
 pub use capabilities::{Capabilities, Folding, Support, check_health, check_name};
 pub use error::{Context, DatabaseFault, Error, explain};

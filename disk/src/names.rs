@@ -61,6 +61,11 @@ pub fn free_number<E>(mut is_free: impl FnMut(u32) -> Result<bool, E>) -> Result
     Ok(Some(free))
 }
 
+/// Whether it is one that eoj gives to its own folders, and to files that it has claimed or is moving.
+pub fn is_own_name(name: &[u8]) -> bool {
+    name.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b".eoj-"))
+}
+
 #[cfg(test)]
 mod tests {
     use eoj_protocol::limits::MAX_NAME;

@@ -25,7 +25,7 @@ pub struct Scratch(Rc<Database>);
 struct Database {
     /// Before the file, which is removed once this has closed.
     connection: Connection,
-    file: RemovedOnDrop,
+    file: Option<RemovedOnDrop>,
     has_failed: Cell<bool>,
 }
 
@@ -43,6 +43,7 @@ struct Statements {
     remove: String,
     clear: String,
     from: String,
+    before: String,
 }
 
 /// The map may be changed meanwhile. A change ahead of the iterator may or may not be seen.
@@ -58,8 +59,17 @@ impl Scratch {
     /// The caller keeps other processes from the path.
     pub fn create(path: &Path) -> Result<Self, Error> {
         if_present(std::fs::remove_file(path)).context("remove", || path)?;
-        let file = RemovedOnDrop(path.into());
-        let connection = Connection::open(path).map_err(|error| failure(path, &error))?;
+        Self::open(Some(RemovedOnDrop(path.into())))
+    }
+
+    /// It spills into a file with no name, in the system's folder for temporary ones.
+    pub fn temporary() -> Result<Self, Error> {
+        Self::open(None)
+    }
+
+    fn open(file: Option<RemovedOnDrop>) -> Result<Self, Error> {
+        let path = file.as_ref().map_or(Path::new(""), |file| &file.0);
+        let connection = Connection::open(path).map_err(|error| failure(file.as_ref(), &error))?;
         connection.set_prepared_statement_cache_capacity(64);
         let scratch = Self(Rc::new(Database { connection, file, has_failed: Cell::new(false) }));
         // In a transaction that never ends, only pages that the cache cannot hold are written.
@@ -79,6 +89,7 @@ impl Scratch {
             remove: format!("DELETE FROM {name} WHERE key = ?"),
             clear: format!("DELETE FROM {name}"),
             from: format!("SELECT key, value FROM {name} WHERE key >= ? ORDER BY key"),
+            before: format!("SELECT key, value FROM {name} WHERE key < ? ORDER BY key DESC"),
         };
         let map = ScratchMap { scratch: self.clone(), statements: Rc::new(statements), value: PhantomData };
         map.clear()?;
@@ -93,7 +104,7 @@ impl Scratch {
     fn run<T>(&self, query: impl FnOnce(Sql) -> Query<T>) -> Result<T, Error> {
         query(Sql(&self.0.connection)).map_err(|error| {
             self.0.has_failed.set(true);
-            failure(&self.0.file.0, &error)
+            failure(self.0.file.as_ref(), &error)
         })
     }
 }
@@ -121,6 +132,17 @@ impl<V: Serialize + DeserializeOwned> ScratchMap<V> {
 
     pub fn clear(&self) -> Result<(), Error> {
         self.scratch.run(|sql| sql.change(&self.statements.clear, [])).map(drop)
+    }
+
+    /// The value whose key starts with the most of `key`, and how many bytes that is.
+    pub fn nearest(&self, key: &[u8]) -> Result<Option<(usize, V)>, Error> {
+        let read = |row: &rusqlite::Row| {
+            let shared = row.get::<_, Vec<u8>>(0)?.iter().zip(key).take_while(|(a, b)| a == b).count();
+            Ok((shared, record(row, 1)?))
+        };
+        let first = |statement| self.scratch.run(|sql| sql.one(statement, [key], read));
+        let neighbours = [first(&self.statements.before)?, first(&self.statements.from)?];
+        Ok(neighbours.into_iter().flatten().max_by_key(|(shared, _)| *shared))
     }
 
     /// In the order of their keys.
@@ -168,7 +190,8 @@ impl<V: DeserializeOwned> Entries<V> {
     }
 }
 
-fn failure(path: &Path, error: &rusqlite::Error) -> Error {
+fn failure(file: Option<&RemovedOnDrop>, error: &rusqlite::Error) -> Error {
+    let path = file.map_or(Path::new("a temporary file"), |file| &file.0);
     Error::Io { action: "use", path: path.into(), source: std::io::Error::other(error.to_string()) }
 }
 

@@ -4,6 +4,7 @@
 //!
 //! It is plain data and arithmetic, with no I/O and no clock, and is described in `docs/protocol.md`.
 
+mod archive;
 pub mod chunk;
 mod codec;
 pub mod delta;

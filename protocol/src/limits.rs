@@ -6,6 +6,8 @@ pub const MIB: u64 = 1 << 20;
 pub const DEFAULT_PORT: u16 = 4365;
 /// No path may hold this name: the receiver assembles files there.
 pub const STAGING_FOLDER: &str = ".eoj-staging";
+/// Where a receiver keeps what was replaced or deleted, if it is asked to.
+pub const REPLACED_FOLDER: &str = ".eoj-replaced";
 
 pub const MIN_CHUNK: u64 = 64 * KIB;
 pub const MAX_CHUNK: u64 = 16 * MIB;

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use crate::archive::Archived;
 use crate::chunk::{ChunkSize, Layout};
 use crate::codec::{Extensible, Extension, Tag, at_most, decode, encode, pack_flags, unpack_flags};
 use crate::delta::{self, Samples};
@@ -60,7 +61,7 @@ pub struct Entry {
     /// Under the job's folder.
     pub path: RelativePath,
     pub kind: EntryKind,
-    /// Permission bits. The receiver ignores all but the lowest nine.
+    /// Permission bits. Without `archive`, the receiver ignores all but the lowest nine.
     pub mode: u16,
     pub modified: Timestamp,
     /// Given when the sender will remove the source, so that it cannot be the target as well.
@@ -68,6 +69,11 @@ pub struct Entry {
     /// Whether a walk found it, and no person named it. It is then renamed only with the files of its stem.
     #[serde(skip)]
     pub is_in_tree: bool,
+    #[serde(skip)]
+    pub archive: Option<Box<Archived>>,
+    /// For a file that may have been renamed: where the receiver may have its content.
+    #[serde(skip)]
+    pub old_path: Option<RelativePath>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +87,21 @@ pub enum EntryKind {
     Stream,
     Folder,
     Link(LinkTarget),
+    /// One more name for a file that has its receipt, and is `size` bytes long. It needs `archive`.
+    HardLink {
+        to: RelativePath,
+        size: u64,
+    },
+    /// What has the name is to go, if it is still as a survey found it. A job that has one has only these.
+    Deletion {
+        is_folder: bool,
+        version: VersionTag,
+    },
 }
+
+/// Stands for one version of what has a name at the receiver. Only the receiver knows how it is made.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VersionTag(pub [u8; 16]);
 
 /// Recognises a file from another process, or from another host that mounts the same share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +129,10 @@ impl Offer {
         }
     }
 
+    pub fn is_deletion(&self) -> bool {
+        self.entries.first().is_some_and(Entry::is_deletion)
+    }
+
     /// Whether signatures could spare sending any of it.
     pub fn suits_delta(&self) -> bool {
         self.on_conflict == OnConflict::Overwrite
@@ -123,8 +147,14 @@ impl Offer {
     fn check_paths(&self) -> Result<(), Invalid> {
         for entry @ Entry { path, kind, .. } in &self.entries {
             let whole = entry.path_under(&self.folder)?;
-            if matches!(kind, EntryKind::Link(target) if !target.stays_within(&whole)) {
-                return Err(Invalid(format!("the link {path} leads out of the partner's folder")));
+            match kind {
+                EntryKind::Link(target) if entry.archive.is_none() && !target.stays_within(&whole) => {
+                    return Err(Invalid(format!("the link {path} leads out of the partner's folder")));
+                }
+                _ if entry.is_deletion() != self.is_deletion() => {
+                    return Err(Invalid::new("deletions are not alone in their job"));
+                }
+                _ => {}
             }
         }
         // In this order, whatever lies under a path comes straight after it.
@@ -137,7 +167,7 @@ impl Offer {
             }
             let is_under =
                 below.path.as_bytes().strip_prefix(above.path.as_bytes()).is_some_and(|r| r.starts_with(b"/"));
-            if is_under && above.kind != EntryKind::Folder {
+            if is_under && above.kind != EntryKind::Folder && !above.is_deletion() {
                 return Err(Invalid(format!("{} lies under {}, which is not a folder", below.path, above.path)));
             }
         }
@@ -147,12 +177,19 @@ impl Offer {
 
 /// A flag for each entry: [`Entry::is_in_tree`].
 const IN_TREE: Tag = Tag(2);
+const ARCHIVE: Tag = Tag(3);
 const SKIPS_CACHE: Tag = Tag(4);
 const SAMPLES: Tag = Tag(6);
 const WANTS_DELTA: Tag = Tag(8);
+const OLD_PATHS: Tag = Tag(10);
 
-#[derive(Serialize, Deserialize)]
-struct SampleList(#[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")] Vec<Samples>);
+/// Attributes take many times their bytes in memory.
+const MAX_ARCHIVE_BYTES: usize = 512 << 10;
+
+/// No longer than a job's list of entries.
+#[derive(Deserialize)]
+#[serde(bound = "T: Deserialize<'de>")]
+struct List<T>(#[serde(deserialize_with = "at_most::<_, _, MAX_JOB_ENTRIES>")] Vec<T>);
 
 impl Extensible for Offer {
     fn extensions(&self) -> Vec<Extension> {
@@ -162,6 +199,9 @@ impl Extensible for Offer {
         if entries.iter().any(|entry| entry.is_in_tree) {
             add(IN_TREE, "renaming within a tree", pack_flags(entries.iter().map(|entry| entry.is_in_tree)));
         }
+        if entries.iter().any(|entry| entry.archive.is_some()) {
+            add(ARCHIVE, "--archive", encode(&entries.iter().map(|entry| &entry.archive).collect::<Vec<_>>()));
+        }
         if hints.skips_cache {
             add(SKIPS_CACHE, "--checksum", Vec::new());
         }
@@ -170,6 +210,9 @@ impl Extensible for Offer {
         }
         if hints.wants_delta {
             add(WANTS_DELTA, "delta", Vec::new());
+        }
+        if entries.iter().any(|entry| entry.old_path.is_some()) {
+            add(OLD_PATHS, "--delete", encode(&entries.iter().map(|entry| &entry.old_path).collect::<Vec<_>>()));
         }
         extensions
     }
@@ -181,9 +224,22 @@ impl Extensible for Offer {
                     entry.is_in_tree = flag;
                 }
             }
+            ARCHIVE if value.len() > MAX_ARCHIVE_BYTES => {
+                return Err(Invalid::new("its attributes are over their limit"));
+            }
+            ARCHIVE => {
+                for (archive, entry) in decode::<List<_>>(value)?.0.into_iter().zip(&mut self.entries) {
+                    entry.archive = archive;
+                }
+            }
             SKIPS_CACHE => self.hints.skips_cache = true,
-            SAMPLES => self.hints.samples = decode::<SampleList>(value)?.0,
+            SAMPLES => self.hints.samples = decode::<List<_>>(value)?.0,
             WANTS_DELTA => self.hints.wants_delta = true,
+            OLD_PATHS => {
+                for (old_path, entry) in decode::<List<_>>(value)?.0.into_iter().zip(&mut self.entries) {
+                    entry.old_path = old_path;
+                }
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -192,7 +248,7 @@ impl Extensible for Offer {
 
 impl Entry {
     pub fn new(path: RelativePath, kind: EntryKind, mode: u16, modified: Timestamp) -> Self {
-        Self { path, kind, mode, modified, source: None, is_in_tree: false }
+        Self { path, kind, mode, modified, source: None, is_in_tree: false, archive: None, old_path: None }
     }
 
     /// Zero for all but a file.
@@ -203,13 +259,30 @@ impl Entry {
         }
     }
 
-    /// Fails if it has no name, or the whole is too long.
+    /// Fails if the whole is too long, or it has no name. With `archive`, a folder that has none is the job's own.
     pub(crate) fn path_under(&self, folder: &RelativePath) -> Result<RelativePath, Invalid> {
         let whole = folder.join(&self.path)?;
-        if self.path.is_empty() {
-            return Err(Invalid::new("an entry has no name"));
+        match (&self.kind, &self.archive) {
+            (EntryKind::Folder, Some(_)) => Ok(whole),
+            _ if self.path.is_empty() => Err(Invalid::new("an entry has no name")),
+            (EntryKind::HardLink { .. }, None) => Err(Invalid::new("a hard link has no attributes")),
+            _ => Ok(whole),
         }
-        Ok(whole)
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        matches!(self.kind, EntryKind::Deletion { .. })
+    }
+
+    /// The most that its paths and attributes take on the wire.
+    pub fn name_bytes(&self) -> usize {
+        let target = match &self.kind {
+            EntryKind::Link(target) => target.as_bytes().len(),
+            EntryKind::HardLink { to, .. } => to.as_bytes().len(),
+            _ => 0,
+        };
+        let old_path = self.old_path.as_ref().map_or(0, |path| path.as_bytes().len());
+        self.path.as_bytes().len() + target + old_path + self.archive.as_ref().map_or(0, |archive| archive.bytes())
     }
 
     pub fn has_data(&self) -> bool {

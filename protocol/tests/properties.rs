@@ -51,6 +51,8 @@ fn offer() -> impl Strategy<Value = Offer> {
                 modified,
                 source: inode.map(|inode| SourceId { inode, changed: modified }),
                 is_in_tree: false,
+                archive: None,
+                old_path: None,
             }
         },
     );

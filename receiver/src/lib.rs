@@ -37,6 +37,7 @@ mod peer;
 mod policy;
 mod publish;
 mod reload;
+mod replaced;
 #[doc(hidden)]
 mod report;
 mod server;

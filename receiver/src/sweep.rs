@@ -1,4 +1,4 @@
-//! Clears away what is left in the staging folders.
+//! Clears away what is left in the staging folders, and replaced files whose time is up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,9 @@ use eoj_protocol::types::{Hash, LedgerId, Printable};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Failure;
-use crate::policy::CurrentPolicies;
+use crate::policy::{CurrentPolicies, replaced_folders};
 use crate::publish::Publisher;
+use crate::replaced;
 use crate::report::Reporter;
 use crate::staging::{ForwardLink, Owner, PartialLocks, PartialName, Root};
 
@@ -58,6 +59,7 @@ impl Sweeper {
 
     /// For a one-off receiver whose jobs have ended. It blocks.
     pub fn leave(&self) {
+        self.expire_replaced();
         let is_half_published = |command| self.publisher.intents().has_any_of(command).unwrap_or(true);
         self.root.leave(self.policies.get().keep_partials, is_half_published);
     }
@@ -69,6 +71,9 @@ impl Sweeper {
         if is_sweep_due && let Err(failure) = self.publisher.recover_all().and_then(|()| self.sweep()) {
             self.reporter.warn(failure.0);
         }
+        if is_sweep_due && !self.root.is_one_off() {
+            self.expire_replaced();
+        }
         if is_first
             && !self.root.is_one_off()
             && let Err(failure) = self.warn_of_other_ledgers()
@@ -76,6 +81,15 @@ impl Sweeper {
             self.reporter.warn(failure.0);
         }
         Ok(())
+    }
+
+    fn expire_replaced(&self) {
+        let partners = self.state.senders().unwrap_or_default();
+        for (place, keep) in replaced_folders(&self.policies.get(), self.root.path(), &partners) {
+            if let Err(error) = replaced::expire(&**self.root.disk(), &place, keep) {
+                self.reporter.warn(error);
+            }
+        }
     }
 
     /// Removes partials that nothing has touched for as long as they are to be kept, and links for forwards that a crash left behind.

@@ -79,7 +79,7 @@ impl Tree {
 
     pub fn find(&mut self, path: &RelativePath) -> Result<Option<Found>, Error> {
         let Some(folder) = self.open(&path.parent())? else { return Ok(None) };
-        let stat = if_present(folder.stat(path.name())).context("examine", || self.full_path(path))?;
+        let stat = if_present(folder.stat(name_of(path))).context("examine", || self.full_path(path))?;
         Ok(stat.map(|stat| (folder, stat)))
     }
 
@@ -138,6 +138,20 @@ impl Tree {
     }
 }
 
+/// The empty path is the folder that paths start from.
+pub fn name_of(path: &RelativePath) -> &[u8] {
+    if path.is_empty() { b"." } else { path.name() }
+}
+
+/// Makes a change to a folder's names that is not to show in its time.
+pub fn keeping_time<T>(folder: &dyn Folder, change: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let modified = Some(folder.stat(b".")?.modified);
+    let changed = change()?;
+    // It may be someone else's. The next sync sees a time that is wrong.
+    _ = folder.set_attributes(b".", Attributes { modified, ..Attributes::default() });
+    Ok(changed)
+}
+
 pub fn as_path(name: &[u8]) -> &Path {
     Path::new(native_name(name))
 }
@@ -146,8 +160,13 @@ fn step(folder: &dyn Folder, name: &[u8], full: &Path) -> Result<Option<Arc<dyn 
     match if_present(folder.open_folder(name)) {
         Err(error) if error.kind() == ErrorKind::NotADirectory => {
             let why = match folder.stat(name).map_or(Kind::File, |stat| stat.kind) {
-                Kind::Link => "it is a symbolic link, and eoj never writes through one".into(),
-                kind => format!("it is {kind}, where a folder is needed; move it away"),
+                Kind::Link => {
+                    "it is a symbolic link, and eoj never writes through one; `eoj sync --delete` would replace it"
+                        .into()
+                }
+                kind => format!(
+                    "it is {kind}, where a folder is needed; move it away, or let `eoj sync --delete` replace it"
+                ),
             };
             Err(Error::Unusable { path: full.into(), why })
         }

@@ -12,9 +12,10 @@ use crate::destination::{Destination, FarHost, identity_of};
 use crate::dispatcher::Dispatchers;
 use crate::job::SendLog;
 use crate::report::{Callback, Reporter};
-use crate::send::{self, Comparer, SendOptions, SendRun, Sources};
+use crate::send::{self, SendOptions, SendRun, Sources};
 use crate::session::{Dialer, InFlightLimits, Network, RetryPolicy};
 use crate::speed_test::{self, SpeedTest};
+use crate::sync::Comparer;
 use crate::watch::{Callers, Routes};
 use crate::{Config, Error, Event, Mode, Request, Stream, Summary, Transport, WatchedFolder, Watcher};
 

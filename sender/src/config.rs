@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
-use eoj_protocol::wire::{self, CongestionChoice, PathList, Selection, SendSettings};
+use eoj_protocol::wire::{self, CongestionChoice, PathList, Selection, SendSettings, TreeOptions};
 use eoj_transport::{Proxy, Throttle, Tuning};
 
 use crate::{Error, Transport};
@@ -206,6 +206,9 @@ pub struct Request {
     /// Not part of the stable interface.
     #[doc(hidden)]
     pub mode: Mode,
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub tree: TreeOptions,
 }
 
 /// Not part of the stable interface.
@@ -235,6 +238,7 @@ impl Request {
             on_conflict: OnConflict::default(),
             list: None,
             mode: Mode::Send,
+            tree: TreeOptions::default(),
         }
     }
 
@@ -284,7 +288,7 @@ pub enum OnConflict {
     /// Report it as not delivered.
     #[default]
     Fail,
-    /// Replace it in one step, sending only the chunks that differ.
+    /// Replace it in one step, sending only what differs.
     Overwrite,
     /// Put a suffix before the extension of every file in the job.
     Rename,

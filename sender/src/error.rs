@@ -30,6 +30,10 @@ impl Error {
         Self { kind, message: message.to_string(), summary: None }
     }
 
+    pub(crate) fn interrupted() -> Self {
+        Self::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")
+    }
+
     pub(crate) fn config(message: impl ToString) -> Self {
         Self::new(ErrorKind::Config, message)
     }

@@ -2,6 +2,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use eoj_protocol::wire::Change;
+
 use crate::{Receipt, Transport};
 
 /// What a [`Sender`](crate::Sender) reports. `job` is a job's id, and `source` a path on this host.
@@ -45,9 +47,9 @@ pub enum Event {
     /// For a dry run: `source` would be sent to `path`. `size` is `None` for a folder or a link.
     #[non_exhaustive]
     Listed { source: PathBuf, path: PathBuf, size: Option<u64> },
-    /// For `eoj sync`: as `Listed`, for what the receiver lacks or has otherwise. Not part of the stable interface.
+    /// For `eoj sync`: as `Listed`, for what the receiver lacks, has otherwise, or is to delete. Not part of the stable interface.
     #[doc(hidden)]
-    Differs { source: PathBuf, path: PathBuf, size: Option<u64>, is_new: bool },
+    Differs { source: PathBuf, path: PathBuf, size: Option<u64>, change: Change },
     /// Its name was taken, and the request said to leave that be.
     #[non_exhaustive]
     Skipped { source: PathBuf },
@@ -128,6 +130,9 @@ pub struct Summary {
     /// For `eoj sync`: the entries that needed no job. Not part of the stable interface.
     #[doc(hidden)]
     pub up_to_date: u64,
+    /// For `eoj sync`: what has been deleted at the receiver. Not part of the stable interface.
+    #[doc(hidden)]
+    pub deleted: u64,
     /// What held it back, if it ran for long enough to tell.
     pub bottleneck: Option<crate::Bottleneck>,
     /// From start to end.

@@ -35,6 +35,7 @@ mod send;
 mod session;
 mod source;
 mod speed_test;
+mod sync;
 mod watch;
 
 pub use agent::Sender;

@@ -34,11 +34,11 @@ impl Event {
                 path: RelativePath::new(path.as_os_str().as_encoded_bytes()).ok()?,
                 size,
             },
-            Self::Differs { source, path, size, is_new } => Note::Differs {
+            Self::Differs { source, path, size, change } => Note::Differs {
                 source: bytes(source),
                 path: RelativePath::new(path.as_os_str().as_encoded_bytes()).ok()?,
                 size,
-                is_new,
+                change,
             },
             Self::Skipped { source } => Note::Skipped { source: bytes(source) },
             Self::Failed { source, reason } => Note::Failed { source: bytes(source), reason: text(reason) },
@@ -73,8 +73,8 @@ impl Event {
             Note::Listed { source, path: to, size } => {
                 Self::Listed { source: path(source), path: to.as_path().into(), size }
             }
-            Note::Differs { source, path: to, size, is_new } => {
-                Self::Differs { source: path(source), path: to.as_path().into(), size, is_new }
+            Note::Differs { source, path: to, size, change } => {
+                Self::Differs { source: path(source), path: to.as_path().into(), size, change }
             }
             Note::Skipped { source } => Self::Skipped { source: path(source) },
             Note::Failed { source, reason } => Self::Failed { source: path(source), reason: text(reason) },
@@ -117,6 +117,7 @@ impl Summary {
             skipped: self.skipped,
             failed: self.failed,
             up_to_date: self.up_to_date,
+            deleted: self.deleted,
             bottleneck: self.bottleneck.and_then(number),
         }
     }
@@ -139,6 +140,7 @@ impl Summary {
             skipped: totals.skipped,
             failed: totals.failed,
             up_to_date: totals.up_to_date,
+            deleted: totals.deleted,
             bottleneck: totals.bottleneck.and_then(|number| BOTTLENECKS.get(usize::from(number)).copied()),
             elapsed,
         }

@@ -24,6 +24,7 @@ pub struct Reporter {
     partner: PartnerName,
     owner: Hash,
     counts: Mutex<Counts>,
+    is_audited: bool,
 }
 
 #[derive(Default)]
@@ -121,7 +122,12 @@ pub enum CancelCause {
 impl Reporter {
     /// `owner` names the send or the route in the live status.
     pub fn new(state: Arc<State>, callback: Callback, partner: PartnerName, owner: Hash) -> Self {
-        Self { state, callback, partner, owner, counts: Mutex::default() }
+        Self { state, callback, partner, owner, counts: Mutex::default(), is_audited: true }
+    }
+
+    /// For a walk that another one repeats. It tells nobody anything.
+    pub fn silent(&self) -> Self {
+        Self { is_audited: false, ..Self::new(self.state.clone(), Arc::new(|_| {}), self.partner.clone(), self.owner) }
     }
 
     pub fn partner(&self) -> &PartnerName {
@@ -185,7 +191,8 @@ impl Reporter {
         let summary = &mut self.counts.lock().summary;
         match entry.kind {
             EntryKind::Folder => summary.folders += 1,
-            EntryKind::Link(_) => summary.links += 1,
+            EntryKind::Link(_) | EntryKind::HardLink { .. } => summary.links += 1,
+            EntryKind::Deletion { .. } => summary.deleted += 1,
             _ => summary.files += 1,
         }
         summary.bytes += entry.size();
@@ -205,7 +212,7 @@ impl Reporter {
     }
 
     fn report(&self, job: Option<JobId>, event: JobEvent) {
-        if let Some(event) = self.audit_event(job, &event) {
+        if let Some(event) = self.audit_event(job, &event).filter(|_| self.is_audited) {
             self.state.ledger.note(event);
         }
         self.count_and_emit(job, event);
@@ -272,6 +279,7 @@ fn count_deliveries(summary: &mut Summary, receipt: &Receipt, chunks: u64) {
                 summary.bytes += size;
             }
             DeliveryKind::Link => summary.links += 1,
+            DeliveryKind::Deletion => summary.deleted += 1,
             _ => summary.folders += 1,
         }
     }

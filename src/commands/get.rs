@@ -14,6 +14,7 @@ use eoj_sender::{Config, Request, Summary};
 use eoj_transport::Listener;
 
 use super::far_end::{FarEnd, Reach};
+use super::send::show_summary;
 use super::signals::stop_signal;
 use crate::config::Common;
 use crate::config::habits::Habits;
@@ -82,7 +83,7 @@ impl Get {
         };
         let began = Instant::now();
         let finished = match needs_receiver {
-            true => receive(&state, &config, &far, (resolved, command), &view, stop).await,
+            true => receive(&state, &config, &far, (resolved, command), &self.files, &view, stop).await,
             false => Ok(keep_line(&far.line, None, &view, stop).await),
         };
         let elapsed = began.elapsed();
@@ -95,12 +96,11 @@ impl Get {
             conclude(&far.line, &self.files, finished, view.seen())
         };
         let summary = Summary::from_totals(totals, elapsed);
-        match failure {
-            Some(failure) => return Err(Failure { summary: Some(summary.into()), ..failure }),
-            None if is_dry_run => output.dry_run_summary(&summary),
-            None => output.summary(&summary),
-        }
-        Ok(())
+        let result = match failure {
+            Some(failure) => Err(Failure { summary: Some(summary.into()), ..failure }),
+            None => Ok(summary),
+        };
+        show_summary(&self.files, output, result)
     }
 
     fn parse_arguments(&self) -> Result<(Remote, Vec<PathBuf>, PathBuf), Failure> {
@@ -150,7 +150,8 @@ impl Get {
             meta: Metadata::new(wanted.meta).map_err(Failure::usage)?,
             remove_sources: wanted.remove_sources,
             is_dry_run: self.files.choice.dry_run,
-            is_sync: self.files.is_sync,
+            is_sync: self.files.sync.is_some(),
+            tree: wanted.tree,
             sending: Default::default(),
         };
         let mut request = FileRequest { paths: paths.collect(), selection, action: RequestAction::Get(get.clone()) };
@@ -170,8 +171,8 @@ fn conclude(
     seen: Seen,
 ) -> (Option<Failure>, Totals) {
     let (here, there, partner) = (seen.published, totals.clone().unwrap_or_default(), &line.partner);
-    let has_any = |totals: &Totals| totals.files > 0 || totals.folders > 0 || totals.links > 0;
-    let needed_nothing = there.skipped > 0 || files.is_sync;
+    let has_any = |totals: &Totals| totals.files > 0 || totals.folders > 0 || totals.links > 0 || totals.deleted > 0;
+    let needed_nothing = there.skipped > 0 || files.sync.is_some();
     let not_delivered = |why| Some(Failure::new(Exit::NotDelivered, why));
     let failure = match (failure, seen.refusal) {
         // It was restarted when it had sent all, and has since found its mailbox empty.
@@ -198,13 +199,22 @@ async fn receive(
     config: &Config,
     far: &FarEnd,
     (folder, command): (PathBuf, Hash),
+    files: &Files,
     view: &Arc<GetView>,
     stop: impl Future<Output = ()>,
 ) -> Result<Option<Finished>, Failure> {
     let mut receiving = eoj_receiver::Config::new(&state.folder, folder);
     receiving.memory = config.memory;
     receiving.threads = config.threads;
-    receiving.policy.allow_sync = far.line.request.as_ref().and_then(FileRequest::get).is_some_and(|get| get.is_sync);
+    if let Some(sync) = files.sync {
+        let policy = &mut receiving.policy;
+        policy.allow_sync = true;
+        policy.allow_delete = sync.delete.is_some();
+        policy.allow_archive = sync.archive.is_some();
+        policy.allow_privileged = sync.archive.is_some_and(|archive| archive.is_privileged);
+        policy.allow_top_change = true;
+        policy.keep_replaced = files.keep_replaced();
+    }
     receiving.bandwidth_limit = config.bandwidth_limit;
     let one_off =
         OneOff { sender: far.host.clone(), command, place: Default::default(), request: far.line.request.clone() };

@@ -65,6 +65,7 @@ enum Command {
     Send(send::Send),
     Get(get::Get),
     Sync(sync::Sync),
+    Check(sync::Check),
     Ls(ls::Ls),
     Watch(watch::Watch),
     #[command(name = "speedtest")]
@@ -135,6 +136,7 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Send(send) => send.run(&common, output).await,
         Command::Get(get) => get.run(&common, output).await,
         Command::Sync(sync) => sync.run(&common, output).await,
+        Command::Check(check) => check.run(&common, output).await,
         Command::Ls(ls) => ls.run(&common, output).await,
         Command::InstallOn(install) => install.run(output).await,
         Command::Pair(pair) => pair.run(&common, output).await,

@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 use eoj_protocol::types::Hash;
@@ -104,16 +105,11 @@ impl Send {
                     connect_timeout: self.retry.connect_timeout,
                     output,
                 };
-                send_over_ssh(&sender, reach, (host, &folder), request, stop).await
+                send_over_ssh(&sender, reach, (host, &folder), request, self.files.keep_replaced(), stop).await
             }
         };
         view.clear();
-        if is_dry_run {
-            output.dry_run_summary(&sent?)
-        } else {
-            output.summary(&sent?)
-        }
-        Ok(())
+        show_summary(&self.files, output, sent)
     }
 
     /// With the host, and the folder there as it was typed.
@@ -128,6 +124,11 @@ impl Send {
         })?;
         let stream = self.streams.stream(&mut sources)?;
         let mut request = match &remote {
+            Remote::Partner(_) if self.files.keep_replaced().is_some() => {
+                return Err(Failure::usage(
+                    "a partner decides for itself what it keeps; give --keep-replaced to its receiver",
+                ));
+            }
             Remote::Partner(partner) => {
                 values::tilde_warning(partner, &folder).into_iter().for_each(|warning| output.warning(warning));
                 let mut request = Request::new(sources, partner);
@@ -154,11 +155,39 @@ impl Send {
     }
 }
 
+/// A check that has found differences fails.
+pub(super) fn show_summary(files: &Files, output: &Output, result: Result<Summary, Failure>) -> Result<(), Failure> {
+    if !files.choice.dry_run {
+        return result.map(|summary| output.summary(&summary));
+    }
+    // A failure would show its summary as that of a real run.
+    let (summary, result) = match result {
+        Ok(summary) => (summary, Ok(())),
+        Err(Failure { summary: Some(summary), exit, message }) if exit == Exit::NotDelivered => {
+            (*summary, Err(Failure::new(exit, message)))
+        }
+        Err(failure) => return Err(Failure { summary: None, ..failure }),
+    };
+    if !files.is_check() {
+        output.dry_run_summary(&summary);
+        return result;
+    }
+    let differences = summary.files + summary.folders + summary.links + summary.deleted;
+    output.check_summary(&summary, differences);
+    result?;
+    if differences > 0 {
+        Err(Failure::new(Exit::NotDelivered, "the copy is not the same as its source"))
+    } else {
+        Ok(())
+    }
+}
+
 async fn send_over_ssh(
     sender: &Sender,
     reach: Reach<'_>,
     (host, folder): (&SshHost, &Path),
     request: Request,
+    keep_replaced: Option<Duration>,
     stop: impl Future<Output = ()>,
 ) -> Result<Summary, Failure> {
     let (run, folder) = (sender.identify(&request)?, folder.as_os_str().as_encoded_bytes());
@@ -166,8 +195,12 @@ async fn send_over_ssh(
     let name = Hash::of_parts("eoj login", [&run.0, host.to_string().as_bytes(), folder]);
     let is_running = || Failure::new(Exit::Temporary, "the same send is running already; wait for it to end");
     let (_lock, mut stop) = (reach.state.try_lock(name)?.ok_or_else(is_running)?, std::pin::pin!(stop));
-    let operation =
-        Operation::Send { folder: folder.to_vec().into(), run, is_dry_run: request.mode == Mode::SyncDryRun };
+    let operation = Operation::Send {
+        folder: folder.to_vec().into(),
+        run,
+        is_dry_run: request.mode == Mode::SyncDryRun,
+        keep_replaced_seconds: keep_replaced.map(|keep| keep.as_secs()),
+    };
     let login = tokio::select! {
         login = reach.log_in(host, operation, true) => login?,
         () = &mut stop => return Err(Failure::interrupted()),

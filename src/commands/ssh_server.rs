@@ -26,6 +26,18 @@ pub struct SshServer {
     /// It may never replace a file
     #[arg(long)]
     no_overwrite: bool,
+    /// It may run `eoj sync` and `eoj check` there, and so learn what the folder holds
+    #[arg(long, requires = "into")]
+    allow_sync: bool,
+    /// Its sync may also delete
+    #[arg(long, requires = "into", conflicts_with = "no_overwrite")]
+    allow_delete: bool,
+    /// Its sync may also set owners and attributes, and store hard links and links to anywhere
+    #[arg(long, requires = "into", conflicts_with = "no_overwrite")]
+    allow_archive: bool,
+    /// Keep what it replaces or deletes for this long, in DIR/.eoj-replaced
+    #[arg(long, value_name = "TIME", value_parser = units::duration, requires = "into")]
+    keep_replaced: Option<Duration>,
     /// The key may get and list, and only under this folder
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
@@ -54,6 +66,10 @@ impl SshServer {
             export_remove: self.export_remove,
             export_settle: self.export_settle,
             allow_overwrite: !self.no_overwrite,
+            allow_sync: self.allow_sync,
+            allow_delete: self.allow_delete,
+            allow_archive: self.allow_archive,
+            keep_replaced: self.keep_replaced,
             ports: self.port,
             opens_ports: !self.no_port,
         };

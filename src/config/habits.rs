@@ -13,7 +13,7 @@ use crate::failure::Failure;
 pub struct Habits {
     /// Times, modes and links are kept anyway
     #[arg(short = 'a', hide = true, action = ArgAction::Count)]
-    archive: u8,
+    usual_attributes: u8,
     /// With --files-from: a folder in the list stands for all that is in it
     #[arg(short = 'r', long, action = ArgAction::Count, help_heading = "Files")]
     recursive: u8,
@@ -33,32 +33,31 @@ pub struct Habits {
 }
 
 /// Our way to say each of the rest.
-const ADVICE: [(&[&str], &str); 17] = [
+const ADVICE: [(&[&str], &str); 19] = [
     (&["-i"], "for a key file, write -e 'ssh -i FILE'; for a list of what is sent, -v"),
     (&["-J"], "for a jump host, write -e 'ssh -J HOST', or name it in your ssh config"),
-    (&["-o"], "for an option of ssh, write -e 'ssh -o OPTION'; owners are not carried"),
+    (&["-o"], "for an option of ssh, write -e 'ssh -o OPTION'; for owners, `eoj sync --archive`"),
     (&["-F"], "for another ssh config, write -e 'ssh -F FILE'"),
     (&["--port"], "for ssh's port, write -e 'ssh -p PORT'; for eoj's own, --remote-port"),
     (&["-l"], "links are kept anyway; for a limit on the rate, write --bwlimit 20Mbit"),
     (&["--rsync-path"], "write --remote-eoj"),
     (&["--ignore-existing"], "write --on-conflict skip"),
     (&["-u", "--update", "--inplace"], "write --on-conflict overwrite, which replaces a file whatever its age"),
-    (&["-b", "--backup"], "write --on-conflict rename, which leaves the old file and gives the new one a suffix"),
-    (
-        &["-c", "--checksum", "-I", "--ignore-times"],
-        "`eoj send` and `eoj get` always compare content; to replace what differs, add --on-conflict overwrite",
-    ),
+    (&["-b", "--backup"], "write --keep-replaced 30d, for a sync or at a receiver, or --on-conflict rename"),
+    (&["-I", "--ignore-times", "--size-only"], "write --checksum, which compares content"),
     (&["--append", "--append-verify", "--partial-dir"], "leave it out: the same command goes on from where it was"),
     (&["-R", "--relative"], "name the paths with --files-from, which keeps their folders"),
-    (&["--archive"], "write -a, or nothing: times, modes and links are kept anyway"),
+    (&["--archive", "--numeric-ids"], "only `eoj sync` carries owners; times, modes and links are kept anyway"),
     (
-        &["-g", "-D", "-H", "-A", "-X", "--owner", "--group", "--hard-links", "--acls", "--xattrs"],
-        "leave it out: eoj carries no owners, devices, hard links, ACLs or attributes",
+        &["-g", "-H", "-A", "-X", "--owner", "--group", "--hard-links", "--acls", "--xattrs"],
+        "write `eoj sync --archive`, which carries owners, hard links, ACLs and attributes",
     ),
+    (&["-D", "--devices", "--specials"], "leave it out: eoj carries no devices, pipes or sockets"),
     (
-        &["--delete", "--delete-after", "--delete-before", "--delete-excluded"],
-        "leave it out: eoj removes nothing at the far end",
+        &["--delete", "--delete-after", "--delete-before", "--delete-during", "--del"],
+        "write `eoj sync --delete`, which deletes once all else has arrived",
     ),
+    (&["--delete-excluded"], "leave it out: eoj never deletes what is excluded"),
     (&["--timeout", "--contimeout"], "write --retry-for or --connect-timeout, with a unit"),
 ];
 
@@ -74,8 +73,9 @@ impl Habits {
         {
             return Err(Failure::usage(format!("-P is as in rsync, and takes no port; write -e 'ssh -p {port}'")));
         }
-        Ok((self.archive > 0)
-            .then_some("eoj: -a keeps times, modes and links, as eoj always does, but no owners or devices"))
+        Ok((self.usual_attributes > 0).then_some(
+            "eoj: -a keeps times, modes and links, as eoj always does, and `eoj sync --archive` adds owners",
+        ))
     }
 }
 
@@ -85,7 +85,7 @@ pub fn parse(command: Command, words: Vec<OsString>) -> ArgMatches {
         Ok(matches) => return matches,
         Err(error) => error,
     };
-    if !words.iter().any(|word| ["send", "get", "sync", "ls", "watch"].iter().any(|name| word == name)) {
+    if !words.iter().any(|word| ["send", "get", "sync", "check", "ls", "watch"].iter().any(|name| word == name)) {
         error.exit();
     }
     let plain: Vec<_> = words.iter().map(without_human_readable).collect();

@@ -111,9 +111,18 @@ struct Rules {
     /// Never replace a file, even if the sender asks
     #[arg(long, help_heading = POLICY)]
     no_overwrite: bool,
-    /// Let partners run `eoj sync`, which tells them the names, sizes and times of what is in their folders
+    /// Let partners run `eoj sync` and `eoj check`, and send deltas. They can then learn what their folders hold
     #[arg(long, help_heading = POLICY)]
     allow_sync: bool,
+    /// Let their syncs also delete, with --delete
+    #[arg(long, help_heading = POLICY)]
+    allow_delete: bool,
+    /// Let their syncs also set owners and attributes, and store hard links and links to anywhere, with --archive
+    #[arg(long, help_heading = POLICY)]
+    allow_archive: bool,
+    /// Keep what is replaced or deleted for this long, in each partner's .eoj-replaced
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = POLICY)]
+    keep_replaced: Option<Duration>,
     /// Each file's final name, from {name}, {stem}, {ext}, {job}, {seq}, {partner}, {date} and {meta.KEY}
     #[arg(long, value_name = "TEMPLATE", help_heading = POLICY)]
     name_template: Option<String>,
@@ -271,6 +280,9 @@ fn policy(layer: &Layer) -> Result<Policy, Failure> {
     policy.deny = flags.deny;
     policy.allow_overwrite = !flags.no_overwrite;
     policy.allow_sync = flags.allow_sync;
+    policy.allow_delete = flags.allow_delete;
+    policy.allow_archive = flags.allow_archive;
+    policy.keep_replaced = flags.keep_replaced;
     policy.name_template = flags.name_template;
     policy.file_mode = flags.file_mode;
     policy.folder_mode = flags.dir_mode;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use eoj_protocol::types::Printable;
-use eoj_protocol::wire::PathList;
+use eoj_protocol::wire::{ArchiveOptions, DeleteOptions, PathList, TreeOptions};
 use eoj_sender::{Config, Mode, Request};
 
 use super::lists::{self, ListedPaths};
@@ -19,13 +19,23 @@ pub struct Files {
     #[command(flatten)]
     pub choice: Choice,
     /// Remove each file once it has a receipt, unless it has changed. Folders stay
-    #[arg(long)]
+    #[arg(long, conflicts_with = "copy_links")]
     pub remove_source_files: bool,
     /// What to do when a name is taken. The same content is no conflict
     #[arg(long, value_name = "ACTION", value_enum, default_value_t)]
     on_conflict: OnConflict,
+    /// Set for `sync` and `check`.
     #[arg(skip)]
-    pub is_sync: bool,
+    pub sync: Option<SyncChoice>,
+}
+
+/// What only `sync` and `check` are told.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SyncChoice {
+    pub is_check: bool,
+    pub archive: Option<ArchiveOptions>,
+    pub delete: Option<DeleteOptions>,
+    pub keep_replaced: Option<Duration>,
 }
 
 /// Those that `sync` has too.
@@ -33,16 +43,33 @@ pub struct Files {
 #[command(next_help_heading = "Files")]
 pub struct Choice {
     #[command(flatten)]
-    patterns: Patterns,
+    walking: Walking,
     /// Take only the paths that this file lists, under the one source folder. They keep their folders. - is standard input
     #[arg(long, value_name = "FILE")]
     files_from: Option<PathBuf>,
     /// List what would be offered, and move nothing
     #[arg(short = 'n', long)]
     pub dry_run: bool,
+    /// Read every file at both ends, whatever its times or the cache of hashes say
+    #[arg(short = 'c', long)]
+    checksum: bool,
     /// Add to each job's signed manifest; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
     meta: Vec<(String, String)>,
+}
+
+/// Those that `check` has too.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Files")]
+pub struct Walking {
+    #[command(flatten)]
+    patterns: Patterns,
+    /// Take nothing from a volume that is mounted inside a source
+    #[arg(short = 'x', long)]
+    one_file_system: bool,
+    /// Take what each symbolic link leads to, in place of the link
+    #[arg(short = 'L', long)]
+    copy_links: bool,
 }
 
 /// Those that `ls` has too.
@@ -78,16 +105,39 @@ pub struct Retry {
 }
 
 impl Files {
-    pub fn for_sync(choice: Choice) -> Self {
-        Self { choice, remove_source_files: false, on_conflict: OnConflict::Overwrite, is_sync: true }
+    pub fn for_sync(choice: Choice, sync: SyncChoice) -> Self {
+        Self { choice, remove_source_files: false, on_conflict: OnConflict::Overwrite, sync: Some(sync) }
+    }
+
+    pub fn for_check(walking: Walking, sync: SyncChoice) -> Self {
+        Self::for_sync(Choice { walking, files_from: None, dry_run: true, checksum: true, meta: Vec::new() }, sync)
+    }
+
+    pub fn is_check(&self) -> bool {
+        self.sync.is_some_and(|sync| sync.is_check)
+    }
+
+    /// A dry run leaves what has been kept alone, even if its time is up.
+    pub fn keep_replaced(&self) -> Option<Duration> {
+        self.sync?.keep_replaced.filter(|_| !self.choice.dry_run)
     }
 
     /// Fills in all but what is sent, and where. It says whether the listed paths are absolute, if there are any such.
     pub fn apply(&self, request: &mut Request, is_recursive: bool) -> Result<Option<bool>, Failure> {
-        let Choice { patterns, files_from, dry_run, meta } = &self.choice;
+        let Choice { walking: Walking { patterns, one_file_system, copy_links }, files_from, dry_run, checksum, meta } =
+            &self.choice;
+        let SyncChoice { is_check, archive, delete, .. } = self.sync.unwrap_or_default();
+        request.tree = TreeOptions {
+            checksum: *checksum,
+            one_file_system: *one_file_system,
+            follows_links: *copy_links,
+            is_check,
+            archive,
+            delete,
+        };
         patterns.apply(request)?;
         request.meta.clone_from(meta);
-        request.mode = match (self.is_sync, dry_run) {
+        request.mode = match (self.sync.is_some(), dry_run) {
             (false, _) => Mode::Send,
             (true, false) => Mode::Sync,
             (true, true) => Mode::SyncDryRun,

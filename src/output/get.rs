@@ -44,9 +44,8 @@ struct Sizes {
 
 impl GetView {
     pub fn new(output: Output, host: &str, folder: &Path, request: &FileRequest) -> Self {
-        let is_dry_run = request.get().is_some_and(|get| get.is_dry_run);
         Self {
-            notes: SenderView::for_get(output.clone(), host, folder, is_dry_run),
+            notes: SenderView::for_get(output.clone(), host, folder, request.get()),
             output,
             host: host.into(),
             folder: folder.into(),
@@ -130,6 +129,7 @@ fn count_deliveries(totals: &mut Totals, receipt: &Receipt) {
                 totals.bytes += size;
             }
             DeliveryKind::Link => totals.links += 1,
+            DeliveryKind::Deletion => totals.deleted += 1,
             _ => totals.folders += 1,
         }
     }

@@ -24,6 +24,7 @@ pub fn delivery(receipt: &Receipt, delivery: &Delivery, path: &Path) -> Value {
             json!({"event": "delivered", "job": job, "partner": partner, "size": size, "hash": hash, "unchanged": delivery.unchanged})
         }
         DeliveryKind::Link => json!({"event": "link", "job": job, "partner": partner}),
+        DeliveryKind::Deletion => json!({"event": "deleted", "job": job, "partner": partner}),
         _ => json!({"event": "folder", "job": job, "partner": partner}),
     };
     let event = with_path(event, "path", path);

@@ -138,6 +138,10 @@ impl Output {
         self.result(|| super::summary::dry_run_text(summary), || super::summary::event(summary, true));
     }
 
+    pub fn check_summary(&self, summary: &Summary, differences: u64) {
+        self.result(|| super::summary::check_text(summary, differences), || super::summary::event(summary, true));
+    }
+
     /// Something that failed. It shows on standard error whatever the flags.
     pub fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
         _ = self.write(Stream::Error, &format!("eoj: {text}"));

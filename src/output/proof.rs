@@ -23,6 +23,8 @@ pub fn signatures(output: &Output, document: &Document, sender: Option<&str>, si
             format!("  published  {published}"),
             format!("  delivered  {} ({})", count(files().count(), "file"), size(bytes)),
         ];
+        let deleted = document.delivered().filter(|(entry, _)| entry.content == Content::Deleted);
+        lines.extend(deleted.map(|(entry, _)| format!("  deleted    {}", entry.path)));
         let undelivered = document.entries().filter(|(_, outcome)| !outcome.is_delivered());
         lines.extend(undelivered.map(|(entry, _)| format!("  left out   {}", entry.path)));
         let meta = manifest.meta.pairs().iter();

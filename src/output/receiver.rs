@@ -122,6 +122,7 @@ impl ReceiverView {
             DeliveryKind::File { hash, .. } if !delivery.unchanged => {
                 Some(format!("{hash}  {}", Printable::path(&folder.join(&delivery.path))))
             }
+            DeliveryKind::Deletion => Some(format!("deleted {}", Printable::path(&folder.join(&delivery.path)))),
             _ => None,
         };
         self.output.results(&receipt.deliveries, line, |delivery| {

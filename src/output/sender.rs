@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use eoj_protocol::types::Printable;
+use eoj_protocol::wire::{Change, Get};
 use eoj_sender::{Delivery, DeliveryKind, Event, Mode, Receipt, Request, Transport};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
@@ -27,6 +28,7 @@ pub struct SenderView {
     /// For a sync.
     lists_changes: bool,
     shows_steps: bool,
+    is_check: bool,
     bar: ProgressBar,
     progress_events: AtomicU32,
     has_waited: AtomicBool,
@@ -42,6 +44,7 @@ impl SenderView {
             named: request.sources.iter().cloned().collect(),
             lists_all: request.stream.is_some() || output.is_verbose,
             lists_changes: request.mode == Mode::SyncDryRun || output.is_verbose,
+            is_check: request.tree.is_check,
             shows_steps: output.is_verbose,
             bar: output.bar(format!("to {}", Printable::text(&request.partner)), None),
             progress_events: AtomicU32::new(0),
@@ -65,6 +68,7 @@ impl SenderView {
             named: HashSet::new(),
             lists_all: true,
             lists_changes: false,
+            is_check: false,
             shows_steps: output.is_verbose,
             bar: ProgressBar::hidden(),
             progress_events: AtomicU32::new(0),
@@ -79,9 +83,10 @@ impl SenderView {
     }
 
     /// For the notes of a get, whose sender is `host`.
-    pub(super) fn for_get(output: Output, host: &str, folder: &Path, is_dry_run: bool) -> Self {
+    pub(super) fn for_get(output: Output, host: &str, folder: &Path, get: Option<&Get>) -> Self {
         Self {
-            lists_changes: is_dry_run || output.is_verbose,
+            lists_changes: get.is_some_and(|get| get.is_dry_run) || output.is_verbose,
+            is_check: get.is_some_and(|get| get.tree.is_check),
             partner: "this host".into(),
             source_host: format!("{host}:"),
             folder: folder.into(),
@@ -134,7 +139,7 @@ impl SenderView {
                 || format!("{} -> {}{}", shown(&source), self.target_host, Printable::path(&self.folder.join(&path))),
                 || with_path(with_path(json!({"event": "listed", "size": size}), "path", &self.folder.join(&path)), "source", &source),
             ),
-            Event::Differs { source, path, size, is_new } => self.differs(&source, &path, size, is_new),
+            Event::Differs { source, path, size, change } => self.differs(&source, &path, size, change),
             Event::Skipped { source, .. } => output.step(
                 || format!("skipped {}: its name is taken on {partner}", shown(&source)),
                 || with_path(json!({"event": "skipped"}), "source", &source),
@@ -170,13 +175,19 @@ impl SenderView {
         if self.shows_steps { self.output.step(text, event) } else { self.output.event(event) }
     }
 
-    fn differs(&self, source: &Path, path: &Path, bytes: Option<u64>, is_new: bool) {
-        let (action, path) = (if is_new { "add" } else { "change" }, self.folder.join(path));
+    fn differs(&self, source: &Path, path: &Path, bytes: Option<u64>, change: Change) {
+        let (of_sync, of_check) = match change {
+            Change::Add => ("add", "missing"),
+            Change::Update => ("change", "differs"),
+            Change::Delete => ("delete", "extra"),
+        };
+        // A check's events are those of the sync that would mend it.
+        let (word, path) = (if self.is_check { of_check } else { of_sync }, self.folder.join(path));
         let text = || {
             let bytes = bytes.map(|bytes| format!(" ({})", size(bytes))).unwrap_or_default();
-            format!("{action:<7}{}{}{bytes}", self.target_host, Printable::path(&path))
+            format!("{word:<7} {}{}{bytes}", self.target_host, Printable::path(&path))
         };
-        let event = || with_path(with_path(json!({"event": action, "size": bytes}), "path", &path), "source", source);
+        let event = || with_path(with_path(json!({"event": of_sync, "size": bytes}), "path", &path), "source", source);
         if self.lists_changes { self.output.result(text, event) } else { self.output.event(event) }
     }
 

@@ -6,7 +6,12 @@ use super::text::{count, size};
 pub fn dry_run_text(summary: &Summary) -> String {
     let up_to_date =
         if summary.up_to_date > 0 { format!("; {} up to date", summary.up_to_date) } else { String::new() };
-    format!("would offer {}{up_to_date}; nothing was sent", things(summary))
+    let deleted = if summary.deleted > 0 { format!(", and delete {}", summary.deleted) } else { String::new() };
+    format!("would offer {}{deleted}{up_to_date}; nothing was sent", things(summary))
+}
+
+pub fn check_text(summary: &Summary, differences: u64) -> String {
+    format!("found {}; {} the same", count(differences, "difference"), summary.up_to_date)
 }
 
 pub fn text(summary: &Summary) -> String {
@@ -22,6 +27,7 @@ pub fn text(summary: &Summary) -> String {
         (summary.chunks_resent, format!("{} resent", count(summary.chunks_resent, "chunk"))),
         (summary.unchanged, format!("{} there already", summary.unchanged)),
         (summary.up_to_date, format!("{} up to date", summary.up_to_date)),
+        (summary.deleted, format!("{} deleted", summary.deleted)),
         (summary.skipped, format!("{} skipped", summary.skipped)),
         (summary.failed, format!("{} failed", summary.failed)),
     ] {
@@ -77,6 +83,7 @@ pub fn event(summary: &Summary, is_dry_run: bool) -> Value {
         "chunks_resent": summary.chunks_resent,
         "seconds": summary.elapsed.as_millis() as f64 / 1000.0,
         "up_to_date": summary.up_to_date,
+        "deleted": summary.deleted,
         "skipped": summary.skipped,
         "failed": summary.failed,
         "limited_by": summary.bottleneck.map(|bottleneck| describe(bottleneck).0),

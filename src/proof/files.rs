@@ -15,7 +15,7 @@ pub struct Finding {
     pub verdict: Result<RelativePath, String>,
 }
 
-/// An entry that is not a folder.
+/// An entry that has content of its own.
 struct Named<'a> {
     /// As it was published, and as it was offered.
     paths: [RelativePath; 2],
@@ -26,7 +26,9 @@ struct Named<'a> {
 impl Document {
     /// A file must be the one of its name or, if the receipt has no such name, any. A folder must hold them all.
     pub fn check(&self, path: &Path) -> Vec<Finding> {
-        let entries = self.entries().filter(|(entry, _)| entry.content != Content::Folder);
+        let entries = self
+            .entries()
+            .filter(|(entry, _)| !matches!(entry.content, Content::Folder | Content::HardLink(_) | Content::Deleted));
         let all: Vec<_> = entries
             .map(|(entry, outcome)| {
                 let offered = self.manifest.folder.join(&entry.path).unwrap_or_else(|_| entry.path.clone());

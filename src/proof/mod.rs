@@ -104,6 +104,8 @@ impl Document {
             Content::File { size, hash } => (value["size"], value["hash"]) = ((*size).into(), hash.to_string().into()),
             Content::Link(target) => value["link"] = String::from_utf8_lossy(target.as_bytes()).into(),
             Content::Folder => value["folder"] = true.into(),
+            Content::HardLink(to) => value["hard_link"] = String::from_utf8_lossy(to.as_bytes()).into(),
+            Content::Deleted => value["deleted"] = true.into(),
             Content::Withdrawn => {}
         }
         value

@@ -15,7 +15,7 @@ use eoj_protocol::types::{Hash, PartnerName, RelativePath, Transport, native_nam
 use eoj_protocol::wire::{
     Call, Challenge, CloseCode, KeyProof, LOGIN_MARK, Login, LoginAnswer, Message, Operation, Ready,
 };
-use eoj_receiver::{OneOff, Receiver};
+use eoj_receiver::{OneOff, Policy, Receiver};
 use eoj_sender::Exporter;
 use eoj_transport::{Listener, Pipe};
 use futures_util::FutureExt;
@@ -41,6 +41,10 @@ pub struct Limits {
     pub export_remove: bool,
     pub export_settle: Option<Duration>,
     pub allow_overwrite: bool,
+    pub allow_sync: bool,
+    pub allow_delete: bool,
+    pub allow_archive: bool,
+    pub keep_replaced: Option<Duration>,
     /// `None` leaves them to the client.
     pub ports: Option<(u16, u16)>,
     pub opens_ports: bool,
@@ -132,14 +136,13 @@ async fn prepare(limits: &Limits, common: &Common, login: &Login, client: &Known
     let port = ports.and_then(|(first, last)| take_one_of(&mut listener, first..=last));
     let mut new_folders = None;
     let (role, target) = match &login.operation {
-        Operation::Send { folder, run, is_dry_run } => {
+        Operation::Send { folder, run, is_dry_run, keep_replaced_seconds } => {
             let (top, place) = limits.destination(folder)?;
             let top = state.disk.resolve(&top).context("receive into", || &top)?;
             let target = Hash::of_parts("eoj folder", [top.as_os_str().as_encoded_bytes(), place.as_bytes()]);
             new_folders = is_dry_run.then(|| NewFolders::on_way_to(&top));
             let mut config = eoj_receiver::Config::new(&state.folder, top);
-            config.policy.allow_overwrite = limits.allow_overwrite;
-            config.policy.allow_sync = true;
+            config.policy = limits.policy(&place, keep_replaced_seconds.map(Duration::from_secs))?;
             let command = Hash::of_parts("eoj send by ssh", [&run.0[..], &target.0]);
             let one_off = OneOff { sender: client.clone(), command, place, request: None };
             (Role::Receive(Receiver::one_off(state.clone(), config, one_off, listener, |_| {}).await?.into()), target)
@@ -205,6 +208,22 @@ impl Limits {
             (_, true, true) => "send, get and list files",
         };
         Err(Failure::new(Exit::NotTrusted, format!("this key may only {only}")))
+    }
+
+    /// A key with no forced command could do anything with a shell, so its user's word is enough.
+    fn policy(&self, place: &RelativePath, keep_replaced: Option<Duration>) -> Result<Policy, Failure> {
+        let (mut policy, is_free) = (Policy::default(), self.into.is_none());
+        if keep_replaced.is_some() && !is_free {
+            return Err(Failure::usage("for this key, only its forced command can set --keep-replaced"));
+        }
+        policy.allow_overwrite = self.allow_overwrite;
+        policy.allow_sync = self.allow_sync || is_free;
+        policy.allow_delete = self.allow_delete || (is_free && self.allow_overwrite);
+        policy.allow_archive = self.allow_archive || (is_free && self.allow_overwrite);
+        policy.allow_privileged = is_free;
+        policy.allow_top_change = is_free || !place.is_empty();
+        policy.keep_replaced = self.keep_replaced.or(keep_replaced);
+        Ok(policy)
     }
 
     /// The folder to receive into, and the way from there that goes through no link.

@@ -9,13 +9,14 @@ use eoj_protocol::wire::*;
 use eoj_transport::{Connect, ControlReceiver, ControlSender, Listener, Transports, Tuning};
 
 use crate::harness::*;
+use crate::sync::broken::{deletion_of, job_of, survey};
 
-/// Runs a get against an exporter that does as `script` says, and then claims that all went well.
+/// Runs a get, or with `sync` as its first argument a sync, against an exporter that does as `script` says, and then claims that all went well.
 async fn get_from(world: &World, arguments: &[&str], script: impl AsyncFnOnce(Peer, &Caller)) -> Ended {
     let key = State::open(&world.path("hq")).unwrap().key;
     let mut listener = Listener::new(&key);
     listener.bind(world.address, transport()).unwrap();
-    let mut get = world.start_get(arguments);
+    let mut get = if let ["sync", rest @ ..] = arguments { world.start_sync(rest) } else { world.start_get(arguments) };
     let accept = async || listener.accept(transport()).await.unwrap().finish(|| {}).await.unwrap();
     let line = accept().await.unwrap();
     line.admit();
@@ -114,10 +115,50 @@ async fn a_far_end_that_sends_nothing_cannot_claim_success() {
 async fn a_far_end_cannot_ask_what_is_here() {
     let script = async |peer: Peer, _: &Caller| {
         let mut job = peer.job(&[("a", b"guess")]).await;
-        job.say(Message::Compare(Compare::new(RelativePath::default(), job.offer.entries.clone()).unwrap())).await;
+        job.say(Message::Compare(
+            Compare::new(RelativePath::default(), false, vec![(job.offer.entries[0].clone(), None)]).unwrap(),
+        ))
+        .await;
         job.refused(RefusalCode::POLICY, "--allow-sync").await;
     };
     get_from(&World::paired(), &["hq:a", "in"], script).await.failure(1, &[]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_far_end_sees_and_deletes_no_more_than_a_sync_has_asked() {
+    let (first, world) = (World::paired(), World::paired());
+    for name in ["tree/a", "tree/b", "tree/c.log", "private"] {
+        write(first.source("in").join(name), "");
+        write(world.source("in").join(name), "");
+    }
+    let script = async |peer: Peer, _: &Caller| {
+        let listed = survey(&peer, &[("", Scope::Tree)]).await;
+        assert_eq!(listed.len(), 3, "{listed:?}");
+        let mut job = job_of(&peer, vec![deletion_of(&listed[1])]).await;
+        job.say(Message::Offer(job.offer.clone())).await;
+        job.refused(RefusalCode::POLICY, "--allow-delete").await;
+    };
+    get_from(&first, &["sync", "hq:tree", "in", "--exclude=*.log"], script).await.failure(1, &[]);
+
+    let script = async |peer: Peer, _: &Caller| {
+        let listed = survey(&peer, &[("tree", Scope::Tree)]).await;
+        let mut job = job_of(&peer, vec![deletion_of(&listed[0])]).await;
+        job.open().await;
+        job.close().await;
+        job.receipt().await;
+        let named = |name| Entry { path: RelativePath::new(name).unwrap(), ..deletion_of(&listed[1]) };
+        for (entry, words) in
+            [(named("private"), "private"), (named("tree/c.log"), "c.log"), (deletion_of(&listed[1]), "--max-delete")]
+        {
+            let mut job = job_of(&peer, vec![entry]).await;
+            job.say(Message::Offer(job.offer.clone())).await;
+            job.refused(RefusalCode::POLICY, words).await;
+        }
+    };
+    get_from(&world, &["sync", "hq:tree", "in", "--exclude=*.log", "--delete", "--max-delete=1"], script)
+        .await
+        .failure(1, &[]);
+    assert_eq!(files_under(world.source("in")).len(), 3);
 }
 
 fn request(path: &[u8], remove_sources: bool) -> FileRequest {
@@ -129,6 +170,7 @@ fn request(path: &[u8], remove_sources: bool) -> FileRequest {
         remove_sources,
         is_dry_run: false,
         is_sync: false,
+        tree: TreeOptions::default(),
         sending: SendSettings { connections: 1, ..sending },
     };
     FileRequest { paths: vec![path.to_vec().into()], selection: Selection::default(), action: RequestAction::Get(get) }
@@ -168,6 +210,8 @@ async fn a_caller_gets_nothing_by_a_request_that_no_command_would_make() {
         with(|request, _| request.selection.exclude.push("*?".repeat(3000))),
         with(|request, _| request.selection.include = vec!["*?".repeat(50); 1000]),
         with(|_, get| get.sending.connections = u16::MAX),
+        with(|_, get| get.tree.follows_links = true),
+        with(|_, get| get.tree.delete = Some(DeleteOptions::default())),
     ];
     for request in requests {
         let (peer, heard, _line) = ask(&world, Message::FileRequest(request.clone().into())).await;

@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// Different on each call, and the same on each run of a test.
 pub fn random(size: usize) -> Vec<u8> {
@@ -44,6 +45,10 @@ pub fn assert_same_tree(source: &Path, target: &Path) {
 
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+}
+
+pub fn set_time(path: impl AsRef<Path>, seconds: u64) {
+    fs::File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
 }
 
 /// Empty if it is missing.

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use eoj_agent::State;
 use eoj_ledger::Partner;
 use eoj_protocol::types::Transport;
-pub use files::{assert_same_tree, files_under, names_in, random, read, set_mode, text, utf16, write};
+pub use files::{assert_same_tree, files_under, names_in, random, read, set_mode, set_time, text, utf16, write};
 pub use peer::{Peer, PeerJob};
 pub use process::{Ended, Process, under, unprivileged};
 pub use relay::Relay;
@@ -128,7 +128,7 @@ impl World {
         let dials = arguments
             .iter()
             .take(2)
-            .position(|word| ["send", "get", "ls", "watch", "speedtest", "join"].contains(word));
+            .position(|word| ["send", "get", "sync", "check", "ls", "watch", "speedtest", "join"].contains(word));
         match (dials, only_transport()) {
             (Some(at), Some(transport)) if !arguments.iter().any(|word| word.starts_with("--transport")) => {
                 command.args(&arguments[..=at]).args(["--transport", transport.as_str()]).args(&arguments[at + 1..])
@@ -218,6 +218,14 @@ impl World {
 
     pub fn get(&self, arguments: &[&str]) -> Ended {
         self.start_get(arguments).wait()
+    }
+
+    pub fn start_sync(&self, arguments: &[&str]) -> Process {
+        Process::start(self.command("oslo", &[&["--json", "sync"], arguments].concat()))
+    }
+
+    pub fn sync(&self, arguments: &[&str]) -> Ended {
+        self.start_sync(arguments).wait()
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

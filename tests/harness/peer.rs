@@ -62,6 +62,8 @@ impl Peer {
             modified: Timestamp::new(1_000_000_000, 0),
             source: None,
             is_in_tree: false,
+            archive: None,
+            old_path: None,
         };
         let offer = Offer {
             job: JobId::generate(),
@@ -192,6 +194,8 @@ impl PeerJob {
         let contents = self.offer.entries.iter().enumerate().map(|(index, entry)| match &entry.kind {
             EntryKind::Folder => Content::Folder,
             EntryKind::Link(target) => Content::Link(target.clone()),
+            EntryKind::HardLink { to, .. } => Content::HardLink(to.clone()),
+            EntryKind::Deletion { .. } => Content::Deleted,
             _ => {
                 let chunks = layout.chunks_of(index);
                 Content::File {

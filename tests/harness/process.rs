@@ -153,6 +153,11 @@ impl Ended {
             .collect()
     }
 
+    /// The paths of the events of that kind.
+    pub fn paths(&self, kind: &str) -> Vec<String> {
+        self.events(kind).iter().map(|event| super::text(event, "path")).collect()
+    }
+
     /// A number from the last event, which must be the summary.
     #[track_caller]
     pub fn summary(&self, field: &str) -> usize {

@@ -5,6 +5,7 @@ mod chunk_files;
 mod files;
 mod intents;
 mod mailbox;
+mod mirror;
 mod rig;
 mod samples;
 mod sources;

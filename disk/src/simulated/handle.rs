@@ -5,13 +5,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use eoj_protocol::types::{Timestamp, native_name};
+use eoj_protocol::wire::Xattr;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::machine::{Fault, Machine, Quirks};
 use super::model::{Change, Inode, Name, ROOT};
 use crate::unix::{Errno, system};
 use crate::{
-    Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Stat, Use, Users, VolumeId, VolumeInfo,
+    Access, Attributes, Existing, File, Folder, Folding, Inheritance, Kind, Links, Stat, Use, Users, VolumeId,
+    VolumeInfo,
 };
 
 /// An open file or folder of the simulated disk.
@@ -151,7 +153,7 @@ fn stat(machine: &Machine, inode: Inode) -> Stat {
         size,
         stored: size,
         mode: node.live.attributes.mode.unwrap_or_default(),
-        owner: system::own_user(),
+        owner: node.live.attributes.owner.unwrap_or_else(system::own_user),
         group: node.live.attributes.group.unwrap_or_default(),
         modified: node.live.attributes.modified.unwrap_or_default(),
         changed: *RECENTLY,
@@ -177,6 +179,15 @@ impl Folder for Handle {
         let inside = (self.inode, vec![])..(self.inode + 1, vec![]);
         let names: Vec<_> = self.begin("list")?.model.names.range(inside).map(|((_, name), _)| name.clone()).collect();
         names.iter().for_each(|name| visit(name));
+        Ok(())
+    }
+
+    fn list_kinds(&self, visit: &mut dyn FnMut(&[u8], Kind)) -> io::Result<()> {
+        let machine = self.begin("list")?;
+        let inside = machine.model.names.range((self.inode, vec![])..(self.inode + 1, vec![]));
+        let found: Vec<_> = inside.map(|((_, name), inode)| (name.clone(), machine.model.nodes[*inode].kind)).collect();
+        drop(machine);
+        found.iter().for_each(|(name, kind)| visit(name, *kind));
         Ok(())
     }
 
@@ -247,6 +258,14 @@ impl Folder for Handle {
         self.change_attributes(name, attributes)
     }
 
+    fn xattrs(&self, _name: &[u8], _links: Links, wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>> {
+        File::xattrs(self, wanted)
+    }
+
+    fn set_xattr(&self, _name: &[u8], xattr: &[u8], value: Option<&[u8]>) -> io::Result<()> {
+        File::set_xattr(self, xattr, value)
+    }
+
     fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
         let to = (to as &dyn Any).downcast_ref::<Self>().ok_or(Errno::XDEV)?;
         let new_path = to.path.join(native_name(new_name));
@@ -293,7 +312,13 @@ impl Folder for Handle {
     }
 
     fn remove_folder(&self, name: &[u8]) -> io::Result<()> {
-        self.remove(name)
+        let mut machine = self.begin("remove")?;
+        let (inode, name) = (self.find(&machine, name)?, self.stored_name(&machine, name)?);
+        if machine.model.names.range((inode, vec![])..(inode + 1, vec![])).next().is_some() {
+            return Err(Errno::NOTEMPTY.into());
+        }
+        machine.model.move_name(inode, Some(name), None);
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -364,6 +389,15 @@ impl File for Handle {
 
     fn set_attributes(&self, attributes: Attributes) -> io::Result<()> {
         self.change_attributes(b".", attributes)
+    }
+
+    // Its volumes have none.
+    fn xattrs(&self, _wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>> {
+        self.begin("xattrs").map(|_| Vec::new())
+    }
+
+    fn set_xattr(&self, _xattr: &[u8], _value: Option<&[u8]>) -> io::Result<()> {
+        Err(Errno::OPNOTSUPP.into())
     }
 
     fn start_write_back(&self, _offset: u64, _length: usize) {}

@@ -61,6 +61,7 @@ impl Content {
                     mode: new.mode.or(old.mode),
                     modified: new.modified.or(old.modified),
                     group: new.group.or(old.group),
+                    owner: new.owner.or(old.owner),
                 };
             }
         }

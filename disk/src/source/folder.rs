@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use eoj_protocol::limits::{MAX_NAME, MIB};
 use eoj_protocol::types::{Hash, KeyPair, native_name};
+use eoj_protocol::wire::Xattr;
 
 use super::file::{SourceFile, read_whole, wait_while_busy};
+use crate::archive::is_archived;
 use crate::interface::{
     Access, Attributes, Disk, Existing, Folder, Kind, Links, Stat, Use, Users, VolumeInfo, if_present, if_supported,
 };
@@ -19,6 +21,12 @@ pub const LEDGER: &str = "ledger.db";
 
 /// An open folder, which stays the same one whatever becomes of its path. It waits for files that another program holds.
 pub struct SourceFolder(Arc<dyn Folder>);
+
+impl From<Arc<dyn Folder>> for SourceFolder {
+    fn from(folder: Arc<dyn Folder>) -> Self {
+        Self(folder)
+    }
+}
 
 impl SourceFolder {
     /// For a folder that a person named, so it follows links.
@@ -67,6 +75,11 @@ impl SourceFolder {
 
     pub fn read_link(&self, name: &OsStr) -> io::Result<Vec<u8>> {
         self.0.read_link(name.as_encoded_bytes())
+    }
+
+    /// Those that `--archive` keeps.
+    pub fn xattrs(&self, name: &OsStr, links: Links, is_privileged: bool) -> io::Result<Vec<Xattr>> {
+        self.0.xattrs(name.as_encoded_bytes(), links, &|xattr| is_archived(xattr, is_privileged))
     }
 
     pub fn use_of(&self, name: &OsStr, users: Users) -> Use {

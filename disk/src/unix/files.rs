@@ -9,11 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use eoj_protocol::types::{Hash, Printable, Timestamp};
+use eoj_protocol::wire::Xattr;
 use parking_lot::Mutex;
-use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Gid, IFlags, Mode, OFlags, RenameFlags, StatxFlags};
+use rustix::fs::{
+    self as sys, AtFlags, FallocateFlags, FileType, Gid, IFlags, Mode, OFlags, RenameFlags, StatxFlags, Uid,
+};
 use rustix::io::Errno;
 
 use super::lease;
+use super::xattrs::Holder;
 use crate::inheritance::mode_of_acl;
 use crate::{
     Access, Attributes, Disk, Existing, File, Folder, Inheritance, Kind, Links, SETGID, Stat, Use, Users, VolumeId,
@@ -136,6 +140,20 @@ impl Folder for RealFolder {
         Ok(())
     }
 
+    fn list_kinds(&self, visit: &mut dyn FnMut(&[u8], Kind)) -> io::Result<()> {
+        for entry in sys::Dir::new(sys::openat(&self.0, ".", FOLDER, Mode::empty())?)? {
+            let entry = entry?;
+            match (entry.file_name().to_bytes(), entry.file_type()) {
+                (b"." | b"..", _) => {}
+                (name, FileType::Unknown) => {
+                    if_present(self.stat(name))?.into_iter().for_each(|stat| visit(name, stat.kind))
+                }
+                (name, file_type) => visit(name, kind_of(file_type)),
+            }
+        }
+        Ok(())
+    }
+
     fn open_folder(&self, name: &[u8]) -> io::Result<Arc<dyn Folder>> {
         Ok(Arc::new(Self(sys::openat(&self.0, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?)))
     }
@@ -216,8 +234,8 @@ impl Folder for RealFolder {
         if name == b"." {
             return set_attributes(&self.0, attributes);
         }
-        if let Some(group) = attributes.group {
-            sys::chownat(&self.0, name, None, Some(Gid::from_raw(group)), AtFlags::SYMLINK_NOFOLLOW)?;
+        if let Some((owner, group)) = ids(attributes) {
+            sys::chownat(&self.0, name, owner, group, AtFlags::SYMLINK_NOFOLLOW)?;
         }
         if let Some(mode) = attributes.mode {
             sys::chmodat(&self.0, name, Mode::from_raw_mode(mode.into()), AtFlags::empty())?;
@@ -226,6 +244,14 @@ impl Folder for RealFolder {
             sys::utimensat(&self.0, name, &times(modified), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         Ok(())
+    }
+
+    fn xattrs(&self, name: &[u8], links: Links, wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>> {
+        Holder::named(self.0.as_fd(), name, links).read(wanted)
+    }
+
+    fn set_xattr(&self, name: &[u8], xattr: &[u8], value: Option<&[u8]>) -> io::Result<()> {
+        Holder::named(self.0.as_fd(), name, Links::Keep).set(xattr, value)
     }
 
     fn rename_atomically(&self, name: &[u8], to: &dyn Folder, new_name: &[u8], existing: Existing) -> io::Result<()> {
@@ -320,6 +346,14 @@ impl File for RealFile {
         set_attributes(&self.0, attributes)
     }
 
+    fn xattrs(&self, wanted: &dyn Fn(&[u8]) -> bool) -> io::Result<Vec<Xattr>> {
+        Holder::Open(self.0.as_fd()).read(wanted)
+    }
+
+    fn set_xattr(&self, xattr: &[u8], value: Option<&[u8]>) -> io::Result<()> {
+        Holder::Open(self.0.as_fd()).set(xattr, value)
+    }
+
     // This advice starts write-back of the run, and drops only pages that are clean already.
     fn start_write_back(&self, offset: u64, length: usize) {
         _ = sys::fadvise(&self.0, offset, NonZeroU64::new(length as u64), sys::Advice::DontNeed);
@@ -391,8 +425,8 @@ fn volume_of(file: impl AsFd) -> io::Result<VolumeInfo> {
 }
 
 fn set_attributes(file: impl AsFd, attributes: Attributes) -> io::Result<()> {
-    if let Some(group) = attributes.group {
-        sys::fchown(&file, None, Some(Gid::from_raw(group)))?;
+    if let Some((owner, group)) = ids(attributes) {
+        sys::fchown(&file, owner, group)?;
     }
     if let Some(mode) = attributes.mode {
         sys::fchmod(&file, Mode::from_raw_mode(mode.into()))?;
@@ -403,6 +437,11 @@ fn set_attributes(file: impl AsFd, attributes: Attributes) -> io::Result<()> {
     Ok(())
 }
 
+/// `None` if neither is to change.
+fn ids(Attributes { owner, group, .. }: Attributes) -> Option<(Option<Uid>, Option<Gid>)> {
+    owner.or(group).map(|_| (owner.map(Uid::from_raw), group.map(Gid::from_raw)))
+}
+
 fn times(modified: Timestamp) -> sys::Timestamps {
     sys::Timestamps {
         // FUSE drivers such as exFAT's silently set neither time unless they are given both.
@@ -411,17 +450,21 @@ fn times(modified: Timestamp) -> sys::Timestamps {
     }
 }
 
+fn kind_of(file_type: FileType) -> Kind {
+    match file_type {
+        FileType::RegularFile => Kind::File,
+        FileType::Directory => Kind::Folder,
+        FileType::Symlink => Kind::Link,
+        FileType::Fifo => Kind::Pipe,
+        FileType::Socket => Kind::Socket,
+        _ => Kind::Device,
+    }
+}
+
 fn stat_at(folder: impl AsFd, path: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Stat> {
     let stat = sys::statx(folder, path, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID | StatxFlags::BTIME)?;
     Ok(Stat {
-        kind: match FileType::from_raw_mode(stat.stx_mode.into()) {
-            FileType::RegularFile => Kind::File,
-            FileType::Directory => Kind::Folder,
-            FileType::Symlink => Kind::Link,
-            FileType::Fifo => Kind::Pipe,
-            FileType::Socket => Kind::Socket,
-            _ => Kind::Device,
-        },
+        kind: kind_of(FileType::from_raw_mode(stat.stx_mode.into())),
         size: stat.stx_size,
         stored: stat.stx_blocks.saturating_mul(512),
         mode: stat.stx_mode & 0o7777,

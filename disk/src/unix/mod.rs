@@ -8,6 +8,7 @@ pub mod pipes;
 pub mod signals;
 pub mod socket;
 pub mod system;
+mod xattrs;
 
 pub use errors::{BAD_NAME, blame_name, is_about_name, is_bad_encoding};
 pub use files::RealDisk;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use eoj_protocol::types::{PartnerName, Timestamp};
+use eoj_protocol::wire::Account;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn now() -> Timestamp {
@@ -40,6 +41,31 @@ pub fn open_file_limit() -> u64 {
 pub fn group_id(group: &str) -> Option<u32> {
     // The largest number means "leave the group as it is" to the kernel.
     uzers::get_group_by_name(group).map(|group| group.gid()).or_else(|| group.parse().ok().filter(|&id| id != u32::MAX))
+}
+
+pub fn account_name(account: Account) -> Option<String> {
+    match account {
+        Account::User(id) => uzers::get_user_by_uid(id)?.name().to_str().map(Into::into),
+        Account::Group(id) => uzers::get_group_by_gid(id)?.name().to_str().map(Into::into),
+    }
+}
+
+/// The id of the account that has this name here, and is of the same sort.
+pub fn account_id(like: Account, name: &str) -> Option<u32> {
+    match like {
+        Account::User(_) => uzers::get_user_by_name(name).map(|user| user.uid()),
+        Account::Group(_) => uzers::get_group_by_name(name).map(|group| group.gid()),
+    }
+}
+
+/// Whether this process can give a file of its own to that account.
+pub fn may_give_to(account: Account) -> bool {
+    match account {
+        // The largest number means "leave it as it is" to the kernel.
+        Account::User(u32::MAX) | Account::Group(u32::MAX) => false,
+        Account::User(user) => is_own_user(0) || is_own_user(user),
+        Account::Group(group) => keeps_setgid(group),
+    }
 }
 
 /// Whether `error` means that the kernel has IPv6 turned off.

@@ -38,6 +38,10 @@ pub enum Content {
     Link(LinkTarget),
     /// Offered, but no longer part of the job: it changed, could not be read, or was refused.
     Withdrawn,
+    /// Another name for the file at that path.
+    HardLink(RelativePath),
+    /// Nothing has the name any more.
+    Deleted,
 }
 
 impl Content {
@@ -86,6 +90,8 @@ impl Manifest {
                 (EntryKind::Stream, Content::File { size, .. }) => Some(*size),
                 (EntryKind::Folder, Content::Folder) => Some(0),
                 (EntryKind::Link(offered), Content::Link(target)) => (offered == target).then_some(0),
+                (EntryKind::HardLink { to: offered, .. }, Content::HardLink(to)) => (offered == to).then_some(0),
+                (EntryKind::Deletion { .. }, Content::Deleted) => Some(0),
                 _ => None,
             };
             size.ok_or_else(|| Invalid(format!("the manifest and the offer disagree about {}", offered.path)))

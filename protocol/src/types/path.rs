@@ -63,6 +63,12 @@ impl RelativePath {
         Self(self.0[..(self.0.len() - self.name().len()).saturating_sub(1)].to_vec())
     }
 
+    /// The folders above it, from its own up to the empty path.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        let above = |path: &Self| (!path.is_empty()).then(|| path.parent());
+        std::iter::successors(above(self), above)
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -112,9 +118,7 @@ impl fmt::Debug for RelativePath {
     }
 }
 
-/// The target of a symbolic link: any number of `../`, then plain names.
-///
-/// A `..` after a name is refused because that name may itself be a link, and lead anywhere.
+/// The target of a symbolic link, which may be anywhere.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "ByteBuf")]
 pub struct LinkTarget(#[serde(with = "serde_bytes")] Vec<u8>);
@@ -122,19 +126,29 @@ pub struct LinkTarget(#[serde(with = "serde_bytes")] Vec<u8>);
 impl LinkTarget {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, Invalid> {
         let bytes = bytes.into();
-        if bytes.starts_with(b"/") {
-            return Err(Invalid(format!("it is a link to the absolute path {}", Printable(&bytes))));
-        }
-        let plain = meaningful_names(&bytes).skip_while(|name| name == b"..").all(|name| check_name(name).is_ok());
-        if !plain || bytes.is_empty() || bytes.len() >= MAX_PATH {
-            return Err(Invalid(format!("it is a link to {}, which could lead anywhere", Printable(&bytes))));
+        if bytes.is_empty() || bytes.len() >= MAX_PATH || bytes.contains(&0) {
+            return Err(Invalid::new("a link's target is empty, is too long, or has a zero byte in it"));
         }
         Ok(Self(bytes))
     }
 
     /// Whether a link at `path` points within the folder that `path` starts from.
     pub fn stays_within(&self, path: &RelativePath) -> bool {
-        meaningful_names(&self.0).take_while(|name| name == b"..").count() < path.names().count()
+        self.check_within(path).is_ok()
+    }
+
+    /// The same, with the reason. A `..` after a name does not, because that name may itself be a link.
+    pub fn check_within(&self, path: &RelativePath) -> Result<(), Invalid> {
+        let (shown, ups) = (Printable(&self.0), meaningful_names(&self.0).take_while(|name| name == b"..").count());
+        if self.0.starts_with(b"/") {
+            Err(Invalid(format!("it is a link to the absolute path {shown}")))
+        } else if meaningful_names(&self.0).skip(ups).any(|name| check_name(name).is_err()) {
+            Err(Invalid(format!("it is a link to {shown}, which could lead anywhere")))
+        } else if ups >= path.names().count() {
+            Err(Invalid(format!("it is a link to {shown}, outside the folder at the receiver")))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn as_bytes(&self) -> &[u8] {

@@ -2,8 +2,8 @@ use bytes::Bytes;
 
 use super::{
     Accept, Backpressure, Call, CallBack, Cancel, ChunkHashes, Compare, Durable, EndOfJob, Extensible, FileRequest,
-    Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent,
-    SpeedTest, Verdicts, Version, Waiting, Welcome,
+    Findings, Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent,
+    SpeedTest, Survey, Verdicts, Version, Waiting, Welcome,
 };
 use crate::delta::Signature;
 use crate::limits::SMALL_MESSAGE;
@@ -79,6 +79,7 @@ messages! {
     0x15, SMALL_MESSAGE => Cancel(cancel: Cancel);
     0x16, SMALL_MESSAGE => SpeedTest(test: SpeedTest);
     0x17, 2 * Compare::MAX_BYTES => Compare(compare: Compare);
+    0x18, PAGE => Survey(survey: Survey);
 
     0x20, LIST => Accept(accept: Accept);
     0x21, SMALL_MESSAGE => Refuse(refusal: Refusal);
@@ -89,6 +90,7 @@ messages! {
     0x26, SMALL_MESSAGE => Backpressure(backpressure: Backpressure);
     0x27, SMALL_MESSAGE => Verdicts(verdicts: Verdicts);
     0x28, PAGE => Signature(signature: Signature);
+    0x29, PAGE => Findings(findings: Findings);
 
     0x30, SMALL_MESSAGE => Waiting(waiting: Waiting);
     0x40, SMALL_MESSAGE => Call(call: Call);

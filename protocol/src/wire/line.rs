@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::tree_options::{Change, TreeOptions};
 use crate::chunk::ChunkSize;
 use crate::codec::{Extensible, at_most, encode};
 use crate::limits::MAX_PATH;
@@ -64,6 +65,7 @@ pub struct Get {
     pub is_dry_run: bool,
     /// Whether the sender is to compare first, and offer only what differs.
     pub is_sync: bool,
+    pub tree: TreeOptions,
     pub sending: SendSettings,
 }
 
@@ -113,7 +115,7 @@ pub enum Note {
     Waiting { job: JobId },
     EndOfJob { job: JobId, chunks: u32 },
     Missing { job: JobId, have: u32, total: u32, resending: u32, corrupt: bool },
-    Differs { source: ByteBuf, path: RelativePath, size: Option<u64>, is_new: bool },
+    Differs { source: ByteBuf, path: RelativePath, size: Option<u64>, change: Change },
 }
 
 /// The next entries of a listing.
@@ -180,6 +182,7 @@ pub struct Totals {
     pub skipped: u64,
     pub failed: u64,
     pub up_to_date: u64,
+    pub deleted: u64,
     /// By its number in `docs/protocol.md`.
     pub bottleneck: Option<u8>,
 }

@@ -26,7 +26,7 @@ pub struct Login {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     /// `run` is the same each time that one command is run.
-    Send { folder: ByteBuf, run: Hash, is_dry_run: bool },
+    Send { folder: ByteBuf, run: Hash, is_dry_run: bool, keep_replaced_seconds: Option<u64> },
     /// One request for files, on a line through the pipe.
     Request,
     /// An invite, for the client under that name.

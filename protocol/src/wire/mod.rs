@@ -10,9 +10,11 @@ mod greeting;
 mod job;
 mod line;
 mod login;
+mod survey;
+mod tree_options;
 
 pub use batch::{Batch, BatchIndex, Encoding, Slice};
-pub use compare::{Compare, Verdict, Verdicts};
+pub use compare::{Compare, Question, Verdict, Verdicts};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
 pub use job::{
@@ -24,8 +26,11 @@ pub use line::{
     ListPage, Note, PathList, RequestAction, Selection, SendSettings, Ticket, Totals,
 };
 pub use login::{Challenge, KeyProof, LOGIN_MARK, Login, LoginAnswer, Operation, Ready};
+pub use survey::{Finding, Findings, NamesDigest, Present, Scope, Shape, Survey};
+pub use tree_options::{ArchiveOptions, Change, DeleteOptions, TreeOptions};
 
+pub use crate::archive::{Account, Archived, Xattr};
 pub use crate::codec::{Extensible, Extension, PeerTooOld, Tag, Version, at_most, decode, encode};
-pub use crate::offer::{Entry, EntryKind, Hints, Offer, OnConflict, Sequence, SourceId};
+pub use crate::offer::{Entry, EntryKind, Hints, Offer, OnConflict, Sequence, SourceId, VersionTag};
 pub use crate::refusal::{Refusal, RefusalCode};
 pub use crate::types::text_encoding;

@@ -24,7 +24,7 @@ pub fn messages_of_lines() -> Vec<(Message, u8, String)> {
     all.push((
         Message::Finished(finished()),
         0x45,
-        "01 02 02 'no  01 01 02 03 04 05 06 07 08 01 02 09 0a 0b 0c 0d 01 06",
+        "01 02 02 'no  01 01 02 03 04 05 06 07 08 01 02 09 0a 0b 0c 0d 0e 01 06",
     ));
     all.into_iter().map(|(message, kind, body)| (message, kind, body.into())).collect()
 }
@@ -34,7 +34,12 @@ pub fn messages_of_logins() -> Vec<(Message, u8, String)> {
     let login = |ports, operation| {
         Message::Login(Login { challenge: client, host_name: "oslo".parse().unwrap(), ports, operation })
     };
-    let send = Operation::Send { folder: b"~/in".to_vec().into(), run: Hash([0xcc; 32]), is_dry_run: true };
+    let send = Operation::Send {
+        folder: b"~/in".to_vec().into(),
+        run: Hash([0xcc; 32]),
+        is_dry_run: true,
+        keep_replaced_seconds: Some(9),
+    };
     let pair = Operation::Pair { name: Some("a".parse().unwrap()) };
     let proof = KeyProof::new(&key(), server, client);
     let ready = Ready {
@@ -47,7 +52,7 @@ pub fn messages_of_logins() -> Vec<(Message, u8, String)> {
     let refusal = FarFailure::new(FailureKind::NotTrusted, "no");
     let challenge = "02*32 ee*16";
     vec![
-        (login(Some((0, 300)), send), 0x50, format!("{challenge} 04 'oslo 01 00 fb2c01 00 04 '~/in cc*32 01")),
+        (login(Some((0, 300)), send), 0x50, format!("{challenge} 04 'oslo 01 00 fb2c01 00 04 '~/in cc*32 01 01 09")),
         (login(None, Operation::Request), 0x50, format!("{challenge} 04 'oslo 00 01")),
         (login(None, pair), 0x50, format!("{challenge} 04 'oslo 00 02 01 01 'a")),
         (
@@ -85,6 +90,14 @@ fn requests() -> [(FileRequest, &'static str); 2] {
         remove_sources: true,
         is_dry_run: false,
         is_sync: true,
+        tree: TreeOptions {
+            checksum: true,
+            one_file_system: false,
+            follows_links: true,
+            is_check: false,
+            archive: Some(ArchiveOptions { numeric_ids: false, is_privileged: true }),
+            delete: Some(DeleteOptions { most: Some(7), force: false }),
+        },
         sending,
     };
     let request = |selection, action| FileRequest { paths: vec![b"*.csv".to_vec().into()], selection, action };
@@ -92,7 +105,8 @@ fn requests() -> [(FileRequest, &'static str); 2] {
         (request(Selection::default(), RequestAction::List { is_recursive: true }), "01 05 '*.csv 00 00 00 00 01"),
         (
             request(selection, RequestAction::Get(get)),
-            "01 05 '*.csv 01 01 'a 01 01 'b 01 01 01 'c 01  01 cc*32 03 00 01 00 01  01 02 01 01 00 01 14 03 01 04 01 05",
+            "01 05 '*.csv 01 01 'a 01 01 'b 01 01 01 'c 01  01 cc*32 03 00 01 00 01 \
+             01 00 01 00 01 00 01 01 01 07 00  01 02 01 01 00 01 14 03 01 04 01 05",
         ),
     ]
 }
@@ -119,7 +133,12 @@ fn notes() -> [(Note, &'static str); 13] {
         (Note::EndOfJob { job, chunks: 1 }, "0a aa*16 01"),
         (Note::Missing { job, have: 1, total: 2, resending: 3, corrupt: true }, "0b aa*16 01 02 03 01"),
         (
-            Note::Differs { source: source(), path: RelativePath::new("b").unwrap(), size: None, is_new: true },
+            Note::Differs {
+                source: source(),
+                path: RelativePath::new("b").unwrap(),
+                size: None,
+                change: Change::Update,
+            },
             "0c 01 'a 01 'b 00 01",
         ),
     ]
@@ -153,6 +172,7 @@ fn finished() -> Finished {
         skipped: 11,
         failed: 12,
         up_to_date: 13,
+        deleted: 14,
         bottleneck: Some(6),
     };
     Finished { failure: Some(FarFailure::new(FailureKind::Temporary, "no")), totals: Some(totals) }

@@ -7,6 +7,7 @@ mod lines;
 
 use data_encoding::HEXLOWER;
 use eoj_protocol::chunk::{ChunkSet, ChunkSize};
+use eoj_protocol::delta::{PieceSize, Samples, Signature};
 use eoj_protocol::invite::Invite;
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed, Statement};
 use eoj_protocol::types::InviteSecret;
@@ -40,6 +41,8 @@ fn offer() -> Offer {
         modified: Timestamp::new(-2, 3),
         source,
         is_in_tree: false,
+        archive: None,
+        old_path: None,
     };
     Offer {
         job: JobId([0xaa; 16]),
@@ -84,10 +87,10 @@ fn receipt() -> Receipt {
 }
 
 /// A zstd frame with one block, which holds one entry as it is.
-const PACKED: &str = "28b52ffd 20 0a 510000  01 01 'c 02 fba401 03 03 00";
+const PACKED: &str = "28b52ffd 20 0c 610000  01 01 'c 02 fba401 03 03 00 00 00";
 
 fn compare() -> Compare {
-    Compare { folder: RelativePath::new("in").unwrap(), packed: bytes(PACKED).into() }
+    Compare { folder: RelativePath::new("in").unwrap(), is_content_only: false, packed: bytes(PACKED).into() }
 }
 
 const MANIFEST: &str =
@@ -136,7 +139,8 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         (Message::Head, 0x14, String::new()),
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
         (Message::SpeedTest(SpeedTest), 0x16, String::new()),
-        (Message::Compare(compare()), 0x17, format!("02 'in 13 {PACKED}")),
+        (Message::Compare(compare()), 0x17, format!("02 'in 00 15 {PACKED}")),
+        (Message::Survey(survey()), 0x18, "02 'in 01 03  01 'a 00  00 01 DIGEST  01 'b 02".into()),
         (
             Message::Accept(Accept { attempt: AttemptId(251), have: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,
@@ -149,10 +153,15 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         (Message::Cancelled, 0x25, String::new()),
         (Message::Backpressure(Backpressure { cause: BackpressureCause::DISK }), 0x26, "01".into()),
         (
-            Message::Verdicts(Verdicts(vec![Verdict::Same, Verdict::Absent, Verdict::Different])),
+            Message::Verdicts(Verdicts {
+                verdicts: vec![Verdict::Same, Verdict::Absent, Verdict::Different, Verdict::Blocked],
+                drops_owners: true,
+            }),
             0x27,
-            "03 00 01 02".into(),
+            "04 00 01 02 03 01".into(),
         ),
+        (Message::Signature(signature()), 0x28, "03 09 00 01 01 1f4e961eb632".into()),
+        (Message::Findings(findings()), 0x29, "03 00 01 'a 00 01 09 02 00 ee*16  01 01 'b  02 01 'c  01".into()),
         (Message::Waiting(Waiting { reason: WaitReason::DURABLE }), 0x30, "04".into()),
     ]
 }
@@ -168,7 +177,7 @@ fn every_message_has_its_bytes() {
             message.name()
         );
         match kind {
-            0x16 | 0x17 => assert!(message.to_bytes(Version::V1).is_err()),
+            0x16..=0x18 => assert!(message.to_bytes(Version::V1).is_err()),
             // No line or login is ever begun with version 1.
             0x40.. => {}
             _ => assert_eq!(message.to_bytes(Version::V1), Ok(frame.clone().into()), "{}", message.name()),
@@ -180,13 +189,77 @@ fn every_message_has_its_bytes() {
 #[test]
 fn the_entries_to_compare_are_packed_within_their_limits() {
     let folder = offer().entries[2].clone();
-    assert_eq!(compare().entries(), Ok(vec![folder.clone()]));
-    let unpacked = |entries: Vec<Entry>| Compare::new(compare().folder, entries).unwrap().entries();
+    assert_eq!(compare().questions(), Ok(vec![(folder.clone(), None)]));
+    let unpacked = |entries: Vec<Entry>| {
+        let compare = Compare::new(compare().folder, false, entries.into_iter().map(|entry| (entry, None)).collect());
+        compare.unwrap().questions().map(|questions| questions.into_iter().map(|(entry, _)| entry).collect::<Vec<_>>())
+    };
     assert_eq!(unpacked(offer().entries), Ok(offer().entries));
     assert!(unpacked(vec![folder.clone(); Compare::MOST_ENTRIES + 1]).is_err());
     let named = |name: &str| Entry { path: RelativePath::new(name).unwrap(), ..folder.clone() };
     assert!(unpacked(vec![named("")]).is_err());
     assert!(unpacked(vec![named(&["a"; 200].join("/")); Compare::MOST_ENTRIES]).is_err());
+}
+
+fn survey() -> Survey {
+    let (path, mut digest) = (|name| RelativePath::new(name).unwrap(), NamesDigest::default());
+    digest.add(b"a", Shape::FileOrLink);
+    let queries = vec![(path("a"), Scope::Itself), (path(""), Scope::Names(digest)), (path("b"), Scope::Tree)];
+    Survey { folder: path("in"), is_for_deletion: true, queries }
+}
+
+fn findings() -> Findings {
+    let (path, version) = (|name| RelativePath::new(name).unwrap(), VersionTag([0xee; 16]));
+    let present =
+        Present { path: path("a"), shape: Shape::FileOrLink, size: Some(9), modified: Timestamp::new(1, 0), version };
+    let findings = vec![Finding::Present(present), Finding::Occupied(path("b")), Finding::Unlisted(path("c"))];
+    Findings { findings, is_last: true }
+}
+
+/// Of a file that holds `a`.
+fn signature() -> Signature {
+    let piece_size = PieceSize::for_file(1, 0);
+    let pieces = piece_size
+        .cut(0..1, 1, |_, buffer| {
+            buffer.fill(b'a');
+            Ok::<_, ()>(())
+        })
+        .unwrap();
+    Signature::all_of(3, piece_size, &pieces).next().unwrap()
+}
+
+#[test]
+fn what_a_sync_adds_to_an_offer_has_its_bytes_and_version_1_is_told_of_none() {
+    let (path, xattr) =
+        (|name| RelativePath::new(name).unwrap(), Xattr { name: b"n".to_vec().into(), value: b"v".to_vec().into() });
+    let archived = Archived {
+        owner: 1,
+        group: 2,
+        xattrs: vec![xattr],
+        names: vec![(Account::Group(2), "g".into())],
+        is_privileged: true,
+    };
+    let kinds = [
+        EntryKind::HardLink { to: path("a"), size: 9 },
+        EntryKind::Deletion { is_folder: true, version: VersionTag([0xee; 16]) },
+    ];
+    assert_eq!(encode(&kinds), bytes("04 01 'a 09  05 01 ee*16"));
+    assert_eq!(encode(&[Content::HardLink(path("a")), Content::Deleted]), bytes("04 01 'a 05"));
+
+    let mut offer = offer();
+    let samples = Samples::take(0, 1 << 20, |_, sample| {
+        sample.fill(0xcc);
+        Ok::<_, ()>(())
+    })
+    .unwrap();
+    offer.hints = Hints { skips_cache: true, samples: vec![samples], wants_delta: true };
+    offer.entries[0].old_path = Some(path("z"));
+    assert_eq!(offer.to_version(Version::V1), Ok(encode(&offer)));
+    offer.entries[2].archive = Some(archived.into());
+    let extensions = "03 12 04 00 00 01 01 02 01 01 'n 01 'v 01 01 02 01 'g 01 00  04 00  06 23 01 00 01 cc*32  08 00  0a 07 04 01 01 'z 00 00 00";
+    assert_eq!(offer.to_latest(), [encode(&offer), bytes(extensions)].concat());
+    assert_eq!(Offer::from_version(&offer.to_latest(), Version::V2), Ok(offer.clone()));
+    assert!(offer.to_version(Version::V1).is_err());
 }
 
 fn offer_of_tree() -> Offer {

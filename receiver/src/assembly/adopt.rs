@@ -19,7 +19,7 @@ pub fn take_stock(partials: &Partials, run: RunId, index: usize, cached: Vec<Has
     let (size, stored) = match plan.offer.entries[index].kind {
         EntryKind::File { size, stored } => (size, stored.min(size)),
         EntryKind::Stream => (u64::MAX, 0),
-        EntryKind::Folder | EntryKind::Link(_) => return Ok(0),
+        _ => return Ok(0),
     };
     let mut record = ResumeRecord::new(plan.targets[index].partial.name, plan.offer.chunk_size, size, run);
     let left = adopt(partials, index, size, &mut record)?;

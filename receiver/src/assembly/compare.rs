@@ -1,82 +1,137 @@
-//! Tells a sync which of its entries are here already, by their kind, size, time and mode. It reads no file.
+//! Tells a sync which of its entries are here already, by their kind, size, time and mode. It reads a file only if it is
+//! given a hash.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_disk::{Context, Error, Kind, Stat, Support};
-use eoj_protocol::types::{RelativePath, Timestamp};
-use eoj_protocol::wire::{Entry, EntryKind, Verdict};
+use eoj_disk::source::SourceFolder;
+use eoj_disk::{Accounts, Context, Error, ExactAttributes, Folder, Folding, Kind, Links, Stat, Subject, Support};
+use eoj_protocol::types::{Hash, RelativePath, Timestamp, native_name};
+use eoj_protocol::wire::{Compare, Entry, EntryKind, Question, Shape, Verdict, Verdicts};
 
 use super::probe::{DestinationProbe, Site};
 use crate::policy::JobPolicy;
 use crate::spelling::Spellings;
 use crate::staging::Staging;
-use crate::tree::Tree;
+use crate::tree::{Tree, name_of};
 
 pub struct Comparer<'a> {
     policy: &'a JobPolicy,
-    /// As the sender named it.
-    folder: &'a RelativePath,
+    compare: &'a Compare,
     is_posix: bool,
     probe: DestinationProbe<'a>,
     tree: Tree,
     spellings: Spellings,
+    accounts: Accounts,
+    drops_owners: bool,
 }
 
 impl<'a> Comparer<'a> {
-    pub fn new(
-        policy: &'a JobPolicy,
-        folder: &'a RelativePath,
-        staging: &Staging,
-        probe: DestinationProbe<'a>,
-    ) -> Self {
+    pub fn new(policy: &'a JobPolicy, compare: &'a Compare, staging: &Staging, probe: DestinationProbe<'a>) -> Self {
         let (tree, spellings) = (staging.tree.clone(), Spellings::new(&staging.tree, &policy.destination.rest));
-        Self { policy, folder, is_posix: staging.info.is_posix, probe, tree, spellings }
+        let is_posix = staging.info.is_posix;
+        Self { policy, compare, is_posix, probe, tree, spellings, accounts: Accounts::default(), drops_owners: false }
+    }
+
+    pub fn answer(mut self, questions: &[Question]) -> Verdicts {
+        let verdicts = questions.iter().map(|(entry, hash)| self.verdict(entry, *hash)).collect();
+        Verdicts { verdicts, drops_owners: self.drops_owners }
     }
 
     /// Whatever goes wrong is left for the entry's job to meet, and to report.
-    pub fn verdict(&mut self, entry: &Entry) -> Verdict {
-        if !self.policy.may_compare(self.folder, entry) {
+    fn verdict(&mut self, entry: &Entry, hash: Option<Hash>) -> Verdict {
+        if !self.policy.may_compare(&self.compare.folder, entry) {
             return Verdict::Different;
         }
-        self.look(entry).unwrap_or(Verdict::Different)
+        match self.look(entry, hash) {
+            Ok(verdict) => verdict,
+            // A file or a link is on the way.
+            Err(Error::Unusable { .. }) => Verdict::Blocked,
+            Err(_) => Verdict::Different,
+        }
     }
 
-    fn look(&mut self, entry: &Entry) -> Result<Verdict, Error> {
+    fn look(&mut self, entry: &Entry, hash: Option<Hash>) -> Result<Verdict, Error> {
         let (path, site) = (&entry.path, self.probe.site(&entry.path.parent())?);
+        let exact = self.accounts.translate(entry);
+        self.drops_owners |= exact.as_ref().is_some_and(ExactAttributes::drops_owners);
         if site.is_state_folder {
             return Ok(Verdict::Different);
         }
-        let Some((folder, old)) = self.tree.find(path)? else { return Ok(Verdict::Absent) };
-        let is_same = match (&entry.kind, old.kind) {
-            (&EntryKind::File { size, .. }, Kind::File) => {
-                old.size == size && self.has_time(entry, old) && self.has_mode(entry, &site, old)
-            }
-            (EntryKind::Link(target), Kind::Link) => {
-                folder.read_link(path.name()).context("read", || self.tree.full_path(path))? == target.as_bytes()
-            }
-            (EntryKind::Folder, Kind::Folder) => {
-                let keeps_times = self.probe.capabilities().times == Support::Kept;
-                (!keeps_times || !self.may_change() || self.has_time(entry, old)) && self.has_mode(entry, &site, old)
-            }
-            _ => false,
+        if path.is_empty() && !self.policy.may_change_top() {
+            return Ok(Verdict::Same);
+        }
+        let Some((folder, old)) = self.tree.find(path)? else {
+            return Ok(if self.has_alias_on_way(&site, path)? { Verdict::Blocked } else { Verdict::Absent });
         };
-        Ok(if is_same && !site.is_alias(&mut self.spellings, path)? { Verdict::Same } else { Verdict::Different })
+        let shape = if entry.kind == EntryKind::Folder { Shape::Folder } else { Shape::FileOrLink };
+        if shape != old.kind.into() || site.is_alias(&mut self.spellings, path)? {
+            return Ok(Verdict::Blocked);
+        }
+        let has_attributes = match exact {
+            _ if self.compare.is_content_only => true,
+            Some(exact) => {
+                let are_on = exact.are_on(Subject::Named(&*folder, name_of(path)), &old);
+                are_on.context("examine", || self.tree.full_path(path))? && has_time(entry, &old, self.is_posix)
+            }
+            None => self.has_plain_attributes(entry, &site, &old),
+        };
+        Ok(if has_attributes && self.has_content(entry, hash, folder, &old)? {
+            Verdict::Same
+        } else {
+            Verdict::Different
+        })
     }
 
-    fn may_change(&self) -> bool {
-        self.policy.rule.policy.allow_overwrite
+    fn has_content(
+        &self,
+        entry: &Entry,
+        hash: Option<Hash>,
+        folder: Arc<dyn Folder>,
+        old: &Stat,
+    ) -> Result<bool, Error> {
+        let (name, full) = (entry.path.name(), || self.tree.full_path(&entry.path));
+        Ok(match (&entry.kind, old.kind) {
+            (&EntryKind::File { size, .. }, Kind::File) if size == old.size => {
+                let read = || SourceFolder::from(folder).open_file(native_name(name), Links::Keep)?.hash();
+                hash.is_none() || hash == Some(read().context("read", full)?)
+            }
+            (EntryKind::HardLink { to, .. }, Kind::File) => {
+                let first = self.tree.clone().find(to)?;
+                first.is_some_and(|(_, first)| (first.volume, first.inode) == (old.volume, old.inode))
+            }
+            (EntryKind::Link(target), Kind::Link) => folder.read_link(name).context("read", full)? == target.as_bytes(),
+            (EntryKind::Folder, Kind::Folder) => true,
+            _ => false,
+        })
     }
 
-    fn has_time(&self, entry: &Entry, old: Stat) -> bool {
-        is_same_time(entry.modified, old.modified, tick_of(old.modified, old.changed, self.is_posix))
+    /// A mode or a folder's time that no job could correct is no difference.
+    fn has_plain_attributes(&self, entry: &Entry, site: &Site, old: &Stat) -> bool {
+        let (capabilities, may_change) = (self.probe.capabilities(), self.policy.rule.policy.allow_overwrite);
+        let time_counts = match old.kind {
+            Kind::Folder => capabilities.times == Support::Kept && may_change,
+            kind => kind == Kind::File,
+        };
+        let mode =
+            site.mode_for(entry, &self.policy.rule).filter(|_| capabilities.modes == Support::Kept && may_change);
+        (!time_counts || has_time(entry, old, self.is_posix))
+            && mode.is_none_or(|mode| mode & 0o777 == old.mode & 0o777)
     }
 
-    /// A mode that no job could correct is no difference.
-    fn has_mode(&self, entry: &Entry, site: &Site, old: Stat) -> bool {
-        self.probe.capabilities().modes != Support::Kept
-            || !self.may_change()
-            || site.mode_for(entry, &self.policy.rule).is_none_or(|mode| mode & 0o777 == old.mode & 0o777)
+    /// A new file would go into that folder, which a deletion would then take for one that the source lacks.
+    fn has_alias_on_way(&mut self, site: &Site, path: &RelativePath) -> Result<bool, Error> {
+        for folder in path.ancestors().filter(|folder| site.folding != Folding::NONE && !folder.is_empty()) {
+            if self.tree.open(&folder)?.is_some() {
+                return self.spellings.is_alias(&folder);
+            }
+        }
+        Ok(false)
     }
+}
+
+pub fn has_time(entry: &Entry, old: &Stat, is_posix: bool) -> bool {
+    is_same_time(entry.modified, old.modified, tick_of(old.modified, old.changed, is_posix))
 }
 
 /// The most by which a volume can have rounded a time. A program can set the first to a round one, but not the second.

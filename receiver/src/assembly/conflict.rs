@@ -26,9 +26,10 @@ pub fn conflict(rule: &Rule, mode: OnConflict, new: &EntryKind, old: Occupant, p
     let (path, Occupant { kind: old, is_alias }) = (Printable::path(path), old);
     let (code, why) = match (mode, new, old) {
         (OnConflict::Skip, ..) => return Some(Outcome::Skipped),
-        (_, EntryKind::Folder, _) => {
-            (RefusalCode::CONFLICT, format!("{path} is {old}, where a folder is needed; move it away"))
-        }
+        (_, EntryKind::Folder, _) => (
+            RefusalCode::CONFLICT,
+            format!("{path} is {old}, where a folder is needed; move it away, or let `eoj sync --delete` replace it"),
+        ),
         (OnConflict::Rename, ..) => return None,
         _ if is_alias => (
             RefusalCode::CONFLICT,
@@ -39,7 +40,9 @@ pub fn conflict(rule: &Rule, mode: OnConflict, new: &EntryKind, old: Occupant, p
         ),
         (_, _, Kind::Folder | Kind::Pipe | Kind::Socket | Kind::Device) => (
             RefusalCode::CONFLICT,
-            format!("{path} is {old}, which eoj never replaces; move it away, or use --on-conflict rename"),
+            format!(
+                "{path} is {old}, which only `eoj sync --delete` replaces; move it away, or use --on-conflict rename"
+            ),
         ),
         _ if may_overwrite(rule, mode) => return None,
         (OnConflict::Overwrite, ..) => (

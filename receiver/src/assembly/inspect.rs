@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use eoj_agent::network::KnownHost;
 use eoj_agent::{Lock, State};
-use eoj_disk::{Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
+use eoj_disk::{Accounts, Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
-use eoj_protocol::types::{Hash, Printable, RelativePath};
+use eoj_protocol::types::{Hash, PartnerName, Printable, RelativePath};
 use eoj_protocol::wire::{
-    Compare, Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode, SourceId, Verdict, Version,
+    Compare, Entry, EntryKind, Findings, Offer, OnConflict, Refusal, RefusalCode, SourceId, Survey, Verdicts, Version,
 };
 
 use super::adopt::take_stock;
@@ -25,10 +25,13 @@ use super::partials::{Partials, has_many_files};
 use super::plan::{JobPlan, SyncPlan};
 use super::probe::DestinationProbe;
 use super::progress::Progress;
-use super::target::Target;
+use super::reach::Reach;
+use super::references::{check_reference, has_reference};
+use super::survey::Surveyor;
+use super::target::{Target, is_same_version};
 use crate::error::Failure;
 use crate::memory::{Budget, Permit};
-use crate::policy::{CurrentPolicies, JobPolicy, Quotas};
+use crate::policy::{CurrentPolicies, JobPolicy, OtherPlaces, Policies, Quotas};
 use crate::report::Reporter;
 use crate::spelling::Spellings;
 use crate::staging::{PartialLock, PartialName, Root, Staging};
@@ -110,18 +113,45 @@ impl Inspector {
     }
 
     /// Answers one page of a sync. It changes nothing at the destination.
-    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Vec<Verdict>, Failure> {
+    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Verdicts, Failure> {
         let (policies, folder) = (self.policies.get(), &compare.folder);
         let policy = policies.for_job(self.root.path(), &partner.name, folder)?;
         policy.check_sync()?;
-        let entries = compare.entries()?;
+        let questions = compare.questions()?;
+        let entries = || questions.iter().map(|(entry, _)| entry);
+        policy.check_rights(entries())?;
         if let Some(asked) = policies.asked() {
-            asked.check_entries(folder, &entries).map_err(Failure)?;
+            asked.check_entries(folder, entries()).map_err(Failure)?;
         }
         let staging = self.root.enter(&policy.destination)?;
         let probe = self.probe(partner, &policy, &staging)?;
-        let mut comparer = Comparer::new(&policy, folder, &staging, probe);
-        Ok(entries.iter().map(|entry| comparer.verdict(entry)).collect())
+        Ok(Comparer::new(&policy, compare, &staging, probe).answer(&questions))
+    }
+
+    /// The same for a survey. It gives the last page, and `send` takes those before.
+    pub fn survey(
+        &self,
+        partner: &KnownHost,
+        survey: &Survey,
+        send: &dyn Fn(Findings) -> bool,
+    ) -> Result<Findings, Failure> {
+        let (policies, folder) = (self.policies.get(), &survey.folder);
+        let policy = policies.for_job(self.root.path(), &partner.name, folder)?;
+        if survey.is_for_deletion {
+            policy.check_deletion()?
+        } else {
+            policy.check_sync()?
+        }
+        if let Some(asked) = policies.asked() {
+            asked.check_entries(folder, [].into_iter()).map_err(Failure)?;
+        }
+        let staging = self.root.enter(&policy.destination)?;
+        self.probe(partner, &policy, &staging)?;
+        let reach = self.reach(&policies, partner, (&policy, folder), &staging)?;
+        if survey.is_for_deletion {
+            reach.check_deletion()?;
+        }
+        Surveyor::new(reach, &staging, send).run(survey)
     }
 
     /// `is_half_published` says whether an intent needs that partial where it is.
@@ -135,6 +165,7 @@ impl Inspector {
         let names = plan.targets.iter().map(|target| target.partial.name);
         self.root.take_over_partials(&plan.staging, names, is_half_published)?;
         let mut outcomes = partials.progress().outcomes.clone();
+        self.check_references(plan, &mut outcomes)?;
         if plan.offer.on_conflict == OnConflict::Rename {
             aim_at_copies(plan, &outcomes)?;
         }
@@ -171,13 +202,16 @@ impl Inspector {
     fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
         let Admitted { partner, offer, layout, names, most_arriving, job_lock, lock, memory, .. } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
+        policy.check_rights(offer.entries.iter())?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
         let staging = self.root.enter(&policy.destination)?;
         let mut probe = self.probe(&partner, &policy, &staging)?;
 
         let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
         let mut progress = Progress::new(&offer, layout, most_arriving, self.long_streams.clone());
+        let mut accounts = Accounts::default();
         for ((entry, target), outcome) in offer.entries.iter().zip(&mut targets).zip(&mut progress.outcomes) {
+            target.exact = accounts.translate(entry).map(Box::new);
             let checked = match policy.check(&offer.folder, entry, &target.named) {
                 Ok(()) => unless_permanent(examine(&mut probe, &staging, entry, target))?,
                 refused => refused,
@@ -202,6 +236,36 @@ impl Inspector {
         Ok(Partials::new(plan, progress, self.buffers.clone()))
     }
 
+    fn check_references(&self, plan: &JobPlan, outcomes: &mut [Option<Outcome>]) -> Result<(), Failure> {
+        if !plan.offer.entries.iter().any(has_reference) {
+            return Ok(());
+        }
+        let policies = self.policies.get();
+        let mut reach = self.reach(&policies, &plan.partner, (&plan.policy, &plan.offer.folder), &plan.staging)?;
+        if plan.offer.is_deletion() {
+            reach.check_deletion()?;
+        }
+        for (index, outcome) in outcomes.iter_mut().enumerate() {
+            if outcome.is_none() && has_reference(&plan.offer.entries[index]) {
+                *outcome = unless_permanent(check_reference(plan, &mut reach, index))?
+                    .unwrap_or_else(Some)
+                    .map(Outcome::Refused);
+            }
+        }
+        Ok(())
+    }
+
+    fn reach<'a>(
+        &self,
+        policies: &'a Policies,
+        partner: &KnownHost,
+        (policy, folder): (&'a JobPolicy, &'a RelativePath),
+        staging: &'a Staging,
+    ) -> Result<Reach<'a>, Error> {
+        let places = OtherPlaces::new(policies, self.root.path(), &self.state.senders()?, (&partner.name, policy));
+        Reach::new(&**self.root.disk(), (policy, folder), policies.asked(), staging, places)
+    }
+
     /// Fails if the partner may deliver nothing there.
     fn probe<'a>(
         &self,
@@ -219,8 +283,8 @@ impl Inspector {
     /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.
     fn check_own_folder(&self, partner: &KnownHost, policy: &JobPolicy) -> Result<(), Failure> {
         let (own, destination) = (partner.name.as_str(), &policy.destination);
-        let partners = self.state.ledger.read(|tables| tables.partners().all())?;
-        let mut names = partners.iter().filter(|partner| partner.accepts).map(|partner| partner.name.as_str());
+        let partners = self.state.senders()?;
+        let mut names = partners.iter().map(PartnerName::as_str);
         let Some(twin) = names.find(|name| *name != own && name.eq_ignore_ascii_case(own)) else { return Ok(()) };
         let top = self.root.disk().open(&destination.top).context("open", || &destination.top)?;
         let mut tree = Tree::new(top, &destination.top, []);
@@ -282,7 +346,9 @@ fn examine(probe: &mut DestinationProbe, staging: &Staging, entry: &Entry, targe
 
 /// Of the entries that the volume takes for one, a folder keeps the name, and otherwise the first does.
 fn mark_duplicates(offer: &Offer, outcomes: &[Option<Outcome>], targets: &mut [Target]) {
-    let is_at_risk = |index: &usize| outcomes[*index].is_none() && targets[*index].site.folding != Folding::NONE;
+    let is_at_risk = |index: &usize| {
+        !offer.is_deletion() && outcomes[*index].is_none() && targets[*index].site.folding != Folding::NONE
+    };
     let at_risk: Vec<_> = (0..targets.len()).filter(is_at_risk).collect();
     let is_folder = |index: usize| offer.entries[index].kind == EntryKind::Folder;
     let key = |target: &Target, path: &RelativePath| {
@@ -319,6 +385,9 @@ fn target_state(
     let (path, full) = (target.path(), || plan.path_of(index));
     let blocked = || target.site.obstacle.as_deref().cloned().map(Outcome::Refused);
     let outcome_with = |old| conflict(&plan.policy.rule, plan.offer.on_conflict, &entry.kind, old, &full());
+    if entry.is_deletion() {
+        return Ok(blocked().map_or(TargetState::Send, TargetState::Decided));
+    }
     let Some((folder, old)) = plan.staging.find(tree, &path)? else {
         let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
         return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(TargetState::Send, TargetState::Decided));
@@ -334,8 +403,16 @@ fn target_state(
     // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
     let may_be_same = !may_overwrite(&plan.policy.rule, plan.offer.on_conflict) || !is_alias()?;
     match (&entry.kind, old.kind) {
+        (EntryKind::HardLink { .. }, Kind::File)
+            if may_be_same && target.other_file.get().is_some_and(|(_, first)| is_same_version(first, &old)) =>
+        {
+            return Ok(TargetState::SameLink(old));
+        }
+        // One that is archived may lack its owner or time, and a new link costs no more than those.
         (EntryKind::Link(link), Kind::Link)
-            if may_be_same && folder.read_link(path.name()).context("read", full)? == link.as_bytes() =>
+            if may_be_same
+                && target.exact.is_none()
+                && folder.read_link(path.name()).context("read", full)? == link.as_bytes() =>
         {
             return Ok(TargetState::SameLink(old));
         }

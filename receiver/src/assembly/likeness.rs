@@ -14,7 +14,8 @@ use super::target::Likeness;
 /// Gives the old file's chunk hashes, if they are cached. None of this is needed, so what fails is only left out.
 pub fn assess_old_file(plan: &JobPlan, state: &State, old_files: &mut OldFiles, index: usize) -> Option<Vec<Hash>> {
     let target = &plan.targets[index];
-    let old = (*target.old.lock()).filter(|old| old.size >= delta::SMALLEST_FILE)?;
+    target.basis_size().filter(|&size| size >= delta::SMALLEST_FILE && plan.offer.entries[index].has_data())?;
+    let (_, old) = target.basis()?;
     let cached = look_up(plan, state, old_files, index, &old);
 
     // Samples and signatures are both ways to read it.
@@ -41,7 +42,7 @@ fn look_up(plan: &JobPlan, state: &State, old_files: &mut OldFiles, index: usize
     {
         return Some(hashes);
     }
-    let path = target.path();
+    let (path, _) = target.basis()?;
     let writers = old_files.tree.open(&path.parent()).ok()??.use_of(path.name(), Users::Writers);
     if system::now().since(old.changed) >= clock_tick(old.changed) && CacheKey::shows_next_write(old, writers) {
         _ = target.cache_key.set(key);

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use eoj_disk::{Access, Context, Error, File, if_present};
 
 use super::plan::JobPlan;
+use super::target::is_same_version;
 use crate::tree::Tree;
 
 /// The old files of a job, opened one at a time.
@@ -30,8 +31,8 @@ impl<'a> OldFiles<'a> {
     }
 
     fn open_anew(&mut self, entry: usize) -> Result<Option<Arc<dyn File>>, Error> {
-        let (path, target) = (&self.plan.targets[entry].path(), &self.plan.targets[entry]);
-        let found = self.tree.find(path)?.filter(|(_, stat)| target.is_still(stat));
+        let Some((path, basis)) = self.plan.targets[entry].basis() else { return Ok(None) };
+        let found = self.tree.find(&path)?.filter(|(_, stat)| is_same_version(&basis, stat));
         let Some((folder, _)) = found else { return Ok(None) };
         if_present(folder.open_file(path.name(), Access::Read)).context("read", || self.plan.path_of(entry))
     }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use eoj_disk::{Access, Attributes, Buffers, Context, Error, File, if_supported};
+use eoj_disk::{Access, Attributes, Buffers, Context, Error, File, Subject, if_supported};
 use eoj_ledger::CacheKey;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::delta::DeltaSlice;
@@ -17,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
 
 use super::chunks::ChunkState;
+use super::links::{stage_hard_link, stage_link};
 use super::old_files::OldFiles;
 use super::open_files::OpenFiles;
 use super::plan::{JobPlan, SyncPlan};
@@ -143,7 +144,8 @@ impl Partials {
         if !self.progress.lock().begin_slice(chunk, slice.index) {
             return Ok(());
         }
-        let finishes = extent.is_whole_file() && has_many_files(&self.plan.offer);
+        let is_plain = self.plan.targets[chunk.entry].exact.is_none();
+        let finishes = extent.is_whole_file() && is_plain && has_many_files(&self.plan.offer);
         let file = self.write(chunk.entry, extent.offset(), bytes)?;
         if finishes {
             // Small files are many, so finish this one while it is open.
@@ -227,6 +229,9 @@ impl Partials {
             // A hole at the end leaves the file short. Setting a length that it has would cost a journal entry.
             if stat.size != length {
                 file.set_length(length)?;
+            }
+            if let Some(exact) = &target.exact {
+                return exact.give_to(Subject::File(file));
             }
             // An earlier attempt may have made it before its folder was setgid.
             if let Some(group) = target.site.group.filter(|&group| group != stat.group) {
@@ -334,7 +339,7 @@ impl Partials {
         // Waits for a checkpoint that is under way, whose failure would be ours.
         let mut records = self.records.lock();
         *self.writable.write() = false;
-        let (outcomes, finished, layout) = {
+        let (mut outcomes, finished, layout) = {
             let progress = self.progress.lock();
             let is_verified =
                 progress.chunks.is_complete() && progress.chunks.listed() == progress.layout.chunk_count();
@@ -353,29 +358,28 @@ impl Partials {
             if outcomes[index].is_some() {
                 self.open_files.close(index);
             }
-            match &entry.kind {
-                _ if finished[index] && outcomes[index].is_none() => {}
+            let made = match &entry.kind {
+                _ if finished[index] && outcomes[index].is_none() => Ok(()),
                 // What a withdrawn entry left may serve its next version.
                 _ if outcomes[index] == Some(Outcome::Unchanged) && partial.exists() => {
-                    partial.name.remove(staging).context("tidy", path)?
+                    partial.name.remove(staging).context("tidy", path)
                 }
-                _ if outcomes[index].is_some() => {}
-                EntryKind::Folder => {}
-                EntryKind::Link(link) => {
-                    let name = partial.name.file();
-                    let make = || {
-                        if target.site.passes_on_more {
-                            self.plan.staging.create_link_as_in(&name, link.as_bytes(), &target.named.parent())
-                        } else {
-                            staging.create_link(&name, link.as_bytes())
-                        }
-                    };
-                    partial.name.remove(staging).and_then(|()| make()).context("make the link", path)?;
-                    self.finish_link(index).context("finish", path)?;
-                }
+                _ if outcomes[index].is_some() => Ok(()),
+                EntryKind::Folder | EntryKind::Deletion { .. } => Ok(()),
+                EntryKind::Link(link) => stage_link(&self.plan, index, link),
+                EntryKind::HardLink { .. } => stage_hard_link(&self.plan, index),
                 EntryKind::File { .. } | EntryKind::Stream => {
-                    self.finish_file(index, &*self.open(index)?, layout.size_of(index))?;
+                    self.finish_file(index, &*self.open(index)?, layout.size_of(index))
                 }
+            };
+            match made {
+                // An owner or attribute that the volume will not take is the fault of one entry.
+                Err(error) if error.is_permanent() && target.exact.is_some() && !self.progress.lock().sync_failed => {
+                    self.open_files.close(index);
+                    partial.name.remove(staging).context("tidy", path)?;
+                    outcomes[index] = Some(Outcome::Refused(Failure::from(error).0));
+                }
+                made => made?,
             }
         }
         records.clear();
@@ -392,16 +396,6 @@ impl Partials {
         let large =
             (0..self.plan.targets.len()).filter(|&entry| progress.layout.size_of(entry) >= CacheKey::SMALLEST_FILE);
         large.map(|entry| (entry, progress.chunks.hashes(progress.chunks_of(entry)).into())).collect()
-    }
-
-    fn finish_link(&self, entry: usize) -> std::io::Result<()> {
-        let (target, Attributes { modified, group, .. }) = (&self.plan.targets[entry], self.plan.attributes(entry));
-        let set = |attributes| self.plan.staging.folder.set_attributes(&target.partial.name.file(), attributes);
-        if group.is_some() {
-            set(Attributes { group, ..Attributes::default() })?;
-        }
-        // Some volumes keep no time for a link.
-        if_supported(set(Attributes { modified, ..Attributes::default() }))
     }
 
     /// Takes no more data. With `keep`, what is held is recorded for the next attempt; otherwise it is removed.

@@ -60,7 +60,12 @@ impl JobPlan {
     pub fn attributes(&self, index: usize) -> Attributes {
         let entry = &self.offer.entries[index];
         let mode = self.targets[index].site.mode_for(entry, &self.policy.rule);
-        self.capabilities.restrict(Attributes { mode, modified: Some(entry.modified), group: self.policy.rule.group })
+        self.capabilities.restrict(Attributes {
+            mode,
+            modified: Some(entry.modified),
+            group: self.policy.rule.group,
+            owner: None,
+        })
     }
 
     /// The entries that are still to be published, in the sets that get one suffix if they are renamed.
@@ -77,7 +82,7 @@ impl JobPlan {
         for (index, (entry, target)) in self.offer.entries.iter().zip(&self.targets).enumerate() {
             let (path, name) = (target.named.as_bytes(), target.named.name());
             let key = match entry.kind {
-                EntryKind::Folder => continue,
+                EntryKind::Folder | EntryKind::Deletion { .. } => continue,
                 _ if outcomes[index].is_some() => continue,
                 _ if target.is_duplicate => Key::Alone(index),
                 _ if !self.is_in_tree(index) => Key::Named,
@@ -110,7 +115,9 @@ impl JobPlan {
 
     /// Until the old files have been compared, one of the same size is taken to be the same.
     pub fn reserve_quota(&self, outcomes: &[Option<Outcome>], is_compared: bool) -> Result<(), Failure> {
-        let replaces = may_overwrite(&self.policy.rule, self.offer.on_conflict);
+        // One that is kept still counts.
+        let replaces =
+            may_overwrite(&self.policy.rule, self.offer.on_conflict) && self.policy.rule.policy.keep_replaced.is_none();
         let growth = |index: usize| {
             let size = self.offer.entries[index].size();
             size.saturating_sub(

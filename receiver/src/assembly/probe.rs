@@ -33,7 +33,7 @@ impl Site {
     pub fn mode_for(&self, entry: &Entry, Rule { policy, .. }: &Rule) -> Option<u16> {
         let offered = entry.mode & self.mode_limit.unwrap_or(0o777);
         match entry.kind {
-            EntryKind::Link(_) => None,
+            EntryKind::Link(_) | EntryKind::HardLink { .. } | EntryKind::Deletion { .. } => None,
             // We must be able to open a folder to flush it.
             EntryKind::Folder => policy.folder_mode.or(Some(offered | 0o500)),
             EntryKind::File { .. } | EntryKind::Stream => policy.file_mode.or(Some(offered)),

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use eoj_disk::{Access, Context, Error, File, Kind};
+use eoj_disk::{Access, Context, Error, File, Kind, Stat, Subject};
 use eoj_protocol::chunk::{Chunk, Extent};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Hash;
@@ -76,8 +76,8 @@ impl<'a> Reuse<'a> {
             }
             if !to_publish_whole.contains(&index)
                 && let Some(old) = self.same_old_file(index, &mut old_files)?
+                && self.keep_old(index, &*old)?
             {
-                self.keep_old(index, &*old)?;
                 self.partials.progress().decide(index, Outcome::Unchanged);
                 continue;
             }
@@ -208,23 +208,43 @@ impl<'a> Reuse<'a> {
         Ok(true)
     }
 
-    /// A receipt will say that the old file is durable, and whoever wrote it may not have flushed it.
-    fn keep_old(&self, entry: usize, old: &dyn File) -> Result<(), Error> {
+    /// `false` if it must be replaced after all, to get the entry's attributes.
+    fn keep_old(&self, entry: usize, old: &dyn File) -> Result<bool, Error> {
         if may_overwrite(&self.plan.policy.rule, self.plan.offer.on_conflict) {
-            let attributes = self.plan.attributes(entry);
-            // Setting what it has would move its time of change, by which the cache of hashes knows it.
-            if !self.plan.targets[entry].old.lock().is_some_and(|stat| stat.has(attributes)) {
-                // The content is what counts, and the file may be another user's.
-                old.set_attributes(attributes).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+            let examine = || old.stat().context("examine", || self.plan.path_of(entry));
+            if !self.update_attributes(entry, old, &examine()?) {
+                return Ok(false);
             }
-            *self.plan.targets[entry].old.lock() = Some(old.stat().context("examine", || self.plan.path_of(entry))?);
+            *self.plan.targets[entry].old.lock() = Some(examine()?);
         }
+        // A receipt will say that it is durable, and whoever wrote it may not have flushed it.
         let is_on_staging_volume =
             self.plan.targets[entry].old.lock().is_some_and(|old| old.volume == self.plan.staging.volume.id());
         if self.plan.sync == SyncPlan::WholeVolume && is_on_staging_volume {
-            return Ok(());
+            return Ok(true);
         }
-        old.sync().context("flush", || self.plan.path_of(entry))
+        old.sync().context("flush", || self.plan.path_of(entry)).map(|()| true)
+    }
+
+    /// Those that it has are not set again, since the cache of hashes knows a file by its time of change. One with other
+    /// names is never changed in place, since those may lie anywhere.
+    fn update_attributes(&self, entry: usize, old: &dyn File, stat: &Stat) -> bool {
+        let (attributes, subject) = (self.plan.attributes(entry), Subject::File(old));
+        match &self.plan.targets[entry].exact {
+            Some(exact)
+                if attributes.modified == Some(stat.modified) && exact.are_on(subject, stat).unwrap_or(false) =>
+            {
+                true
+            }
+            Some(exact) => stat.links == 1 && exact.give_to(subject).is_ok(),
+            None if stat.has(attributes) => true,
+            None if stat.links > 1 => false,
+            None => {
+                // The content is what counts, and the file may be another user's.
+                old.set_attributes(attributes).unwrap_or_else(|why| tracing::debug!("attributes kept: {why}"));
+                true
+            }
+        }
     }
 
     /// The entry may have been withdrawn while its chunk was read, so it must still be in the state `was`.

@@ -39,7 +39,7 @@ impl Segment {
     /// What cannot be read has no signature, and is simply sent.
     pub fn sign(self, plan: &JobPlan) -> Vec<Signature> {
         let Ok(Some(file)) = OldFiles::new(plan).get(self.entry) else { return Vec::new() };
-        let size = plan.targets[self.entry].old_size().unwrap_or(0);
+        let size = plan.targets[self.entry].basis_size().unwrap_or(0);
         let pieces = self.piece_size.cut(self.bytes, size, |offset, buffer| file.read(offset, buffer));
         Signature::all_of(self.entry as u32, self.piece_size, &pieces.unwrap_or_default()).collect()
     }
@@ -54,7 +54,7 @@ fn unmatched(plan: &JobPlan, progress: &Progress, entry: usize) -> Vec<Range<u64
         return Vec::new();
     }
     // A short file that replaces a huge one is not worth reading all of that for.
-    let end = target.old_size().unwrap_or(0).min(plan.offer.entries[entry].size().saturating_mul(64));
+    let end = target.basis_size().unwrap_or(0).min(plan.offer.entries[entry].size().saturating_mul(64));
     let (mut ranges, mut start) = (Vec::new(), 0);
     for chunk in chunks().filter(|chunk| progress.chunks.state(chunk.number) == ChunkState::Old) {
         ranges.push(start..chunk.extent.offset().min(end));

@@ -1,6 +1,6 @@
 use std::sync::OnceLock;
 
-use eoj_disk::{Kind, Stat};
+use eoj_disk::{ExactAttributes, Kind, Stat};
 use eoj_ledger::CacheKey;
 use eoj_protocol::chunk::Chunk;
 use eoj_protocol::types::RelativePath;
@@ -18,11 +18,15 @@ pub struct Target {
     pub partial: Partial,
     /// What has the final name now, if it is worth comparing with.
     pub old: Mutex<Option<Stat>>,
-    /// Set if that file is to be used in another way than for the chunks that it has in the same place.
+    /// The file under another name that it is a hard link to, or may have been renamed from.
+    pub other_file: OnceLock<(RelativePath, Stat)>,
+    /// Set if its [basis](Self::basis) is to be used in another way than for the chunks that it has in the same place.
     pub likeness: OnceLock<Likeness>,
     /// Set if that file's hashes are worth keeping, should it prove to be the same.
     pub cache_key: OnceLock<CacheKey>,
     pub site: Site,
+    /// For an entry that is archived.
+    pub exact: Option<Box<ExactAttributes>>,
     /// The volume takes its name for that of an earlier entry.
     pub is_duplicate: bool,
 }
@@ -42,6 +46,8 @@ impl Target {
             renamed: Mutex::default(),
             partial: Partial::new(partial),
             old: Mutex::default(),
+            other_file: OnceLock::new(),
+            exact: None,
             likeness: OnceLock::new(),
             cache_key: OnceLock::new(),
             site: Site::default(),
@@ -63,13 +69,23 @@ impl Target {
         self.old.lock().filter(|old| old.kind == Kind::File).map(|old| old.size)
     }
 
+    /// The old file that may have some of its bytes.
+    pub fn basis(&self) -> Option<(RelativePath, Stat)> {
+        let old = self.old.lock().filter(|old| old.kind == Kind::File);
+        old.map(|old| (self.path(), old)).or_else(|| self.other_file.get().cloned())
+    }
+
+    pub fn basis_size(&self) -> Option<u64> {
+        self.old_size().or(self.other_file.get().map(|(_, other)| other.size))
+    }
+
     pub fn takes_delta(&self) -> bool {
         self.likeness.get() == Some(&Likeness::Delta)
     }
 
     /// Whether the chunk is better hashed first than sent at once.
     pub fn may_be_in_old_file(&self, chunk: Chunk) -> bool {
-        let old_size = self.old_size().unwrap_or(0);
+        let old_size = self.basis_size().unwrap_or(0);
         match self.likeness.get() {
             None => chunk.extent.end() <= old_size,
             Some(Likeness::Unrelated) => false,
@@ -80,7 +96,10 @@ impl Target {
 
     /// Whether `now` is what was compared with, with nothing written to it since.
     pub fn is_still(&self, now: &Stat) -> bool {
-        let version = |stat: &Stat| (stat.kind, stat.inode, stat.size, stat.modified);
-        self.old.lock().as_ref().map(version) == Some(version(now))
+        self.old.lock().is_some_and(|old| is_same_version(&old, now))
     }
+}
+
+pub fn is_same_version(one: &Stat, other: &Stat) -> bool {
+    (one.kind, one.inode, one.size, one.modified) == (other.kind, other.inode, other.size, other.modified)
 }

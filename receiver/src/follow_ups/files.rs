@@ -160,7 +160,7 @@ fn fill(file: &dyn File, content: &str, mode: u16, rule: &Rule) -> io::Result<Fi
         if_supported(file.set_attributes(Attributes { mode: Some(mode), ..Attributes::default() }))?;
     }
     if rule.policy.file_mode.is_some() || rule.group.is_some() {
-        file.set_attributes(Attributes { mode: rule.policy.file_mode, modified: None, group: rule.group })?;
+        file.set_attributes(Attributes { mode: rule.policy.file_mode, group: rule.group, ..Attributes::default() })?;
     }
     file.sync()?;
     Ok(file.stat()?.into())

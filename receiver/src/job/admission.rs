@@ -13,7 +13,9 @@ use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
 use eoj_protocol::signed::{Receipt, Signed};
 use eoj_protocol::types::{Hash, Invalid};
-use eoj_protocol::wire::{CloseCode, Compare, Message, Offer, Refusal, RefusalCode, Verdicts, WaitReason, Waiting};
+use eoj_protocol::wire::{
+    CloseCode, Compare, Findings, Message, Offer, Refusal, RefusalCode, Survey, Verdicts, WaitReason, Waiting,
+};
 use tokio::time::{sleep, timeout};
 
 use super::channel::JobChannel;
@@ -42,6 +44,7 @@ pub struct Admission {
 pub enum Purpose {
     Job { admitted: Box<Admitted>, largest_message: usize },
     Compare(Compare, Permit),
+    Survey(Survey, Permit),
     SpeedTest,
 }
 
@@ -71,6 +74,10 @@ impl Admission {
             Message::Compare(compare) => {
                 let memory = channel.peer().partner_state().jobs.take(MEMORY_FOR_COMPARE).await;
                 return Ok(Purpose::Compare(compare, memory));
+            }
+            Message::Survey(survey) => {
+                let memory = channel.peer().partner_state().jobs.take(MEMORY_FOR_COMPARE).await;
+                return Ok(Purpose::Survey(survey, memory));
             }
             Message::SpeedTest(_) => return Ok(Purpose::SpeedTest),
             other => return Err(Invalid(format!("a job began with {}, not with an offer", other.name())).into()),
@@ -110,7 +117,18 @@ impl Admission {
     pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Verdicts, Failure> {
         // What is half published would otherwise be sent again.
         self.publisher.recover(partner.identity.id)?;
-        self.inspector.compare(partner, compare).map(Verdicts)
+        self.inspector.compare(partner, compare)
+    }
+
+    /// It blocks, and gives the last page. `send` takes those before, and says whether to go on.
+    pub fn survey(
+        &self,
+        partner: &KnownHost,
+        survey: &Survey,
+        send: &dyn Fn(Findings) -> bool,
+    ) -> Result<Findings, Failure> {
+        self.publisher.recover(partner.identity.id)?;
+        self.inspector.survey(partner, survey, send)
     }
 
     /// From here on the job can be seen and searched for, under the paths that it was offered with.

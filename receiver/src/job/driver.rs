@@ -101,7 +101,7 @@ impl JobDriver {
             attempt: registration.attempt,
             sender: plan.partner.key,
             receiver: self.own_key,
-            has_old_files: plan.targets.iter().any(|target| target.old_size().is_some()),
+            has_old_files: plan.targets.iter().any(|target| target.basis_size().is_some()),
             takes_delta: plan.targets.iter().any(|target| target.takes_delta()),
             recheck,
         };

@@ -2,8 +2,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eoj_disk::names::{is_own_name, strip_ending};
+use eoj_protocol::limits::REPLACED_FOLDER;
 use eoj_protocol::types::{PartnerName, RelativePath};
-use eoj_protocol::wire::{Entry, EntryKind, Offer, Refusal, RefusalCode};
+use eoj_protocol::wire::{Archived, Entry, EntryKind, Offer, Refusal, RefusalCode};
 
 use super::destination::under;
 use super::template::Values;
@@ -18,10 +20,16 @@ pub struct JobPolicy {
     pub quotas: Vec<(PathBuf, u64)>,
     /// Folders under the job's that have a policy of their own.
     pub(super) narrower: Vec<RelativePath>,
+    /// The folder whose policy gives the job its place.
+    pub(super) scope_of_place: RelativePath,
 }
 
 fn refusal(why: String) -> Refusal {
     Refusal::permanent(RefusalCode::POLICY, why)
+}
+
+fn is_replaced_folder(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(REPLACED_FOLDER.as_bytes())
 }
 
 impl JobPolicy {
@@ -49,7 +57,57 @@ impl JobPolicy {
 
     /// Whether the partner may learn what is in its folder.
     pub fn allows_sync(&self) -> bool {
-        self.rule.policy.allow_sync
+        self.rule.policy.allow_sync || self.rule.policy.allow_delete || self.rule.policy.allow_archive
+    }
+
+    /// Whether the job's own folder may get another's attributes. The one that the operator gave the partner may not.
+    pub fn may_change_top(&self) -> bool {
+        self.rule.policy.allow_top_change || !self.destination.rest.is_empty()
+    }
+
+    pub fn check_deletion(&self) -> Result<(), Failure> {
+        if !self.rule.policy.allow_delete {
+            return Err(Failure(refusal("--delete needs --allow-delete at the receiver".into())));
+        }
+        self.check_sync()
+    }
+
+    /// Fails if any of them asks for what only a setting here can allow.
+    pub fn check_rights<'a>(&self, mut entries: impl Iterator<Item = &'a Entry>) -> Result<(), Failure> {
+        entries.try_for_each(|entry| {
+            if entry.is_deletion() {
+                self.check_deletion()?;
+            }
+            entry.archive.as_deref().map_or(Ok(()), |archived| self.check_archive(archived))
+        })
+    }
+
+    fn check_archive(&self, archived: &Archived) -> Result<(), Failure> {
+        let Rule { policy, group, .. } = &*self.rule;
+        let why = if !policy.allow_archive {
+            "--archive needs --allow-archive at the receiver"
+        } else if archived.is_privileged && !policy.allow_privileged {
+            "--privileged is only for a sync that fetches, or that goes over ssh with a key that has no forced command"
+        } else if policy.file_mode.is_some() || policy.folder_mode.is_some() || group.is_some() {
+            "files get a mode or group of the receiver's choice there, so --archive cannot keep theirs"
+        } else {
+            return self.check_sync();
+        };
+        Err(Failure(refusal(why.into())))
+    }
+
+    /// Whether a sync may see and delete something of this name.
+    pub fn may_reveal(&self, folder: &RelativePath, path: &RelativePath, is_folder: bool) -> bool {
+        let Ok(whole) = folder.join(path) else { return false };
+        let is_done_file =
+            || self.rule.done_ending.as_ref().is_some_and(|ending| strip_ending(path.name(), ending).is_some());
+        !whole.names().chain(self.destination.base.names()).any(is_own_name)
+            && self.narrower.iter().all(|own| under(own, path).is_none())
+            && if is_folder {
+                self.rule.filter.allows_folder(&whole)
+            } else {
+                self.rule.filter.allows_file(&whole) && !is_done_file()
+            }
     }
 
     pub fn check_sync(&self) -> Result<(), Failure> {
@@ -81,9 +139,14 @@ impl JobPolicy {
                 let own = folder.join(own).unwrap_or_default();
                 format!("the folder {own} has a policy of its own, so name it as the destination to send {offered}")
             }
-            EntryKind::Folder => return Ok(()),
+            _ if self.rule.policy.keep_replaced.is_some()
+                && whole.names().chain(self.destination.base.names()).any(is_replaced_folder) =>
+            {
+                format!("the name '{REPLACED_FOLDER}' is reserved for the receiver")
+            }
+            EntryKind::Folder | EntryKind::Deletion { .. } => return Ok(()),
             _ if !self.rule.filter.allows_file(&whole) => format!("the policy does not allow the name {whole}"),
-            EntryKind::Link(target) if !stays(target) => {
+            EntryKind::Link(target) if entry.archive.is_none() && !stays(target) => {
                 format!("the link {offered} leads out of the folder where it lands")
             }
             _ if entry.has_data() && path.name().len() > self.rule.longest_name() => {

@@ -4,6 +4,7 @@ mod asked;
 mod destination;
 mod forward;
 mod job_policy;
+mod places;
 mod policies;
 mod quota;
 mod rule;
@@ -18,6 +19,7 @@ pub(crate) use asked::Asked;
 pub(crate) use destination::Destination;
 pub use forward::Forward;
 pub(crate) use job_policy::JobPolicy;
+pub(crate) use places::{OtherPlaces, replaced_folders};
 pub(crate) use policies::{CurrentPolicies, Policies, Settings};
 pub(crate) use quota::{Quotas, Reservation};
 pub(crate) use rule::Rule;
@@ -46,6 +48,12 @@ pub struct Policy {
     pub allow_overwrite: bool,
     /// Whether a sender may ask which files are here already, as `eoj sync` does.
     pub allow_sync: bool,
+    /// Whether a sync may delete what its source lacks. It implies `allow_sync`.
+    pub allow_delete: bool,
+    /// Whether a sync may set owners and extended attributes, and store hard links and links to anywhere. It implies `allow_sync`.
+    pub allow_archive: bool,
+    /// How long a file that was replaced or deleted is kept, under `.eoj-replaced`. `None` keeps none.
+    pub keep_replaced: Option<Duration>,
     /// Gives each file its final name, as `--name-template` does.
     pub name_template: Option<String>,
     /// Permission bits for files, in place of the source's.
@@ -77,6 +85,13 @@ pub struct Policy {
     /// As `--export-settle`. Not part of the stable interface.
     #[doc(hidden)]
     pub export_settle: Option<Duration>,
+    /// As `--privileged`, for a user's own command. Not part of the stable interface.
+    #[doc(hidden)]
+    pub allow_privileged: bool,
+    /// Whether a user has named the receiver's folder for a sync, which may then give it its source's attributes. Not
+    /// part of the stable interface.
+    #[doc(hidden)]
+    pub allow_top_change: bool,
 }
 
 impl Default for Policy {
@@ -90,6 +105,9 @@ impl Default for Policy {
             deny: Vec::new(),
             allow_overwrite: true,
             allow_sync: false,
+            allow_delete: false,
+            allow_archive: false,
+            keep_replaced: None,
             name_template: None,
             file_mode: None,
             folder_mode: None,
@@ -104,6 +122,8 @@ impl Default for Policy {
             export: None,
             export_remove: false,
             export_settle: None,
+            allow_privileged: false,
+            allow_top_change: false,
         }
     }
 }

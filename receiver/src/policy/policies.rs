@@ -117,6 +117,16 @@ impl Policies {
         self.exceptions.keys()
     }
 
+    /// The partner's whole folder, and each under it that has a policy of its own.
+    pub(super) fn scopes(&self, partner: &PartnerName) -> impl Iterator<Item = RelativePath> {
+        let narrower = self.exceptions.get(partner).into_iter().flatten().map(|(scope, _)| scope.clone());
+        [RelativePath::default()].into_iter().chain(narrower.filter(|scope| !scope.is_empty()))
+    }
+
+    pub fn is_one_off(&self) -> bool {
+        self.only_place.is_some()
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.exceptions.values().flatten().map(|(_, rule)| &**rule).chain([&*self.general])
     }
@@ -165,6 +175,7 @@ impl Policies {
             rule: self.rule(partner, folder),
             destination,
             narrower: narrower.filter_map(|(scope, _)| under(folder, scope)).collect(),
+            scope_of_place: from,
             quotas,
         })
     }

@@ -39,6 +39,14 @@ impl Rule {
                 "the time limit for hooks, and the time until files are deleted, must be more than zero",
             ));
         }
+        if (policy.allow_delete || policy.allow_archive) && !policy.allow_overwrite {
+            return Err(Invalid::new(
+                "--allow-delete and --allow-archive change what is there, which --no-overwrite forbids",
+            ));
+        }
+        if policy.keep_replaced.is_some_and(|keep| keep.is_zero()) {
+            return Err(Invalid::new("the time for which replaced files are kept must be more than zero"));
+        }
         let group =
             |name: &str| system::group_id(name).ok_or_else(|| Invalid(format!("this host has no group {name:?}")));
         let template = |text: &str| {
@@ -65,7 +73,7 @@ impl Rule {
 
     /// For a folder that a path passes through, and that no entry describes.
     pub fn new_folder_attributes(&self) -> Attributes {
-        Attributes { mode: self.policy.folder_mode, modified: None, group: self.group }
+        Attributes { mode: self.policy.folder_mode, group: self.group, ..Attributes::default() }
     }
 
     /// A file's name must leave room for that of its done file.

@@ -1,22 +1,25 @@
 //! Carries out intents. Doing one again, from any point, gives the same result.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind;
 
 use eoj_disk::{
-    Attributes, Capabilities, Context, Error, Existing, Folding, Stat, clock_tick, if_present, if_supported,
+    Attributes, Capabilities, Context, Error, Existing, Folding, Kind, Stat, Subject, clock_tick, if_present,
+    if_supported,
 };
 use eoj_ledger::{CacheKey, Ledger};
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, PartnerId, Printable, RelativePath, Timestamp};
-use eoj_protocol::wire::{Refusal, RefusalCode};
+use eoj_protocol::wire::{Refusal, RefusalCode, VersionTag};
 
 use super::intent::{Action, EntryPlan, Intent};
+use crate::assembly::{CHANGED, version_tag};
 use crate::error::Failure;
 use crate::policy::Rule;
+use crate::replaced::ReplacedFiles;
 use crate::spelling::Spellings;
 use crate::staging::{ForwardLink, PartialName, Staging};
-use crate::tree::{Tree, despite_read_only, set_folder_attributes};
+use crate::tree::{Found, Tree, despite_read_only, keeping_time, set_folder_attributes};
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
 const MANY_FOLDERS: usize = 16;
@@ -48,13 +51,21 @@ pub fn apply(
     if rule.forwarding.is_some() {
         mover.link_for_forward(intent)?;
     }
+    let mut not_kept = HashMap::new();
+    if rule.policy.keep_replaced.is_some() {
+        not_kept = mover.keep_replaced(intent, progress)?;
+    }
     let (mut has_refused, mut to_cache) = (false, Vec::new());
     for index in 0..intent.steps.len() {
         let step = &mut intent.steps[index];
         let must_stop = intent.is_all_or_none && has_refused;
-        let refusal = match staging
-            .isolate(|has_failed| mover.step(step, progress == Applied::Unknown || has_failed, must_stop))
-        {
+        let done = match not_kept.remove(&index) {
+            Some(error) => Err(error),
+            None => {
+                staging.isolate(|has_failed| mover.step(step, progress == Applied::Unknown || has_failed, must_stop))
+            }
+        };
+        let refusal = match done {
             Ok(refusal) => refusal,
             // Waiting would not help, and would hold up the partner's later jobs for good.
             Err(error) if error.is_permanent() => Some(Failure::from(error).0),
@@ -119,11 +130,44 @@ impl Mover<'_> {
                     Err(error) if !error.is_permanent() => return Err(error),
                     _ => Ok(()),
                 },
-                Action::MakeFolder { .. } | Action::KeepFolder => Ok(()),
+                Action::MakeFolder { .. } | Action::KeepFolder | Action::Delete { .. } => Ok(()),
             };
             linked.context("keep a copy of", || self.tree.full_path(&step.path))?;
         }
         self.staging.sync_names()
+    }
+
+    /// Before any step, so that one flush does for all. A step whose old file cannot be kept is not to be taken.
+    fn keep_replaced(&mut self, intent: &Intent, progress: Applied) -> Result<HashMap<usize, Error>, Error> {
+        let mut replaced = ReplacedFiles::for_job(self.staging, &intent.destination);
+        let mut not_kept = HashMap::new();
+        for (index, step) in intent.steps.iter().enumerate() {
+            let kept = self.staging.isolate(|_| match self.about_to_go(step, progress)? {
+                Some((folder, stat)) => replaced.keep(&*folder, &step.path, &stat),
+                None => Ok(()),
+            });
+            match kept {
+                Err(error) if error.is_permanent() => _ = not_kept.insert(index, error),
+                kept => kept?,
+            }
+        }
+        replaced.sync().map(|()| not_kept)
+    }
+
+    /// The file or link that the step will replace or delete.
+    fn about_to_go(&mut self, step: &EntryPlan, progress: Applied) -> Result<Option<Found>, Error> {
+        let found = match step.action {
+            Action::Move { partial, replace: true, .. } => {
+                let is_done =
+                    progress == Applied::Unknown && has_moved(self.staging, &mut self.tree, partial, &step.path)?;
+                if is_done { None } else { self.tree.find(&step.path)? }
+            }
+            Action::Delete { version } => {
+                self.tree.find(&step.path)?.filter(|(_, stat)| version_tag(self.staging, stat) == version)
+            }
+            _ => None,
+        };
+        Ok(found.filter(|(_, stat)| matches!(stat.kind, Kind::File | Kind::Link)))
     }
 
     /// With `is_repeat`, it may have been done already. With `must_stop`, an earlier file of its set was refused.
@@ -131,7 +175,8 @@ impl Mover<'_> {
         let path = &step.path;
         match step.action {
             Action::None | Action::KeepFolder => Ok(None),
-            Action::MakeFolder { mode, modified } => self.make_folder(path, mode, modified).map(|()| None),
+            Action::MakeFolder { mode, modified } => self.make_folder(step, mode, modified).map(|()| None),
+            Action::Delete { version } => self.delete(path, version),
             Action::Move { partial, mut replace, has_record, .. } => {
                 let full = || self.staging.tree.full_path(path);
                 if is_repeat {
@@ -199,9 +244,30 @@ impl Mover<'_> {
         Ok(Some(Refusal::permanent(code, format!("{} {why}", Printable::path(&full())))))
     }
 
-    fn make_folder(&mut self, path: &RelativePath, mode: u16, modified: Timestamp) -> Result<(), Error> {
+    /// What is gone counts as deleted. Its folder keeps the time that the sync has given it.
+    fn delete(&mut self, path: &RelativePath, version: VersionTag) -> Result<Option<Refusal>, Error> {
+        let Some((folder, stat)) = self.tree.find(path)? else { return Ok(None) };
+        let full = || self.staging.tree.full_path(path);
+        let changed =
+            || Some(Refusal::permanent(RefusalCode::CONFLICT, format!("{} {CHANGED}", Printable::path(&full()))));
+        if version_tag(self.staging, &stat) != version {
+            return Ok(changed());
+        }
+        let remove =
+            || if stat.kind == Kind::Folder { folder.remove_folder(path.name()) } else { folder.remove(path.name()) };
+        match keeping_time(&*folder, || despite_read_only(&*folder, !path.parent().is_empty(), remove)) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(changed()),
+            removed => if_present(removed).context("delete", full).map(|_| None),
+        }
+    }
+
+    fn make_folder(&mut self, step: &EntryPlan, mode: u16, modified: Timestamp) -> Result<(), Error> {
+        let path = &step.path;
         let folder = self.tree.create(path, self.rule.new_folder_attributes())?;
-        let attributes = Attributes { mode: Some(mode), modified: Some(modified), group: self.rule.group };
+        if let Some(exact) = &step.exact {
+            return exact.give_to(Subject::Named(&*folder, b".")).context("finish", || self.tree.full_path(path));
+        }
+        let attributes = Attributes { mode: Some(mode), modified: Some(modified), group: self.rule.group, owner: None };
         let demanded = self.rule.policy.folder_mode.is_some();
         // It may be someone else's.
         let set = if_supported(set_folder_attributes(&*folder, self.capabilities.restrict(attributes), demanded));

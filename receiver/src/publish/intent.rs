@@ -1,10 +1,11 @@
 //! What the ledger keeps of a job that is being published, as a record.
 
-use eoj_disk::FileId;
+use eoj_disk::{ExactAttributes, FileId};
 use eoj_ledger::StoredSequence;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{Hash, JobId, PartnerName, QueueId, RelativePath, Timestamp};
+use eoj_protocol::wire::VersionTag;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Destination;
@@ -44,6 +45,9 @@ pub struct EntryPlan {
     /// For a file that was there already, as it is now.
     #[serde(default)]
     pub kept: Option<FileId>,
+    /// For a folder that is archived.
+    #[serde(default)]
+    pub exact: Option<Box<ExactAttributes>>,
     /// For a large file that is to be moved: its chunk hashes, for the cache.
     #[serde(skip)]
     pub hashes: Option<(ChunkSize, Vec<Hash>)>,
@@ -65,6 +69,10 @@ pub enum Action {
     },
     /// It is there already, and is not to be changed.
     KeepFolder,
+    /// Only if what has the name is still that version.
+    Delete {
+        version: VersionTag,
+    },
 }
 
 impl Intent {

@@ -58,7 +58,9 @@ pub fn resolve_names(
         }
     }
     let unfinished_folders = names.unfinished_folders(&steps)?;
-    for (index, step) in steps.iter().enumerate().filter(|(_, step)| matches!(step.action, Action::Move { .. })) {
+    for (index, step) in
+        steps.iter().enumerate().filter(|(_, step)| matches!(step.action, Action::Move { .. } | Action::Delete { .. }))
+    {
         let key = names.key(index, &step.path);
         names.taken.insert(key, tree.full_path(&step.path));
     }
@@ -101,7 +103,8 @@ impl Names<'_> {
     fn step(&mut self, index: usize, outcome: Option<Outcome>) -> Result<(EntryPlan, bool), Failure> {
         let plan = self.plan;
         let (entry, target, path) = (&plan.offer.entries[index], &plan.targets[index], plan.targets[index].path());
-        let step = |action, outcome| EntryPlan { path: path.clone(), action, outcome, kept: None, hashes: None };
+        let step =
+            |action, outcome| EntryPlan { path: path.clone(), action, outcome, kept: None, exact: None, hashes: None };
         match outcome {
             Some(Outcome::Unchanged) => {
                 // The job may have waited for its turn since the two were compared.
@@ -114,6 +117,9 @@ impl Names<'_> {
             Some(outcome) => return Ok((step(Action::None, outcome), false)),
             None => {}
         }
+        if let EntryKind::Deletion { version, .. } = entry.kind {
+            return Ok((step(Action::Delete { version }, Outcome::Published), false));
+        }
         let occupant = match self.occupant(index, &path) {
             Err(error) if error.is_permanent() => {
                 return Ok((step(Action::None, Outcome::Refused(Failure::from(error).0)), false));
@@ -121,7 +127,8 @@ impl Names<'_> {
             found => found?.or(target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true })),
         };
         if entry.kind == EntryKind::Folder && occupant.is_none_or(|old| old.kind == Kind::Folder) {
-            return Ok((step(self.folder_action(index, occupant.is_some())?, Outcome::Published), false));
+            let action = self.folder_action(index, occupant.is_some())?;
+            return Ok((EntryPlan { exact: target.exact.clone(), ..step(action, Outcome::Published) }, false));
         }
         let (rule, mode, full) = (&plan.policy.rule, plan.offer.on_conflict, plan.path_of(index));
         if let Some(outcome) = occupant.and_then(|old| conflict(rule, mode, &entry.kind, old, &full)) {
@@ -142,6 +149,9 @@ impl Names<'_> {
     /// Where nothing may be overwritten, a folder gets its mode and time only from the send that made it.
     fn folder_action(&self, index: usize, exists: bool) -> Result<Action, Failure> {
         let (plan, entry) = (self.plan, &self.plan.offer.entries[index]);
+        if entry.path.is_empty() && !plan.policy.may_change_top() {
+            return Ok(Action::KeepFolder);
+        }
         if exists
             && !plan.policy.rule.policy.allow_overwrite
             && !self.ledger.read(|tables| tables.publishing().is_unfinished_folder(&plan.path_of(index)))?

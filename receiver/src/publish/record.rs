@@ -97,6 +97,10 @@ impl<'a> Published<'a> {
                 tables.audit().add(&note(AuditKind::Refused, format!("{}: {refusal}", step.path)))?;
             }
         }
+        let deleted = steps.iter().filter(|step| matches!(step.action, Action::Delete { .. })).count();
+        if deleted > 0 {
+            tables.audit().add(&note(AuditKind::Removed, format!("{deleted} deleted, as the partner's sync asked")))?;
+        }
         tables.audit().add(&note(AuditKind::Published, self.receipt.summary()))
     }
 

@@ -1,4 +1,4 @@
-//! Serves a connection's control streams: each is a job, a page of a sync's comparison, or a speed test.
+//! Serves a connection's control streams: each is a job, a page of a sync's comparison or survey, or a speed test.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::sync::Arc;
 use eoj_agent::blocking;
 use eoj_protocol::limits::SMALL_MESSAGE;
 use eoj_protocol::types::{Invalid, RelativePath};
-use eoj_protocol::wire::{Backpressure, Compare, Message};
+use eoj_protocol::wire::{Backpressure, Compare, Message, Survey};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -62,6 +63,9 @@ impl ControlStreams {
                 Ok(Purpose::Compare(compare, memory)) => {
                     self.tasks.spawn(answer_compare(self.admission.clone(), channel, compare, memory));
                 }
+                Ok(Purpose::Survey(survey, memory)) => {
+                    self.tasks.spawn(answer_survey(self.admission.clone(), channel, survey, memory));
+                }
                 // In this task, so that a connection has only one at a time.
                 Ok(Purpose::SpeedTest) => {
                     let Err(stop) = self.answer_speed_test(&mut channel).await;
@@ -94,5 +98,21 @@ async fn answer_compare(admission: Arc<Admission>, channel: JobChannel, compare:
     match blocking(move || admission.compare(&partner, &compare)).await {
         Ok(verdicts) => channel.end(Message::Verdicts(verdicts)).await,
         Err(failure) => channel.stop(failure.into()).await,
+    }
+}
+
+async fn answer_survey(admission: Arc<Admission>, mut channel: JobChannel, survey: Survey, _memory: Permit) {
+    let (partner, (pages, mut full_pages)) = (channel.peer().partner().clone(), mpsc::channel(1));
+    let surveying = blocking(move || admission.survey(&partner, &survey, &|page| pages.blocking_send(page).is_ok()));
+    let sending = async {
+        while let Some(page) = full_pages.recv().await {
+            channel.send(Message::Findings(page)).await.inspect_err(|_| full_pages.close())?;
+        }
+        Ok(())
+    };
+    match tokio::join!(surveying, sending) {
+        (_, Err(stop)) => channel.stop(stop).await,
+        (Err(failure), _) => channel.stop(failure.into()).await,
+        (Ok(last), _) => channel.end(Message::Findings(last)).await,
     }
 }

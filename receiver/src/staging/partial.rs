@@ -19,8 +19,16 @@ impl PartialName {
     const RECORD_SUFFIX: &str = ".record";
 
     pub fn new(partner: &Identity, offer: &Offer, entry: &Entry) -> Self {
-        // A stream's sender cannot go back for a chunk, so another job's bytes are of no use to it.
-        let job = if entry.kind == EntryKind::Stream { &offer.job.0[..] } else { &[] };
+        let job: &[u8] = match entry.kind {
+            // A stream's sender cannot go back for a chunk, so another job's bytes are of no use to it.
+            EntryKind::Stream => &offer.job.0,
+            // What this leaves is a published file, which no job may write to.
+            EntryKind::HardLink { .. } => b"hard link",
+            // This may leave an owner and attributes that no other job would take off.
+            _ if entry.archive.as_ref().is_some_and(|archived| archived.is_privileged) => b"privileged",
+            _ if entry.archive.is_some() => b"archive",
+            _ => &[],
+        };
         let place = partner.partial_seed().into_iter().chain([job]);
         Self(Hash::of_parts("eoj partial", place.chain(offer.folder.names()).chain(entry.path.names())))
     }

@@ -20,7 +20,7 @@ use super::volume::{Volume, Volumes};
 use super::{CommandId, PartialName, RunId, Staging, StagingId};
 use crate::error::Failure;
 use crate::policy::Destination;
-use crate::tree::Tree;
+use crate::tree::{Tree, keeping_time};
 
 /// The folder that a receiver fills, and the volumes under it.
 ///
@@ -234,7 +234,7 @@ impl Root {
                     }
                 }
                 drop(common);
-                home.remove_folder(STAGING_FOLDER.as_bytes())
+                keeping_time(&*home, || home.remove_folder(STAGING_FOLDER.as_bytes()))
             };
             // It is not empty while another receiver has a folder there.
             _ = clear().inspect_err(|why| tracing::debug!("while leaving {}: {why}", Printable::path(path)));
@@ -277,7 +277,12 @@ impl Root {
         };
         let folder = match &own {
             Some(name) => {
-                let common = open_common(&*home.folder).context("write in", || &home.path)?;
+                // A command's comes and goes, and a sync would find the folder changed by that each time.
+                let is_new =
+                    command.is_some() && state.lock.is_none() && home.folder.stat(STAGING_FOLDER.as_bytes()).is_err();
+                let open = || open_common(&*home.folder);
+                let common = if is_new { keeping_time(&*home.folder, open) } else { open() };
+                let common = common.context("write in", || &home.path)?;
                 let folder = open_private(&*common, name.as_bytes()).context("write in", || &path)?;
                 path.push(name);
                 check_owner(&*common, &*folder, &path)?;

@@ -51,6 +51,9 @@ impl ServedRequest {
         if !export.may_remove && request.get().is_some_and(|get| get.remove_sources) {
             return Err("files may not be removed from this export; that takes --export-remove there".into());
         }
+        if export.is_confined && request.get().is_some_and(|get| get.tree.follows_links) {
+            return Err("an export is never read through a link, so leave out -L".into());
+        }
         let root = export.root();
         Ok(Self {
             sender,

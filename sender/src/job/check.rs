@@ -23,7 +23,7 @@ impl Expected {
         let plan = job.plan();
         // A folder changes whenever a name in it does, which is no matter.
         let can_change =
-            |entry: usize| !matches!(plan.offer.entries[entry].kind, EntryKind::Folder | EntryKind::Stream);
+            |entry: usize| matches!(plan.offer.entries[entry].kind, EntryKind::File { .. } | EntryKind::Link(_));
         let entries = (0..plan.sources.len()).filter(|&entry| job.problems()[entry].is_none() && can_change(entry));
         let was_sent = |entry| plan.layout.chunks_of(entry).any(|number| job.was_sent(number));
         entries.map(|entry| Self { entry, content: job.content(entry), was_sent: was_sent(entry) }).collect()

@@ -9,7 +9,7 @@ use eoj_ledger::StoredSequence;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::{JobId, LedgerId, LinkTarget, Metadata, RelativePath, Timestamp};
-use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId};
+use eoj_protocol::wire::{Entry, EntryKind, Offer, OnConflict, SourceId, VersionTag};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
@@ -54,6 +54,9 @@ struct StoredEntry {
     source: Option<(u64, Timestamp)>,
     #[serde(default)]
     is_in_tree: bool,
+    /// Its attributes are not kept, since a later run asks only for the job's receipt.
+    #[serde(default)]
+    is_archived: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +65,8 @@ enum StoredKind {
     Stream,
     Folder,
     Link(LinkTarget),
+    HardLink { to: RelativePath, size: u64 },
+    Deletion { is_folder: bool, version: [u8; 16] },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,26 +160,40 @@ impl From<StoredOffer> for Offer {
 }
 
 impl From<Entry> for StoredEntry {
-    fn from(Entry { path, kind, mode, modified, source, is_in_tree, .. }: Entry) -> Self {
+    fn from(Entry { path, kind, mode, modified, source, is_in_tree, archive, .. }: Entry) -> Self {
         let kind = match kind {
             EntryKind::File { size, stored } => StoredKind::File { size, stored },
             EntryKind::Stream => StoredKind::Stream,
             EntryKind::Folder => StoredKind::Folder,
             EntryKind::Link(target) => StoredKind::Link(target),
+            EntryKind::HardLink { to, size } => StoredKind::HardLink { to, size },
+            EntryKind::Deletion { is_folder, version } => StoredKind::Deletion { is_folder, version: version.0 },
         };
-        Self { path, kind, mode, modified, source: source.map(|id| (id.inode, id.changed)), is_in_tree }
+        Self {
+            path,
+            kind,
+            mode,
+            modified,
+            source: source.map(|id| (id.inode, id.changed)),
+            is_in_tree,
+            is_archived: archive.is_some(),
+        }
     }
 }
 
 impl From<StoredEntry> for Entry {
-    fn from(StoredEntry { path, kind, mode, modified, source, is_in_tree }: StoredEntry) -> Self {
+    fn from(StoredEntry { path, kind, mode, modified, source, is_in_tree, is_archived }: StoredEntry) -> Self {
         let kind = match kind {
             StoredKind::File { size, stored } => EntryKind::File { size, stored },
             StoredKind::Stream => EntryKind::Stream,
             StoredKind::Folder => EntryKind::Folder,
             StoredKind::Link(target) => EntryKind::Link(target),
+            StoredKind::HardLink { to, size } => EntryKind::HardLink { to, size },
+            StoredKind::Deletion { is_folder, version } => {
+                EntryKind::Deletion { is_folder, version: VersionTag(version) }
+            }
         };
         let source = source.map(|(inode, changed)| SourceId { inode, changed });
-        Self { source, is_in_tree, ..Self::new(path, kind, mode, modified) }
+        Self { source, is_in_tree, archive: is_archived.then(Box::default), ..Self::new(path, kind, mode, modified) }
     }
 }

@@ -83,7 +83,9 @@ impl Job {
     /// A generous guess at what its lists take.
     pub fn memory(&self) -> u64 {
         let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path().as_os_str().len());
-        (entries.sum::<usize>() + 33 * self.hashes.len()) as u64 + self.plan.offer.memory_for_delta()
+        let attributes =
+            self.plan.offer.entries.iter().flat_map(|entry| &entry.archive).map(|archived| 4 * archived.bytes());
+        (entries.chain(attributes).sum::<usize>() + 33 * self.hashes.len()) as u64 + self.plan.offer.memory_for_delta()
     }
 
     /// For a sealed job that is not to be finished: it is cancelled, unless it has been published.
@@ -220,6 +222,8 @@ impl Job {
         match &self.plan.offer.entries[entry].kind {
             EntryKind::Folder => Content::Folder,
             EntryKind::Link(target) => Content::Link(target.clone()),
+            EntryKind::HardLink { to, .. } => Content::HardLink(to.clone()),
+            EntryKind::Deletion { .. } => Content::Deleted,
             EntryKind::File { .. } | EntryKind::Stream => {
                 let hash = file_hash(self.hashes_of(entry));
                 Content::File { size: self.plan.layout.size_of(entry), hash }

@@ -37,7 +37,7 @@ pub enum Stake {
     Gone,
     /// A later send may have it, so its job stays sealed.
     Foreign,
-    /// It is a folder, was not in the manifest, or has been dealt with.
+    /// It is a folder or a deletion, was not in the manifest, or has been dealt with.
     None,
 }
 
@@ -108,16 +108,19 @@ impl<'a> Requested<'a> {
         let mut stakes = Vec::new();
         for (index, (entry, source)) in offer.entries.iter().zip(sources).enumerate() {
             let history = restored.history[index];
-            stakes.push(if entry.kind == EntryKind::Folder || history.is_withdrawn || history.is_settled {
-                Stake::None
-            } else if is_own {
-                Stake::Requested
-            } else if let Some(path) = self.find(offer, entry, source) {
-                source.at = path;
-                Stake::Requested
-            } else {
-                stake_of_other(&mut folders, source, history, &name_aside(id, index))
-            });
+            stakes.push(
+                if entry.kind == EntryKind::Folder || entry.is_deletion() || history.is_withdrawn || history.is_settled
+                {
+                    Stake::None
+                } else if is_own {
+                    Stake::Requested
+                } else if let Some(path) = self.find(offer, entry, source) {
+                    source.at = path;
+                    Stake::Requested
+                } else {
+                    stake_of_other(&mut folders, source, history, &name_aside(id, index))
+                },
+            );
         }
         let mut job = restored.into_job();
         job.ask_only_for_receipt();

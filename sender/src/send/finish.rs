@@ -230,6 +230,7 @@ impl SendFinisher {
             Some(Problem::Refused(refusal)) => format!("on {}: {refusal}", self.reporter.partner()),
             Some(Problem::Unreadable(why)) => why,
             Some(Problem::Changed) | None if plan.spool.is_some() => "the receiver cancelled it".into(),
+            Some(Problem::Changed) | None if offer.is_deletion() => "the receiver cancelled its deletion".into(),
             Some(Problem::Changed) if changes >= MOST_CHANGES => {
                 "it kept changing while it was sent; send it when nothing is writing to it".into()
             }

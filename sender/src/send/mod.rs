@@ -1,8 +1,7 @@
 //! `eoj send` and `eoj sync`: walks what a person has named, cuts it into jobs, and reports on each entry.
 
-mod changes;
-mod comparer;
 mod earlier;
+mod feed;
 mod finish;
 mod jobs;
 mod options;
@@ -10,7 +9,6 @@ mod rerun;
 mod run;
 mod sources;
 
-pub use comparer::Comparer;
 pub use options::SendOptions;
 pub use run::{SendRun, list};
 pub use sources::Sources;

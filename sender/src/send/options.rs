@@ -1,12 +1,15 @@
+use std::sync::Arc;
+
+use eoj_agent::State;
 use eoj_disk::Filter;
 use eoj_disk::source::absolute;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Hash, JobId, Metadata, Printable, PublicKey, RelativePath};
-use eoj_protocol::wire::{Entry, FileRequest, Get, Hints, Offer, OnConflict, encode};
+use eoj_protocol::wire::{Entry, FileRequest, Get, Hints, Offer, OnConflict, TreeOptions, encode};
 
 use super::sources::Sources;
 use crate::report::Reporter;
-use crate::source::WalkRules;
+use crate::source::{Examiner, WalkRules};
 use crate::{Error, Mode, Request};
 
 /// A request's choices, checked.
@@ -17,6 +20,7 @@ pub struct SendOptions {
     pub on_conflict: OnConflict,
     pub remove_sources: bool,
     pub mode: Mode,
+    pub tree: TreeOptions,
     pub chunk_size: Option<ChunkSize>,
     memory_for_names: usize,
 }
@@ -36,6 +40,7 @@ impl SendOptions {
             on_conflict: request.on_conflict.on_wire(),
             remove_sources: request.remove_sources,
             mode: request.mode,
+            tree: request.tree,
             chunk_size,
             memory_for_names,
         })
@@ -48,8 +53,17 @@ impl SendOptions {
             (true, false) => Mode::Sync,
             (true, true) => Mode::SyncDryRun,
         };
+        let TreeOptions { archive, delete, follows_links, .. } = get.tree;
+        let is_for_sync = archive.is_some() || delete.is_some();
+        if (is_for_sync && !get.is_sync)
+            || (follows_links && get.remove_sources)
+            || (delete.is_some() && request.selection.list.is_some())
+        {
+            return Err(Error::config("the request has options that do not go together"));
+        }
         Ok(Self {
             mode,
+            tree: get.tree,
             folder: RelativePath::default(),
             meta: get.meta.clone(),
             filter: Filter::of(&request.selection).map_err(Error::config)?,
@@ -60,12 +74,18 @@ impl SendOptions {
         })
     }
 
+    pub fn examiner(&self, state: &Arc<State>) -> Examiner {
+        Examiner::new(state.clone(), self.folder.clone(), self.remove_sources, self.tree.archive)
+    }
+
     pub fn walk_rules<'a>(&'a self, reporter: &'a Reporter, sources: &'a Sources) -> WalkRules<'a> {
         WalkRules {
             filter: &self.filter,
             reporter,
             memory_for_names: self.memory_for_names,
             skips_special: self.mode != Mode::Send,
+            tree: self.tree,
+            is_survey: false,
             exported: sources.exported(),
             mailbox: sources.mailbox(),
         }
@@ -94,7 +114,7 @@ impl SendOptions {
             all_or_none: false,
             meta: self.meta.clone(),
             entries,
-            hints: Hints::default(),
+            hints: Hints { skips_cache: self.tree.checksum, ..Hints::default() },
         }
     }
 }

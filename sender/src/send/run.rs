@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +11,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::changes::Changes;
-use super::comparer::Comparer;
 use super::earlier::Earlier;
+use super::feed::{Feed, Feeder, dispatch};
 use super::finish::SendFinisher;
 use super::jobs::{JobMaker, job_of_stream};
 use super::options::SendOptions;
@@ -22,9 +20,10 @@ use super::rerun::DoneEarlier;
 use super::sources::Sources;
 use crate::bottleneck::{BottleneckTracker, Gauges};
 use crate::dispatcher::{Dispatcher, Finisher};
-use crate::job::{Job, SendLog};
+use crate::job::SendLog;
 use crate::report::Reporter;
 use crate::source::{Examiner, Item, Mailbox, Walk};
+use crate::sync::{Asker, Comparer, Courier, Rounds};
 use crate::{Config, Error, ErrorKind, Event, Mode, Stream, Summary};
 
 #[derive(Clone)]
@@ -48,7 +47,7 @@ impl SendRun {
         reporter: Arc<Reporter>,
         comparer: Option<Comparer>,
     ) -> Self {
-        let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
+        let examiner = options.examiner(&state);
         let finisher = SendFinisher::new(
             log.clone(),
             reporter.clone(),
@@ -85,15 +84,13 @@ impl SendRun {
         let mut lock = None;
         let result = tokio::select! {
             result = self.deliver(sources.into(), stream, &mut lock, &mut dispatcher, config) => result,
-            () = stop => Err(Error::new(ErrorKind::Interrupted, "interrupted; the same command goes on from here")),
+            () = stop => Err(Error::interrupted()),
             never = report_progress(&self.reporter, &gauges, &mut tracker) => match never {},
             never = show_if_long(&self.state) => match never {},
         };
-        let compared = match &self.comparer {
-            Some(comparer) => comparer.finish().await,
-            None => Ok(()),
-        };
-        let result = result.and(compared);
+        if let Some(comparer) = &self.comparer {
+            comparer.finish().await;
+        }
         dispatcher.close().await;
         if let Err(error) = &result {
             dispatcher.give_up(error);
@@ -119,89 +116,53 @@ impl SendRun {
                 .run_all(vec![job_of_stream(&self.state.disk, &self.options, stream, config.memory_for_spool())?])
                 .await;
         }
-        let stop = CancellationToken::new();
-        let (_stop_at_end, run) = (stop.clone().drop_guard(), self.clone());
-        if self.options.mode == Mode::SyncDryRun {
-            return blocking(move || {
-                run.items(&sources, &HashSet::new(), &stop)?.for_each(|item| run.reporter.count_unsent(&item.entry));
-                Ok(())
-            })
-            .await;
+        if self.options.mode != Mode::SyncDryRun {
+            // An earlier run's jobs may have been published. Ask first, or their files would go twice.
+            let (lock, earlier) = self.find_earlier(&sources).await?;
+            *held = Some(Arc::new(lock));
+            self.finisher.expect_earlier(earlier.stakes);
+            dispatcher.run_all(earlier.jobs).await?;
+            drop(earlier.locks);
         }
-        // An earlier run's jobs may have been published. Ask first, or their files would go twice.
-        let (lock, earlier) = self.find_earlier(&sources).await?;
-        let lock = held.insert(Arc::new(lock)).clone();
-        self.finisher.expect_earlier(earlier.stakes);
-        dispatcher.run_all(earlier.jobs).await?;
-        drop(earlier.locks);
 
-        let (jobs, feed) = mpsc::channel(2);
+        let (stop, (feeds, mut fed)) = (CancellationToken::new(), mpsc::channel(1));
+        let (_stop_at_end, run) = (stop.clone().drop_guard(), self.clone());
         let maker = JobMaker::new(self.state.clone(), self.options.clone(), config);
-        let (walked, walk_lock) = (sources.clone(), sources.mailbox().map(|_| lock.clone()));
+        // A mailbox's walk claims files, so the next get must wait for it too.
+        let lock = sources.mailbox().and(held.clone());
         let walking = blocking(move || {
-            // A mailbox's walk claims files, so the next get must wait for it too.
-            let _lock = walk_lock;
-            run.walk(&walked, maker, &jobs, &stop)
-        });
-        let (mut maker, ()) = tokio::try_join!(walking, dispatcher.run(feed))?;
-        loop {
-            let finisher = self.finisher.clone();
-            let changed = maker.groups(blocking(move || finisher.take_changed()).await);
-            let jobs = changed.map(|group| maker.job(group)).collect::<Result<Vec<_>, _>>()?;
-            if jobs.is_empty() {
-                break;
-            }
-            dispatcher.run_all(jobs).await?;
-        }
-        blocking(move || {
             let _lock = lock;
-            sources.mailbox().map_or(Ok(()), Mailbox::release).map_err(Error::storage)
-        })
-        .await
+            run.walk(&sources, maker, feeds, &stop)
+        });
+        // The dispatcher comes first: when it fails, the walk learns only that it was cut off.
+        tokio::try_join!(biased; dispatch(dispatcher, &mut fed), walking).map(drop)
     }
 
-    /// It blocks, and ends early if `jobs` is closed.
+    /// It blocks until every job has ended.
     fn walk(
         &self,
         sources: &Sources,
-        mut maker: JobMaker,
-        jobs: &mpsc::Sender<Job>,
+        maker: JobMaker,
+        feeds: mpsc::Sender<Feed>,
         stop: &CancellationToken,
-    ) -> Result<JobMaker, Error> {
-        let (folder, done) = (&self.options.folder, self.finisher.take_done_earlier());
+    ) -> Result<(), Error> {
+        let Self { state, options, examiner, finisher, reporter, .. } = self;
+        let done = finisher.take_done_earlier();
         let removed = done.iter().map(|source| source.path.clone()).collect();
-        let items = self.items(sources, &removed, stop)?;
+        let courier = &Feeder { options, sources, removed, examiner, finisher, maker: maker.into(), feeds };
+        if let Some(comparer) = &self.comparer {
+            // The receiver says what it lacks, whatever an earlier run has delivered.
+            let asker = Asker { comparer, folder: &options.folder, tree: options.tree, stop };
+            let (filter, command, is_dry_run) = (&options.filter, self.log.owner(), options.mode == Mode::SyncDryRun);
+            return Rounds { state, courier, asker, filter, examiner, reporter, command, is_dry_run }.run();
+        }
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
-            // A sync has just been told that the receiver lacks it, whatever an earlier run delivered.
-            self.comparer.is_some()
-                || done.is_empty()
-                || !done.contains(&(folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
+            done.is_empty()
+                || !done.contains(&(options.folder.join(&item.entry.path).unwrap_or_default(), item.source.version))
         };
-        for group in maker.groups(items.filter(is_new)) {
-            sources.mailbox().map_or(Ok(()), Mailbox::sync).map_err(Error::storage)?;
-            for group in maker.groups(self.finisher.take_changed()).chain([group]) {
-                if jobs.blocking_send(maker.job(group)?).is_err() {
-                    return Ok(maker);
-                }
-            }
-        }
-        Ok(maker)
-    }
-
-    /// All that is to be sent. A source in `removed` may be gone. It blocks.
-    fn items<'a>(
-        &'a self,
-        sources: &'a Sources,
-        removed: &HashSet<PathBuf>,
-        stop: &'a CancellationToken,
-    ) -> Result<Box<dyn Iterator<Item = Item> + 'a>, Error> {
-        let rules = self.options.walk_rules(&self.reporter, sources);
-        let walk = Walk::new(sources.roots(&self.state.disk, removed, rules)?, rules, &self.examiner);
-        Ok(match &self.comparer {
-            Some(comparer) => Box::new(Changes::new(walk, &self.options.folder, comparer, &self.reporter, stop)),
-            None => Box::new(walk),
-        })
+        courier.send(&mut courier.walk(reporter, false)?.filter(is_new))?;
+        sources.mailbox().map_or(Ok(()), Mailbox::release).map_err(Error::storage)
     }
 
     /// With this send's own lock. It does not hold that while it waits, since the other send may need it.
@@ -241,7 +202,7 @@ pub async fn list(
     // Ends the walk if this future is dropped.
     let (wanted, _caller) = mpsc::channel::<()>(1);
     blocking(move || {
-        let examiner = Examiner::new(state.clone(), options.folder.clone(), options.remove_sources);
+        let examiner = options.examiner(&state);
         let rules = options.walk_rules(&reporter, &sources);
         let result = sources.roots(&state.disk, &HashSet::new(), rules).map(|roots| {
             let items = Walk::new(roots, rules, &examiner);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use eoj_agent::network::Export;
 use eoj_disk::source::{SourceFolder, SourcePath};
 use eoj_disk::{Disk, FarPath, Kind, Links, NamePattern};
+use eoj_protocol::limits::REPLACED_FOLDER;
 use eoj_protocol::types::{Printable, native_name};
 use serde_bytes::ByteBuf;
 
@@ -60,10 +61,16 @@ impl Exported {
         self.paths.iter().map(|path| (self.root().join(native_name(path)), self.starts(path).map_err(String::from)))
     }
 
+    /// Of eoj's own names, only the folder of replaced files can be seen: by who asks for it, and may remove nothing.
+    pub fn hides(&self, name: &OsStr, is_asked_for: bool) -> bool {
+        let may_see_replaced = is_asked_for && !(self.export.is_confined && self.export.may_remove);
+        is_own_name(name) && !(may_see_replaced && name == REPLACED_FOLDER)
+    }
+
     /// For a name that was asked for and is there: fails if it is not to be seen.
     pub fn check_name(&self, folder: &SourceFolder, name: &OsStr) -> Result<(), Miss> {
         // Some volumes give a folder a second, short name, or take any case for its own.
-        if is_own_name(name) || (self.export.is_confined && folder.is_alias(name)?) {
+        if self.hides(name, true) || (self.export.is_confined && folder.is_alias(name)?) {
             return Err(io::Error::from(ErrorKind::NotFound).into());
         }
         Ok(())

@@ -2,7 +2,7 @@ use eoj_disk::names::before_suffix;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::{MAX_FILE, MIB};
 use eoj_protocol::types::RelativePath;
-use eoj_protocol::wire::{Entry, EntryKind, OnConflict};
+use eoj_protocol::wire::{Entry, OnConflict};
 
 use super::item::Item;
 
@@ -43,8 +43,7 @@ impl Grouper {
 
     /// Returns the job that this item does not fit in, if any.
     pub fn add(&mut self, item: Item) -> Option<Group> {
-        let link = if let EntryKind::Link(target) = &item.entry.kind { target.as_bytes().len() } else { 0 };
-        let (bytes, name_bytes) = (item.entry.size(), item.entry.path.as_bytes().len() + link);
+        let (bytes, name_bytes) = (item.entry.size(), item.entry.name_bytes());
         let fits = self.items.len() < self.most_entries
             && (bytes == 0 || self.bytes + bytes <= MOST_BYTES)
             && self.name_bytes + name_bytes <= MOST_NAME_BYTES;

@@ -99,9 +99,9 @@ fn weight(name: &OsStr) -> usize {
     name.len() + 64
 }
 
-/// Whether it is one that eoj gives to its staging folders, and to files that it has claimed or is moving.
+/// Whether an export hides it.
 pub fn is_own_name(name: &OsStr) -> bool {
-    name.as_encoded_bytes().get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b".eoj-"))
+    eoj_disk::names::is_own_name(name.as_encoded_bytes())
 }
 
 #[cfg(test)]

@@ -136,6 +136,12 @@ impl Roots {
         Ok(Self { roots: roots.into_iter(), contents: last })
     }
 
+    /// The one folder whose contents these are, if they are that.
+    pub(super) fn top(&self) -> Option<SourcePath> {
+        let found = self.contents.as_ref().filter(|found| matches!(found.naming, Naming::InTree))?;
+        Some(found.names.folder().clone())
+    }
+
     pub(super) fn next(&mut self, rules: WalkRules) -> Option<Root> {
         match &mut self.contents {
             Some(found) => found.next(rules),

@@ -5,6 +5,7 @@ use std::io;
 use eoj_disk::source::{SourceFolder, SourcePath};
 use eoj_disk::{Filter, NamePattern};
 use eoj_protocol::types::RelativePath;
+use eoj_protocol::wire::TreeOptions;
 
 use super::exported::Exported;
 use super::mailbox::Mailbox;
@@ -20,6 +21,9 @@ pub struct WalkRules<'a> {
     pub memory_for_names: usize,
     /// Whether a pipe, a device or a link that cannot be stored is left out with a warning, and is no failure.
     pub skips_special: bool,
+    pub tree: TreeOptions,
+    /// Whether it gives every folder whose names it has gone through, and no other.
+    pub is_survey: bool,
     /// Set if another host has asked for it, and so is to see nothing of eoj's own.
     pub exported: Option<&'a Exported>,
     pub mailbox: Option<&'a Mailbox>,

@@ -11,18 +11,30 @@ use eoj_protocol::signed::Content;
 #[derive(Clone)]
 pub struct Source {
     pub at: SourcePath,
-    /// Only a link that the user named is followed.
+    /// A link is followed only if the user has named it, or has asked for that.
     pub links: Links,
     pub version: Version,
     /// Times that it has changed while being sent.
     pub changes: u8,
     /// Whether the receiver has said that nothing has its name.
     pub is_new_there: bool,
+    /// Its device and inode, if it is a file with other names.
+    pub shared_inode: Option<(u64, u64)>,
+    /// For a folder of a survey: whether it is on another volume than the one above it.
+    pub is_mount_point: bool,
 }
 
 impl Source {
     pub fn new(at: SourcePath, links: Links, version: impl Into<Version>) -> Self {
-        Self { at, links, version: version.into(), changes: 0, is_new_there: false }
+        Self {
+            at,
+            links,
+            version: version.into(),
+            changes: 0,
+            is_new_there: false,
+            shared_inode: None,
+            is_mount_point: false,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -58,7 +70,7 @@ pub fn has_content(folder: &SourceFolder, name: &OsStr, links: Links, content: &
     Ok(match content {
         Content::File { hash, .. } => folder.open_file(name, links)?.hash()? == *hash,
         Content::Link(target) => folder.read_link(name)? == target.as_bytes(),
-        Content::Folder | Content::Withdrawn => false,
+        _ => false,
     })
 }
 

@@ -1,13 +1,14 @@
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 use eoj_disk::source::{FolderCache, SourceFolder, SourcePath};
-use eoj_disk::{Kind, Links, Stat};
+use eoj_disk::{Kind, Links, SETUID_AND_SETGID, Stat};
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath};
 
-use super::item::{Examiner, Item, STATE_IS_NOT_SENT};
+use super::item::{Examiner, Item, STATE_IS_NOT_SENT, Unsendable};
 use super::mailbox::{Claim, Mailbox};
-use super::names::{Names, is_own_name};
+use super::names::Names;
 use super::roots::{Root, Roots};
 use super::rules::WalkRules;
 use super::version::{Source, unreadable};
@@ -20,6 +21,8 @@ struct Level {
     names: Names,
     is_included: bool,
     has_content: bool,
+    /// The device and inode of the folder.
+    identity: (u64, u64),
 }
 
 /// Gives each item, by name, and reports what cannot be sent.
@@ -31,6 +34,8 @@ pub struct Walk<'a> {
     examiner: &'a Examiner,
     levels: Vec<Level>,
     folders: FolderCache,
+    /// The folder whose contents are sent, if it is to come last.
+    top: Option<SourcePath>,
 }
 
 impl Iterator for Walk<'_> {
@@ -44,9 +49,10 @@ impl Iterator for Walk<'_> {
                     None
                 }),
                 None => {
-                    let level = self.levels.pop()?;
+                    let Some(level) = self.levels.pop() else { return self.give_top() };
                     // A mailbox's folders stay where they are, so only their files are collected.
-                    let is_wanted = (level.is_included || level.has_content) && self.rules.mailbox.is_none();
+                    let is_wanted = (level.is_included || level.has_content || self.rules.is_survey)
+                        && self.rules.mailbox.is_none();
                     is_wanted.then_some(level.folder)
                 }
             };
@@ -62,7 +68,14 @@ impl Iterator for Walk<'_> {
 
 impl<'a> Walk<'a> {
     pub fn new(roots: Roots, rules: WalkRules<'a>, examiner: &'a Examiner) -> Self {
-        Self { roots, rules, examiner, levels: Vec::new(), folders: FolderCache::default() }
+        let wants_top = rules.is_survey || (rules.tree.archive.is_some() && rules.filter.list().is_none());
+        let top = roots.top().filter(|_| wants_top);
+        Self { roots, rules, examiner, levels: Vec::new(), folders: FolderCache::default(), top }
+    }
+
+    fn give_top(&mut self) -> Option<Item> {
+        let top = self.top.take()?;
+        self.examiner.item_of_top(&top).inspect_err(|why| self.rules.reporter.fail(top.path(), why)).ok()
     }
 
     /// `None` at the end of a folder.
@@ -74,9 +87,16 @@ impl<'a> Walk<'a> {
     }
 
     /// Returns the item there, or enters it if it is a folder.
-    fn visit(&mut self, &Root { ref at, links, is_named }: &Root) -> Result<Option<Item>, String> {
+    fn visit(&mut self, &Root { ref at, mut links, is_named }: &Root) -> Result<Option<Item>, String> {
         let above = self.levels.last();
-        let found = self.folders.folder_of(at).and_then(|folder| Ok((folder.stat(at.name(), links)?, folder)));
+        let look = |links| move |folder: Arc<SourceFolder>| Ok((folder.stat(at.name(), links)?, folder));
+        let mut found = self.folders.folder_of(at).and_then(look(links));
+        let is_followed =
+            self.rules.tree.follows_links && found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Link);
+        if is_followed {
+            links = Links::Follow;
+            found = self.folders.folder_of(at).and_then(look(links));
+        }
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
         // A receiver's work in progress is no part of a tree that is being passed on.
         if is_folder && !is_named && at.name() == STAGING_FOLDER {
@@ -87,7 +107,7 @@ impl<'a> Walk<'a> {
             .join_bytes(at.name().as_encoded_bytes());
         let is_listed =
             name.as_ref().is_ok_and(|name| self.rules.filter.list().is_some_and(|list| list.spells_out(name)));
-        if self.rules.exported.is_some() && is_own_name(at.name()) {
+        if self.rules.exported.is_some_and(|exported| exported.hides(at.name(), is_named)) {
             return unless_asked_for(is_listed, unreadable(&ErrorKind::NotFound.into()));
         }
         let name = name.map_err(|why| why.0)?;
@@ -106,22 +126,48 @@ impl<'a> Walk<'a> {
                     "a mailbox gives no hidden or temporary file, and no link".into(),
                 );
             }
+            (Err(why), _) if is_followed && why.kind() == ErrorKind::NotFound => {
+                return Err("it is a link that leads to nothing".into());
+            }
             (found, _) => found.map_err(|why| unreadable(&why))?,
         };
         if is_listed {
             self.check_listed(&name, &folder, at, stat)?;
         }
-        let may_skip = self.rules.skips_special && !is_asked_for && self.examiner.is_special(&folder, at, &name, stat);
+        if is_followed && !is_folder && at.is_in_state_folder() {
+            self.leave_out(at, STATE_IS_NOT_SENT);
+            return Ok(None);
+        }
         let mut item = match self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat) {
-            Err(why) if may_skip => {
-                self.rules.reporter.warn(format!("left out {}: {why}", Printable::path(at.path())));
+            Err(Unsendable { why, is_special: true }) if self.rules.skips_special && !is_asked_for => {
+                self.leave_out(at, &why);
                 return Ok(None);
             }
-            item => item?,
+            item => item.map_err(|unsendable| unsendable.why)?,
         };
+        if item.entry.archive.is_some() && stat.mode & !item.entry.mode & SETUID_AND_SETGID != 0 {
+            self.rules.reporter.warn(format!(
+                "{} goes without its setuid or setgid bit, which takes --privileged",
+                Printable::path(at.path())
+            ));
+        }
         item.entry.is_in_tree = !is_named;
         if !is_folder {
             return self.claim(item, &folder, stat, is_asked_for);
+        }
+        let identity = (stat.volume.device, stat.inode);
+        let needs_volume = self.rules.tree.one_file_system || self.rules.is_survey;
+        let above = needs_volume
+            .then(|| folder.own_stat())
+            .transpose()
+            .map_err(|why| unreadable(&why))?
+            .map_or(stat.volume, |above| above.volume);
+        item.source.is_mount_point = above != stat.volume;
+        if self.rules.tree.one_file_system && !is_named && above.device != stat.volume.device {
+            return Ok((is_included && !self.rules.is_survey).then_some(item));
+        }
+        if self.rules.tree.follows_links && self.is_on_way(identity) {
+            return Err("links lead from it back to itself".into());
         }
         let entered = match links {
             Links::Keep => folder.enter(at.name()).map(|folder| (folder, at.clone())),
@@ -132,12 +178,22 @@ impl<'a> Walk<'a> {
             if is_named {
                 return Err(STATE_IS_NOT_SENT.into());
             }
-            self.rules.reporter.warn(format!("left out {}: {STATE_IS_NOT_SENT}", Printable::path(at.path())));
+            self.leave_out(at, STATE_IS_NOT_SENT);
             return Ok(None);
         }
         let names = self.rules.names_in(inside, &folder, &item.entry.path, None).map_err(|why| unreadable(&why))?;
-        self.levels.push(Level { folder: item, names, is_included, has_content: false });
+        self.levels.push(Level { folder: item, names, is_included, has_content: false, identity });
         Ok(None)
+    }
+
+    fn is_on_way(&self, identity: (u64, u64)) -> bool {
+        let top = self.roots.top().and_then(|top| top.enter().and_then(|top| top.own_stat()).ok());
+        top.is_some_and(|top| (top.volume.device, top.inode) == identity)
+            || self.levels.iter().any(|level| level.identity == identity)
+    }
+
+    fn leave_out(&self, at: &SourcePath, why: &str) {
+        self.rules.reporter.warn(format!("left out {}: {why}", Printable::path(at.path())));
     }
 
     /// Its name is as a person has spelled it, and not as its folder does.

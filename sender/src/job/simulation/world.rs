@@ -105,6 +105,8 @@ impl World {
             modified: Timestamp::default(),
             source: None,
             is_in_tree: false,
+            archive: None,
+            old_path: None,
         };
         let offer = Offer {
             job: JobId([1; 16]),

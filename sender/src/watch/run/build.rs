@@ -32,14 +32,14 @@ impl JobBuilder {
     /// The error says why it cannot be sent.
     pub fn build(&self, rules: &Rules, queue: QueueId, row: &Row) -> Result<Job, String> {
         let examiner =
-            Examiner::new(self.state.clone(), rules.destination.clone(), rules.settings.after != After::Keep);
+            Examiner::new(self.state.clone(), rules.destination.clone(), rules.settings.after != After::Keep, None);
         let examine = |file: &QueuedFile| {
             let at = rules.source(&file.at);
             let folder = at.folder().map_err(|why| unreadable(&why))?;
             let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
             let name = file.path.strip_prefix(&rules.settings.path).unwrap_or(&file.path);
             let name = RelativePath::new(name.as_os_str().as_encoded_bytes()).map_err(|why| why.0)?;
-            examiner.item(&folder, Source::new(at, Links::Keep, stat), name, stat)
+            examiner.item(&folder, Source::new(at, Links::Keep, stat), name, stat).map_err(|unsendable| unsendable.why)
         };
         let (mut entries, mut sources) = (Vec::new(), Vec::new());
         for file in row.record.work() {

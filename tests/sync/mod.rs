@@ -1,0 +1,8 @@
+//! `eoj sync` and `eoj check`, to and from a partner.
+
+mod archive;
+pub mod broken;
+mod check;
+mod deleting;
+mod replaced;
+mod updating;
