@@ -8,6 +8,7 @@ mod archive;
 pub mod chunk;
 mod codec;
 pub mod delta;
+mod encoding;
 mod invalid;
 pub mod invite;
 pub mod limits;

@@ -4,13 +4,13 @@
 //! *pieces* and sends their [`Signature`]s, and the sender looks for those pieces in its source. None of it is
 //! trusted: a rebuilt slice must have its hash, like any other.
 
-mod encoding;
 mod pieces;
 mod samples;
+mod slice;
 
-pub use encoding::{CopyRun, DeltaSlice};
 pub use pieces::{Piece, PieceIndex, PieceSize, Signature};
 pub use samples::Samples;
+pub use slice::{CopyRun, DeltaSlice};
 
 use crate::limits::KIB;
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, Extensible, PeerTooOld, Version, at_most};
+use crate::encoding::Encoding;
 use crate::limits::{MAX_BATCH, MAX_BATCH_DATA, MAX_BATCH_INDEX, MAX_BATCH_SLICES};
 use crate::types::{Hash, Invalid};
 
@@ -25,16 +26,6 @@ pub struct Slice {
     pub encoding: Encoding,
     /// Bytes that it takes in the batch.
     pub length: u32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Encoding {
-    Raw,
-    Zstd,
-    /// All zeros, which take no bytes.
-    Zeros,
-    /// A [`DeltaSlice`](crate::delta::DeltaSlice), for an entry whose signature the receiver has sent.
-    Delta,
 }
 
 impl Extensible for BatchIndex {}
@@ -96,25 +87,6 @@ impl<'a> Batch<'a> {
     pub fn slices(&self) -> impl Iterator<Item = (&Slice, &'a [u8])> {
         let mut rest = self.data;
         self.index.slices.iter().map_while(move |slice| Some((slice, rest.split_off(..slice.length as usize)?)))
-    }
-}
-
-impl Encoding {
-    /// The `size` bytes that `sent` stands for. Nothing inflates past that size. `Raw` needs no scratch.
-    pub fn decode<'a>(self, sent: &'a [u8], size: usize, scratch: &'a mut [u8]) -> Result<&'a [u8], Invalid> {
-        let wrong_size = || Invalid(format!("a slice that does not come to its {size} bytes"));
-        if self == Self::Raw {
-            return if sent.len() == size { Ok(sent) } else { Err(wrong_size()) };
-        }
-        let scratch = scratch.get_mut(..size).ok_or_else(wrong_size)?;
-        match self {
-            Self::Zeros if sent.is_empty() => {
-                scratch.fill(0);
-                Ok(scratch)
-            }
-            Self::Zstd if zstd::bulk::decompress_to_buffer(sent, scratch).is_ok_and(|got| got == size) => Ok(scratch),
-            _ => Err(wrong_size()),
-        }
     }
 }
 

@@ -13,7 +13,7 @@ mod login;
 mod survey;
 mod tree_options;
 
-pub use batch::{Batch, BatchIndex, Encoding, Slice};
+pub use batch::{Batch, BatchIndex, Slice};
 pub use compare::{Compare, Question, Verdict, Verdicts};
 pub use frame::{Frame, FrameHeader, Message};
 pub use greeting::{Capabilities, CloseCode, Hello, Join, Welcome};
@@ -31,6 +31,7 @@ pub use tree_options::{ArchiveOptions, Change, DeleteOptions, TreeOptions};
 
 pub use crate::archive::{Account, Archived, Xattr};
 pub use crate::codec::{Extensible, Extension, PeerTooOld, Tag, Version, at_most, decode, encode};
+pub use crate::encoding::Encoding;
 pub use crate::offer::{Entry, EntryKind, Hints, Offer, OnConflict, Sequence, SourceId, VersionTag};
 pub use crate::refusal::{Refusal, RefusalCode};
 pub use crate::types::text_encoding;

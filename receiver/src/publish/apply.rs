@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use eoj_disk::{
     Attributes, Capabilities, Context, Error, Existing, Folding, Kind, Stat, Subject, clock_tick, if_present,
@@ -23,6 +24,8 @@ use crate::tree::{Found, Tree, despite_read_only, keeping_time, set_folder_attri
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
 const MANY_FOLDERS: usize = 16;
+/// For a second, FUSE and SMB go on finding a deleted name under its other spellings, which may be the next to come.
+const NAME_CACHE_TIME: Duration = Duration::from_millis(1100);
 
 /// Whether some of the intent's steps may have been done already.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +85,10 @@ pub fn apply(
         } else {
             to_cache.extend(mover.cache_entry(step));
         }
+    }
+    let has_deleted = intent.steps.iter().any(|step| matches!(step.action, Action::Delete { .. }));
+    if has_deleted && staging.info.is_shared && capabilities.folding != Folding::NONE {
+        std::thread::sleep(NAME_CACHE_TIME);
     }
     Ok(to_cache)
 }

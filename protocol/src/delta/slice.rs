@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::Extent;
 use crate::codec::{at_most, decode_start, encode};
+use crate::encoding::Encoding;
 use crate::types::Invalid;
-use crate::wire::Encoding;
 
 /// Bytes of the new file that the old one has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
