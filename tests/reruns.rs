@@ -167,3 +167,28 @@ fn a_sealed_job_is_in_doubt_if_the_receiver_is_restored_from_an_earlier_backup()
     world.start_receiver(&[]);
     assert_in_doubt_once(&world);
 }
+
+#[test]
+fn a_send_waits_while_another_one_settles_its_old_jobs_and_is_refused_only_beside_itself() {
+    let world = World::new();
+    world.make("a", MIB);
+    let arguments = ["a", "hq:", "--bwlimit=8Mbit"];
+    let mut killed = world.start_send(&arguments);
+    killed.wait_for("accepted");
+    killed.kill();
+
+    // It has left the files of both its locks: that on its command, and that on its jobs.
+    let names = names_in(world.path("oslo")).into_iter().filter(|name| name.len() == 69 && name.ends_with(".lock"));
+    let run_beside = |name: String| {
+        write(world.path("oslo").join(&name), "");
+        let lock = std::fs::File::open(world.path("oslo").join(name)).unwrap();
+        lock.lock().unwrap();
+        let mut send = world.start_send(&arguments);
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        drop(lock);
+        send.wait().code
+    };
+    let mut codes: Vec<_> = names.map(run_beside).collect();
+    codes.sort();
+    assert_eq!(codes, [Some(0), Some(75)]);
+}

@@ -154,6 +154,10 @@ fn a_mirror_needs_nothing_set_up_unless_a_command_is_forced() {
             .failure(1, &[words]);
     }
     login.run(&["sync", "--archive", "tree/", "me@far:"]).success();
+
+    // The link that it has stored is no way out for its own export.
+    write(login.world.path("login"), "command='.local/bin/eoj ssh-server --into copy --export copy/out'; cd $HOME");
+    login.run(&["get", "me@far:passwd", "in"]).failure(1, &["symbolic link"]);
 }
 
 #[test]

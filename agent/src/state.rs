@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_disk::source::{KEY, LEDGER};
-use eoj_disk::{Context, Disk, Error, Links, RealDisk, Stat, if_present, system};
+use eoj_disk::{Context, Disk, Error, Kind, Links, RealDisk, Stat, if_present, system};
 use eoj_ledger::{HashCache, Ledger, backup};
 use eoj_protocol::types::{Hash, KeyPair, PartnerName, Printable};
 use tempfile::NamedTempFile;
@@ -21,7 +21,7 @@ pub struct State {
     pub disk: Arc<dyn Disk>,
     /// What this process is doing.
     pub live: LiveStatus,
-    /// The device and inode of the key, and of each of the ledger's files.
+    /// The device and inode of the folder, of the key, and of each of the ledger's files.
     files: Vec<(u64, u64)>,
 }
 
@@ -57,7 +57,7 @@ impl State {
         if is_new {
             RealDisk.sync_folder(&folder).context("flush", || &folder)?;
         }
-        let files = [KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
+        let files = [".", KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
             .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
         let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
         Ok(Self {
@@ -74,6 +74,11 @@ impl State {
     /// Whether this is its key or part of its ledger, under any name.
     pub fn owns(&self, file: &Stat) -> bool {
         self.files.contains(&(file.volume.device, file.inode))
+    }
+
+    /// Whether this is its folder, which may lie where a partner writes.
+    pub fn is_folder(&self, stat: &Stat) -> bool {
+        stat.kind == Kind::Folder && self.owns(stat)
     }
 
     /// The partners that may send here.

@@ -93,9 +93,13 @@ pub trait Folder: Any + Send + Sync {
     /// As [`File::try_lock`], but on a network volume it holds on this host only.
     fn try_lock(&self) -> io::Result<bool>;
 
+    fn may_fold_names(&self) -> io::Result<bool> {
+        Ok(!self.volume()?.is_posix || self.inheritance()?.folds_names)
+    }
+
     /// For a name at which something was found: whether that has another spelling, on a volume that folds names.
     fn is_alias(&self, name: &[u8]) -> io::Result<bool> {
-        if self.volume()?.is_posix && !self.inheritance()?.folds_names {
+        if !self.may_fold_names()? {
             return Ok(false);
         }
         let mut is_listed = false;

@@ -37,7 +37,7 @@ impl Archived {
     const MOST_ITEMS: usize = 1024;
     const MAX_BYTES: usize = 128 << 10;
 
-    /// The most that it takes on the wire.
+    /// The most that it takes on the wire. In memory it takes about six times that, at most.
     pub fn bytes(&self) -> usize {
         let xattrs = self.xattrs.iter().map(|xattr| 8 + xattr.name.len() + xattr.value.len());
         20 + xattrs.chain(self.names.iter().map(|(_, name)| 9 + name.len())).sum::<usize>()

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive::Archived;
 use crate::chunk::{ChunkSize, Layout};
-use crate::codec::{Extensible, Extension, Tag, at_most, decode, encode, pack_flags, unpack_flags};
+use crate::codec::{Extensible, Extension, Tag, at_most, decode, decode_weighed, encode, pack_flags, unpack_flags};
 use crate::delta::{self, Samples};
 use crate::limits::MAX_JOB_ENTRIES;
 use crate::types::{Invalid, JobId, LinkTarget, Metadata, QueueId, RelativePath, Timestamp};
@@ -224,11 +224,10 @@ impl Extensible for Offer {
                     entry.is_in_tree = flag;
                 }
             }
-            ARCHIVE if value.len() > MAX_ARCHIVE_BYTES => {
-                return Err(Invalid::new("its attributes are over their limit"));
-            }
             ARCHIVE => {
-                for (archive, entry) in decode::<List<_>>(value)?.0.into_iter().zip(&mut self.entries) {
+                let weigh = |archive: &Option<Box<Archived>>| archive.as_deref().map_or(0, Archived::bytes);
+                let archives = decode_weighed(value, MAX_JOB_ENTRIES, MAX_ARCHIVE_BYTES, weigh)?;
+                for (archive, entry) in archives.into_iter().zip(&mut self.entries) {
                     entry.archive = archive;
                 }
             }

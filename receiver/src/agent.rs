@@ -195,7 +195,7 @@ impl Receiver {
             reporter.warn(failure.0);
         }
         Self {
-            expiry: Expiry::new(id, state.clone(), policies.clone(), publisher.clone(), reporter.clone()),
+            expiry: Expiry::new(root.clone(), state.clone(), policies.clone(), publisher.clone(), reporter.clone()),
             sweeper: Sweeper::new(root, state.clone(), policies.clone(), locks, publisher, reporter.clone()).into(),
             reloader: Reloader::new(config, state.clone(), policies, reporter.clone()),
             follow_ups: Arc::new(follow_ups),

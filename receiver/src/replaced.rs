@@ -39,6 +39,7 @@ impl<'a> ReplacedFiles<'a> {
 
     /// Gives what is at `path`, in `folder`, a second name. Where it can have only one, it is moved.
     pub fn keep(&mut self, folder: &dyn Folder, path: &RelativePath, stat: &Stat) -> Result<(), Error> {
+        self.create_top()?;
         // A later version of the same day goes into `DAY-2`, and so on.
         let mut number = 1;
         if !self.is_free(path, 1, stat)? {
@@ -68,6 +69,21 @@ impl<'a> ReplacedFiles<'a> {
             })?;
         }
         Ok(())
+    }
+
+    /// The folder that it is made in may have been given its source's time.
+    fn create_top(&mut self) -> Result<(), Error> {
+        let Some(place) =
+            self.unsynced.is_empty().then(|| self.tree.open(&RelativePath::default())).transpose()?.flatten()
+        else {
+            return Ok(());
+        };
+        let name = REPLACED_FOLDER.as_bytes();
+        let create = || match if_present(place.stat(name))? {
+            Some(_) => Ok(()),
+            None => keeping_time(&*place, || place.create_folder(name, 0o700)),
+        };
+        create().context("keep old versions in", || self.tree.full_path(&RelativePath::default()))
     }
 
     /// It is also if an earlier try has put that very file there.

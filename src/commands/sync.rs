@@ -1,11 +1,9 @@
 //! `eoj sync` and `eoj check`, each of which is a send or a get that compares first.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::time::Duration;
 
 use clap::Args;
-use eoj_disk::means_contents;
 use eoj_protocol::wire::{ArchiveOptions, DeleteOptions};
 
 use super::get::Get;
@@ -134,34 +132,15 @@ impl Archiving {
 impl Shared {
     async fn run(self, files: Files, common: &Common, output: &Output) -> Result<(), Failure> {
         let Self { arguments, habits, ssh, retry, speed, .. } = self;
-        let (is_pull, sources) = match &arguments[..] {
-            [sources @ .., last] if sources.first().is_some_and(|first| is_far(first)) && !is_far(last) => {
-                (true, sources)
-            }
-            [sources @ .., last]
-                if sources.first().is_some_and(|first| !is_far(first))
-                    && split_host(last.as_encoded_bytes()).is_some() =>
-            {
-                (false, sources)
-            }
+        let is_pull = match &arguments[..] {
+            [first, .., last] if is_far(first) && !is_far(last) => true,
+            [first, .., last] if !is_far(first) && split_host(last.as_encoded_bytes()).is_some() => false,
             _ => {
                 return Err(Failure::usage(
                     "name the sources and then the folder for them, with one side on another host, as in `eoj sync DIR/ hq:DIR`",
                 ));
             }
         };
-        let stands_for_contents = |source: &OsString| {
-            means_contents(Path::new(source)) || (is_pull && source.as_encoded_bytes().ends_with(b":"))
-        };
-        if files.sync.is_some_and(|sync| sync.delete.is_some())
-            && sources.len() > 1
-            && sources.iter().any(stands_for_contents)
-        {
-            let remedy = if files.is_check() { "add --one-way" } else { "leave out --delete" };
-            return Err(Failure::usage(format!(
-                "only one source written DIR/ can say what DEST should not have; name the folders with no last '/', or {remedy}"
-            )));
-        }
         if is_pull {
             Get { arguments, files, habits, ssh, retry, speed }.run(common, output).await
         } else {

@@ -1,7 +1,7 @@
 //! The far end of a login. It trusts the one key that comes through its input, and ends when that input does.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use eoj_agent::network::{
     Export, ExportRequest, Exports, Greeted, Greeter, KnownHost, Opening, Visitors, accept_all, take_one_of,
 };
 use eoj_agent::{State, blocking};
-use eoj_disk::Context;
 use eoj_disk::pipes::{self, Pipes};
+use eoj_disk::{Context, Disk, RealDisk};
 use eoj_protocol::types::{Hash, PartnerName, RelativePath, Transport, native_name};
 use eoj_protocol::wire::{
     Call, Challenge, CloseCode, KeyProof, LOGIN_MARK, Login, LoginAnswer, Message, Operation, Ready,
@@ -234,11 +234,24 @@ impl Limits {
         Ok((home()?.join(into), place))
     }
 
+    /// The key may store links in its own folder, so the part of a path that lies in there is split off, to follow none.
+    fn way_to(&self, path: PathBuf) -> Result<(PathBuf, RelativePath), Failure> {
+        let Some(into) = &self.into else { return Ok((path, RelativePath::default())) };
+        let into = home()?.join(into);
+        let into = RealDisk.resolve(&into).context("receive into", || &into)?;
+        let ancestors: Vec<_> = path.ancestors().collect();
+        let is_inside = |top: &&Path| RealDisk.resolve(top).is_ok_and(|top| top.starts_with(&into));
+        let top = ancestors.into_iter().rev().find(is_inside).unwrap_or(&path);
+        let below = path.strip_prefix(top).unwrap_or(&path).as_os_str().as_encoded_bytes();
+        Ok((top.into(), RelativePath::from_typed(below).map_err(Failure::usage)?))
+    }
+
     fn exported(&self) -> Result<Export, Failure> {
         let is_confined = self.export.is_some();
+        let (top, base) = self.way_to(self.export.iter().fold(home()?, |home, export| home.join(export)))?;
         Ok(Export {
-            top: self.export.iter().fold(home()?, |home, export| home.join(export)),
-            base: RelativePath::default(),
+            top,
+            base,
             is_confined,
             may_remove: self.export_remove || !is_confined,
             settle: self.export_settle,

@@ -154,3 +154,20 @@ async fn on_a_volume_that_folds_case_a_name_that_is_spelled_anew_is_not_deleted_
     sync().await.failure(1, &["differs only in case"]);
     assert_eq!(hq.files_in(TREE), mirrored);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_comes_back_to_the_source_after_the_survey_stays() {
+    let trial = Trial::new().await;
+    assert!(trial.sync().await);
+    let (folder, aside) = (trial.hq.world.source("tree/swapped"), trial.hq.world.source("aside"));
+    fs::rename(&folder, &aside).unwrap();
+    // It is listed only once it has been found to be surplus.
+    trial.hq.disk.plan(move |_, call| {
+        if call.what == "list" && call.path.ends_with("swapped") && aside.exists() {
+            fs::rename(&aside, &folder).unwrap();
+        }
+        None
+    });
+    assert!(trial.sync().await && !trial.hq.world.source("aside").exists());
+    trial.check_end().unwrap();
+}

@@ -81,8 +81,8 @@ fn it_needs_the_receivers_leave_and_setuid_is_never_for_a_partner_to_set() {
 #[test]
 fn a_link_that_was_stored_is_no_way_out_for_any_later_job() {
     let mut world = World::paired();
-    let notices = format!("--notice-dir={}", world.target("notices/new").display());
-    world.start_receiver(&["--allow-archive", "--allow-delete", "--export={partner}", "--delete-after=1h", &notices]);
+
+    world.start_receiver(&["--allow-archive", "--allow-delete", "--export={partner}"]);
     let secret = random(100 * KIB);
     write(world.path("outside/secret"), &secret);
     fs::create_dir(world.source("links")).unwrap();
@@ -106,12 +106,50 @@ fn a_link_that_was_stored_is_no_way_out_for_any_later_job() {
     write(world.source("file"), &secret);
     assert_eq!(world.sync(&["file", "hq:"]).success().summary("bytes_sent"), secret.len());
     assert_eq!(files_under(world.path("outside")), ["secret"]);
+}
 
-    // The receiver itself follows links on the way to a folder in its settings.
-    world.receiver().stop();
-    fs::remove_dir_all(world.target("notices")).unwrap();
-    world.start_receiver(&["--allow-archive", &notices]);
-    symlink(world.path("outside"), world.source("links/notices")).unwrap();
-    world.sync(&["--archive", "links/", "hq:"]).failure(1, &["notices"]);
-    assert!(!world.target("notices").is_symlink());
+/// The receiver itself follows links on the way to those.
+#[test]
+fn no_link_is_stored_on_the_way_to_a_folder_in_the_receivers_settings() {
+    let mut world = World::paired();
+    let export = format!("--export={}", world.target("out-2/files").display());
+    world.start_receiver(&["--allow-archive", "--notice-dir=../incoming/oslo/notices/new", &export]);
+    fs::create_dir(world.source("links")).unwrap();
+    symlink(world.path("outside"), world.source("links/anywhere")).unwrap();
+    world.sync(&["--archive", "links/", "hq:"]).success();
+    write(world.target("out"), "");
+    for (name, target, flag) in
+        [("notices", "/", "--archive"), ("out-2", "anywhere", "-v"), ("Notices", "anywhere", "-v")]
+    {
+        let folder = world.source(format!("with {name}"));
+        fs::create_dir(&folder).unwrap();
+        symlink(target, folder.join(name)).unwrap();
+        world.sync(&[flag, &format!("with {name}/"), "hq:"]).failure(1, &["in the receiver's settings"]);
+    }
+    fs::rename(world.source("with out-2/out-2"), world.source("with out-2/out")).unwrap();
+    world.send(&["with out-2/", "hq:", "--on-conflict=rename"]).failure(1, &["in the receiver's settings"]);
+}
+
+#[test]
+fn a_file_that_has_been_taken_away_does_not_expire_through_a_link() {
+    let world = World::with_receiver(&["--allow-archive", "--delete-after=2s"]);
+    world.make("tree/folder/a", 1);
+    world.make("tree/witness", 1);
+    world.sync(&["tree/", "hq:"]).success();
+    fs::rename(world.target("folder"), world.path("processed")).unwrap();
+    symlink(world.path("processed"), world.target("folder")).unwrap();
+    wait_until("the other file has expired", || !world.target("witness").exists());
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    assert!(world.path("processed/a").exists());
+}
+
+#[test]
+fn no_sync_changes_the_state_folder_that_lies_in_its_destination() {
+    let world = World::exporting(&[]);
+    fs::create_dir(world.exported("oslo")).unwrap();
+    set_mode(world.exported("oslo"), 0o777);
+    for flags in [&["--archive"][..], &[]] {
+        world.sync(&[flags, &["hq:oslo", ".."]].concat()).failure(1, &["oslo"]);
+    }
+    assert_eq!(world.path("oslo").metadata().unwrap().mode() & 0o777, 0o700);
 }

@@ -80,7 +80,7 @@ async fn assert_refused(peer: &Peer, entries: Vec<Entry>, code: RefusalCode, wor
 #[tokio::test(flavor = "multi_thread")]
 async fn it_learns_nothing_through_a_link_or_of_a_name_that_it_may_not_send() {
     use Verdict::*;
-    let world = world_with(&["--allow-sync"]);
+    let world = world_with(&["--allow-delete"]);
     let page = |entries: Vec<Entry>| {
         let questions = entries.into_iter().map(|entry| (entry, Some(Hash::of(b"text"))));
         Compare::new(RelativePath::default(), false, questions.collect()).unwrap()
@@ -88,8 +88,10 @@ async fn it_learns_nothing_through_a_link_or_of_a_name_that_it_may_not_send() {
     let peer = Peer::connect(&world, "oslo").await;
     let files = ["own", "absent", "way/secret", "way/absent", "denied.key", "absent.key"].map(file);
     let folders = ["denied.key", "absent.key"].map(|name| entry(name, EntryKind::Folder));
-    let verdicts = vec![Same, Absent, Blocked, Blocked, Different, Different, Different, Different];
-    let answer = ask(&peer, Message::Compare(page([&files[..], &folders].concat()))).await;
+    let deletion = |name| entry(name, EntryKind::Deletion { is_folder: false, version: VersionTag::default() });
+    let hidden = [file(".eoj-own/a"), file(".eoj-own/absent"), deletion("denied.key"), deletion("absent.key")];
+    let verdicts = [vec![Same, Absent, Blocked, Blocked], vec![Different; 8]].concat();
+    let answer = ask(&peer, Message::Compare(page([&files[..], &folders, &hidden].concat()))).await;
     assert_eq!(answer, Message::Verdicts(Verdicts { verdicts, drops_owners: false }));
     for broken in [page(vec![file("")]), Compare { packed: vec![1, 2, 3].into(), ..page(vec![]) }] {
         let answer = ask(&peer, Message::Compare(broken)).await;
@@ -192,4 +194,20 @@ async fn it_gets_no_rights_by_what_it_says_of_its_files() {
     let mode = |name| world.target(name).metadata().unwrap().mode() & 0o7777;
     assert_eq!((mode("program"), mode("") & 0o002), (0o755, 0));
     assert!(rustix::fs::getxattr(world.target("program"), "trusted.a", &mut [0; 8]).is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_leave_to_sync_it_cannot_test_guesses_at_the_start_of_a_file() {
+    let world = world_with(&[]);
+    let peer = Peer::connect(&world, "oslo").await;
+    for on_conflict in [OnConflict::Rename, OnConflict::Overwrite] {
+        let mut job = peer.job(&[("own", b"te")]).await;
+        job.offer.on_conflict = on_conflict;
+        job.offer.entries[0].old_path = Some(path("own"));
+        assert!(job.open().await.have.is_empty());
+        job.close().await;
+        assert_eq!(job.missing().await.chunks.len(), 1);
+        job.say(Message::Cancel(Cancel { keep_partials: false })).await;
+        assert_eq!(job.hear().await, Message::Cancelled);
+    }
 }

@@ -98,7 +98,18 @@ fn it_needs_the_receivers_leave_before_anything_is_sent() {
     fill(world.source("tree"), &["a"]);
     world.sync(&MIRROR).failure(1, &["--allow-delete"]);
     assert!(!world.target("tree").exists());
-    world.sync(&["--delete", "tree/", "other", "hq:"]).failure(2, &["only one source"]);
+}
+
+#[test]
+fn the_contents_of_several_folders_cannot_say_what_is_surplus() {
+    let world = World::exporting(&["--allow-delete"]);
+    for top in [world.source(""), world.exported("")] {
+        fill(top, &["one/data/a", "two/b", "in/precious"]);
+    }
+    for arguments in [&["one/", "two", "hq:"][..], &["hq:*/data/", "in"], &["hq:.", "hq:two", "in"]] {
+        world.sync(&[arguments, &["--delete"]].concat()).failure(2, &["only one source"]);
+    }
+    assert_eq!(files_under(world.source("in")), ["precious"]);
 }
 
 #[test]
@@ -141,7 +152,9 @@ fn an_empty_source_needs_force_and_too_many_deletions_stop_before_the_first() {
         world.sync(&["--delete", source, target]).failure(1, &["is empty", "--force"]);
         world.sync(&["--delete", "-n", source, target]).failure(1, &["nothing would be deleted"]);
     }
-    assert_eq!(files_under(world.target("tree")), ["kept"]);
+    fill(world.target("tree"), &["sub/a.jpg"]);
+    world.sync(&["--delete", "--include=*.jpg", "tree/", "hq:tree"]).failure(1, &["is empty"]);
+    assert_eq!(files_under(world.target("tree")), ["kept", "sub/a.jpg"]);
     world.sync(&["--delete", "--force", "tree/", "hq:tree"]).success();
     assert_eq!(files_under(world.target("tree")), [""; 0]);
     world.sync(&MIRROR).success();
@@ -214,6 +227,13 @@ fn the_places_of_other_partners_and_policies_stay() {
     assert_eq!(world.sync(&["--delete", "tree/", "hq:"]).success().paths("deleted"), ["gone"]);
     assert_eq!(world.sync(&["--delete", "tree/", "hq:bergen"]).success().summary("deleted"), 0);
     assert!(world.path("incoming/bergen/a").exists());
+
+    // Nor can it learn what is there.
+
+    let content = world.make("tree/bergen/large", 100 * KIB);
+    write(world.path("incoming/bergen/large"), &content[1..]);
+    assert_eq!(world.sync(&["-n", "tree/", "hq:"]).success().paths("change"), ["bergen/large", "bergen"]);
+    assert_eq!(world.sync(&["tree/bergen/large", "hq:bergen"]).success().summary("bytes_sent"), content.len());
 }
 
 #[test]

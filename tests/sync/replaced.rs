@@ -68,3 +68,14 @@ fn a_sync_that_fetches_keeps_them_in_its_own_folder() {
     let [day] = &names_in(world.source("in/.eoj-replaced"))[..] else { panic!() };
     assert_eq!(names_in(world.source("in/.eoj-replaced").join(day)), ["a", "gone"]);
 }
+
+#[test]
+fn they_are_safe_from_a_policy_that_keeps_none_and_are_not_passed_on() {
+    let mut world = World::paired();
+    write(world.path("hq.toml"), "allow-sync = true\n[partner.oslo.folder.important]\nkeep-replaced = \"1d\"");
+    world.start_receiver(&[&format!("--config={}", world.path("hq.toml").display())]);
+    write(world.source("tree/.eoj-replaced/a"), "");
+    world.send(&["tree/.eoj-replaced", "hq:"]).failure(1, &["reserved"]);
+    write(world.source("tree/.eoj-aside"), "");
+    assert_eq!(world.sync(&["tree", "hq:"]).success().summary("files"), 0);
+}

@@ -80,6 +80,8 @@ test_nothing_is_deleted_for_a_volume_that_is_not_mounted_or_not_entered() {
   umount tree/disk
   put tree new=new
   exits 1 "nothing is mounted on $work/tree/disk" run_sync --delete tree hq:
+  exits 1 "nothing is mounted on $work/tree/disk" run_sync --delete --exclude '*.tmp' tree/ hq:tree
+  run_sync --delete --exclude disk tree hq:
   holds in/oslo/tree own=own new=new disk/a=a disk/extra=extra
   run_sync --delete --force tree hq:
   rm tree/new
@@ -91,6 +93,8 @@ test_nothing_is_deleted_for_a_volume_that_is_not_mounted_or_not_entered() {
   put in/oslo/tree old/mounted/a=a old/b=b
   run_sync --delete tree hq:
   holds in/oslo/tree own=own old/mounted/a=a
+  mkdir -p tree/old/mounted
+  exits 1 "cannot list its folder tree/old/mounted" run_sync --delete tree hq:
 }
 
 test_a_mirror_on_exfat_follows_a_change_of_case_and_then_rests() {
@@ -109,4 +113,26 @@ test_a_mirror_on_exfat_follows_a_change_of_case_and_then_rests() {
   holds "$inbox/oslo/tree" Report=1 Docs/a=a Docs/b=b
   holds "$inbox"/oslo/.eoj-replaced/* tree/report=1 tree/docs/a=a tree/gone=gone
   needs_no_job --delete tree hq:
+}
+
+test_a_mirror_from_exfat_follows_a_change_of_case() {
+  mount_exfat
+  put share/tree report=1
+  pair
+  start_receiver --allow-delete
+  run_sync --delete share/tree hq:
+  mv share/tree/report share/tree/aside
+  sleep 1.1
+  mv share/tree/aside share/tree/Report
+  run_sync --delete share/tree hq:
+  holds in/oslo/tree Report=1
+}
+
+test_root_does_not_stage_in_a_folder_that_another_user_has_made() {
+  with_root_login
+  make_file a 30
+  local sending=("$eoj" --state oslo send "${login[@]}" a "root@far:$work/theirs")
+  ! timeout 1.5 "${sending[@]}" --bwlimit 8Mbit 2>sender.log || fail "it was not cut short"
+  chown 1234 theirs/.eoj-staging/*
+  exits 2 "belongs to another user" sh -c '"$@" 2>sender.log' sh "${sending[@]}"
 }

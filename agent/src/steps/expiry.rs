@@ -1,8 +1,9 @@
 //! Removes files some time after eoj put them in place, and only those very files.
 
+use std::path::Path;
 use std::time::Duration;
 
-use eoj_disk::source::SourcePath;
+use eoj_disk::source::{SourcePath, if_reachable};
 use eoj_disk::{Context, Error, FileId, Links, Use, Users, if_present, system};
 use eoj_ledger::{AuditEvent, AuditKind, ExpiringFile, ExpiryScope, Role};
 use eoj_protocol::types::{PartnerName, Printable};
@@ -40,6 +41,8 @@ pub struct Sweep<'a> {
     pub partner: &'a PartnerName,
     pub scope: &'a ExpiryScope,
     pub keep: Duration,
+    /// A place where others may have stored links, and the folder above it from which none is followed.
+    pub confined: Option<(&'a Path, &'a Path)>,
 }
 
 impl Sweep<'_> {
@@ -64,7 +67,7 @@ impl Sweep<'_> {
                 if !self.state.ledger.read(|tables| tables.expiring().contains(file.id))? {
                     continue;
                 }
-                match remove(&SourcePath::named(&self.state.disk, &file.path), file.file_id) {
+                match remove(&self.way_to(&file.path), file.file_id) {
                     Ok(FileOutcome::Removed) => {
                         done.push(file.id);
                         let path = format!("{}, whose time was up", Printable::path(&file.path));
@@ -88,6 +91,13 @@ impl Sweep<'_> {
             }
         }
     }
+
+    fn way_to(&self, path: &Path) -> SourcePath {
+        match self.confined.filter(|(place, _)| path.starts_with(place)) {
+            Some((_, top)) => SourcePath::under(&self.state.disk, top, path),
+            None => SourcePath::named(&self.state.disk, path),
+        }
+    }
 }
 
 enum FileOutcome {
@@ -100,7 +110,7 @@ enum FileOutcome {
 fn remove(source: &SourcePath, file_id: FileId) -> Result<FileOutcome, Error> {
     // One handle for all three steps, so that they are of one folder.
     let path = source.path();
-    let Some(folder) = if_present(source.folder()).context("examine", || path)? else { return Ok(FileOutcome::Away) };
+    let Some(folder) = if_reachable(source.folder()).context("examine", || path)? else { return Ok(FileOutcome::Away) };
     let name = source.name();
     Ok(match if_present(folder.stat(name, Links::Keep)).context("examine", || path)? {
         Some(stat) if file_id == stat.into() => match folder.use_of(name, Users::All) {

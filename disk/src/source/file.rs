@@ -29,7 +29,20 @@ impl SourceFile {
     }
 
     pub fn hash(self) -> io::Result<Hash> {
-        Ok(Hash(blake3::Hasher::new().update_reader(self)?.finalize().into()))
+        self.hash_while(&|| true)
+    }
+
+    /// It fails once `is_wanted` says no.
+    pub fn hash_while(mut self, is_wanted: &dyn Fn() -> bool) -> io::Result<Hash> {
+        const STEP: u64 = 16 << 20;
+        let mut hasher = blake3::Hasher::new();
+        while is_wanted() {
+            let before = hasher.count();
+            if hasher.update_reader((&mut self).take(STEP))?.count() - before < STEP {
+                return Ok(Hash(hasher.finalize().into()));
+            }
+        }
+        Err(io::Error::other("its hash is no longer wanted"))
     }
 
     /// Whether a read at `offset` gives nothing. Files under /proc, for one, hold more than their size says.

@@ -116,6 +116,10 @@ impl SourceFolder {
         self.0.open_folder(b".")?.is_alias(name.as_encoded_bytes())
     }
 
+    pub fn may_fold_names(&self) -> io::Result<bool> {
+        self.0.open_folder(b".")?.may_fold_names()
+    }
+
     /// Makes changes to its names durable, if that can be asked for.
     pub fn sync(&self) -> io::Result<()> {
         if_supported(self.0.open_folder(b".").and_then(|folder| folder.sync()))

@@ -6,6 +6,6 @@ mod version;
 
 pub use extension::{Extensible, Extension, PeerTooOld, Tag};
 pub(crate) use extension::{pack_flags, unpack_flags};
-pub(crate) use plain::decode_start;
 pub use plain::{at_most, decode, encode};
+pub(crate) use plain::{decode_start, decode_weighed};
 pub use version::Version;

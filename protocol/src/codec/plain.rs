@@ -33,6 +33,26 @@ pub(crate) fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8
     }
 }
 
+/// Decodes a list of at most `most` items, and stops once their weights come to more than `most_weight`.
+pub(crate) fn decode_weighed<T: DeserializeOwned>(
+    bytes: &[u8],
+    most: usize,
+    most_weight: usize,
+    weigh: impl Fn(&T) -> usize,
+) -> Result<Vec<T>, Invalid> {
+    let ((count, mut rest), mut items, mut weight) = (decode_start::<usize>(bytes)?, Vec::new(), 0);
+    for _ in 0..count {
+        let item;
+        (item, rest) = decode_start(rest)?;
+        weight += weigh(&item);
+        if count > most || weight > most_weight {
+            return Err(Invalid::new("a list is over its limit"));
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
+
 /// Decodes a list of no more than `MAX` items. An item can take far more memory than its bytes on
 /// the wire, so a cap on the frame alone is not enough.
 pub fn at_most<'de, D: Deserializer<'de>, T: Deserialize<'de>, const MAX: usize>(from: D) -> Result<Vec<T>, D::Error> {

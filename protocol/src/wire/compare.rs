@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::archive::Archived;
-use crate::codec::{Extensible, PeerTooOld, Version, at_most, decode, encode};
+use crate::codec::{Extensible, PeerTooOld, Version, at_most, decode_weighed, encode};
 use crate::offer::Entry;
 use crate::types::{Hash, Invalid, RelativePath};
 
@@ -22,11 +22,8 @@ pub struct Compare {
 /// An entry and, if its content is to be compared, its hash.
 pub type Question = (Entry, Option<Hash>);
 
-#[derive(Serialize, Deserialize)]
-struct Page(
-    #[serde(deserialize_with = "at_most::<_, _, { Compare::MOST_ENTRIES }>")]
-    Vec<(Entry, Option<Box<Archived>>, Option<Hash>)>,
-);
+/// A question as it travels.
+type Packed = (Entry, Option<Box<Archived>>, Option<Hash>);
 
 /// The answer to a [`Compare`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +56,7 @@ impl Compare {
             let archive = entry.archive.take();
             (entry, archive, hash)
         };
-        let page = Page(questions.into_iter().map(spread).collect());
+        let page: Vec<Packed> = questions.into_iter().map(spread).collect();
         let packed = zstd::bulk::compress(&encode(&page), 1).map_err(|why| Invalid(why.to_string()))?;
         Ok(Self { folder, is_content_only, packed: packed.into() })
     }
@@ -71,7 +68,8 @@ impl Compare {
             let entry = Entry { archive, ..entry };
             entry.path_under(&self.folder).map(|_| (entry, hash))
         };
-        decode::<Page>(&bytes)?.0.into_iter().map(join).collect()
+        let weigh = |(_, archive, _): &Packed| archive.as_deref().map_or(0, Archived::bytes);
+        decode_weighed(&bytes, Self::MOST_ENTRIES, Self::MAX_BYTES, weigh)?.into_iter().map(join).collect()
     }
 }
 

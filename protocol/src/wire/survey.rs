@@ -52,7 +52,7 @@ pub enum Finding {
     Present(Present),
     /// This folder of a tree holds something that is not listed, and stays.
     Occupied(RelativePath),
-    /// The receiver may not open this folder, or it lies too deep in a tree.
+    /// The receiver may not open this folder, or it is a volume of its own, or lies too deep in a tree.
     Unlisted(RelativePath),
 }
 

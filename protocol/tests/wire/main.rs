@@ -140,7 +140,11 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         (Message::Cancel(Cancel { keep_partials: true }), 0x15, "01".into()),
         (Message::SpeedTest(SpeedTest), 0x16, String::new()),
         (Message::Compare(compare()), 0x17, format!("02 'in 00 15 {PACKED}")),
-        (Message::Survey(survey()), 0x18, "02 'in 01 03  01 'a 00  00 01 DIGEST  01 'b 02".into()),
+        (
+            Message::Survey(survey()),
+            0x18,
+            "02 'in 01 03  01 'a 00  00 01 1f4e961eb632c6e63468f15a70af6fa9  01 'b 02".into(),
+        ),
         (
             Message::Accept(Accept { attempt: AttemptId(251), have: chunks.clone(), refused: vec![(6, full.clone())] }),
             0x20,

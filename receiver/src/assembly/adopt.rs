@@ -37,10 +37,12 @@ pub fn take_stock(partials: &Partials, run: RunId, index: usize, cached: Vec<Has
             ChunkState::Missing if chunk.extent.end() <= in_partial => {
                 progress.chunks.set(chunk.number, ChunkState::InPartial { synced: false })
             }
-            ChunkState::Missing if plan.targets[index].may_be_in_old_file(chunk) => match known {
-                Some(hash) => _ = progress.chunks.found(chunk.number, ChunkState::Old, hash),
-                None => progress.chunks.set(chunk.number, ChunkState::InOldFile),
-            },
+            ChunkState::Missing if plan.targets[index].may_be_in_old_file(chunk, plan.offer.chunk_size) => {
+                match known {
+                    Some(hash) => _ = progress.chunks.found(chunk.number, ChunkState::Old, hash),
+                    None => progress.chunks.set(chunk.number, ChunkState::InOldFile),
+                }
+            }
             _ => {}
         }
     }

@@ -10,6 +10,7 @@ use eoj_protocol::types::{Hash, RelativePath, Timestamp, native_name};
 use eoj_protocol::wire::{Compare, Entry, EntryKind, Question, Shape, Verdict, Verdicts};
 
 use super::probe::{DestinationProbe, Site};
+use super::reach::Reach;
 use crate::policy::JobPolicy;
 use crate::spelling::Spellings;
 use crate::staging::Staging;
@@ -22,15 +23,35 @@ pub struct Comparer<'a> {
     probe: DestinationProbe<'a>,
     tree: Tree,
     spellings: Spellings,
+    reach: Reach<'a>,
+    is_wanted: &'a dyn Fn() -> bool,
     accounts: Accounts,
     drops_owners: bool,
 }
 
 impl<'a> Comparer<'a> {
-    pub fn new(policy: &'a JobPolicy, compare: &'a Compare, staging: &Staging, probe: DestinationProbe<'a>) -> Self {
+    pub fn new(
+        policy: &'a JobPolicy,
+        compare: &'a Compare,
+        staging: &Staging,
+        probe: DestinationProbe<'a>,
+        reach: Reach<'a>,
+        is_wanted: &'a dyn Fn() -> bool,
+    ) -> Self {
         let (tree, spellings) = (staging.tree.clone(), Spellings::new(&staging.tree, &policy.destination.rest));
         let is_posix = staging.info.is_posix;
-        Self { policy, compare, is_posix, probe, tree, spellings, accounts: Accounts::default(), drops_owners: false }
+        Self {
+            policy,
+            compare,
+            is_posix,
+            probe,
+            tree,
+            spellings,
+            reach,
+            is_wanted,
+            accounts: Accounts::default(),
+            drops_owners: false,
+        }
     }
 
     pub fn answer(mut self, questions: &[Question]) -> Verdicts {
@@ -40,7 +61,8 @@ impl<'a> Comparer<'a> {
 
     /// Whatever goes wrong is left for the entry's job to meet, and to report.
     fn verdict(&mut self, entry: &Entry, hash: Option<Hash>) -> Verdict {
-        if !self.policy.may_compare(&self.compare.folder, entry) {
+        let is_closed = self.reach.is_closed_at(&entry.path, entry.kind == EntryKind::Folder).unwrap_or(true);
+        if is_closed || !self.policy.may_compare(&self.compare.folder, entry) {
             return Verdict::Different;
         }
         match self.look(entry, hash) {
@@ -84,7 +106,7 @@ impl<'a> Comparer<'a> {
     }
 
     fn has_content(
-        &self,
+        &mut self,
         entry: &Entry,
         hash: Option<Hash>,
         folder: Arc<dyn Folder>,
@@ -93,11 +115,12 @@ impl<'a> Comparer<'a> {
         let (name, full) = (entry.path.name(), || self.tree.full_path(&entry.path));
         Ok(match (&entry.kind, old.kind) {
             (&EntryKind::File { size, .. }, Kind::File) if size == old.size => {
-                let read = || SourceFolder::from(folder).open_file(native_name(name), Links::Keep)?.hash();
+                let read =
+                    || SourceFolder::from(folder).open_file(native_name(name), Links::Keep)?.hash_while(self.is_wanted);
                 hash.is_none() || hash == Some(read().context("read", full)?)
             }
             (EntryKind::HardLink { to, .. }, Kind::File) => {
-                let first = self.tree.clone().find(to)?;
+                let first = self.reach.find(to)?;
                 first.is_some_and(|(_, first)| (first.volume, first.inode) == (old.volume, old.inode))
             }
             (EntryKind::Link(target), Kind::Link) => folder.read_link(name).context("read", full)? == target.as_bytes(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use eoj_agent::network::KnownHost;
 use eoj_agent::{Lock, State};
-use eoj_disk::{Accounts, Buffers, Context, Disk, Error, Folding, Kind, Links, RealDisk, Stat};
+use eoj_disk::{Accounts, Buffers, Context, Error, Folding, Kind, Stat};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
@@ -19,14 +19,13 @@ use super::adopt::take_stock;
 use super::compare::Comparer;
 use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::Copies;
-use super::likeness::assess_old_file;
-use super::old_files::OldFiles;
+use super::likeness::Assessor;
 use super::partials::{Partials, has_many_files};
 use super::plan::{JobPlan, SyncPlan};
 use super::probe::DestinationProbe;
 use super::progress::Progress;
 use super::reach::Reach;
-use super::references::{check_reference, has_reference};
+use super::references::check_reference;
 use super::survey::Surveyor;
 use super::target::{Target, is_same_version};
 use crate::error::Failure;
@@ -60,8 +59,6 @@ pub struct Inspector {
     quotas: Quotas,
     buffers: Buffers,
     long_streams: Budget,
-    /// To know it by, should it lie where a partner may write.
-    state_folder: Option<Stat>,
 }
 
 /// What the file with an entry's final name means for it.
@@ -85,8 +82,8 @@ impl Inspector {
         long_streams: Budget,
     ) -> Self {
         let quotas = Quotas::new(root.disk().clone());
-        let state_folder = RealDisk.stat(&state.folder, Links::Follow).ok();
-        Self { root, state, policies, reporter, quotas, buffers, long_streams, state_folder }
+
+        Self { root, state, policies, reporter, quotas, buffers, long_streams }
     }
 
     /// Where a job's entries would go, if nothing stands in the way.
@@ -113,7 +110,14 @@ impl Inspector {
     }
 
     /// Answers one page of a sync. It changes nothing at the destination.
-    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Verdicts, Failure> {
+    ///
+    /// It reads files only for as long as `is_wanted` says so.
+    pub fn compare(
+        &self,
+        partner: &KnownHost,
+        compare: &Compare,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Verdicts, Failure> {
         let (policies, folder) = (self.policies.get(), &compare.folder);
         let policy = policies.for_job(self.root.path(), &partner.name, folder)?;
         policy.check_sync()?;
@@ -125,7 +129,8 @@ impl Inspector {
         }
         let staging = self.root.enter(&policy.destination)?;
         let probe = self.probe(partner, &policy, &staging)?;
-        Ok(Comparer::new(&policy, compare, &staging, probe).answer(&questions))
+        let reach = self.reach(&policies, partner, (&policy, folder), &staging)?;
+        Ok(Comparer::new(&policy, compare, &staging, probe, reach, is_wanted).answer(&questions))
     }
 
     /// The same for a survey. It gives the last page, and `send` takes those before.
@@ -165,16 +170,17 @@ impl Inspector {
         let names = plan.targets.iter().map(|target| target.partial.name);
         self.root.take_over_partials(&plan.staging, names, is_half_published)?;
         let mut outcomes = partials.progress().outcomes.clone();
-        self.check_references(plan, &mut outcomes)?;
+        let policies = self.policies.get();
+        let reach = self.check_references(&policies, plan, &mut outcomes)?;
         if plan.offer.on_conflict == OnConflict::Rename {
             aim_at_copies(plan, &outcomes)?;
         }
         let (mut tree, mut spellings) = (plan.staging.tree.clone(), plan.spellings());
-        let (mut old_files, mut needed) = (OldFiles::new(plan), 0u64);
+        let (mut assessor, mut needed) = (Assessor::new(plan, &self.state, reach), 0u64);
         for (index, outcome) in outcomes.iter_mut().enumerate() {
             let state = match outcome.take() {
                 Some(outcome) => TargetState::Decided(outcome),
-                None => unless_permanent(target_state(plan, &mut tree, &mut spellings, index))?
+                None => unless_permanent(target_state(plan, &self.state, &mut tree, &mut spellings, index))?
                     .unwrap_or_else(|refusal| TargetState::Decided(Outcome::Refused(refusal))),
             };
             match state {
@@ -190,7 +196,7 @@ impl Inspector {
                 TargetState::Compare(old) => *plan.targets[index].old.lock() = Some(old),
                 TargetState::Send => {}
             }
-            let cached = assess_old_file(plan, &self.state, &mut old_files, index);
+            let cached = assessor.assess(index);
             needed = needed.saturating_add(take_stock(&partials, self.root.run(), index, cached.unwrap_or_default())?);
         }
         plan.reserve_quota(&partials.progress().outcomes, false)?;
@@ -212,7 +218,10 @@ impl Inspector {
         let mut accounts = Accounts::default();
         for ((entry, target), outcome) in offer.entries.iter().zip(&mut targets).zip(&mut progress.outcomes) {
             target.exact = accounts.translate(entry).map(Box::new);
-            let checked = match policy.check(&offer.folder, entry, &target.named) {
+            let checked = match policy
+                .check(&offer.folder, entry, &target.named)
+                .and(policy.check_link(entry, offer.on_conflict))
+            {
                 Ok(()) => unless_permanent(examine(&mut probe, &staging, entry, target))?,
                 refused => refused,
             };
@@ -236,23 +245,30 @@ impl Inspector {
         Ok(Partials::new(plan, progress, self.buffers.clone()))
     }
 
-    fn check_references(&self, plan: &JobPlan, outcomes: &mut [Option<Outcome>]) -> Result<(), Failure> {
-        if !plan.offer.entries.iter().any(has_reference) {
-            return Ok(());
+    /// Gives the job's reach, if its partner may sync and it could have a use for that.
+    fn check_references<'a>(
+        &self,
+        policies: &'a Policies,
+        plan: &'a JobPlan,
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<Option<Reach<'a>>, Failure> {
+        let offer = &plan.offer;
+        let is_of_sync = |entry: &Entry| entry.is_deletion() || entry.archive.is_some() || entry.old_path.is_some();
+        if !plan.policy.allows_sync() || !(offer.suits_delta() || offer.entries.iter().any(is_of_sync)) {
+            return Ok(None);
         }
-        let policies = self.policies.get();
-        let mut reach = self.reach(&policies, &plan.partner, (&plan.policy, &plan.offer.folder), &plan.staging)?;
+        let mut reach = self.reach(policies, &plan.partner, (&plan.policy, &offer.folder), &plan.staging)?;
         if plan.offer.is_deletion() {
             reach.check_deletion()?;
         }
         for (index, outcome) in outcomes.iter_mut().enumerate() {
-            if outcome.is_none() && has_reference(&plan.offer.entries[index]) {
+            if outcome.is_none() {
                 *outcome = unless_permanent(check_reference(plan, &mut reach, index))?
                     .unwrap_or_else(Some)
                     .map(Outcome::Refused);
             }
         }
-        Ok(())
+        Ok(Some(reach))
     }
 
     fn reach<'a>(
@@ -263,17 +279,17 @@ impl Inspector {
         staging: &'a Staging,
     ) -> Result<Reach<'a>, Error> {
         let places = OtherPlaces::new(policies, self.root.path(), &self.state.senders()?, (&partner.name, policy));
-        Reach::new(&**self.root.disk(), (policy, folder), policies.asked(), staging, places)
+        Reach::new(&**self.root.disk(), (policy, folder), policies.asked(), staging, &places)
     }
 
     /// Fails if the partner may deliver nothing there.
     fn probe<'a>(
-        &self,
+        &'a self,
         partner: &KnownHost,
         policy: &JobPolicy,
         staging: &'a Staging,
     ) -> Result<DestinationProbe<'a>, Failure> {
-        let mut probe = DestinationProbe::new(staging, policy, self.state_folder, &self.reporter)?;
+        let mut probe = DestinationProbe::new(staging, policy, &self.state, &self.reporter)?;
         if probe.site(&RelativePath::default())?.folding.case {
             self.check_own_folder(partner, policy)?;
         }
@@ -377,6 +393,7 @@ fn unless_permanent<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, E
 
 fn target_state(
     plan: &JobPlan,
+    state: &State,
     tree: &mut Tree,
     spellings: &mut Spellings,
     index: usize,
@@ -392,6 +409,9 @@ fn target_state(
         let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
         return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(TargetState::Send, TargetState::Decided));
     };
+    if state.is_folder(&old) {
+        return Err(Error::Unusable { path: full(), why: "it is the receiver's state folder".into() });
+    }
     if entry.kind == EntryKind::Folder && old.kind == Kind::Folder {
         return Ok(TargetState::Send);
     }

@@ -295,7 +295,7 @@ impl Partials {
         let progress = &mut *self.progress.lock();
         for chunk in progress.layout.chunks(0..progress.chunks.count()) {
             if progress.chunks.state(chunk.number) == ChunkState::Stale {
-                let in_old = self.plan.targets[chunk.entry].may_be_in_old_file(chunk);
+                let in_old = self.plan.targets[chunk.entry].may_be_in_old_file(chunk, self.plan.offer.chunk_size);
                 progress.chunks.set(chunk.number, if in_old { ChunkState::InOldFile } else { ChunkState::Missing });
             }
         }

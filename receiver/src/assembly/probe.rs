@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use eoj_agent::State;
 use eoj_disk::{Capabilities, Context, Error, Folder, Folding, Inheritance, Stat, Support, system};
 use eoj_protocol::types::{Printable, RelativePath};
 use eoj_protocol::wire::{Entry, EntryKind, Refusal};
@@ -50,7 +51,7 @@ pub struct DestinationProbe<'a> {
     staging: &'a Staging,
     capabilities: Capabilities,
     staged: Inheritance,
-    state_folder: Option<Stat>,
+    state: &'a State,
     last: Option<(RelativePath, Site)>,
     good_names: HashSet<Vec<u8>>,
 }
@@ -60,7 +61,7 @@ impl<'a> DestinationProbe<'a> {
     pub fn new(
         staging: &'a Staging,
         policy: &JobPolicy,
-        state_folder: Option<Stat>,
+        state: &'a State,
         reporter: &Reporter,
     ) -> Result<Self, Failure> {
         let start = RelativePath::default();
@@ -69,7 +70,7 @@ impl<'a> DestinationProbe<'a> {
         let mut probe = Self {
             capabilities: check_policy(&policy.rule, staging, reporter)?,
             staged: staging.inheritance()?,
-            state_folder,
+            state,
             last: None,
             good_names: HashSet::new(),
             staging,
@@ -116,14 +117,10 @@ impl<'a> DestinationProbe<'a> {
             passes_on_more: !inheritance.is_same_as(&self.staged),
             group: inheritance.group,
             mode_limit: inheritance.mode_limit,
-            is_state_folder: self.is_state_folder(stat),
+            is_state_folder: self.state.is_folder(&stat),
             obstacle,
         };
         Ok(self.last.insert((folder.clone(), site)).1.clone())
-    }
-
-    fn is_state_folder(&self, stat: Stat) -> bool {
-        self.state_folder.is_some_and(|state| (state.volume.device, state.inode) == (stat.volume.device, stat.inode))
     }
 
     fn check_folder(&self, folder: &dyn Folder, stat: Stat, path: &Path) -> Result<(), Error> {
@@ -131,7 +128,7 @@ impl<'a> DestinationProbe<'a> {
         if stat.volume != self.staging.volume.id() {
             return unusable("it is a volume or subvolume of its own; send to that folder directly");
         }
-        if self.is_state_folder(stat) {
+        if self.state.is_folder(&stat) {
             return unusable("it is the receiver's state folder");
         }
         // One that came in a tree may have a read-only mode, which publishing lifts for a moment.

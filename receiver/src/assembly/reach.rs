@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use eoj_disk::names::is_own_name;
 use eoj_disk::source::SourceFolder;
 use eoj_disk::{Context, Disk, Error, Folder, Kind, Links, Stat, if_present};
 use eoj_protocol::types::{Hash, RelativePath};
@@ -22,13 +23,23 @@ pub struct Reach<'a> {
     folder: &'a RelativePath,
     asked: Option<&'a Asked>,
     staging: &'a Staging,
-    places: OtherPlaces,
     /// The other places by device and inode, which no other spelling gets round.
     closed: HashSet<(u64, u64)>,
     /// Whether others' files land in the very folder that the partner's do.
     is_shared: bool,
     spellings: Spellings,
-    last: Option<(RelativePath, Option<Arc<dyn Folder>>)>,
+    last: Option<(RelativePath, Way)>,
+}
+
+/// What the way to a folder comes to.
+#[derive(Clone)]
+pub enum Way {
+    Open(Arc<dyn Folder>),
+    /// It is missing, has another spelling, or is no folder.
+    Absent,
+    OtherVolume,
+    /// It leads through eoj's own folder, or through another's place.
+    Closed,
 }
 
 impl<'a> Reach<'a> {
@@ -37,7 +48,7 @@ impl<'a> Reach<'a> {
         (policy, folder): (&'a JobPolicy, &'a RelativePath),
         asked: Option<&'a Asked>,
         staging: &'a Staging,
-        places: OtherPlaces,
+        places: &OtherPlaces,
     ) -> Result<Self, Error> {
         let identity_of = |path: &Path| match disk.stat(path, Links::Follow) {
             // What cannot be reached by its own path is not in use.
@@ -62,7 +73,7 @@ impl<'a> Reach<'a> {
             closed.extend(identity_of(path)?);
         }
         let spellings = Spellings::new(&staging.tree, &policy.destination.rest);
-        Ok(Self { policy, folder, asked, staging, places, closed, is_shared, spellings, last: None })
+        Ok(Self { policy, folder, asked, staging, closed, is_shared, spellings, last: None })
     }
 
     pub fn check_deletion(&self) -> Result<(), Failure> {
@@ -71,9 +82,10 @@ impl<'a> Reach<'a> {
         if self.is_shared { Err(Failure(Refusal::permanent(RefusalCode::POLICY, why))) } else { Ok(()) }
     }
 
-    /// Whether a link to anywhere may be stored there.
-    pub fn allows_link_at(&self, path: &RelativePath) -> bool {
-        !self.places.lead_through(&self.staging.tree.full_path(path))
+    /// Whether the path is, or leads through, something of eoj's own or another's place. It need not exist.
+    pub fn is_closed_at(&mut self, path: &RelativePath, is_folder: bool) -> Result<bool, Error> {
+        let folder = if is_folder { path.clone() } else { path.parent() };
+        Ok(is_own_name(path.name()) || matches!(self.way_to(&folder)?, Way::Closed))
     }
 
     pub fn allows_name(&self, path: &RelativePath, kind: Kind) -> bool {
@@ -95,35 +107,42 @@ impl<'a> Reach<'a> {
 
     /// `None` if nothing has that very name, or it is out of reach.
     pub fn find(&mut self, path: &RelativePath) -> Result<Option<Found>, Error> {
-        let Some(folder) = self.open(&path.parent())?.filter(|_| !path.is_empty()) else { return Ok(None) };
+        let (Way::Open(folder), false) = (self.way_to(&path.parent())?, path.is_empty()) else { return Ok(None) };
         match self.examine(&folder, path)? {
             Some(stat) if !self.is_alias(&*folder, path)? => Ok(Some((folder, stat))),
             _ => Ok(None),
         }
     }
 
-    /// The same for a folder.
-    pub fn open(&mut self, path: &RelativePath) -> Result<Option<Arc<dyn Folder>>, Error> {
-        if self.last.as_ref().is_none_or(|(last, _)| last != path) {
-            self.last = Some((path.clone(), self.open_anew(path)?));
+    /// It remembers the last one, since entries come folder by folder.
+    pub fn way_to(&mut self, path: &RelativePath) -> Result<Way, Error> {
+        match &self.last {
+            Some((last, way)) if last == path => Ok(way.clone()),
+            _ => {
+                let way = self.follow(path)?;
+                Ok(self.last.insert((path.clone(), way)).1.clone())
+            }
         }
-        Ok(self.last.as_ref().and_then(|(_, folder)| folder.clone()))
     }
 
-    fn open_anew(&mut self, path: &RelativePath) -> Result<Option<Arc<dyn Folder>>, Error> {
+    fn follow(&mut self, path: &RelativePath) -> Result<Way, Error> {
         let (tree, base) = (&self.staging.tree, self.policy.destination.base_path());
-        let (mut reached, mut is_closed) = (None, false);
+        let (wanted, mut reached) = (tree.full_path(path), None);
+        let mut is_closed =
+            self.policy.destination.base.names().chain(self.folder.names()).chain(path.names()).any(is_own_name);
         let visited = tree.visit(path, |folder, full| {
             let stat = folder.stat(b".").context("examine", || full)?;
             is_closed |= full.starts_with(&base) && full != base && self.is_closed(folder, &stat);
-            reached = (full == tree.full_path(path) && stat.volume == self.staging.volume.id()).then(|| folder.clone());
+            reached = (full == wanted).then(|| (folder.clone(), stat.volume));
             Ok(())
         });
         match (visited, reached) {
+            _ if is_closed => Ok(Way::Closed),
             // A file or a link is on the way.
-            (Err(Error::Unusable { .. }), _) => Ok(None),
-            (Ok(()), Some(folder)) if !is_closed && !self.is_alias(&*folder, path)? => Ok(Some(folder)),
-            (visited, _) => visited.map(|()| None),
+            (Err(Error::Unusable { .. }), _) => Ok(Way::Absent),
+            (Ok(()), Some((_, volume))) if volume != self.staging.volume.id() => Ok(Way::OtherVolume),
+            (Ok(()), Some((folder, _))) if !self.is_alias(&*folder, path)? => Ok(Way::Open(folder)),
+            (visited, _) => visited.map(|()| Way::Absent),
         }
     }
 

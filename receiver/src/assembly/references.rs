@@ -1,21 +1,12 @@
-//! Checks the entries that point at something other than their own name's content: deletions, hard links, links to
-//! anywhere, and files that may have been renamed.
+//! Checks the entries that only a sync offers: deletions, those that are archived, and files that may have been renamed.
 
 use eoj_disk::{Context, Error, Kind, Stat, Subject};
 use eoj_protocol::types::{Printable, RelativePath};
-use eoj_protocol::wire::{Entry, EntryKind, Refusal, RefusalCode};
+use eoj_protocol::wire::{EntryKind, Refusal, RefusalCode};
 
 use super::compare::has_time;
 use super::plan::JobPlan;
 use super::reach::{Reach, version_tag};
-
-pub fn has_reference(entry: &Entry) -> bool {
-    match entry.kind {
-        EntryKind::Deletion { .. } | EntryKind::HardLink { .. } => true,
-        EntryKind::Link(_) => entry.archive.is_some(),
-        _ => entry.old_path.is_some(),
-    }
-}
 
 /// Gives the entry's target the file that it is to be copied from or linked to, if any.
 pub fn check_reference(plan: &JobPlan, reach: &mut Reach, index: usize) -> Result<Option<Refusal>, Error> {
@@ -23,6 +14,9 @@ pub fn check_reference(plan: &JobPlan, reach: &mut Reach, index: usize) -> Resul
     let refuse = |code, why: &str| {
         Ok(Some(Refusal::permanent(code, format!("{} {why}", Printable::path(&plan.path_of(index))))))
     };
+    if entry.archive.is_some() && reach.is_closed_at(&entry.path, entry.kind == EntryKind::Folder)? {
+        return refuse(RefusalCode::POLICY, "is eoj's own, or is in another partner's or policy's folder");
+    }
     match (&entry.kind, &entry.old_path) {
         (&EntryKind::Deletion { is_folder, version }, _) => match reach.find(&entry.path)? {
             Some((_, stat))
@@ -42,10 +36,7 @@ pub fn check_reference(plan: &JobPlan, reach: &mut Reach, index: usize) -> Resul
                 refuse(RefusalCode::CONFLICT, &format!("is a hard link to {to}, which is not there as it was sent"))
             }
         },
-        (EntryKind::Link(_), _) if !reach.allows_link_at(&entry.path) => {
-            refuse(RefusalCode::POLICY, "is on the way to a folder in the receiver's settings, and so cannot be a link")
-        }
-        (EntryKind::File { .. }, Some(old_path)) if plan.policy.allows_sync() => {
+        (EntryKind::File { .. }, Some(old_path)) => {
             if let Ok(Some((_, stat @ Stat { kind: Kind::File, .. }))) = reach.find(old_path) {
                 _ = target.other_file.set((old_path.clone(), stat));
             }

@@ -48,8 +48,10 @@ impl Segment {
 /// Nothing, if the entry lacks no chunk that it could have from there.
 fn unmatched(plan: &JobPlan, progress: &Progress, entry: usize) -> Vec<Range<u64>> {
     let (target, chunks) = (&plan.targets[entry], || progress.layout.chunks(progress.chunks_of(entry)));
-    let is_wanted =
-        |chunk: Chunk| progress.chunks.state(chunk.number) == ChunkState::Missing && target.may_be_in_old_file(chunk);
+    let is_wanted = |chunk: Chunk| {
+        progress.chunks.state(chunk.number) == ChunkState::Missing
+            && target.may_be_in_old_file(chunk, plan.offer.chunk_size)
+    };
     if !target.takes_delta() || !chunks().any(is_wanted) {
         return Vec::new();
     }

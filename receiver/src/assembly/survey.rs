@@ -6,7 +6,7 @@ use eoj_disk::{Context, Error, Folder, Kind, Stat};
 use eoj_protocol::types::RelativePath;
 use eoj_protocol::wire::{Finding, Findings, NamesDigest, Present, Scope, Survey};
 
-use super::reach::{Reach, version_tag};
+use super::reach::{Reach, Way, version_tag};
 use crate::error::Failure;
 use crate::staging::Staging;
 
@@ -39,14 +39,12 @@ impl<'a> Surveyor<'a> {
         if scope == Scope::Itself {
             return self.reach.find(path)?.map_or(Ok(()), |(_, stat)| self.add_present(path, &stat));
         }
-        let folder = match self.reach.open(path) {
-            Err(error) if error.is_permanent() => return self.add(Finding::Unlisted(path.clone())),
-            opened => opened?,
-        };
-        match (folder, scope) {
-            (None, _) => Ok(()),
-            (Some(folder), Scope::Names(theirs)) if self.digest(&*folder, path)? == theirs => Ok(()),
-            (Some(folder), _) => self.list(&folder, path, (scope == Scope::Tree).then_some(0)),
+        match (self.reach.way_to(path), scope) {
+            (Ok(Way::Open(folder)), Scope::Names(theirs)) if self.digest(&*folder, path)? == theirs => Ok(()),
+            (Ok(Way::Open(folder)), _) => self.list(&folder, path, (scope == Scope::Tree).then_some(0)),
+            (Ok(Way::Absent | Way::Closed), _) => Ok(()),
+            (Err(error), _) if !error.is_permanent() => Err(error.into()),
+            (Ok(Way::OtherVolume) | Err(_), _) => self.add(Finding::Unlisted(path.clone())),
         }
     }
 

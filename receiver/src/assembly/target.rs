@@ -2,7 +2,7 @@ use std::sync::OnceLock;
 
 use eoj_disk::{ExactAttributes, Kind, Stat};
 use eoj_ledger::CacheKey;
-use eoj_protocol::chunk::Chunk;
+use eoj_protocol::chunk::{Chunk, ChunkSize};
 use eoj_protocol::types::RelativePath;
 use parking_lot::Mutex;
 
@@ -84,9 +84,11 @@ impl Target {
     }
 
     /// Whether the chunk is better hashed first than sent at once.
-    pub fn may_be_in_old_file(&self, chunk: Chunk) -> bool {
+    pub fn may_be_in_old_file(&self, chunk: Chunk, chunk_size: ChunkSize) -> bool {
         let old_size = self.basis_size().unwrap_or(0);
         match self.likeness.get() {
+            // By short chunks of any length, a sender could guess the old file a byte at a time.
+            None if (chunk.extent.size() as u64) < chunk_size.bytes() => chunk.extent.end() == old_size,
             None => chunk.extent.end() <= old_size,
             Some(Likeness::Unrelated) => false,
             // An insertion pushes old bytes past the old end.

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use eoj_agent::State;
 use eoj_agent::steps::expiry::{Sweep, repeat};
 use eoj_ledger::Role;
-use eoj_protocol::types::Hash;
 use tokio_util::sync::CancellationToken;
 
 use crate::event::Event;
-use crate::policy::CurrentPolicies;
+use crate::policy::{CurrentPolicies, JobPolicy};
 use crate::publish::Publisher;
 use crate::report::Reporter;
+use crate::staging::Root;
 
 pub struct Expiry {
-    /// The receiver's id.
-    owner: Hash,
+    root: Arc<Root>,
     state: Arc<State>,
     policies: CurrentPolicies,
     publisher: Arc<Publisher>,
@@ -24,13 +23,13 @@ pub struct Expiry {
 
 impl Expiry {
     pub fn new(
-        owner: Hash,
+        root: Arc<Root>,
         state: Arc<State>,
         policies: CurrentPolicies,
         publisher: Arc<Publisher>,
         reporter: Reporter,
     ) -> Self {
-        Self { owner, state, policies, publisher, reporter }
+        Self { root, state, policies, publisher, reporter }
     }
 
     pub async fn run(self, stop: CancellationToken) {
@@ -46,9 +45,16 @@ impl Expiry {
     }
 
     fn sweep(&self, stop: &CancellationToken) -> Result<(), eoj_disk::Error> {
-        for (scope, partner) in self.state.ledger.read(|tables| tables.expiring().scopes(self.owner))? {
+        for (scope, partner) in self.state.ledger.read(|tables| tables.expiring().scopes(self.root.id()))? {
             let Some(keep) = self.policies.get().rule(&partner, &scope.folder).policy.delete_after else { continue };
-            Sweep { state: &self.state, role: Role::Receiver, partner: &partner, scope: &scope, keep }.run(
+            let Ok(JobPolicy { destination, .. }) =
+                self.policies.get().for_job(self.root.path(), &partner, &scope.folder)
+            else {
+                continue;
+            };
+            let place = destination.base_path();
+            let confined = Some((place.as_path(), destination.top.as_path()));
+            Sweep { state: &self.state, role: Role::Receiver, partner: &partner, scope: &scope, keep, confined }.run(
                 || self.publisher.pause().filter(|_| !stop.is_cancelled()),
                 |file, removed| match removed {
                     Ok(()) => self.reporter.emit(Event::Expired { job: file.job.to_string(), path: file.path.clone() }),

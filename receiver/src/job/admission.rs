@@ -113,11 +113,16 @@ impl Admission {
         Ok(Prepared::New(Arc::new(partials)))
     }
 
-    /// It blocks.
-    pub fn compare(&self, partner: &KnownHost, compare: &Compare) -> Result<Verdicts, Failure> {
+    /// It blocks, and reads files only while `is_wanted` says so.
+    pub fn compare(
+        &self,
+        partner: &KnownHost,
+        compare: &Compare,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Verdicts, Failure> {
         // What is half published would otherwise be sent again.
         self.publisher.recover(partner.identity.id)?;
-        self.inspector.compare(partner, compare)
+        self.inspector.compare(partner, compare, is_wanted)
     }
 
     /// It blocks, and gives the last page. `send` takes those before, and says whether to go on.

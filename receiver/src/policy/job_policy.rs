@@ -5,9 +5,10 @@ use std::sync::Arc;
 use eoj_disk::names::{is_own_name, strip_ending};
 use eoj_protocol::limits::REPLACED_FOLDER;
 use eoj_protocol::types::{PartnerName, RelativePath};
-use eoj_protocol::wire::{Archived, Entry, EntryKind, Offer, Refusal, RefusalCode};
+use eoj_protocol::wire::{Archived, Entry, EntryKind, Offer, OnConflict, Refusal, RefusalCode};
 
 use super::destination::under;
+use super::followed::FollowedNames;
 use super::template::Values;
 use super::{Destination, Rule};
 use crate::error::Failure;
@@ -22,6 +23,8 @@ pub struct JobPolicy {
     pub(super) narrower: Vec<RelativePath>,
     /// The folder whose policy gives the job its place.
     pub(super) scope_of_place: RelativePath,
+    pub(super) followed: Arc<FollowedNames>,
+    pub(super) reserves_replaced: bool,
 }
 
 fn refusal(why: String) -> Refusal {
@@ -124,7 +127,9 @@ impl JobPolicy {
     /// Whether a sync may learn what has this entry's name.
     pub fn may_compare(&self, folder: &RelativePath, entry: &Entry) -> bool {
         let is_denied_folder = || !folder.join(&entry.path).is_ok_and(|whole| self.rule.filter.allows_folder(&whole));
-        self.check(folder, entry, &entry.path).is_ok() && !(entry.kind == EntryKind::Folder && is_denied_folder())
+        !entry.is_deletion()
+            && self.check(folder, entry, &entry.path).is_ok()
+            && !(entry.kind == EntryKind::Folder && is_denied_folder())
     }
 
     /// `folder` is the job's, and `path` the entry's final one.
@@ -139,7 +144,7 @@ impl JobPolicy {
                 let own = folder.join(own).unwrap_or_default();
                 format!("the folder {own} has a policy of its own, so name it as the destination to send {offered}")
             }
-            _ if self.rule.policy.keep_replaced.is_some()
+            _ if self.reserves_replaced
                 && whole.names().chain(self.destination.base.names()).any(is_replaced_folder) =>
             {
                 format!("the name '{REPLACED_FOLDER}' is reserved for the receiver")
@@ -155,6 +160,17 @@ impl JobPolicy {
             _ => return self.check_size(offered, entry.size()),
         };
         Err(refusal(why))
+    }
+
+    pub fn check_link(&self, entry: &Entry, on_conflict: OnConflict) -> Result<(), Refusal> {
+        let is_link = matches!(entry.kind, EntryKind::Link(_));
+        if is_link && self.followed.include(&self.destination.path_of(&entry.path), on_conflict == OnConflict::Rename) {
+            return Err(refusal(format!(
+                "{} is on the way to a folder in the receiver's settings, and so cannot be a link",
+                entry.path
+            )));
+        }
+        Ok(())
     }
 
     pub fn check_size(&self, path: &RelativePath, size: u64) -> Result<(), Refusal> {

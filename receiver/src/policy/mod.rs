@@ -2,6 +2,7 @@
 
 mod asked;
 mod destination;
+mod followed;
 mod forward;
 mod job_policy;
 mod places;

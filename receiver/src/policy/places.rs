@@ -15,7 +15,6 @@ pub struct OtherPlaces {
     pub filled: Vec<PathBuf>,
     /// Other partners' exports, and the partner's own mailbox.
     pub exported: Vec<PathBuf>,
-    pub own_export: Option<PathBuf>,
 }
 
 impl OtherPlaces {
@@ -26,21 +25,18 @@ impl OtherPlaces {
             return places;
         }
         places.filled.extend(policies.rules().filter_map(|rule| rule.policy.notice_folder.clone()));
+        if !policies.has_own_places() && policies.rules().all(|rule| rule.export.is_none()) {
+            // Each partner's folder lies beside the others.
+            return places;
+        }
         for partner in partners.iter().chain(policies.partners()) {
             let jobs = policies.scopes(partner).filter_map(|scope| policies.for_job(root, partner, &scope).ok());
             let others = jobs.filter(|job| partner != own_name || job.scope_of_place != own_policy.scope_of_place);
             places.filled.extend(others.map(|job| job.destination.base_path()));
-            match policies.export(root, partner) {
-                Some(export) if partner == own_name && !export.may_remove => places.own_export = Some(export.root()),
-                export => places.exported.extend(export.map(|export| export.root())),
-            }
+            let export = policies.export(root, partner).filter(|export| partner != own_name || export.may_remove);
+            places.exported.extend(export.map(|export| export.root()));
         }
         places
-    }
-
-    /// Whether a link at `path` would be followed on the way to one of them.
-    pub fn lead_through(&self, path: &Path) -> bool {
-        self.filled.iter().chain(&self.exported).chain(&self.own_export).any(|place| place.starts_with(path))
     }
 }
 

@@ -12,6 +12,7 @@ use eoj_transport::Throttle;
 use parking_lot::RwLock;
 
 use super::destination::{DestTemplate, under};
+use super::followed::FollowedNames;
 use super::rule::Rule;
 use super::{Asked, Destination, Exception, JobPolicy, Policy};
 use crate::{Error, ErrorKind};
@@ -55,6 +56,9 @@ pub struct Policies {
     /// For a one-off receiver: where its files land, under its folder.
     only_place: Option<RelativePath>,
     asked: Option<Asked>,
+    followed: Arc<FollowedNames>,
+    /// Whether any rule keeps replaced files. Another rule may cover the folder that they are in.
+    keeps_replaced: bool,
 }
 
 impl Policies {
@@ -76,6 +80,7 @@ impl Policies {
             add().map_err(|why| bad(format!("in the policy for '{partner}:{folder}': {why}")))?;
         }
         let throttle = config.bandwidth_limit.map(|limit| Throttle::new(Some(limit)).into());
+        let all = || config.exceptions.iter().map(|exception| &exception.policy).chain([config.policy]);
         Ok(Self {
             recheck: config.recheck,
             keep_partials: config.keep_partials,
@@ -84,6 +89,8 @@ impl Policies {
             exceptions,
             only_place: None,
             asked: None,
+            followed: FollowedNames::new(all()).into(),
+            keeps_replaced: all().any(|policy| policy.keep_replaced.is_some()),
         })
     }
 
@@ -176,6 +183,8 @@ impl Policies {
             destination,
             narrower: narrower.filter_map(|(scope, _)| under(folder, scope)).collect(),
             scope_of_place: from,
+            followed: self.followed.clone(),
+            reserves_replaced: self.keeps_replaced,
             quotas,
         })
     }

@@ -2,11 +2,13 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use eoj_agent::blocking;
 use eoj_protocol::limits::SMALL_MESSAGE;
 use eoj_protocol::types::{Invalid, RelativePath};
 use eoj_protocol::wire::{Backpressure, Compare, Message, Survey};
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
@@ -94,8 +96,10 @@ impl ControlStreams {
 }
 
 async fn answer_compare(admission: Arc<Admission>, channel: JobChannel, compare: Compare, _memory: Permit) {
+    let peer = channel.peer().clone();
+    let is_wanted = move || peer.connection().closed().now_or_never().is_none();
     let partner = channel.peer().partner().clone();
-    match blocking(move || admission.compare(&partner, &compare)).await {
+    match noting_work(channel.peer(), blocking(move || admission.compare(&partner, &compare, &is_wanted))).await {
         Ok(verdicts) => channel.end(Message::Verdicts(verdicts)).await,
         Err(failure) => channel.stop(failure.into()).await,
     }
@@ -104,15 +108,27 @@ async fn answer_compare(admission: Arc<Admission>, channel: JobChannel, compare:
 async fn answer_survey(admission: Arc<Admission>, mut channel: JobChannel, survey: Survey, _memory: Permit) {
     let (partner, (pages, mut full_pages)) = (channel.peer().partner().clone(), mpsc::channel(1));
     let surveying = blocking(move || admission.survey(&partner, &survey, &|page| pages.blocking_send(page).is_ok()));
+    let peer = channel.peer().clone();
     let sending = async {
         while let Some(page) = full_pages.recv().await {
             channel.send(Message::Findings(page)).await.inspect_err(|_| full_pages.close())?;
         }
         Ok(())
     };
-    match tokio::join!(surveying, sending) {
+    match tokio::join!(noting_work(&peer, surveying), sending) {
         (_, Err(stop)) => channel.stop(stop).await,
         (Err(failure), _) => channel.stop(failure.into()).await,
         (Ok(last), _) => channel.end(Message::Findings(last)).await,
+    }
+}
+
+/// Keeps the connection from being taken for idle meanwhile.
+async fn noting_work<T>(peer: &Peer, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        peer.note_work();
+        if let Ok(done) = timeout(Duration::from_millis(500), &mut work).await {
+            return done;
+        }
     }
 }

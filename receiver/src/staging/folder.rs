@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_disk::{
-    Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, Stat, VolumeInfo, if_present,
+    Access, Attributes, Capabilities, Context, Error, File, Folder, Inheritance, Stat, VolumeInfo, if_present, system,
 };
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Printable, RelativePath, random_bytes};
@@ -233,4 +233,9 @@ pub(super) fn open_or_create(folder: &dyn Folder, name: &[u8]) -> io::Result<Arc
         Err(error) if error.kind() == ErrorKind::AlreadyExists => folder.open_file(name, Access::Write),
         created => created,
     }
+}
+
+/// Whether it belongs to another user. Other volumes than those of POSIX may show any owner.
+pub(super) fn is_others(folder: &dyn Folder) -> io::Result<bool> {
+    Ok(!system::is_own_user(folder.stat(b".")?.owner) && folder.volume()?.is_posix)
 }

@@ -12,7 +12,7 @@ use eoj_disk::{Existing, File, Folder, if_present};
 use eoj_protocol::types::LedgerId;
 
 use super::command_id::CommandId;
-use super::folder::{LOCK, MARKER, SCRATCH, try_lock_removable};
+use super::folder::{LOCK, MARKER, SCRATCH, is_others, try_lock_removable};
 use super::partial::PartialName;
 
 /// A command's staging folder, with its lock.
@@ -30,7 +30,10 @@ impl Leftover {
         common.list(&mut |name| commands.extend(CommandId::of_folder(ledger, name)))?;
         Ok(commands.into_iter().filter_map(move |command| {
             let name = command.folder_name(ledger);
-            let folder = common.open_folder(name.as_bytes()).ok()?;
+            let folder = common
+                .open_folder(name.as_bytes())
+                .ok()
+                .filter(|folder| is_others(&**folder).is_ok_and(|is_others| !is_others))?;
             Some(Self { lock: try_lock_removable(&*folder).ok()??, command, name, folder })
         }))
     }

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use eoj_agent::State;
-use eoj_disk::{Context, Disk, Error, File, Folder, Links, VolumeId, if_present, system};
+use eoj_disk::{Context, Disk, Error, File, Folder, Links, VolumeId, if_present};
 use eoj_ledger::Ledger;
 use eoj_protocol::limits::STAGING_FOLDER;
 use eoj_protocol::types::{Hash, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode};
 use parking_lot::Mutex;
 
-use super::folder::{Probe, open_common, open_private, try_lock, try_lock_removable};
+use super::folder::{Probe, is_others, open_common, open_private, try_lock, try_lock_removable};
 use super::leftover::Leftover;
 use super::volume::{Volume, Volumes};
 use super::{CommandId, PartialName, RunId, Staging, StagingId};
@@ -285,7 +285,7 @@ impl Root {
                 let common = common.context("write in", || &home.path)?;
                 let folder = open_private(&*common, name.as_bytes()).context("write in", || &path)?;
                 path.push(name);
-                check_owner(&*common, &*folder, &path)?;
+                check_owner(&*common, &*folder, &path, command.is_some())?;
                 folder
             }
             None => open_private(&*home.folder, STAGING_FOLDER.as_bytes()).context("write in", || &home.path)?,
@@ -366,11 +366,12 @@ fn owner_of_intents(ledger: &Ledger, root: &Path, command: Option<CommandId>) ->
 }
 
 /// Where any user may write, as in /tmp, another could have made a folder of that name, to change what is staged in it.
-fn check_owner(common: &dyn Folder, own: &dyn Folder, path: &Path) -> Result<(), Error> {
+/// So could the owner of a folder that a one-off receiver has been pointed at.
+fn check_owner(common: &dyn Folder, own: &dyn Folder, path: &Path, is_one_off: bool) -> Result<(), Error> {
     let is_foreign = || {
         let is_open_to_all = common.stat(b".")?.mode & 0o002 != 0;
-        let is_ours = system::is_own_user(own.stat(b".")?.owner);
-        std::io::Result::Ok(is_open_to_all && !is_ours && own.volume()?.is_posix)
+
+        std::io::Result::Ok((is_open_to_all || is_one_off) && is_others(own)?)
     };
     match is_foreign().context("examine", || path)? {
         true => Err(Error::Unusable { path: path.into(), why: "it belongs to another user; remove it".into() }),

@@ -80,7 +80,7 @@ impl<'a> Lister<'a> {
     }
 
     /// As with `ls`, a folder that is named stands for what is in it.
-    fn names_of(&self, Start { folder, pattern, is_literal }: &Start) -> Result<Names, String> {
+    fn names_of(&self, Start { folder, pattern, is_literal, .. }: &Start) -> Result<Names, String> {
         let opened = self.exported.open(folder)?;
         let Some(name) = pattern.as_ref().filter(|_| *is_literal).map(NamePattern::as_name) else {
             return self.names_in(folder, &opened, pattern.clone());

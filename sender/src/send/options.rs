@@ -83,7 +83,7 @@ impl SendOptions {
             filter: &self.filter,
             reporter,
             memory_for_names: self.memory_for_names,
-            skips_special: self.mode != Mode::Send,
+            is_sync: self.mode != Mode::Send,
             tree: self.tree,
             is_survey: false,
             exported: sources.exported(),

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use eoj_agent::{Lock, State, blocking};
 use eoj_ledger::Role;
+use eoj_protocol::limits::MIB;
+use eoj_protocol::types::Hash;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -116,7 +118,10 @@ impl SendRun {
                 .run_all(vec![job_of_stream(&self.state.disk, &self.options, stream, config.memory_for_spool())?])
                 .await;
         }
-        if self.options.mode != Mode::SyncDryRun {
+        let is_real = self.options.mode != Mode::SyncDryRun;
+        // An earlier get may not have noticed yet that its caller has gone, and is waited for.
+        let _running = (is_real && sources.exported().is_none()).then(|| self.lock_command()).transpose()?;
+        if is_real {
             // An earlier run's jobs may have been published. Ask first, or their files would go twice.
             let (lock, earlier) = self.find_earlier(&sources).await?;
             *held = Some(Arc::new(lock));
@@ -153,8 +158,11 @@ impl SendRun {
         if let Some(comparer) = &self.comparer {
             // The receiver says what it lacks, whatever an earlier run has delivered.
             let asker = Asker { comparer, folder: &options.folder, tree: options.tree, stop };
-            let (filter, command, is_dry_run) = (&options.filter, self.log.owner(), options.mode == Mode::SyncDryRun);
-            return Rounds { state, courier, asker, filter, examiner, reporter, command, is_dry_run }.run();
+            let (filter, is_dry_run) = (&options.filter, options.mode == Mode::SyncDryRun);
+            // The disk is not that of whoever fetches from an export, who may have several requests at once.
+            let is_confined = sources.exported().is_some_and(|exported| !exported.follows_links());
+            let most_listed_bytes = if is_confined { 256 * MIB } else { 8192 * MIB };
+            return Rounds { state, courier, asker, filter, examiner, reporter, most_listed_bytes, is_dry_run }.run();
         }
         let done: HashSet<_> = done.into_iter().map(|DoneEarlier { target, version, .. }| (target, version)).collect();
         let is_new = |item: &Item| {
@@ -165,7 +173,14 @@ impl SendRun {
         sources.mailbox().map_or(Ok(()), Mailbox::release).map_err(Error::storage)
     }
 
-    /// With this send's own lock. It does not hold that while it waits, since the other send may need it.
+    /// Only a second run of the same command wants this lock, whereas any rerun may take that on its jobs for a while.
+    fn lock_command(&self) -> Result<Lock, Error> {
+        let lock =
+            self.state.try_lock(Hash::of_parts("eoj running", [&self.log.owner().0[..]])).map_err(Error::storage)?;
+        lock.ok_or_else(|| Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end"))
+    }
+
+    /// With the lock on this send's jobs. It does not hold that while it waits, since the other send may need it.
     async fn find_earlier(&self, sources: &Arc<Sources>) -> Result<(Lock, Earlier), Error> {
         const TELL_AFTER: u32 = 20;
         let mut looks = 0;
@@ -175,9 +190,7 @@ impl SendRun {
                 Some(lock) => {
                     Ok(Earlier::find(&state, &log, &options, sources.named())?.map(|earlier| (lock, earlier)))
                 }
-                // An earlier get may not have noticed yet that its caller has gone.
-                None if looks > 0 || sources.exported().is_some() => Ok(None),
-                None => Err(Error::new(ErrorKind::Temporary, "the same send is running already; wait for it to end")),
+                None => Ok(None),
             };
             if let Some(found) = blocking(look).await? {
                 return Ok(found);

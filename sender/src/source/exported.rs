@@ -33,6 +33,8 @@ pub struct Start {
     pub pattern: Option<NamePattern>,
     /// Whether that is one name, to be taken as it stands.
     pub is_literal: bool,
+    /// Whether a wildcard has found the folder.
+    pub is_by_wildcard: bool,
 }
 
 /// Why a path leads nowhere.
@@ -49,6 +51,10 @@ impl Exported {
 
     pub fn follows_links(&self) -> bool {
         !self.export.is_confined
+    }
+
+    pub fn has_several_paths(&self) -> bool {
+        self.paths.len() > 1
     }
 
     /// The folder that paths start from.
@@ -122,7 +128,7 @@ impl Exported {
             let Some(opened) = Miss::unless_by_wildcard(self.open(&folder), has_wildcards)? else { continue };
             // A folder that a wildcard has found need not have the name.
             let is_literal = !has_wildcards && last.as_ref().is_some_and(|last| is_literal(&opened, last));
-            starts.push(Start { folder, pattern: last.clone(), is_literal });
+            starts.push(Start { folder, pattern: last.clone(), is_literal, is_by_wildcard: has_wildcards });
         }
         Ok(starts)
     }

@@ -59,6 +59,9 @@ impl Roots {
         removed: &HashSet<PathBuf>,
         rules: WalkRules,
     ) -> Result<Self, Error> {
+        if sources.len() > 1 && sources.iter().any(|path| means_contents(path)) {
+            check_mirrors_nothing(rules)?;
+        }
         let (mut roots, mut parent, mut only) = (Vec::new(), None, None);
         for path in sources {
             let found = match disk.stat(path, Links::Follow) {
@@ -112,6 +115,9 @@ impl Roots {
                 }
             };
             for start in starts {
+                if start.pattern.is_none() && (start.is_by_wildcard || exported.has_several_paths()) {
+                    check_mirrors_nothing(rules)?;
+                }
                 match names_of(exported, &start, rules) {
                     Ok(names) => {
                         has_match |= start.pattern.is_none() || !names.is_empty();
@@ -179,6 +185,15 @@ impl Naming {
     }
 }
 
+/// For the contents of one folder among others. If any of those went missing, all that came from it would be deleted.
+fn check_mirrors_nothing(rules: WalkRules) -> Result<(), Error> {
+    let remedy = if rules.tree.is_check { "add --one-way" } else { "leave out --delete" };
+    let why = format!(
+        "only one source written DIR/, with no wildcard, can say what DEST should not have; name the folders with no last '/', or {remedy}"
+    );
+    if rules.tree.delete.is_some() { Err(Error::config(why)) } else { Ok(()) }
+}
+
 fn contents(disk: &Arc<dyn Disk>, path: &Path, rules: WalkRules) -> Result<Names, String> {
     let top = SourcePath::pin(disk, path).map_err(|why| unreadable(&why))?;
     let folder = top.enter().map_err(|why| unreadable(&why))?;
@@ -190,7 +205,7 @@ fn contents(disk: &Arc<dyn Disk>, path: &Path, rules: WalkRules) -> Result<Names
 
 /// What a start of an export has. A name that was asked for as it stands must be there.
 fn names_of(exported: &Exported, start: &Start, rules: WalkRules) -> Result<Names, String> {
-    let (Start { folder, pattern, is_literal }, opened) = (start, exported.open(&start.folder)?);
+    let (Start { folder, pattern, is_literal, .. }, opened) = (start, exported.open(&start.folder)?);
     let Some(name) = pattern.as_ref().filter(|_| *is_literal).map(NamePattern::as_name) else {
         return rules
             .names_in(folder.clone(), &opened, &RelativePath::default(), pattern.as_ref())

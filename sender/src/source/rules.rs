@@ -19,8 +19,8 @@ pub struct WalkRules<'a> {
     pub reporter: &'a Reporter,
     /// For those of one folder.
     pub memory_for_names: usize,
-    /// Whether a pipe, a device or a link that cannot be stored is left out with a warning, and is no failure.
-    pub skips_special: bool,
+    /// A sync leaves out eoj's own files and, with a warning, pipes, devices and links that cannot be stored.
+    pub is_sync: bool,
     pub tree: TreeOptions,
     /// Whether it gives every folder whose names it has gone through, and no other.
     pub is_survey: bool,

@@ -3,12 +3,12 @@ use std::sync::Arc;
 
 use eoj_disk::source::{FolderCache, SourceFolder, SourcePath};
 use eoj_disk::{Kind, Links, SETUID_AND_SETGID, Stat};
-use eoj_protocol::limits::STAGING_FOLDER;
+use eoj_protocol::limits::{REPLACED_FOLDER, STAGING_FOLDER};
 use eoj_protocol::types::{Printable, RelativePath};
 
 use super::item::{Examiner, Item, STATE_IS_NOT_SENT, Unsendable};
 use super::mailbox::{Claim, Mailbox};
-use super::names::Names;
+use super::names::{Names, is_own_name};
 use super::roots::{Root, Roots};
 use super::rules::WalkRules;
 use super::version::{Source, unreadable};
@@ -98,8 +98,9 @@ impl<'a> Walk<'a> {
             found = self.folders.folder_of(at).and_then(look(links));
         }
         let is_folder = found.as_ref().is_ok_and(|(stat, _)| stat.kind == Kind::Folder);
-        // A receiver's work in progress is no part of a tree that is being passed on.
-        if is_folder && !is_named && at.name() == STAGING_FOLDER {
+        // A receiver's work in progress, and what it has kept, are no part of a tree that is being passed on.
+        let is_receivers = is_folder && (at.name() == STAGING_FOLDER || at.name() == REPLACED_FOLDER);
+        if !is_named && (is_receivers || (self.rules.is_sync && is_own_name(at.name()))) {
             return Ok(None);
         }
         let name = above
@@ -139,7 +140,7 @@ impl<'a> Walk<'a> {
             return Ok(None);
         }
         let mut item = match self.examiner.item(&folder, Source::new(at.clone(), links, stat), name, stat) {
-            Err(Unsendable { why, is_special: true }) if self.rules.skips_special && !is_asked_for => {
+            Err(Unsendable { why, is_special: true }) if self.rules.is_sync && !is_asked_for => {
                 self.leave_out(at, &why);
                 return Ok(None);
             }

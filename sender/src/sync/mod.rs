@@ -3,6 +3,7 @@
 mod changes;
 mod comparer;
 mod hard_links;
+mod lookup;
 mod mounts;
 mod rounds;
 mod surplus;

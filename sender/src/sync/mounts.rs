@@ -1,65 +1,93 @@
 //! A folder whose volume is not mounted looks like one that has been emptied. So a sync that deletes remembers where
-//! its sources had volumes.
+//! its sources had volumes, for any later one to the same partner.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use eoj_agent::State;
 use eoj_disk::Error;
-use eoj_protocol::types::{Hash, Printable};
+use eoj_protocol::types::{Hash, PartnerName, RelativePath};
 
 pub struct Mounts<'a> {
     state: &'a State,
     owner: Hash,
-    /// Each folder's mount point, as the ledger has it.
-    recorded: BTreeMap<PathBuf, PathBuf>,
-    /// The same, for those that this run has seen first.
-    found: BTreeMap<PathBuf, PathBuf>,
+    /// By folder. A folder's path starts with the resolved one of its source.
+    mount_points: BTreeMap<PathBuf, PathBuf>,
+    /// The resolved path of each source, by its path at the receiver.
+    sources: BTreeMap<RelativePath, PathBuf>,
+}
+
+/// A folder of a source whose volume has gone.
+pub struct Unmounted {
+    /// At the receiver.
+    pub path: RelativePath,
+    pub mount_point: PathBuf,
+    folder: PathBuf,
 }
 
 impl<'a> Mounts<'a> {
-    /// `command` is the same for every run of the sync.
-    pub fn load(state: &'a State, command: Hash) -> Result<Self, Error> {
-        let owner = Hash::of_parts("eoj mirror", [&command.0[..]]);
+    pub fn load(state: &'a State, partner: &PartnerName) -> Result<Self, Error> {
+        let owner = Hash::of_parts("eoj mirror", [partner.as_str().as_bytes()]);
         let records = state.ledger.read(|tables| tables.places().volumes(owner))?;
-        let recorded = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
-        Ok(Self { state, owner, recorded, found: BTreeMap::new() })
+        let mount_points = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
+        Ok(Self { state, owner, mount_points, sources: BTreeMap::new() })
     }
 
-    /// For a source, and for a folder that is on another volume than the one above it.
-    pub fn note(&mut self, folder: &Path) {
-        let Ok(folder) = self.state.disk.resolve(&Path::new(".").join(folder)) else { return };
-        let mount_point = self.state.disk.mount_point(&folder);
-        if mount_point.parent().is_some() && !self.recorded.contains_key(&folder) {
-            self.found.insert(folder, mount_point);
+    pub fn add_source(&mut self, path: RelativePath, folder: &Path) {
+        self.sources.insert(path, self.resolve(folder));
+    }
+
+    /// Records the volumes of the sources, and of the folders under them that are at `paths` at the receiver. It gives
+    /// the rows that are new.
+    pub fn note(&mut self, paths: &[RelativePath]) -> Vec<(PathBuf, PathBuf)> {
+        let below = |path: &RelativePath| {
+            let (top, source) = path.ancestors().find_map(|top| self.sources.get_key_value(&top))?;
+            Some(source.join(path.as_path().strip_prefix(top.as_path()).ok()?))
+        };
+        let folders = paths.iter().filter_map(below).chain(self.sources.values().cloned());
+        let unknown = folders.filter(|folder| !self.mount_points.contains_key(folder));
+        let mut new: Vec<_> = unknown.map(|folder| (folder.clone(), self.mount_point_of(&folder))).collect();
+        new.retain(|(_, mount_point)| mount_point.parent().is_some());
+        self.mount_points.extend(new.clone());
+        new
+    }
+
+    pub fn unmounted(&self) -> Vec<Unmounted> {
+        let mut unmounted = Vec::new();
+        for (top, source) in &self.sources {
+            for (folder, mount_point) in self.mount_points.range(source.clone()..) {
+                let Ok(below) = folder.strip_prefix(source) else { break };
+                let path = RelativePath::new(below.as_os_str().as_encoded_bytes()).and_then(|below| top.join(&below));
+                if let Ok(path) = path
+                    && !self.mount_point_of(folder).starts_with(mount_point)
+                {
+                    unmounted.push(Unmounted { path, mount_point: mount_point.clone(), folder: folder.clone() });
+                }
+            }
         }
+        unmounted
     }
 
-    /// The error names one that has gone.
-    pub fn check(&self) -> Result<(), String> {
-        match self.missing().next() {
-            Some((_, mount_point)) => Err(format!("nothing is mounted on {} any more", Printable::path(mount_point))),
-            None => Ok(()),
-        }
+    /// They are no longer waited for.
+    pub fn forget(&self, unmounted: Vec<Unmounted>) -> Result<(), Error> {
+        self.save(unmounted.into_iter().map(|gone| (gone.folder.clone(), self.mount_point_of(&gone.folder))).collect())
     }
 
-    /// With `forgets_missing`, those that have gone are no longer waited for.
-    pub fn save(&self, forgets_missing: bool) -> Result<(), Error> {
-        let missing = self.missing().filter(|_| forgets_missing);
-        let mut records = self.found.clone();
-        records.extend(missing.map(|(folder, _)| (folder.clone(), self.state.disk.mount_point(folder))));
-        if records.is_empty() {
+    pub fn save(&self, rows: Vec<(PathBuf, PathBuf)>) -> Result<(), Error> {
+        if rows.is_empty() {
             return Ok(());
         }
         self.state.ledger.commit(|tables| {
-            records
-                .iter()
+            rows.iter()
                 .try_for_each(|(folder, mount_point)| tables.places().set_volume(self.owner, folder, mount_point))
         })
     }
 
-    fn missing(&self) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
-        let all = self.recorded.iter().chain(&self.found);
-        all.filter(|(folder, mount_point)| !self.state.disk.mount_point(folder).starts_with(mount_point))
+    fn mount_point_of(&self, folder: &Path) -> PathBuf {
+        self.state.disk.mount_point(&self.resolve(folder))
+    }
+
+    fn resolve(&self, folder: &Path) -> PathBuf {
+        self.state.disk.resolve(&Path::new(".").join(folder)).unwrap_or_else(|_| folder.into())
     }
 }

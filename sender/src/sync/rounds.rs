@@ -12,13 +12,13 @@ use std::collections::HashSet;
 use eoj_agent::State;
 use eoj_disk::Filter;
 use eoj_ledger::{Scratch, ScratchMap};
-use eoj_protocol::types::{Hash, Printable, RelativePath, native_name};
+use eoj_protocol::types::{Printable, RelativePath, native_name};
 use eoj_protocol::wire::{Change, DeleteOptions, EntryKind, Verdict};
 use tokio::runtime::Handle;
 
 use super::changes::{Asker, Changes};
 use super::hard_links::HardLinks;
-use super::mounts::Mounts;
+use super::mounts::{Mounts, Unmounted};
 use super::surplus::Surplus;
 use super::survey::{Surveyed, Surveyor};
 use crate::report::Reporter;
@@ -42,8 +42,8 @@ pub struct Rounds<'a> {
     pub filter: &'a Filter,
     pub examiner: &'a Examiner,
     pub reporter: &'a Reporter,
-    /// The same for every run of it.
-    pub command: Hash,
+    /// The most of this host's disk that the list of the surplus may take.
+    pub most_listed_bytes: u64,
     pub is_dry_run: bool,
 }
 
@@ -99,20 +99,25 @@ impl Rounds<'_> {
 
     fn survey(&self, scratch: &Scratch) -> Result<(Surveyed, Mounts<'_>), Error> {
         let (mut mounts, silent) =
-            (Mounts::load(self.state, self.command).map_err(Error::storage)?, self.reporter.silent());
-        let surveyor = Surveyor::new(self.asker, self.filter, self.examiner, scratch)?;
+            (Mounts::load(self.state, self.reporter.partner()).map_err(Error::storage)?, self.reporter.silent());
+        let surveyor = Surveyor::new(self.asker, self.filter, self.examiner, scratch, self.most_listed_bytes)?;
         let mut surveyed = surveyor.run(self.courier.walk(&silent, true)?, &mut mounts)?;
         if silent.summary().failed > 0 {
             surveyed.doubt.get_or_insert_with(|| "a source could not be read".into());
+        }
+        let new = mounts.note(&surveyed.mount_points);
+        if !self.is_dry_run {
+            mounts.save(new).map_err(Error::storage)?;
         }
         Ok((surveyed, mounts))
     }
 
     /// Gives the reason, if it has had to leave the surplus where it is.
     fn delete(&self, options: DeleteOptions, surveyed: &Surveyed, mounts: &Mounts) -> Result<Option<String>, Error> {
-        let objection = self.objection(options, surveyed, mounts);
-        if !self.is_dry_run {
-            mounts.save(options.force).map_err(Error::storage)?;
+        let unmounted = mounts.unmounted();
+        let objection = self.objection(options, surveyed, &unmounted).map_err(Error::storage)?;
+        if options.force && !self.is_dry_run {
+            mounts.forget(unmounted).map_err(Error::storage)?;
         }
         if objection.is_none() || self.is_dry_run {
             let has_failed = || !self.is_dry_run && self.reporter.summary().failed > 0;
@@ -126,23 +131,35 @@ impl Rounds<'_> {
         }))
     }
 
-    fn objection(&self, options: DeleteOptions, surveyed: &Surveyed, mounts: &Mounts) -> Option<String> {
+    fn objection(
+        &self,
+        options: DeleteOptions,
+        surveyed: &Surveyed,
+        unmounted: &[Unmounted],
+    ) -> Result<Option<String>, eoj_disk::Error> {
         let (count, failed) = (surveyed.surplus.count(), self.reporter.summary().failed);
-        let unless_forced =
-            |why: String| (!options.force).then(|| format!("{why}; if that is as it should be, add --force"));
-        let empty = || surveyed.empty_source.as_ref().map(|source| format!("{} is empty", Printable::path(source)));
         if failed > 0 {
-            (count > 0).then(|| format!("{failed} {} failed", if failed == 1 { "source" } else { "sources" }))
-        } else if let Some(why) = &surveyed.doubt {
-            Some(why.clone())
-        } else if let Some(why) = mounts.check().err().or_else(empty).and_then(unless_forced) {
-            Some(why)
-        } else {
-            options
-                .most
-                .filter(|&most| count > most)
-                .map(|most| format!("{count} names are to go, and --max-delete is {most}"))
+            return Ok(
+                (count > 0).then(|| format!("{failed} {} failed", if failed == 1 { "source" } else { "sources" }))
+            );
         }
+        if surveyed.doubt.is_some() {
+            return Ok(surveyed.doubt.clone());
+        }
+        let unmounted = unmounted
+            .iter()
+            .map(|gone| (&gone.path, format!("nothing is mounted on {} any more", Printable::path(&gone.mount_point))));
+        let empty =
+            surveyed.empty_sources.iter().map(|(path, source)| (path, format!("{} is empty", Printable::path(source))));
+        for (path, why) in unmounted.chain(empty).filter(|_| !options.force) {
+            if surveyed.surplus.has_any_under(path)? {
+                return Ok(Some(format!("{why}; if that is as it should be, add --force")));
+            }
+        }
+        Ok(options
+            .most
+            .filter(|&most| count > most)
+            .map(|most| format!("{count} names are to go, and --max-delete is {most}")))
     }
 
     /// They are found by another walk, since they may be too many to keep.
@@ -196,6 +213,10 @@ impl Sorter<'_> {
     /// it is touched.
     fn sort(&mut self, mut item: Item, verdict: Verdict) -> Result<Option<Item>, eoj_disk::Error> {
         let Rounds { reporter, is_dry_run, asker, .. } = self.rounds;
+        if let Some(surplus) = self.surplus.filter(|_| verdict != Verdict::Blocked) {
+            // It may have come back since the survey.
+            surplus.keep(&item.entry.path)?;
+        }
         let is_touched = item.entry.kind == EntryKind::Folder && self.touched.remove(&item.entry.path);
         if verdict == Verdict::Same && !self.hard_links.is_outdated(&item)? {
             if is_touched && !asker.tree.is_check {

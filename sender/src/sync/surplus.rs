@@ -1,5 +1,6 @@
 //! What the receiver has and the source has not. There may be more of it than fits in memory.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ pub struct Surplus {
     to_delete: ScratchMap<Deletion>,
     /// The files among them, by [`likeness_key`].
     files: ScratchMap<RelativePath>,
-    count: u64,
+    count: Cell<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,41 +33,46 @@ struct Deletion {
 
 impl Surplus {
     pub fn new(scratch: &Scratch) -> Result<Self, Error> {
-        Ok(Self { to_delete: scratch.map("to_delete")?, files: scratch.map("surplus_files")?, count: 0 })
+        Ok(Self { to_delete: scratch.map("to_delete")?, files: scratch.map("surplus_files")?, count: Cell::new(0) })
     }
 
     pub fn count(&self) -> u64 {
-        self.count
+        self.count.get()
     }
 
     /// To add one again changes nothing.
-    pub fn add(
-        &mut self,
-        Present { path, shape, size, modified, version }: Present,
-        source: PathBuf,
-    ) -> Result<(), Error> {
+    pub fn add(&self, Present { path, shape, size, modified, version }: Present, source: PathBuf) -> Result<(), Error> {
         if let Some(size @ 1..) = size {
             self.files.insert(&likeness_key(size, modified, &path), &path)?;
         }
         let key = order_key(&path);
-        self.count += u64::from(self.to_delete.get(&key)?.is_none());
+        self.count.set(self.count() + u64::from(self.to_delete.get(&key)?.is_none()));
         self.to_delete.insert(&key, &Deletion { path, is_folder: shape == Shape::Folder, version, source })
     }
 
-    /// Something in it stays, and so must it and the folders above it.
-    pub fn keep_folder(&mut self, path: &RelativePath) -> Result<(), Error> {
-        for key in [path.clone()].into_iter().chain(path.ancestors()).map(|folder| order_key(&folder)) {
-            if self.to_delete.get(&key)?.is_some() {
-                self.to_delete.remove(&key)?;
-                self.count -= 1;
-            }
+    pub fn keep(&self, path: &RelativePath) -> Result<(), Error> {
+        let key = order_key(path);
+        if self.count() > 0 && self.to_delete.get(&key)?.is_some() {
+            self.to_delete.remove(&key)?;
+            self.count.set(self.count() - 1);
         }
         Ok(())
     }
 
+    /// Something in it stays, and so must it and the folders above it.
+    pub fn keep_folder(&self, path: &RelativePath) -> Result<(), Error> {
+        self.keep(path)?;
+        path.ancestors().try_for_each(|folder| self.keep(&folder))
+    }
+
+    pub fn has_any_under(&self, folder: &RelativePath) -> Result<bool, Error> {
+        let prefix = if folder.is_empty() { Vec::new() } else { [folder.as_bytes(), b"/"].concat() };
+        Ok(self.to_delete.entries_with_prefix(&prefix).next().transpose()?.is_some())
+    }
+
     /// The file that a new one is most likely to have been, before it was renamed. It has at least the same size.
     pub fn old_path_of(&self, entry: &Entry) -> Result<Option<RelativePath>, Error> {
-        if self.count == 0 || entry.size() == 0 {
+        if self.count() == 0 || entry.size() == 0 {
             return Ok(None);
         }
         let nearest = self.files.nearest(&likeness_key(entry.size(), entry.modified, &entry.path))?;
@@ -94,4 +100,31 @@ fn likeness_key(size: u64, modified: Timestamp, path: &RelativePath) -> Vec<u8> 
         [&size.to_be_bytes()[..], &modified.seconds().to_be_bytes(), &modified.nanos().to_be_bytes()].concat();
     key.extend(path.as_bytes().iter().rev());
     key
+}
+
+#[cfg(test)]
+mod tests {
+    use eoj_disk::RealDisk;
+
+    use super::*;
+
+    #[test]
+    fn what_is_kept_or_comes_back_is_not_deleted_and_folders_come_last() {
+        let (surplus, path) =
+            (Surplus::new(&Scratch::temporary().unwrap()).unwrap(), |name| RelativePath::new(name).unwrap());
+        for name in ["a", "a/b", "a/b/c", "a.b", "a/b", "back", "held", "held/in", "held/in/x"] {
+            let (modified, version) = Default::default();
+            surplus
+                .add(Present { path: path(name), shape: Shape::Folder, size: None, modified, version }, name.into())
+                .unwrap();
+        }
+        surplus.keep(&path("back")).unwrap();
+        surplus.keep_folder(&path("held/in")).unwrap();
+        let left: Vec<_> = surplus.items(&RealDisk::shared()).map(|item| item.unwrap().entry.path).collect();
+        assert_eq!((left, surplus.count()), (["a.b", "a/b/c", "a/b", "a", "held/in/x"].map(path).into(), 5));
+        assert_eq!(
+            ["a", "a.b", "", "b"].map(|name| surplus.has_any_under(&path(name)).unwrap()),
+            [true, false, true, false]
+        );
+    }
 }

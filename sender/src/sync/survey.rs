@@ -4,7 +4,7 @@
 //! the source's folder, asked for that very name, says that it has none. So a walk that missed something deletes nothing.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::PathBuf;
 
 use eoj_disk::source::{SourceFolder, SourcePath};
@@ -18,14 +18,13 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::changes::Asker;
+use super::lookup::Lookup;
 use super::mounts::Mounts;
 use super::surplus::Surplus;
 use crate::Error;
 use crate::source::{Examiner, Item, Source, unreadable};
 
 const MOST_SURVEYS_AHEAD: usize = 8;
-/// What is listed is kept on this host's disk, so a receiver must not list without end.
-const MOST_LISTED_BYTES: u64 = 4 << 30;
 
 pub struct Surveyor<'a> {
     asker: Asker<'a>,
@@ -39,9 +38,11 @@ pub struct Surveyor<'a> {
     running: HashMap<u64, (Queries, AbortOnDropHandle<()>)>,
     surveys: u64,
     pages: (PageSender, mpsc::Receiver<(u64, Option<Findings>)>),
+    /// What the surplus takes of this host's disk. A receiver must not add to it without end.
     listed_bytes: u64,
+    most_listed_bytes: u64,
     /// The source's folder that was last asked for a name, by its path at the receiver.
-    open: Option<(RelativePath, SourceFolder)>,
+    open: Option<(RelativePath, Lookup)>,
 }
 
 type PageSender = mpsc::Sender<(u64, Option<Findings>)>;
@@ -50,8 +51,10 @@ pub struct Surveyed {
     pub surplus: Surplus,
     /// Why it cannot be told what is surplus.
     pub doubt: Option<String>,
-    /// A source that has nothing in it, where the receiver has something.
-    pub empty_source: Option<PathBuf>,
+    /// The sources that have nothing in them, each with its path at the receiver.
+    pub empty_sources: Vec<(RelativePath, PathBuf)>,
+    /// The paths there of the folders that are volumes of their own here.
+    pub mount_points: Vec<RelativePath>,
 }
 
 /// Those of one survey, each with the source that it is about.
@@ -60,13 +63,18 @@ struct Queries {
     list: Vec<(RelativePath, Scope)>,
     path_bytes: usize,
     named: HashMap<RelativePath, Source>,
-    /// With whether it is a source that is empty.
-    folders: HashMap<RelativePath, (Source, bool)>,
+    folders: HashMap<RelativePath, Source>,
     trees: HashMap<RelativePath, PathBuf>,
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(asker: Asker<'a>, filter: &'a Filter, examiner: &'a Examiner, scratch: &Scratch) -> Result<Self, Error> {
+    pub fn new(
+        asker: Asker<'a>,
+        filter: &'a Filter,
+        examiner: &'a Examiner,
+        scratch: &Scratch,
+        most_listed_bytes: u64,
+    ) -> Result<Self, Error> {
         Ok(Self {
             asker,
             filter,
@@ -74,7 +82,8 @@ impl<'a> Surveyor<'a> {
             found: Surveyed {
                 surplus: Surplus::new(scratch).map_err(Error::storage)?,
                 doubt: None,
-                empty_source: None,
+                empty_sources: Vec::new(),
+                mount_points: Vec::new(),
             },
             to_list: scratch.map("to_list").map_err(Error::storage)?,
             next: Queries::default(),
@@ -82,6 +91,7 @@ impl<'a> Surveyor<'a> {
             surveys: 0,
             pages: mpsc::channel(4),
             listed_bytes: 0,
+            most_listed_bytes,
             open: None,
         })
     }
@@ -100,11 +110,14 @@ impl<'a> Surveyor<'a> {
                 digests.entry(path.parent()).or_default().add(path.name(), shape);
             }
             if is_folder {
-                if source.is_mount_point || !entry.is_in_tree {
-                    mounts.note(source.path());
-                }
                 let digest = digests.remove(&path);
-                self.next.folders.insert(path.clone(), (source, digest.is_none() && !entry.is_in_tree));
+                if !entry.is_in_tree {
+                    mounts.add_source(path.clone(), source.path());
+                    self.found.empty_sources.extend(digest.is_none().then(|| (path.clone(), source.path().into())));
+                } else if source.is_mount_point {
+                    self.found.mount_points.push(path.clone());
+                }
+                self.next.folders.insert(path.clone(), source);
                 self.ask(path, Scope::Names(digest.unwrap_or_default()))?;
             }
             while let Ok(page) = self.pages.1.try_recv() {
@@ -166,13 +179,12 @@ impl<'a> Surveyor<'a> {
             return Handle::current().block_on(self.asker.comparer.check());
         };
         for finding in page.findings {
-            self.listed_bytes += 64 + 4 * finding.path().as_bytes().len() as u64;
             self.take(&queries, finding).map_err(Error::storage)?;
         }
         if !page.is_last {
             self.running.insert(id, (queries, task));
         }
-        if self.listed_bytes > MOST_LISTED_BYTES {
+        if self.listed_bytes > self.most_listed_bytes {
             return Err(Error::config(
                 "the receiver has too much that the source lacks; sync a part of the tree at a time",
             ));
@@ -185,7 +197,7 @@ impl<'a> Surveyor<'a> {
         let present = match finding {
             Finding::Present(present) if !present.path.is_empty() => present,
             Finding::Unlisted(path) if self.filter.allows_folder(&path) => {
-                self.doubt(format!("the receiver cannot list its folder {path}; exclude that, or remove it there"));
+                self.doubt(format!("the receiver cannot list its folder {path}, which may be closed to it or a volume of its own; exclude that"));
                 return Ok(());
             }
             other => return self.found.surplus.keep_folder(other.path()),
@@ -210,6 +222,7 @@ impl<'a> Surveyor<'a> {
         } else {
             return Ok(());
         };
+        self.listed_bytes += (64 + 4 * path.as_bytes().len() + source.as_os_str().len()) as u64;
         if self.filter.allows(path, is_folder) { self.found.surplus.add(present, source) } else { Ok(()) }
     }
 
@@ -217,19 +230,12 @@ impl<'a> Surveyor<'a> {
     fn absent_source(&mut self, queries: &Queries, present: &Present) -> Option<PathBuf> {
         let (parent, name) = (present.path.parent(), native_name(present.path.name()));
         let (at, is_absent) = if let Some(named) = queries.named.get(&present.path) {
-            let is_absent =
-                named.at.folder().and_then(|folder| self.is_absent(&folder, &named.at, named.links, present));
-            (named.at.clone(), is_absent)
+            let is_in_way = |folder| self.is_in_way(&folder, &named.at, named.links, present);
+            (named.at.clone(), named.at.folder().and_then(is_in_way))
         } else {
-            let (source, is_empty) = queries.folders.get(&parent)?;
-            let at = source.at.child(name);
-            let is_absent = self.is_absent_from(source, parent, &at, present);
-            if *is_empty
-                && matches!(is_absent, Ok(true))
-                && self.filter.allows(&present.path, present.shape == Shape::Folder)
-            {
-                self.found.empty_source = Some(source.path().into());
-            }
+            let folder = queries.folders.get(&parent)?;
+            let at = folder.at.child(name);
+            let is_absent = self.is_absent_from(folder, parent, &at, present);
             (at, is_absent)
         };
         match is_absent {
@@ -248,22 +254,19 @@ impl<'a> Surveyor<'a> {
         at: &SourcePath,
         present: &Present,
     ) -> io::Result<bool> {
-        let opened = match self.open.take().filter(|(open, _)| *open == path) {
-            Some((_, opened)) => opened,
-            None => enter(folder)?,
+        let lookup = match self.open.take().filter(|(open, _)| *open == path) {
+            Some((_, lookup)) => lookup,
+            None => Lookup::new(folder)?,
         };
         let links = if self.asker.tree.follows_links { Links::Follow } else { Links::Keep };
-        let is_absent = self.is_absent(&opened, at, links, present);
-        self.open = Some((path, opened));
-        is_absent
+        let is_absent = !lookup.has(at.name())? || self.is_in_way(&lookup.folder, at, links, present)?;
+        self.open = Some((path, lookup));
+        Ok(is_absent)
     }
 
-    fn is_absent(&self, folder: &SourceFolder, at: &SourcePath, links: Links, present: &Present) -> io::Result<bool> {
-        let Some(mut stat) = if_present(folder.stat(at.name(), Links::Keep))? else { return Ok(true) };
-        if stat.kind == Kind::Link && links == Links::Follow {
-            let Some(followed) = if_present(folder.stat(at.name(), links))? else { return Ok(false) };
-            stat = followed;
-        }
+    /// Whether the source has something of another shape under that name, which is to be sent.
+    fn is_in_way(&self, folder: &SourceFolder, at: &SourcePath, links: Links, present: &Present) -> io::Result<bool> {
+        let Some(stat) = if_present(folder.stat(at.name(), links))? else { return Ok(false) };
         let is_folder = stat.kind == Kind::Folder;
         let will_be_sent = || {
             self.filter.allows(&present.path, is_folder)
@@ -276,16 +279,4 @@ impl<'a> Surveyor<'a> {
     fn doubt(&mut self, why: String) {
         self.found.doubt.get_or_insert(why);
     }
-}
-
-/// It must be the folder that was walked, and not what lies under a volume that has gone since.
-fn enter(source: &Source) -> io::Result<SourceFolder> {
-    let folder = match source.links {
-        Links::Keep => source.at.enter()?,
-        Links::Follow => SourceFolder::open(&**source.at.disk(), source.path())?,
-    };
-    if folder.own_stat()?.inode != source.version.inode {
-        return Err(io::Error::new(ErrorKind::NotADirectory, "its folder was replaced while it was read"));
-    }
-    Ok(folder)
 }

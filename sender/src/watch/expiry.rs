@@ -26,7 +26,14 @@ pub async fn run(
     let keep = || rules.get().settings.delete_after.filter(|_| !rules.is_retired());
     let stopping = stop.clone();
     let sweep = move |keep| {
-        let sweep = Sweep { state: &state, role: Role::Sender, partner: reporter.partner(), scope: &scope, keep };
+        let sweep = Sweep {
+            state: &state,
+            role: Role::Sender,
+            partner: reporter.partner(),
+            scope: &scope,
+            keep,
+            confined: None,
+        };
         let swept = sweep.run(
             || (!stopping.is_cancelled()).then_some(()),
             |file, removed| match removed {
