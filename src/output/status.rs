@@ -150,6 +150,10 @@ fn tell(job_attempt: &JobAttempt) -> String {
             lines.push(format!("  for the proof, run `eoj receipt {}`", key.job));
             lines
         }
+        (FileOutcome::Deleted { time: when }, _) => vec![
+            format!("{path} was deleted at the receiver at {}, by job {} {way}", time((*when).into()), key.job),
+            format!("  for the proof, run `eoj receipt {}`", key.job),
+        ],
         (FileOutcome::NoReceipt, Some(job)) if job.state == JobState::Moving => {
             vec![format!("{path} is moving {way}, in job {}: {}", key.job, progress(job))]
         }

@@ -42,6 +42,10 @@ pub enum FileOutcome {
         path: RelativePath,
         file: Option<(u64, Hash)>,
     },
+    /// A sync removed it at the receiver, since the source lacked it.
+    Deleted {
+        time: Timestamp,
+    },
     /// The job has a receipt, which says this of the file.
     LeftOut(String),
     NoReceipt,
@@ -77,6 +81,7 @@ impl JobAttempt {
     pub fn verdict(&self) -> (&'static str, String) {
         match (&self.outcome, &self.standing, self.notes.last()) {
             (FileOutcome::Delivered { .. }, ..) => ("delivered", String::new()),
+            (FileOutcome::Deleted { .. }, ..) => ("deleted", String::new()),
             (FileOutcome::LeftOut(reason), ..) => ("undelivered", reason.clone()),
             (_, Some(job), _) => (job.state.as_str(), job.reason.clone()),
             (_, _, Some(note)) if [AuditKind::Offered, AuditKind::Missing].iter().all(|&kind| !note.is(kind)) => {
@@ -123,6 +128,10 @@ fn outcome(tables: &Tables, listing: &Listing, index: usize) -> Query<FileOutcom
         .filter(|(other, outcome)| is_inside(other) && !outcome.is_delivered())
         .count();
     Ok(match outcome {
+        _ if entry.content == Content::Deleted && outcome.is_delivered() => {
+            FileOutcome::Deleted { time: receipt.published }
+        }
+
         _ if left_out > 0 && outcome.is_delivered() => {
             FileOutcome::LeftOut(format!("{left_out} of the entries in it did not arrive"))
         }

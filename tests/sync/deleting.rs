@@ -54,6 +54,17 @@ fn a_dry_run_lists_what_a_run_then_deletes_and_the_receipt_has_it() {
 }
 
 #[test]
+fn status_says_at_both_ends_that_a_file_was_deleted() {
+    let world = world_with(&[], &["gone"]);
+    world.sync(&MIRROR).success();
+    for (host, path) in [("oslo", world.source("tree/gone")), ("hq", world.target("tree/gone"))] {
+        let path = path.to_str().unwrap();
+        assert!(world.run(host, &["status", path]).success().stdout.contains("was deleted at the receiver"));
+        assert_eq!(text(&world.run(host, &["status", path, "--json"]).success().events("file")[0], "state"), "deleted");
+    }
+}
+
+#[test]
 fn what_is_renamed_or_moved_crosses_no_data() {
     let world = World::exporting(&["--allow-delete"]);
     for (source, target, arguments) in both_ways(&world) {

@@ -1,24 +1,23 @@
 //! Looks at the destination before any data is sent: what it cannot take, and what is in the way.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_agent::network::KnownHost;
 use eoj_agent::{Lock, State};
-use eoj_disk::{Accounts, Buffers, Context, Error, Folding, Kind, Stat};
+use eoj_disk::{Accounts, Buffers, Context, Error};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::{Hash, PartnerName, Printable, RelativePath};
 use eoj_protocol::wire::{
-    Compare, Entry, EntryKind, Findings, Offer, OnConflict, Refusal, RefusalCode, SourceId, Survey, Verdicts, Version,
+    Compare, Entry, EntryKind, Findings, Offer, OnConflict, Refusal, RefusalCode, Survey, Verdicts, Version,
 };
 
 use super::adopt::take_stock;
 use super::compare::Comparer;
-use super::conflict::{Occupant, conflict, may_overwrite};
 use super::copies::Copies;
+use super::duplicates::mark_duplicates;
 use super::likeness::Assessor;
 use super::partials::{Partials, has_many_files};
 use super::plan::{JobPlan, SyncPlan};
@@ -27,7 +26,8 @@ use super::progress::Progress;
 use super::reach::Reach;
 use super::references::check_reference;
 use super::survey::Surveyor;
-use super::target::{Target, is_same_version};
+use super::target::Target;
+use super::target_state::{TargetState, target_state};
 use crate::error::Failure;
 use crate::memory::{Budget, Permit};
 use crate::policy::{CurrentPolicies, JobPolicy, OtherPlaces, Policies, Quotas};
@@ -59,17 +59,6 @@ pub struct Inspector {
     quotas: Quotas,
     buffers: Buffers,
     long_streams: Budget,
-}
-
-/// What the file with an entry's final name means for it.
-enum TargetState {
-    /// Nothing is in the way, or the sender has said what to do about it.
-    Send,
-    /// The file there may have some of the chunks, or be the same.
-    Compare(Stat),
-    /// The link there is the same.
-    SameLink(Stat),
-    Decided(Outcome),
 }
 
 impl Inspector {
@@ -360,90 +349,10 @@ fn examine(probe: &mut DestinationProbe, staging: &Staging, entry: &Entry, targe
     Ok(())
 }
 
-/// Of the entries that the volume takes for one, a folder keeps the name, and otherwise the first does.
-fn mark_duplicates(offer: &Offer, outcomes: &[Option<Outcome>], targets: &mut [Target]) {
-    let is_at_risk = |index: &usize| {
-        !offer.is_deletion() && outcomes[*index].is_none() && targets[*index].site.folding != Folding::NONE
-    };
-    let at_risk: Vec<_> = (0..targets.len()).filter(is_at_risk).collect();
-    let is_folder = |index: usize| offer.entries[index].kind == EntryKind::Folder;
-    let key = |target: &Target, path: &RelativePath| {
-        Hash::of_parts("eoj folded", [&target.site.folding.key(path.as_bytes())[..]])
-    };
-    let mut taken = HashSet::new();
-    for &index in &at_risk {
-        let target = &targets[index];
-        let mut folder = if is_folder(index) { target.named.clone() } else { target.named.parent() };
-        while !folder.is_empty() && taken.insert(key(target, &folder)) {
-            folder = folder.parent();
-        }
-    }
-    for index in at_risk.into_iter().filter(|&index| !is_folder(index)) {
-        targets[index].is_duplicate = !taken.insert(key(&targets[index], &targets[index].named));
-    }
-}
-
 /// An error that will not pass refuses one entry. Any other stops the attempt.
 fn unless_permanent<T>(result: Result<T, Error>) -> Result<Result<T, Refusal>, Error> {
     match result {
         Err(error) if error.is_permanent() => Ok(Err(Failure::from(error).0)),
         result => result.map(Ok),
     }
-}
-
-fn target_state(
-    plan: &JobPlan,
-    state: &State,
-    tree: &mut Tree,
-    spellings: &mut Spellings,
-    index: usize,
-) -> Result<TargetState, Error> {
-    let (entry, target) = (&plan.offer.entries[index], &plan.targets[index]);
-    let (path, full) = (target.path(), || plan.path_of(index));
-    let blocked = || target.site.obstacle.as_deref().cloned().map(Outcome::Refused);
-    let outcome_with = |old| conflict(&plan.policy.rule, plan.offer.on_conflict, &entry.kind, old, &full());
-    if entry.is_deletion() {
-        return Ok(blocked().map_or(TargetState::Send, TargetState::Decided));
-    }
-    let Some((folder, old)) = plan.staging.find(tree, &path)? else {
-        let twin = target.is_duplicate.then_some(Occupant { kind: Kind::File, is_alias: true });
-        return Ok(twin.and_then(outcome_with).or_else(blocked).map_or(TargetState::Send, TargetState::Decided));
-    };
-    if state.is_folder(&old) {
-        return Err(Error::Unusable { path: full(), why: "it is the receiver's state folder".into() });
-    }
-    if entry.kind == EntryKind::Folder && old.kind == Kind::Folder {
-        return Ok(TargetState::Send);
-    }
-    if entry.source == Some(SourceId { inode: old.inode, changed: old.changed }) {
-        let why = format!("{} is the source itself, which would then be removed", Printable::path(&full()));
-        return Ok(TargetState::Decided(Outcome::Refused(Refusal::permanent(RefusalCode::SAME_FILE, why))));
-    }
-    let mut is_alias = || target.site.is_alias(spellings, &path);
-    // The entry that does have that spelling may be about to replace it, so the same content there is no delivery.
-    let may_be_same = !may_overwrite(&plan.policy.rule, plan.offer.on_conflict) || !is_alias()?;
-    match (&entry.kind, old.kind) {
-        (EntryKind::HardLink { .. }, Kind::File)
-            if may_be_same && target.other_file.get().is_some_and(|(_, first)| is_same_version(first, &old)) =>
-        {
-            return Ok(TargetState::SameLink(old));
-        }
-        // One that is archived may lack its owner or time, and a new link costs no more than those.
-        (EntryKind::Link(link), Kind::Link)
-            if may_be_same
-                && target.exact.is_none()
-                && folder.read_link(path.name()).context("read", full)? == link.as_bytes() =>
-        {
-            return Ok(TargetState::SameLink(old));
-        }
-        (&EntryKind::File { size, .. }, Kind::File) if may_be_same && old.size == size => {
-            return Ok(TargetState::Compare(old));
-        }
-        _ => {}
-    }
-    Ok(match outcome_with(Occupant { kind: old.kind, is_alias: is_alias()? }).or_else(blocked) {
-        Some(outcome) => TargetState::Decided(outcome),
-        None if matches!(entry.kind, EntryKind::File { .. }) && old.kind == Kind::File => TargetState::Compare(old),
-        None => TargetState::Send,
-    })
 }

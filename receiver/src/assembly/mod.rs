@@ -5,6 +5,7 @@ mod chunks;
 mod compare;
 mod conflict;
 mod copies;
+mod duplicates;
 mod inspect;
 mod likeness;
 mod links;
@@ -20,6 +21,7 @@ mod reuse;
 mod sign;
 mod survey;
 mod target;
+mod target_state;
 
 pub use chunks::{ChunkState, Chunks};
 pub use conflict::{Occupant, conflict, may_overwrite};
