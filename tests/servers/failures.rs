@@ -100,7 +100,7 @@ fn a_silent_server_is_given_up_on_and_a_receiver_that_stops_mid_upload_goes_on_l
         let content = world.make("a", 48 * MIB);
         server.cut_link_soon();
         let job = send(&world, &["a", "hq:"]);
-        assert!(failure(&world, &job).contains("time"));
+        assert!(failure(&world, &job).contains("the server did not answer in time"));
         world.receiver().stop();
         server.mend_link();
 

@@ -13,7 +13,7 @@ use suppaftp::types::FileType;
 use suppaftp::{DataStream, FtpError, FtpResult, Mode, RustlsConnector, RustlsFtpStream, Status, TlsStream};
 
 use super::login::Login;
-use super::{Remote, tls};
+use super::{NO_ANSWER, Remote, tls};
 use crate::stream::{PIECE, Sink, Source};
 use crate::{Error, ErrorKind};
 
@@ -307,7 +307,7 @@ impl Words {
                         (ErrorKind::NotTrusted, format!("{why}; {}", tls::REMEDY))
                     }
                     (io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut, _) => {
-                        (ErrorKind::Temporary, "the server did not answer in time".into())
+                        (ErrorKind::Temporary, NO_ANSWER.into())
                     }
                     _ => (ErrorKind::Temporary, self.login.quote(&eoj_disk::explain(&why))),
                 }

@@ -1,11 +1,13 @@
 //! What WebDAV and S3 have in common: an HTTP client, and waiting for it from a thread that blocks.
 
+use std::io;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::time::error::Elapsed;
 use tokio_util::sync::CancellationToken;
 
-use super::{Remote, tls};
+use super::{NO_ANSWER, Remote, tls};
 use crate::Error;
 
 /// Answers are a few lines of XML, or an error page.
@@ -47,7 +49,7 @@ impl Http {
     fn wait_for<T>(&self, limit: Duration, what: &str, call: impl Future<Output = T>) -> Result<T, Error> {
         match self.runtime.block_on(self.stop.run_until_cancelled(async { tokio::time::timeout(limit, call).await })) {
             Some(Ok(value)) => Ok(value),
-            Some(Err(_)) => Err(Error::temporary(format!("cannot {what}: the server did not answer in time"))),
+            Some(Err(_)) => Err(Error::temporary(format!("cannot {what}: {NO_ANSWER}"))),
             None => Err(Error::stopped()),
         }
     }
@@ -60,7 +62,34 @@ impl Http {
 
 /// The innermost error, since the outer ones only say that a request failed.
 pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    let chain = || std::iter::successors(Some(error), |error| error.source());
+    if chain().any(is_timeout) {
+        return NO_ANSWER.into();
+    }
+    let innermost = chain().last().unwrap_or(error);
+
     let words = innermost.downcast_ref().map_or_else(|| innermost.to_string(), eoj_disk::explain);
     if words.contains("certificate") { format!("{words}; {}", tls::REMEDY) } else { words }
+}
+
+/// The kernel, the runtime and the client each have a timer, and their own words for it.
+fn is_timeout(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.is::<Elapsed>()
+        || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut)
+        || error.downcast_ref::<reqwest::Error>().is_some_and(reqwest::Error::is_timeout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_time_out_reads_the_same_whichever_timer_ends_first() {
+        let elapsed =
+            || async { tokio::time::timeout(Duration::ZERO, std::future::pending::<()>()).await.unwrap_err() };
+        assert_eq!(cause(&elapsed().await), NO_ANSWER);
+        assert_eq!(cause(&io::Error::new(io::ErrorKind::TimedOut, elapsed().await)), NO_ANSWER);
+        assert_eq!(cause(&io::Error::from(io::ErrorKind::TimedOut)), NO_ANSWER);
+        assert_ne!(cause(&io::Error::from(io::ErrorKind::ConnectionRefused)), NO_ANSWER);
+    }
 }

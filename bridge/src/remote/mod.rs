@@ -28,6 +28,9 @@ use self::login::{Login, variable};
 use crate::Error;
 use eoj_disk::text::secret_lines;
 
+#[cfg(feature = "network")]
+const NO_ANSWER: &str = "the server did not answer in time";
+
 /// How an upload to S3 is cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Parts {
