@@ -159,3 +159,10 @@ fn each_fault_has_its_exit_code_and_its_remedy() {
     world.receiver = None;
     world.get(&["hq:a", "in", "--connect-timeout=300ms"]).failure(75, &["cannot reach hq"]);
 }
+
+#[test]
+fn an_export_that_is_not_there_is_not_taken_for_a_wrong_path() {
+    let world = World::exporting(&[]);
+    std::fs::remove_dir(world.exported("")).unwrap();
+    world.get(&["hq:a", "in"]).failure(1, &["the exported folder itself cannot be opened", "no such file or folder"]);
+}

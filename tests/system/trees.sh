@@ -132,7 +132,7 @@ test_root_does_not_stage_in_a_folder_that_another_user_has_made() {
   with_root_login
   make_file a 30
   local sending=("$eoj" --state oslo send "${login[@]}" a "root@far:$work/theirs")
-  ! timeout 1.5 "${sending[@]}" --bwlimit 8Mbit 2>sender.log || fail "it was not cut short"
+  ! timeout 1.5 "${sending[@]}" --bwlimit 8Mbit &>sender.log || fail "it was not cut short"
   chown 1234 theirs/.eoj-staging/*
   exits 2 "belongs to another user" sh -c '"$@" 2>sender.log' sh "${sending[@]}"
 }

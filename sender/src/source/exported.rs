@@ -110,10 +110,7 @@ impl Exported {
         if self.export.is_confined && (is_absolute || way.iter().any(|name| name.as_name() == "..")) {
             return Err(Miss::closed("a path in an export cannot start with '/', or have '..' in it"));
         }
-        let mut top = SourcePath::pin(&self.disk, if is_absolute { Path::new("/") } else { &self.export.top })?;
-        for name in self.export.base.names() {
-            top = self.step(&top, &self.open(&top)?, native_name(name))?;
-        }
+        let top = if is_absolute { SourcePath::pin(&self.disk, Path::new("/"))? } else { self.open_root()? };
         let (mut folders, mut has_wildcards) = (vec![top], false);
         for pattern in &way {
             let mut below = Vec::new();
@@ -131,6 +128,19 @@ impl Exported {
             starts.push(Start { folder, pattern: last.clone(), is_literal, is_by_wildcard: has_wildcards });
         }
         Ok(starts)
+    }
+
+    /// A failure here is the operator's to mend, and so must not read as a mistake in the caller's path.
+    fn open_root(&self) -> Result<SourcePath, Miss> {
+        let open = || -> Result<SourcePath, Miss> {
+            let mut root = SourcePath::pin(&self.disk, &self.export.top)?;
+            for name in self.export.base.names() {
+                root = self.step(&root, &self.open(&root)?, native_name(name))?;
+            }
+            Ok(root)
+        };
+        open()
+            .map_err(|miss| Miss { why: format!("the exported folder itself cannot be opened: {}", miss.why), ..miss })
     }
 
     /// Says whether it has taken the pattern for one with wildcards.
