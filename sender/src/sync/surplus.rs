@@ -51,8 +51,11 @@ impl Surplus {
     }
 
     pub fn keep(&self, path: &RelativePath) -> Result<(), Error> {
+        if self.count() == 0 {
+            return Ok(());
+        }
         let key = order_key(path);
-        if self.count() > 0 && self.to_delete.get(&key)?.is_some() {
+        if self.to_delete.get(&key)?.is_some() {
             self.to_delete.remove(&key)?;
             self.count.set(self.count() - 1);
         }

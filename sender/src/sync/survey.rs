@@ -204,7 +204,8 @@ impl<'a> Surveyor<'a> {
         };
         let (path, parent) = (&present.path, present.path.parent());
         let is_folder = present.shape == Shape::Folder;
-        if !self.filter.allows(path, is_folder) {
+        let is_included = self.filter.allows(path, is_folder);
+        if !is_included {
             self.found.surplus.keep_folder(&parent)?;
             // It stays, but may hold what is included.
             if !is_folder || !self.filter.allows_folder(path) {
@@ -223,7 +224,7 @@ impl<'a> Surveyor<'a> {
             return Ok(());
         };
         self.listed_bytes += (64 + 4 * path.as_bytes().len() + source.as_os_str().len()) as u64;
-        if self.filter.allows(path, is_folder) { self.found.surplus.add(present, source) } else { Ok(()) }
+        if is_included { self.found.surplus.add(present, source) } else { Ok(()) }
     }
 
     /// Where the source would have it, if it has nothing there, or something that is to take its place.
