@@ -59,7 +59,7 @@ impl State {
         }
         let files = [".", KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
             .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
-        let files = files.into_iter().flatten().map(|file| (file.volume.device, file.inode)).collect();
+        let files = files.into_iter().flatten().map(|file| file.identity()).collect();
         Ok(Self {
             live: LiveStatus::new(&folder),
             hash_cache: HashCache::new(&folder.join("hashes.db")),
@@ -73,7 +73,7 @@ impl State {
 
     /// Whether this is its key or part of its ledger, under any name.
     pub fn owns(&self, file: &Stat) -> bool {
-        self.files.contains(&(file.volume.device, file.inode))
+        self.files.contains(&file.identity())
     }
 
     /// Whether this is its folder, which may lie where a partner writes.

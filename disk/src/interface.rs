@@ -229,6 +229,11 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// Its device and inode, which are the same under each of its names and mounts.
+    pub fn identity(&self) -> (u64, u64) {
+        (self.volume.device, self.inode)
+    }
+
     /// Whether setting them would change nothing.
     pub fn has(&self, Attributes { mode, modified, group, owner }: Attributes) -> bool {
         mode.is_none_or(|mode| mode == self.mode)

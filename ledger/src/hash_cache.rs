@@ -40,7 +40,7 @@ impl CacheKey {
     /// `None` for a file that is not to be cached.
     pub fn new(volume: VolumeInfo, stat: &Stat, chunk_size: ChunkSize) -> Option<Self> {
         (volume.tracks_changes && stat.size >= Self::SMALLEST_FILE).then(|| Self {
-            file: Hash::of(&encode(&(stat.volume.device, stat.inode))),
+            file: Hash::of(&encode(&stat.identity())),
             version: Hash::of(&encode(&(stat.size, stat.modified, stat.changed, stat.born, chunk_size))),
         })
     }

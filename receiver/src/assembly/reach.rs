@@ -60,7 +60,7 @@ impl<'a> Reach<'a> {
             {
                 Ok(None)
             }
-            stat => stat.map(|stat| Some(identity(&stat))).context("examine", || path),
+            stat => stat.map(|stat| Some(stat.identity())).context("examine", || path),
         };
         let (base, mut closed, mut is_shared) = (policy.destination.base_path(), HashSet::new(), false);
         let own = identity_of(&base)?;
@@ -147,7 +147,7 @@ impl<'a> Reach<'a> {
     }
 
     fn is_closed(&self, folder: &Arc<dyn Folder>, stat: &Stat) -> bool {
-        self.closed.contains(&identity(stat)) || SourceFolder::from(folder.clone()).is_state()
+        self.closed.contains(&stat.identity()) || SourceFolder::from(folder.clone()).is_state()
     }
 
     fn is_alias(&mut self, near: &dyn Folder, path: &RelativePath) -> Result<bool, Error> {
@@ -165,8 +165,4 @@ pub fn version_tag(staging: &Staging, stat: &Stat) -> VersionTag {
     let content = (stat.kind != Kind::Folder).then_some((stat.size, stat.modified));
     let hash = Hash::of(&encode(&(stat.kind as u8, identity, content)));
     VersionTag(std::array::from_fn(|index| hash.0[index]))
-}
-
-fn identity(stat: &Stat) -> (u64, u64) {
-    (stat.volume.device, stat.inode)
 }

@@ -108,7 +108,7 @@ pub fn is_untouched(staging: &Staging, intent: &Intent) -> Result<bool, Error> {
 fn has_moved(staging: &Staging, tree: &mut Tree, partial: PartialName, path: &RelativePath) -> Result<bool, Error> {
     let (name, full) = (partial.file(), || staging.tree.full_path(path));
     let Some(staged) = if_present(staging.folder.stat(&name)).context("publish", full)? else { return Ok(true) };
-    let is_same_file = |there: Stat| (there.volume.device, there.inode) == (staged.volume.device, staged.inode);
+    let is_same_file = |there: Stat| there.identity() == staged.identity();
     if tree.find(path)?.is_some_and(|(_, there)| is_same_file(there)) {
         return staging.folder.remove(&name).context("publish", full).map(|()| true);
     }

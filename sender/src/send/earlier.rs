@@ -149,7 +149,7 @@ impl<'a> Requested<'a> {
 /// Its place counts too, since it may have been removed or have changed.
 fn leads_to(way: &SourcePath, source: &Source) -> bool {
     let Ok(folder) = way.folder() else { return false };
-    let identity = |folder: &SourceFolder| folder.own_stat().ok().map(|stat| (stat.volume.device, stat.inode));
+    let identity = |folder: &SourceFolder| folder.own_stat().ok().map(|stat| stat.identity());
     let is_same_place = || {
         way.name() == source.at.name()
             && source.at.folder().is_ok_and(|own| identity(&own).is_some() && identity(&own) == identity(&folder))

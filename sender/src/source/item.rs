@@ -65,7 +65,7 @@ impl Examiner {
             Kind::File if self.state.owns(&stat) => return Err(STATE_IS_NOT_SENT.to_owned().into()),
             Kind::File => {
                 ChunkSize::for_file(stat.size, None)?;
-                source.shared_inode = (stat.links > 1).then_some((stat.volume.device, stat.inode));
+                source.shared_inode = (stat.links > 1).then_some(stat.identity());
                 EntryKind::File { size: stat.size, stored: stat.stored.min(stat.size) }
             }
             Kind::Folder => EntryKind::Folder,

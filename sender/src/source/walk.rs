@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
         if !is_folder {
             return self.claim(item, &folder, stat, is_asked_for);
         }
-        let identity = (stat.volume.device, stat.inode);
+        let identity = stat.identity();
         let needs_volume = self.rules.tree.one_file_system || self.rules.is_survey;
         let above = needs_volume
             .then(|| folder.own_stat())
@@ -189,8 +189,7 @@ impl<'a> Walk<'a> {
 
     fn is_on_way(&self, identity: (u64, u64)) -> bool {
         let top = self.roots.top().and_then(|top| top.enter().and_then(|top| top.own_stat()).ok());
-        top.is_some_and(|top| (top.volume.device, top.inode) == identity)
-            || self.levels.iter().any(|level| level.identity == identity)
+        top.is_some_and(|top| top.identity() == identity) || self.levels.iter().any(|level| level.identity == identity)
     }
 
     fn leave_out(&self, at: &SourcePath, why: &str) {
