@@ -110,12 +110,8 @@ impl RealFolder {
 
     /// Empty if it has none, or the volume has no such thing.
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
-        // The most that Linux allows. Its pages are not touched unless they are needed.
-        let mut value = Vec::with_capacity(64 << 10);
-        _ = sys::fgetxattr(&self.0, name, rustix::buffer::spare_capacity(&mut value));
-        value.shrink_to_fit();
-        value
-    }
+        Holder::Open(self.0.as_fd()).value(name.as_bytes()).unwrap_or_default()
+}
 }
 
 impl Folder for RealFolder {

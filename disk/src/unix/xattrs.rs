@@ -31,7 +31,7 @@ impl Holder<'_> {
         };
         let mut xattrs = Vec::new();
         for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty() && wanted(name)) {
-            match read_into(|buffer| self.get(name, buffer)) {
+            match self.value(name) {
                 Err(Errno::NODATA) => {}
                 value => xattrs.push(Xattr { name: name.to_vec().into(), value: value?.into() }),
             }
@@ -39,7 +39,9 @@ impl Holder<'_> {
         Ok(xattrs)
     }
 
-    /// It follows no link.
+    pub fn value(&self, name: &[u8]) -> Result<Vec<u8>, Errno> { read_into(|buffer| self.get(name, buffer)) }
+
+/// It follows no link.
     pub fn set(&self, name: &[u8], value: Option<&[u8]>) -> io::Result<()> {
         Ok(match (self, value) {
             (Self::Open(file), Some(value)) => sys::fsetxattr(file, name, value, XattrFlags::empty()),
