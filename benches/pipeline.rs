@@ -82,7 +82,7 @@ fn loopback(criterion: &mut Criterion) {
     let host = State::open(&state).unwrap();
     let itself = Partner {
         name: "me".parse().unwrap(),
-        key: host.key.public(),
+        key: host.key().public(),
         addresses: vec![receiver.address().into()],
         accepts: true,
     };

@@ -6,12 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use eoj_agent::State;
 use eoj_disk::system;
-use eoj_ledger::PartnerError;
+use eoj_ledger::{AuditEvent, AuditKind, PartnerError, Role};
 use eoj_protocol::invite::Invite;
 use eoj_protocol::limits::DEFAULT_PORT;
 use eoj_protocol::types::{Address, InviteSecret, PartnerName};
 
 use crate::failure::Failure;
+use crate::output::time;
 
 pub fn invite_to_own_ports(state: &State, name: Option<&PartnerName>, good_for: Duration) -> Result<Invite, Failure> {
     Ok(issue(state, name, own_addresses(&listen_addresses(state)?), good_for)?.0)
@@ -33,8 +34,13 @@ pub fn issue(
         return Err(Failure::usage(PartnerError::LoginName(name.clone())));
     }
     let (secret, expires) = (InviteSecret::generate(), system::now().after(good_for));
-    state.ledger.commit(|tables| tables.partners().add_invite(secret, name, expires))?;
-    Ok((Invite { receiver: state.key.public(), secret, name: system::host_name(), addresses }, expires.into()))
+    let anyone = PartnerName::from_host_name("unknown");
+    let detail = format!("it works once, until {}", time(expires.into()));
+    state.ledger.commit(|tables| {
+        tables.invites().add(secret, name, expires)?;
+        tables.audit().add(&AuditEvent::new(Role::Receiver, name.unwrap_or(&anyone), None, AuditKind::Invited, detail))
+    })?;
+    Ok((Invite { receiver: state.key().public(), secret, name: system::host_name(), addresses }, expires.into()))
 }
 
 /// The addresses at which another host may find a receiver that listens on these.

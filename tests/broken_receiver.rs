@@ -1,7 +1,5 @@
 //! A receiver that breaks the rules. The sender gives up, says why, and keeps its source.
 
-use std::sync::Arc;
-
 use eoj_agent::State;
 use eoj_protocol::chunk::ChunkSet;
 use eoj_protocol::delta::{PieceSize, Signature};
@@ -33,7 +31,7 @@ impl Attempt {
         connection.allow_batches(1000);
         let (sender, mut receiver) = connection.accept_control().await.unwrap();
         assert!(matches!(receiver.receive().await, Ok(Message::Offer(_))));
-        let key = Arc::into_inner(State::open(&world.path("hq")).unwrap().key).unwrap();
+        let key = KeyPair::clone(&State::open(&world.path("hq")).unwrap().key());
         Self { key, sender, receiver, connection }
     }
 
@@ -64,7 +62,7 @@ impl Attempt {
 async fn send_to(script: impl AsyncFn(&mut Attempt)) -> (Ended, bool) {
     let world = World::paired();
     world.make("a", 128 * KIB);
-    let mut listener = Listener::new(&State::open(&world.path("hq")).unwrap().key);
+    let mut listener = Listener::new(&State::open(&world.path("hq")).unwrap().key());
     listener.bind(world.address, transport()).unwrap();
     let mut send = world.start_send(&[
         "a",

@@ -64,7 +64,7 @@ fn a_receiver_with_the_wrong_key_gets_nothing() {
     let world = World::new();
     world.make("a", 10);
     world.run("oslo", &["trust", "bank", &world.key("bank"), "--address", &world.address.to_string()]).success();
-    world.send(&["a", "bank:"]).failure(77, &[&world.key("hq"), "eoj untrust bank"]);
+    world.send(&["a", "bank:"]).failure(77, &[&world.key("hq"), "eoj trust bank KEY"]);
     assert!(!world.target("").exists());
 }
 
@@ -100,10 +100,10 @@ fn a_host_can_be_its_own_partner() {
 }
 
 #[test]
-fn a_name_keeps_its_key() {
+fn a_key_may_send_under_one_name_only() {
     let world = World::paired();
     world
-        .run("hq", &["trust", "oslo", &world.key("thief")])
-        .failure(2, &["another key", world.path("hq").to_str().unwrap()]);
+        .run("hq", &["trust", "bergen", &world.key("oslo")])
+        .failure(2, &["as 'oslo'", world.path("hq").to_str().unwrap()]);
     world.run("hq", &["untrust", "bergen"]).failure(2, &["no partner 'bergen'"]);
 }

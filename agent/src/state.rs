@@ -1,12 +1,13 @@
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_disk::source::{KEY, LEDGER};
 use eoj_disk::{Context, Disk, Error, Kind, Links, RealDisk, Stat, if_present, system};
 use eoj_ledger::{HashCache, Ledger, backup};
-use eoj_protocol::types::{Hash, KeyPair, PartnerName, Printable};
+use eoj_protocol::types::{Hash, KeyPair, Keyring, PartnerName, Printable, PublicKey};
+use eoj_transport::HostKeys;
 use tempfile::NamedTempFile;
 
 use crate::live::LiveStatus;
@@ -14,7 +15,7 @@ use crate::live::LiveStatus;
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
     pub folder: PathBuf,
-    pub key: Arc<KeyPair>,
+    pub keys: Arc<HostKeys>,
     pub ledger: Ledger,
     pub hash_cache: HashCache,
     /// For the files that are sent or received. The state folder itself is always on the real one.
@@ -32,22 +33,14 @@ impl State {
         let _guard = Guard::take(&folder)?;
         let (key_path, ledger_path) = (folder.join(KEY), folder.join(LEDGER));
         let is_new = !ledger_path.exists();
-        let key = match fs::read(&key_path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
-                let key = KeyPair::generate();
-                write_key(&folder, &key).context("write", || &key_path)?;
-                key
+        let keyring = match read_keyring(&key_path)? {
+            Some(keyring) => keyring,
+            None if is_new => {
+                let keyring = Keyring::new(KeyPair::generate());
+                write_keyring(&folder, &keyring).context("write", || &key_path)?;
+                keyring
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
-                return Err(Error::Unusable { path: key_path, why });
-            }
-            read => KeyPair::from_secret_word(&String::from_utf8_lossy(&read.context("read", || &key_path)?)).map_err(
-                |_| Error::Unusable {
-                    path: key_path.clone(),
-                    why: "the key is damaged; restore it from a backup".into(),
-                },
-            )?,
+            None => return Err(missing_key(key_path)),
         };
         if is_new {
             // An earlier command may have made these and died, so it does not matter whether this one did.
@@ -65,10 +58,28 @@ impl State {
             hash_cache: HashCache::new(&folder.join("hashes.db")),
             disk: RealDisk::shared(),
             folder,
-            key: key.into(),
+            keys: HostKeys::in_file(key_path, keyring),
             ledger,
             files,
         })
+    }
+
+    /// The current one, as it was last read.
+    pub fn key(&self) -> Arc<KeyPair> {
+        self.keys.get().current().clone()
+    }
+
+    /// Gives the host a new key, which agents that run take up by themselves. It returns the old one.
+    pub fn replace_key(&self, is_leaked: bool) -> Result<PublicKey, Error> {
+        let (_guard, path) = (Guard::take(&self.folder)?, self.folder.join(KEY));
+        let old = read_keyring(&path)?.ok_or_else(|| missing_key(path.clone()))?;
+        let write = || {
+            write_keyring(&self.folder, &old.with_new_key(KeyPair::generate(), is_leaked))?;
+            RealDisk.sync_folder(&self.folder)
+        };
+        write().context("write", || &path)?;
+        self.keys.reload();
+        Ok(old.current().public())
     }
 
     /// Whether this is its key or part of its ledger, under any name.
@@ -110,7 +121,7 @@ impl State {
             return Err(Error::Unusable { path: to, why: "it exists, and is not an earlier backup".into() });
         }
         let copy = NamedTempFile::with_prefix_in(".eoj-backup-", folder).context("write", || &to)?;
-        backup::write(self.ledger.path(), &self.key.secret_word(), copy.path())?;
+        backup::write(self.ledger.path(), &self.keys.reload().to_text(), copy.path())?;
         persist(copy, &to).and_then(|()| RealDisk.sync_folder(folder)).context("write", || &to)
     }
 
@@ -129,14 +140,18 @@ impl State {
             Err(error) if error.is_permanent() => None,
             restored => restored?,
         };
-        let key = secret.and_then(|secret| KeyPair::from_secret_word(&secret).ok());
-        let key = key.ok_or_else(|| unusable(backup, "it is damaged, or is not from `eoj backup-state`"))?;
-        let present = if_present(fs::read_to_string(folder.join(KEY))).context("read", || folder.join(KEY))?;
-        if present.is_some_and(|present| present.trim() != key.secret_word()) {
-            return Err(unusable(folder, "it has another key than the backup; move the folder aside first"));
+        let keyring = secret.and_then(|secret| Keyring::parse(&secret).ok());
+        let mut keyring =
+            keyring.ok_or_else(|| unusable(backup, "it is damaged, or is not from `eoj backup-state`"))?;
+        match read_keyring(&folder.join(KEY)) {
+            Ok(None) => {}
+            // It may have been replaced since the backup was made.
+            Ok(Some(present)) if present.find(keyring.current().public()).is_ok() => keyring = present,
+            Err(error @ Error::Io { .. }) => return Err(error),
+            _ => return Err(unusable(folder, "it has another key than the backup; move the folder aside first")),
         }
         let place = || {
-            write_key(folder, &key)?;
+            write_keyring(folder, &keyring)?;
             RealDisk.sync_way_to(&RealDisk.resolve(&folder.join(KEY))?)?;
             persist(copy, &folder.join(LEDGER))?;
             RealDisk.sync_folder(folder)
@@ -204,10 +219,21 @@ impl Guard {
     }
 }
 
-fn write_key(folder: &Path, key: &KeyPair) -> std::io::Result<()> {
+fn read_keyring(path: &Path) -> Result<Option<Keyring>, Error> {
+    let Some(bytes) = if_present(fs::read(path)).context("read", || path)? else { return Ok(None) };
+    let damaged = |_| Error::Unusable { path: path.into(), why: "the key is damaged; restore it from a backup".into() };
+    Keyring::parse(&String::from_utf8_lossy(&bytes)).map(Some).map_err(damaged)
+}
+
+fn missing_key(path: PathBuf) -> Error {
+    let why = "the key is missing; restore it, or remove the whole state folder and pair again".into();
+    Error::Unusable { path, why }
+}
+
+fn write_keyring(folder: &Path, keyring: &Keyring) -> std::io::Result<()> {
     // A temporary file is private to its owner from the start.
     let mut file = NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", key.secret_word())?;
+    file.write_all(keyring.to_text().as_bytes())?;
     persist(file, &folder.join(KEY))
 }
 
@@ -226,7 +252,8 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let folder = temp.path().join("a/state");
         let keys: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..8).map(|_| scope.spawn(|| State::open(&folder).unwrap().key.public())).collect();
+            let threads: Vec<_> =
+                (0..8).map(|_| scope.spawn(|| State::open(&folder).unwrap().key().public())).collect();
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
         assert!(keys.iter().all(|key| *key == keys[0]));

@@ -21,6 +21,12 @@ pub struct AuditEvent {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AuditKind {
+    Trusted,
+    Untrusted,
+    Invited,
+    Renamed,
+    NewKey,
+    TurnedAway,
     Joined,
     Offered,
     Missing,
@@ -83,6 +89,12 @@ impl AuditKind {
     /// `eoj log` prints these, and programs depend on them.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Trusted => "trusted",
+            Self::Untrusted => "untrusted",
+            Self::Invited => "invited",
+            Self::Renamed => "renamed",
+            Self::NewKey => "new_key",
+            Self::TurnedAway => "turned_away",
             Self::Joined => "joined",
             Self::Offered => "offered",
             Self::Missing => "missing",

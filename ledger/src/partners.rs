@@ -1,8 +1,9 @@
-use eoj_protocol::types::InviteSecret;
-use eoj_protocol::types::{Address, PartnerId, PartnerName, PublicKey, Timestamp};
+use eoj_protocol::types::{Address, PartnerId, PartnerName, PublicKey};
 use rusqlite::{Row, params};
 
-use crate::sql::{Query, Sql, checked};
+use crate::keys::Role;
+use crate::partner_keys::PartnerKeys;
+use crate::sql::{Query, Sql, checked, parsed};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partner {
@@ -15,6 +16,11 @@ pub struct Partner {
 }
 
 impl Partner {
+    /// For lines of the audit log that are about no job.
+    pub fn role(&self) -> Role {
+        if self.accepts { Role::Receiver } else { Role::Sender }
+    }
+
     pub fn address_list(&self, separator: &str) -> String {
         self.addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(separator)
     }
@@ -50,8 +56,14 @@ impl Identity {
 pub enum PartnerError {
     #[error("the name '{0}' belongs to a partner with another key; pick another name, or run `eoj untrust {0}` first")]
     NameTaken(PartnerName),
-    #[error("that key may already send here as '{0}'; run `eoj untrust {0}` first to rename it")]
+    #[error("that key may already send here as '{0}'; `eoj rename {0} NAME` gives it another name")]
     KeyTaken(PartnerName),
+    #[error("'{former}' is a former name of '{now}'; use that, or free the name with `eoj untrust {former}`")]
+    FormerName { former: PartnerName, now: PartnerName },
+    #[error("'{0}' is or was the name of another partner, whose history is kept under it; pick another")]
+    NameUsed(PartnerName),
+    #[error("there is no partner '{0}'; `eoj partners` lists them")]
+    Unknown(PartnerName),
     #[error("'{0}' cannot name a partner: a name with '@' stands for a login by ssh")]
     LoginName(PartnerName),
     #[error("the invite is not from this receiver's state folder; ask for a new one")]
@@ -63,8 +75,9 @@ pub enum PartnerError {
 }
 
 const SELECT: &str = "SELECT name, key, address, accepts FROM partners WHERE is_trusted";
+const HAS_NAME: &str = "(name = ?1 OR id = (SELECT partner_id FROM former_names WHERE name = ?1))";
 
-/// The partners, and the invites that make them.
+/// The partners. Each can also be found by a name that it has had.
 pub struct Partners<'a>(pub(crate) Sql<'a>);
 
 impl Partners<'_> {
@@ -73,14 +86,19 @@ impl Partners<'_> {
     }
 
     pub fn named(&self, name: &PartnerName) -> Query<Option<Partner>> {
-        self.0.one(&format!("{SELECT} AND name = ?"), [name.as_str()], partner)
+        self.0.one(&format!("{SELECT} AND {HAS_NAME}"), [name.as_str()], partner)
     }
 
     /// Also for one that is no longer trusted.
     pub fn identity(&self, name: &PartnerName) -> Query<Option<Identity>> {
-        self.0.one("SELECT id, v1_name, v1_key FROM partners WHERE name = ?", [name.as_str()], |row| {
+        self.0.one(&format!("SELECT id, v1_name, v1_key FROM partners WHERE {HAS_NAME}"), [name.as_str()], |row| {
             Ok(Identity { id: PartnerId(row.get(0)?), v1_name: row.get(1)?, v1_key: row.get(2)? })
         })
+    }
+
+    /// `None` for a login by ssh.
+    pub fn name_of(&self, id: PartnerId) -> Query<Option<PartnerName>> {
+        self.0.one("SELECT name FROM partners WHERE id = ?", [id.0], |row| parsed(row, "name"))
     }
 
     /// The partner that may send to us with this key.
@@ -100,19 +118,87 @@ impl Partners<'_> {
         if new.name.is_of_login() {
             return Ok(Err(PartnerError::LoginName(new.name.clone())));
         }
-        if self.named(&new.name)?.is_some_and(|old| old.key != new.key) {
-            return Ok(Err(PartnerError::NameTaken(new.name.clone())));
+        match self.named(&new.name)? {
+            Some(old) if old.name != new.name => {
+                return Ok(Err(PartnerError::FormerName { former: new.name.clone(), now: old.name }));
+            }
+            Some(old) if old.key != new.key => return Ok(Err(PartnerError::NameTaken(new.name.clone()))),
+            _ => {}
         }
         if let Some(other) = self.accepted(new.key)?.filter(|other| new.accepts && other.name != new.name) {
             return Ok(Err(PartnerError::KeyTaken(other.name)));
         }
-        let sql = "SELECT id FROM partners WHERE name = ?1 OR (key = ?2 AND NOT is_trusted) ORDER BY name != ?1";
-        let known = self.0.one(sql, params![new.name.as_str(), new.key.0], |row| row.get(0).map(PartnerId))?;
-        let id = known.unwrap_or_else(PartnerId::generate);
+        let sql = "SELECT id, name FROM partners WHERE name = ?1 OR (key = ?2 AND NOT is_trusted) ORDER BY name != ?1";
+        let read = |row: &Row| Ok((PartnerId(row.get(0)?), parsed::<PartnerName>(row, "name")?));
+        let known = self.0.one(sql, params![new.name.as_str(), new.key.0], read)?;
+        self.0.change("DELETE FROM former_names WHERE name = ?", [new.name.as_str()])?;
+        if let Some((id, name)) = &known {
+            PartnerKeys(self.0).revoke_all_but(*id, new.key)?;
+            if *name != new.name {
+                self.move_name(*id, name, &new.name)?;
+            }
+        }
+        let id = known.map_or_else(PartnerId::generate, |(id, _)| id);
         let address = Some(new.address_list(",")).filter(|list| !list.is_empty());
         let sql = "INSERT INTO partners (id, name, key, address, accepts, is_trusted) VALUES (?1, ?2, ?3, ?4, ?5, 1)
                    ON CONFLICT DO UPDATE SET name = ?2, key = ?3, address = ?4, accepts = ?5, is_trusted = 1";
         self.0.change(sql, params![id.0, new.name.as_str(), new.key.0, address, new.accepts]).map(|_| Ok(()))
+    }
+
+    /// The same, and a partner of that name gives up every key that it has had.
+    pub fn trust_anew(&self, new: &Partner) -> Query<Result<(), PartnerError>> {
+        if let Some(other) = self.accepted(new.key)?.filter(|other| new.accepts && other.name != new.name) {
+            return Ok(Err(PartnerError::KeyTaken(other.name)));
+        }
+        self.0.change("UPDATE partners SET is_trusted = 0 WHERE name = ?", [new.name.as_str()])?;
+        self.trust(new)
+    }
+
+    /// Its queues and history go with it, and it goes on answering to its old name.
+    pub fn rename(&self, old: &PartnerName, new: &PartnerName) -> Query<Result<(), PartnerError>> {
+        let (Some(partner), Some(identity)) = (self.named(old)?, self.identity(old)?) else {
+            return Ok(Err(PartnerError::Unknown(old.clone())));
+        };
+        if new.is_of_login() {
+            return Ok(Err(PartnerError::LoginName(new.clone())));
+        }
+        if partner.name != *old {
+            return Ok(Err(PartnerError::FormerName { former: old.clone(), now: partner.name }));
+        }
+        match self.named(new)? {
+            Some(other) if other.name == *old && new != old => {}
+            Some(other) if other.name != *new => {
+                return Ok(Err(PartnerError::FormerName { former: new.clone(), now: other.name }));
+            }
+            _ if self.identity(new)?.is_some() => return Ok(Err(PartnerError::NameUsed(new.clone()))),
+            _ => {}
+        }
+        self.move_name(identity.id, old, new).map(Ok)
+    }
+
+    fn move_name(&self, id: PartnerId, old: &PartnerName, new: &PartnerName) -> Query<()> {
+        let names = [new.as_str(), old.as_str()];
+        self.0.change("DELETE FROM former_names WHERE name = ?", [new.as_str()])?;
+        self.0.change("REPLACE INTO former_names VALUES (?, ?)", params![old.as_str(), id.0])?;
+        for table in ["partners", "invites"] {
+            self.0.change(&format!("UPDATE {table} SET name = ? WHERE name = ?"), names)?;
+        }
+        for table in ["seen", "events", "listings", "receipts"] {
+            self.0.change(&format!("UPDATE OR REPLACE {table} SET partner = ? WHERE partner = ?"), names)?;
+        }
+        Ok(())
+    }
+
+    /// For each partner, trusted or not: its name, and then those that it has had.
+    pub fn names(&self) -> Query<Vec<Vec<PartnerName>>> {
+        let sql = "SELECT concat_ws(' ', partners.name, group_concat(former_names.name, ' '))
+        FROM partners LEFT JOIN former_names ON partner_id = id GROUP BY id";
+        self.0.all(sql, [], |row| checked(row.get::<_, String>(0)?.split(' ').map(str::parse).collect()))
+    }
+
+    /// A former name is only freed, and its partner stays. Returns whether it was one.
+    pub fn free_former_name(&self, name: &PartnerName) -> Query<bool> {
+        Ok(self.0.change("DELETE FROM former_names WHERE name = ?", [name.as_str()])? > 0)
     }
 
     /// Also withdraws invites made out to that name. Returns whether there was anything to remove.
@@ -120,58 +206,6 @@ impl Partners<'_> {
         let invites = self.0.change("DELETE FROM invites WHERE name = ? AND used_by IS NULL", [name.as_str()])?;
         let sql = "UPDATE partners SET is_trusted = 0, accepts = 0, address = NULL WHERE name = ? AND is_trusted";
         Ok(invites + self.0.change(sql, [name.as_str()])? > 0)
-    }
-
-    /// With no `name`, the sender that joins gets its own host name.
-    pub fn add_invite(&self, secret: InviteSecret, name: Option<&PartnerName>, expires: Timestamp) -> Query<()> {
-        let values = params![secret.digest().0, name.map(PartnerName::as_str), expires.seconds()];
-        self.0.change("INSERT INTO invites VALUES (?, ?, ?, NULL)", values).map(drop)
-    }
-
-    /// Checks an invite without using it, and gives the partner that it would make of `key`.
-    pub fn check_invite(
-        &self,
-        secret: InviteSecret,
-        key: PublicKey,
-        host_name: &PartnerName,
-        now: Timestamp,
-    ) -> Query<Result<Partner, PartnerError>> {
-        let read = |row: &Row| {
-            Ok((row.get::<_, Option<String>>(0)?, row.get::<_, i64>(1)?, row.get::<_, Option<[u8; 32]>>(2)?))
-        };
-        let invite =
-            self.0.one("SELECT name, expires, used_by FROM invites WHERE digest = ?", [secret.digest().0], read)?;
-        let known = self.accepted(key)?;
-        Ok(match invite {
-            None => Err(PartnerError::UnknownInvite),
-            // The same host may ask twice, if our answer was lost. It gains nothing that it does not have.
-            Some((.., Some(user))) => known.filter(|_| user == key.0).ok_or(PartnerError::UsedInvite),
-            Some((_, expires, None)) if now.seconds() >= expires => Err(PartnerError::ExpiredInvite),
-            Some((name, _, None)) => {
-                let name = name.map(|name| checked(name.parse())).transpose()?;
-                let name = name.or(known.map(|known| known.name)).unwrap_or_else(|| host_name.clone());
-                let addresses = self.named(&name)?.map(|old| old.addresses).unwrap_or_default();
-                Ok(Partner { name, key, addresses, accepts: true })
-            }
-        })
-    }
-
-    /// Makes `key` a partner, and uses up the invite.
-    pub fn redeem_invite(
-        &self,
-        secret: InviteSecret,
-        key: PublicKey,
-        host_name: &PartnerName,
-        now: Timestamp,
-    ) -> Query<Result<Partner, PartnerError>> {
-        let partner = match self.check_invite(secret, key, host_name, now)? {
-            Ok(partner) => self.trust(&partner)?.map(|()| partner),
-            refused => refused,
-        };
-        if partner.is_ok() {
-            self.0.change("UPDATE invites SET used_by = ? WHERE digest = ?", [key.0, secret.digest().0])?;
-        }
-        Ok(partner)
     }
 }
 
@@ -188,6 +222,8 @@ fn partner(row: &Row) -> Query<Partner> {
 #[cfg(test)]
 mod tests {
     use crate::{Ledger, Tables};
+
+    use eoj_protocol::types::{InviteSecret, Timestamp};
 
     use super::*;
 
@@ -235,9 +271,9 @@ mod tests {
         with_tables(|tables| {
             let (oslo, other) = (sender("oslo", 1), sender("other", 2));
             let (secret, at) = (InviteSecret::generate(), |seconds| Timestamp::new(seconds, 0));
-            let redeem = |who: &Partner, when| tables.partners().redeem_invite(secret, who.key, &other.name, at(when));
+            let redeem = |who: &Partner, when| tables.invites().redeem(secret, who.key, &other.name, at(when));
             assert_eq!(redeem(&oslo, 0)?, Err(PartnerError::UnknownInvite));
-            tables.partners().add_invite(secret, Some(&oslo.name), at(100))?;
+            tables.invites().add(secret, Some(&oslo.name), at(100))?;
             assert_eq!(redeem(&oslo, 100)?, Err(PartnerError::ExpiredInvite));
             assert_eq!(redeem(&oslo, 99)?, Ok(oslo.clone()));
             assert_eq!(redeem(&oslo, 99)?, Ok(oslo.clone()));

@@ -52,7 +52,7 @@ impl Routes<'_> {
     pub fn add(&self, route: Hash, name: &str, partner: PartnerId) -> Query<()> {
         let values = params![route.0, name, partner.0, QueueId::generate().0];
         self.0
-            .change("INSERT OR IGNORE INTO routes (id, name, partner_id, queue, last) VALUES (?, ?, ?, ?, 0)", values)
+            .change("INSERT INTO routes VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT DO UPDATE SET name = ?2", values)
             .map(drop)
     }
 

@@ -1,6 +1,6 @@
 -- Today's tables. An upgrade runs this too, after it has moved aside those that have changed.
 --
--- A column `partner_id` is what a transfer goes by. A column `partner` is the name at the time, for people, and
+-- A column `partner_id` is what a transfer goes by. A column `partner` is its name, for people, and
 -- `peer` the key at the time. A column `record` is encoded as record.rs says.
 
 CREATE TABLE IF NOT EXISTS settings (
@@ -22,6 +22,21 @@ CREATE TABLE IF NOT EXISTS partners (
 
 -- A connection is known only by its key, which must lead to one folder.
 CREATE UNIQUE INDEX IF NOT EXISTS accepted_keys ON partners (key) WHERE accepts;
+
+-- The keys that partners have had. They open nothing, and say who signed an old receipt.
+CREATE TABLE IF NOT EXISTS former_keys (
+    partner_id BLOB NOT NULL,
+    key        BLOB NOT NULL,
+    until      INTEGER NOT NULL,
+    is_revoked INTEGER NOT NULL, -- by a person here; otherwise it has signed its successor
+    PRIMARY KEY (key, partner_id)
+) STRICT, WITHOUT ROWID;
+
+-- The names that partners have had, by which a config may still call them.
+CREATE TABLE IF NOT EXISTS former_names (
+    name       TEXT PRIMARY KEY,
+    partner_id BLOB NOT NULL
+) STRICT, WITHOUT ROWID;
 
 -- When each partner was last heard from.
 CREATE TABLE IF NOT EXISTS seen (

@@ -2,7 +2,9 @@ use crate::audit::AuditLog;
 use crate::chunk_jobs::ChunkJobs;
 use crate::expiring::ExpiringFiles;
 use crate::follow_ups::FollowUps;
+use crate::invites::Invites;
 use crate::listings::Listings;
+use crate::partner_keys::PartnerKeys;
 use crate::partners::Partners;
 use crate::places::Places;
 use crate::publishing::Publishing;
@@ -19,6 +21,14 @@ pub struct Tables<'a>(pub(crate) Sql<'a>);
 impl Tables<'_> {
     pub fn partners(&self) -> Partners<'_> {
         Partners(self.0)
+    }
+
+    pub fn partner_keys(&self) -> PartnerKeys<'_> {
+        PartnerKeys(self.0)
+    }
+
+    pub fn invites(&self) -> Invites<'_> {
+        Invites(self.0)
     }
 
     pub fn sealed(&self) -> SealedJobs<'_> {

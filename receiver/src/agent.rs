@@ -68,14 +68,14 @@ impl Receiver {
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let state = state.into();
-        let policies = CurrentPolicies::new(config.policies()?.check_logins()?);
+        let policies = CurrentPolicies::new(config.policies()?.check_logins()?, &state);
         let reporter = Reporter::new(state.clone(), report);
         blocking(move || {
             let (callees, proxy) = (config.callees()?, config.proxy()?.map(Arc::new));
             callees.iter().try_for_each(|callee| callee.find(&state).map(drop))?;
             proxy.iter().try_for_each(|proxy| proxy.check_login()).map_err(|why| Error::new(ErrorKind::Config, why))?;
             let root = take_root(&state, &config, None, &policies, &reporter)?;
-            let mut listener = Listener::new(&state.key);
+            let mut listener = Listener::for_agent(&state.keys, Arc::default());
             let ports = listen(&config, &mut listener, &reporter)?;
             record_ports(&state.ledger, Role::Receiver, &ports).map_err(|error| Failure::from(error).into_error())?;
             let (tuning, transport) = (Tuning { proxy, ..Tuning::default() }, config.transport);
@@ -99,7 +99,7 @@ impl Receiver {
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let asked = request.as_ref().map(Asked::new).transpose().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let policies = CurrentPolicies::new(config.policies()?.for_one_off(place, asked));
+        let policies = CurrentPolicies::new(config.policies()?.for_one_off(place, asked), &state);
         let reporter = Reporter::new(state.clone(), report);
         blocking(move || {
             let command = CommandId::new(Hash::of_parts("eoj one-off", [&sender.key.0[..], &command.0]));
@@ -150,9 +150,9 @@ impl Receiver {
         let admission = Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector, publisher.clone());
         let admission = Arc::new(admission);
         let turns = Turns::new(credit.clone(), listener.receive_buffer());
-        let own_key = state.key.public();
+
         let driver = JobDriver::new(
-            own_key,
+            state.keys.clone(),
             policies.clone(),
             admission.clone(),
             active.clone(),

@@ -69,9 +69,7 @@ impl Callee {
                 let on_port = |address: Address| self.port.map_or(address.clone(), |port| address.with_port(port));
                 return Ok((host, addresses.into_iter().map(on_port).collect()));
             }
-            Some((host, _)) => {
-                format!("it has no address; give it one with `eoj trust {name} {} --address HOST`", host.key)
-            }
+            Some(_) => format!("it has no address; give it one with `eoj trust {name} --address HOST`"),
             None => "it is not a partner; run `eoj invite` there, and the `eoj join` line that it prints on this host"
                 .into(),
         };
@@ -98,11 +96,11 @@ impl Calls {
             Err(error) => return (Some(error.to_string()), LONG_PAUSE),
         };
         let line = Line {
-            connect: Arc::new(Direct::new(self.state.key.clone(), host.key, addresses)),
+            connect: Arc::new(Direct::new(self.state.keys.clone(), host.key, addresses)),
             tuning: self.tuning.clone(),
             transport: self.transport,
             partner: host.name.clone(),
-            own_key: self.state.key.public(),
+            state: self.state.clone(),
             call: Call::Standby,
             request: None,
             patience: PATIENCE,
@@ -118,17 +116,21 @@ impl Calls {
             LineEvent::CallBack(call_back) => answerer.answer(call_back),
             LineEvent::Note(_) | LineEvent::Page(_) => {}
         };
-        let stop = async { _ = self.answerers.stop.run_until_cancelled(self.wait_for_removal(&host)).await };
+        let stop = async { _ = self.answerers.stop.run_until_cancelled(self.wait_for_change(&host)).await };
         match line.run(handle, stop).await.and_then(|finished| finished.failure) {
             Some(failure) if failure.kind == FailureKind::Temporary => {
                 (reported.is_none().then_some(failure.text), SHORT_PAUSE)
             }
-            failure => (failure.map(|failure| failure.text), LONG_PAUSE),
+            Some(failure) => (Some(failure.text), LONG_PAUSE),
+            None => (None, SHORT_PAUSE),
         }
     }
 
-    async fn wait_for_removal(&self, host: &KnownHost) {
-        while host.check_again(&self.state).await.is_none() {
+    /// Its call-backs must come with the key that its line has.
+    async fn wait_for_change(&self, host: &KnownHost) {
+        let own_key = || self.state.keys.reload().current().public();
+        let at_start = own_key();
+        while host.check_again(&self.state).await.is_none() && own_key() == at_start {
             sleep(Duration::from_secs(1)).await;
         }
     }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use eoj_agent::network::former_name_warning;
 use eoj_agent::{State, blocking};
 
 use crate::config::Config;
@@ -49,8 +50,12 @@ impl Reloader {
     /// A slip in a partner's name would leave the real one on the general policy.
     pub(crate) fn warn_of_strangers(&self) {
         for name in self.policies.get().partners() {
-            if self.state.ledger.read(|tables| tables.partners().named(name)).is_ok_and(|partner| partner.is_none()) {
-                self.reporter.warn(format!("there is a policy for '{name}', which is not a partner yet"));
+            match self.state.ledger.read(|tables| tables.partners().named(name)) {
+                Ok(None) => self.reporter.warn(format!("there is a policy for '{name}', which is not a partner yet")),
+                Ok(Some(partner)) if partner.name != *name => {
+                    self.reporter.warn(former_name_warning(name, &partner.name))
+                }
+                _ => {}
             }
         }
     }

@@ -68,6 +68,7 @@ impl Sweeper {
         self.state.ledger.check_in_place()?;
         self.state.ledger.commit_deferred();
         self.root.show_volumes();
+        self.policies.get().refresh_names();
         if is_sweep_due && let Err(failure) = self.publisher.recover_all().and_then(|()| self.sweep()) {
             self.reporter.warn(failure.0);
         }

@@ -120,7 +120,7 @@ impl Sender {
     /// Checks a request, and gives what is the same for every run of it, wherever it goes. Not part of the stable interface.
     #[doc(hidden)]
     pub fn identify(&self, request: &Request) -> Result<Hash, Error> {
-        let owner = self.options(request)?.owner(request, self.state.key.public());
+        let owner = self.options(request)?.owner(request, self.state.key().public());
         let stream = request.stream.as_ref().map(|stream| stream.name.as_os_str().as_encoded_bytes());
         Ok(Hash::of_parts("eoj command", [&owner.0[..]].into_iter().chain(stream)))
     }

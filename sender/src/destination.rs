@@ -32,8 +32,8 @@ pub struct FarHost {
 
 impl Destination {
     pub fn find(state: &State, name: &PartnerName) -> Result<Self, Error> {
-        let (Partner { key, addresses, .. }, id) = (find_partner(state, name)?, identity_of(state, name)?.id);
-        Ok(Self { name: name.clone(), id, key, addresses, scope: id })
+        let (Partner { name, key, addresses, .. }, id) = (find_partner(state, name)?, identity_of(state, name)?.id);
+        Ok(Self { name, id, key, addresses, scope: id })
     }
 
     /// For a one-off receiver, which has `target` for its folder.
@@ -57,11 +57,11 @@ impl Destination {
         if addresses.is_empty() {
             return Err(Error::config(format!(
                 "the partner '{name}' has no address in {}, so it can only send to this host; give it one with \
-                 `eoj trust {name} {key} --accept --address HOST`, or let it call `eoj watch --listen`",
+                 `eoj trust {name} --address HOST`, or let it call `eoj watch --listen`",
                 Printable::path(&state.folder)
             )));
         }
-        Ok(Arc::new(Direct::new(state.key.clone(), *key, addresses.clone())))
+        Ok(Arc::new(Direct::new(state.keys.clone(), *key, addresses.clone())))
     }
 }
 
@@ -75,10 +75,10 @@ pub fn identity_of(state: &State, name: &PartnerName) -> Result<Identity, Error>
 }
 
 fn find_partner(state: &State, name: &PartnerName) -> Result<Partner, Error> {
-    let partners = state.ledger.read(|tables| tables.partners().all()).map_err(Error::storage)?;
-    if let Some(partner) = partners.iter().find(|partner| partner.name == *name) {
-        return Ok(partner.clone());
+    if let Some(partner) = state.ledger.read(|tables| tables.partners().named(name)).map_err(Error::storage)? {
+        return Ok(partner);
     }
+    let partners = state.ledger.read(|tables| tables.partners().all()).map_err(Error::storage)?;
     let callable = partners.iter().filter(|partner| !partner.addresses.is_empty());
     let known: Vec<_> = callable.take(10).map(|partner| partner.name.as_str()).collect();
     let known = if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };

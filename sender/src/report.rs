@@ -21,7 +21,8 @@ pub type Callback = Arc<dyn Fn(Event) + Send + Sync>;
 pub struct Reporter {
     state: Arc<State>,
     callback: Callback,
-    partner: PartnerName,
+    /// It may be renamed while a route runs.
+    partner: Mutex<PartnerName>,
     owner: Hash,
     counts: Mutex<Counts>,
     is_audited: bool,
@@ -122,16 +123,20 @@ pub enum CancelCause {
 impl Reporter {
     /// `owner` names the send or the route in the live status.
     pub fn new(state: Arc<State>, callback: Callback, partner: PartnerName, owner: Hash) -> Self {
-        Self { state, callback, partner, owner, counts: Mutex::default(), is_audited: true }
+        Self { state, callback, partner: partner.into(), owner, counts: Mutex::default(), is_audited: true }
     }
 
     /// For a walk that another one repeats. It tells nobody anything.
     pub fn silent(&self) -> Self {
-        Self { is_audited: false, ..Self::new(self.state.clone(), Arc::new(|_| {}), self.partner.clone(), self.owner) }
+        Self { is_audited: false, ..Self::new(self.state.clone(), Arc::new(|_| {}), self.partner(), self.owner) }
     }
 
-    pub fn partner(&self) -> &PartnerName {
-        &self.partner
+    pub fn partner(&self) -> PartnerName {
+        self.partner.lock().clone()
+    }
+
+    pub fn set_partner(&self, name: PartnerName) {
+        *self.partner.lock() = name;
     }
 
     /// For what only the caller is told.
@@ -144,9 +149,9 @@ impl Reporter {
     }
 
     pub fn connected(&self, address: SocketAddr, transport: Transport, known_as: String) {
-        self.state.ledger.saw(&self.partner);
+        self.state.ledger.saw(&self.partner());
         self.counts.lock().summary.transport.get_or_insert(transport);
-        self.emit(Event::Connected { partner: self.partner.to_string(), address, transport, known_as });
+        self.emit(Event::Connected { partner: self.partner().to_string(), address, transport, known_as });
     }
 
     /// Its line of the audit log is written with the next commit.
@@ -171,12 +176,12 @@ impl Reporter {
 
     /// `files` gives each one's full path and its size.
     pub fn listing(&self, job: JobId, files: impl IntoIterator<Item = (impl AsRef<Path>, u64)>) -> Listing {
-        Listing::new(JobKey { role: Role::Sender, partner: self.partner.clone(), job }, files)
+        Listing::new(JobKey { role: Role::Sender, partner: self.partner(), job }, files)
     }
 
     /// Lets `eoj status` and `eoj log` find the job.
     pub fn show(&self, listing: Listing) -> StatusEntry {
-        let reason = format!("it has not been offered to {} yet", self.partner);
+        let reason = format!("it has not been offered to {} yet", self.partner());
         let entry = self.state.live.open(listing.key.clone(), listing.label.clone(), self.owner, &reason);
         self.state.ledger.list(listing);
         entry
@@ -227,23 +232,23 @@ impl Reporter {
 
     fn audit_event(&self, job: Option<JobId>, event: &JobEvent) -> Option<AuditEvent> {
         let (kind, detail) = event.audit_entry()?;
-        Some(AuditEvent::new(Role::Sender, &self.partner, job, kind, detail))
+        Some(AuditEvent::new(Role::Sender, &self.partner(), job, kind, detail))
     }
 
     fn count(&self, event: &JobEvent) {
         let live = &self.state.live;
         if let Some(result) = event.result() {
-            live.count_job(&self.partner, result);
+            live.count_job(&self.partner(), result);
         }
         let Counts { summary, bytes_done, gains } = &mut *self.counts.lock();
         match *event {
             JobEvent::BatchSent { bytes, transport } => {
                 count_sent(summary, bytes, transport);
-                live.count_bytes(&self.partner, transport, bytes);
+                live.count_bytes(&self.partner(), transport, bytes);
             }
             JobEvent::ChunksResent(chunks) => {
                 summary.chunks_resent += chunks;
-                live.count(&self.partner, |totals| totals.chunks_resent += chunks);
+                live.count(&self.partner(), |totals| totals.chunks_resent += chunks);
             }
             JobEvent::Progress { more_bytes } => *bytes_done += more_bytes,
             JobEvent::Gained => *gains += 1,

@@ -60,6 +60,6 @@ impl Restore {
 fn report(output: &Output, event: &str, verb: &str, preposition: &str, state: &State, file: &Path) {
     output.result(
         || format!("{verb} {} {preposition} {}", Printable::path(&state.folder), Printable::path(file)),
-        || with_path(json!({"event": event, "key": state.key.public().to_string()}), "path", file),
+        || with_path(json!({"event": event, "key": state.key().public().to_string()}), "path", file),
     );
 }

@@ -17,7 +17,7 @@ use crate::ssh::{Ssh, SshLink};
 
 /// How to reach it.
 pub struct Reach<'a> {
-    pub state: &'a State,
+    pub state: &'a Arc<State>,
     pub config: &'a Config,
     pub ssh: &'a SshFlags,
     /// If one was typed.
@@ -42,7 +42,7 @@ impl Reach<'_> {
         let ssh = Ssh::new(host.clone(), self.ssh.shell.clone(), self.connect_timeout, self.output)?;
         let needs_ports = needs_ports && self.config.transport != Some(Transport::Ssh);
         let ports = needs_ports.then(|| self.ssh.remote_port.unwrap_or((0, 0)));
-        SshLink::open(ssh, self.state.key.clone(), operation, ports).await
+        SshLink::open(ssh, self.state.key(), operation, ports).await
     }
 
     pub async fn ask(&self, remote: &Remote, request: FileRequest) -> Result<FarEnd, Failure> {
@@ -64,7 +64,7 @@ impl Reach<'_> {
             tuning: Tuning { proxy: tuning.proxy, ..Tuning::default() },
             transport,
             partner: host.name.clone(),
-            own_key: self.state.key.public(),
+            state: self.state.clone(),
             call: Call::Request(CallId::generate()),
             request: Some(request),
             patience: Patience {

@@ -218,7 +218,7 @@ async fn receive(
     receiving.bandwidth_limit = config.bandwidth_limit;
     let one_off =
         OneOff { sender: far.host.clone(), command, place: Default::default(), request: far.line.request.clone() };
-    let (listener, showing) = (Listener::new(&state.key), view.clone());
+    let (listener, showing) = (Listener::new(&state.key()), view.clone());
     let receiver =
         Receiver::one_off(state.clone(), receiving, one_off, listener, move |event| showing.show_own(event)).await?;
     let (answerer, mut finished) = (receiver.answerer(&far.line, far.host.clone()), None);

@@ -4,12 +4,12 @@ use std::time::Duration;
 use clap::Args;
 use eoj_agent::State;
 use eoj_disk::system;
-use eoj_ledger::{Partner, PartnerError};
+use eoj_ledger::{AuditEvent, AuditKind, Partner, PartnerError, Role};
 use eoj_protocol::invite::Invite;
 use eoj_protocol::types::{Invalid, PartnerName};
 use eoj_protocol::wire::{self, Capabilities, CloseCode, Hello, Message};
 use eoj_sender::{Config, Transport};
-use eoj_transport::{Connection, DialError, Transports, dial};
+use eoj_transport::{Connection, DialError, Transports, dial_as};
 
 use super::partners::{describe, in_state};
 use crate::config::sending::Connecting;
@@ -81,7 +81,11 @@ pub async fn join(
     if config.transport == Some(Transport::Ssh) {
         return Err(Failure::usage("partners talk over QUIC or TCP; the transport ssh is for `send`, `get` and `ls`"));
     }
-    if state.ledger.read(|tables| tables.partners().named(&name))?.is_some_and(|old| old.key != invite.receiver) {
+    if state
+        .ledger
+        .read(|tables| tables.partners().named(&name))?
+        .is_some_and(|old| old.key != invite.receiver || old.name != name)
+    {
         return Err(in_state(
             state,
             format!("'{name}' is the name of another partner; pick one with --as, or run `eoj untrust {name}` first"),
@@ -91,7 +95,7 @@ pub async fn join(
     let (tuning, transport) = config.tuning()?;
     let transports = transport.map_or(Transports::Prefer(Transport::Quic), Transports::Only);
     let (connection, answered) =
-        dial(&invite.addresses, &state.key, invite.receiver, &tuning, transports, longest_wait).await.map_err(
+        dial_as(&invite.addresses, &state.keys, invite.receiver, &tuning, transports, longest_wait).await.map_err(
             |why| {
                 let exit = if matches!(why, DialError::WrongKey { .. }) { Exit::NotTrusted } else { Exit::Temporary };
                 Failure::new(
@@ -118,7 +122,11 @@ pub async fn join(
     let trusted = state.ledger.commit(|tables| {
         let accepts = tables.partners().named(&name)?.is_some_and(|old| old.accepts);
         let partner = Partner { name, key: invite.receiver, addresses, accepts };
-        Ok(tables.partners().trust(&partner)?.map(|()| partner))
+        let trusted = tables.partners().trust(&partner)?;
+        if trusted.is_ok() {
+            tables.audit().add(&AuditEvent::new(Role::Sender, &partner.name, None, AuditKind::Joined, partner.key))?;
+        }
+        Ok(trusted.map(|()| partner))
     })?;
     Ok((trusted.map_err(|why| in_state(state, why))?, known_as))
 }
@@ -127,7 +135,12 @@ async fn greet(connection: &Connection, invite: &Invite) -> Result<PartnerName, 
     let (mut send, mut receive) = connection.open_control().await?;
     let join = Some(wire::Join { secret: invite.secret, host_name: system::host_name() });
     send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join })).await?;
-    match receive.receive().await? {
+    let mut answer = receive.receive().await?;
+    // The invite may be from before a new key, which the next connection takes up.
+    if matches!(answer, Message::NewKey(_)) {
+        answer = receive.receive().await?;
+    }
+    match answer {
         Message::Welcome(welcome) => Ok(welcome.your_name),
         other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
     }

@@ -1,5 +1,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use eoj_agent::network::LineEvent;
@@ -50,7 +51,8 @@ impl Ls {
             action: RequestAction::List { is_recursive: self.recursive },
         };
         Filter::of(&request.selection).map_err(Failure::usage)?;
-        let (state, config) = (common.open_state()?, self.retry.apply(self.connecting.config(common.state_folder()?)));
+        let (state, config) =
+            (Arc::new(common.open_state()?), self.retry.apply(self.connecting.config(common.state_folder()?)));
         let reach = Reach {
             state: &state,
             config: &config,

@@ -16,6 +16,7 @@ mod pair;
 mod partners;
 mod receipt;
 mod receive;
+mod rekey;
 mod requests;
 mod send;
 mod signals;
@@ -79,6 +80,8 @@ enum Command {
     Id,
     Trust(partners::Trust),
     Untrust(partners::Untrust),
+    Rename(partners::Rename),
+    Rekey(rekey::Rekey),
     /// List the partners
     #[command(after_help = "Example:\n  eoj partners --json")]
     Partners,
@@ -149,6 +152,8 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Id => partners::id(&common.open_state()?, output),
         Command::Trust(trust) => trust.run(&common.open_state()?, output),
         Command::Untrust(untrust) => untrust.run(&common.open_state()?, output),
+        Command::Rename(rename) => rename.run(&common.existing_state()?, output),
+        Command::Rekey(rekey) => rekey.run(&common.existing_state()?, output),
         Command::Partners => partners::list(&common.open_state()?, output),
     }
 }

@@ -48,7 +48,8 @@ impl Pair {
         config.connect_timeout = self.connect_timeout.unwrap_or(config.connect_timeout);
         config.check()?;
         let ssh = Ssh::new(self.host.clone(), self.shell, self.connect_timeout, output)?;
-        let (invite, real_host) = tokio::join!(ask_for_invite(&ssh, &state.key, self.name), ssh.real_host());
+        let key = state.key();
+        let (invite, real_host) = tokio::join!(ask_for_invite(&ssh, &key, self.name), ssh.real_host());
         let mut invite: Invite = invite?.parse().map_err(Failure::usage)?;
         // The name by which ssh has found it outlasts its addresses, and leads through a NAT.
         let by_name = invite.addresses.iter().filter_map(|address| Address::parse(&real_host, address.port()).ok());

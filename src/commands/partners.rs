@@ -1,8 +1,8 @@
-//! `id`, `trust`, `untrust` and `partners`.
+//! `id`, `trust`, `untrust`, `rename` and `partners`.
 
 use clap::Args;
 use eoj_agent::State;
-use eoj_ledger::Partner;
+use eoj_ledger::{AuditEvent, AuditKind, Partner, PartnerError, Query, Role, Tables};
 use eoj_protocol::types::{Address, PartnerName, Printable, PublicKey};
 use serde_json::{Value, json};
 
@@ -10,22 +10,24 @@ use crate::failure::Failure;
 use crate::output::Output;
 
 pub fn id(state: &State, output: &Output) -> Result<(), Failure> {
-    let key = state.key.public().to_string();
+    let key = state.key().public().to_string();
     output.answer(&key, json!({"event": "id", "key": key}))
 }
 
-/// Add a partner by its key, or change its address and rights
+/// Add a partner by its key, or change its address, rights or key
 ///
 /// Trust runs one way. This host sends to a partner that has an address, and one without may send here.
+/// A new key for a known name revokes all its earlier keys, and keeps its queues and receipts.
 #[derive(Debug, Args)]
 #[command(
-    after_help = "Examples:\n  hq$    eoj trust oslo eoj1...\n  oslo$  eoj trust hq eoj1... --address hq.example.com"
+    after_help = "Examples:\n  hq$    eoj trust oslo eoj1...\n  oslo$  eoj trust hq eoj1... --address hq.example.com\n  oslo$  eoj trust hq --address 192.0.2.7      changes only the address"
 )]
 pub struct Trust {
     /// What this host calls it. Its files land in a folder of this name
     name: PartnerName,
-    /// What `eoj id` prints there
-    key: PublicKey,
+    /// What `eoj id` prints there. Without it, only what is given changes
+    #[arg(required_unless_present_any = ["address", "accept"])]
+    key: Option<PublicKey>,
     /// Where its receiver listens. Several, with commas between them, are tried side by side
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<Address>())]
     address: Vec<Address>,
@@ -36,12 +38,10 @@ pub struct Trust {
 
 impl Trust {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
-        let Self { name, key, address, accept } = self;
-        let partner = Partner { name, key, accepts: accept || address.is_empty(), addresses: address };
-        let (old, trusted) = state
-            .ledger
-            .commit(|tables| Ok((tables.partners().named(&partner.name)?, tables.partners().trust(&partner)?)))?;
-        trusted.map_err(|why| in_state(state, why))?;
+        let (old, partner) = state.ledger.commit(|tables| self.apply(tables))?.map_err(|why| in_state(state, why))?;
+        if let Some(old) = old.as_ref().filter(|old| old.key != partner.key) {
+            output.warning(format!("{} had the key {}, which is now revoked", partner.name, old.key));
+        }
         if old.is_some_and(|old| {
             (old.accepts && !partner.accepts) || (!old.addresses.is_empty() && partner.addresses.is_empty())
         }) {
@@ -49,6 +49,32 @@ impl Trust {
         }
         output.result(|| format!("trusted {}: {}", partner.name, rights(&partner)), || describe("trusted", &partner));
         Ok(())
+    }
+
+    /// Gives the partner as it was, and as it is.
+    fn apply(self, tables: &Tables) -> Query<Result<(Option<Partner>, Partner), PartnerError>> {
+        let Self { name, key, address, accept } = self;
+        let old = tables.partners().named(&name)?;
+        let partner = match (old.clone(), key) {
+            (Some(old), _) if old.name != name => {
+                return Ok(Err(PartnerError::FormerName { former: name, now: old.name }));
+            }
+            (Some(old), key) if key != Some(old.key) => Partner {
+                name,
+                key: key.unwrap_or(old.key),
+                accepts: old.accepts || accept,
+                addresses: if address.is_empty() { old.addresses } else { address },
+            },
+            (_, Some(key)) => Partner { name, key, accepts: accept || address.is_empty(), addresses: address },
+            (_, None) => return Ok(Err(PartnerError::Unknown(name))),
+        };
+        if let Err(why) = tables.partners().trust_anew(&partner)? {
+            return Ok(Err(why));
+        }
+        let revoked = old.as_ref().filter(|old| old.key != partner.key).map(|old| format!("; {} is revoked", old.key));
+        let detail = format!("{}: {}{}", partner.key, rights(&partner), revoked.unwrap_or_default());
+        tables.audit().add(&AuditEvent::new(partner.role(), &partner.name, None, AuditKind::Trusted, detail))?;
+        Ok(Ok((old, partner)))
     }
 }
 
@@ -63,11 +89,64 @@ pub struct Untrust {
 impl Untrust {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let name = self.name;
-        if !state.ledger.commit(|tables| tables.partners().untrust(&name))? {
-            return Err(in_state(state, format!("there is no partner '{name}'; `eoj partners` lists them")));
+        let untrust = |tables: &Tables| {
+            let partner = tables.partners().named(&name)?;
+            if tables.partners().free_former_name(&name)? {
+                return Ok(Some(format!("'{name}' was only a former name, and now stands for no partner")));
+            }
+            if !tables.partners().untrust(&name)? {
+                return Ok(None);
+            }
+            let (role, detail) = partner
+                .map_or((Role::Receiver, "its invites".into()), |partner| (partner.role(), partner.key.to_string()));
+            tables.audit().add(&AuditEvent::new(role, &name, None, AuditKind::Untrusted, detail))?;
+            Ok(Some(format!("{name} is no longer trusted")))
+        };
+        let text = state.ledger.commit(untrust)?.ok_or_else(|| in_state(state, PartnerError::Unknown(name.clone())))?;
+        output.result(|| text, || json!({"event": "untrusted", "name": name.as_str()}));
+        Ok(())
+    }
+}
+
+/// Give a partner another name, with its queues and history. It is safe while agents run
+///
+/// Configs and commands that use the old name go on working, with a warning.
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  eoj rename oslo oslo-north")]
+pub struct Rename {
+    /// As `eoj partners` lists it
+    old: PartnerName,
+    /// What this host will call it
+    new: PartnerName,
+}
+
+impl Rename {
+    pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
+        let Self { old, new } = self;
+        let rename = |tables: &Tables| {
+            if let Err(why) = tables.partners().rename(&old, &new)? {
+                return Ok(Err(why));
+            }
+            let role = tables.partners().named(&new)?.map_or(Role::Sender, |partner| partner.role());
+            tables.audit().add(&AuditEvent::new(
+                role,
+                &new,
+                None,
+                AuditKind::Renamed,
+                format!("it was called {old}"),
+            ))?;
+            Ok(Ok(role))
+        };
+        let role = state.ledger.commit(rename)?.map_err(|why| in_state(state, why))?;
+        output.result(
+            || format!("{old} is now called {new}"),
+            || json!({"event": "renamed", "old": old.as_str(), "name": new.as_str()}),
+        );
+        if role == Role::Receiver {
+            output.note(format!(
+                "Its files now land in a folder '{new}', unless `into` names another. Those in '{old}' stay there."
+            ));
         }
-        output
-            .result(|| format!("{name} is no longer trusted"), || json!({"event": "untrusted", "name": name.as_str()}));
         Ok(())
     }
 }

@@ -90,7 +90,7 @@ fn announce(state: &State, ports: &[(SocketAddr, Transport)], config: &Config, o
     addresses.dedup();
     let mut event = ports_event(ports);
     event["folder"] = folder.as_str().into();
-    event["key"] = state.key.public().to_string().into();
+    event["key"] = state.key().public().to_string().into();
     output.step(|| format!("receiving into {folder}, on {}", ports_text(ports)), || event);
     if !config.calls.is_empty() {
         return Ok(());

@@ -4,11 +4,11 @@ use clap::Args;
 use eoj_agent::State;
 use eoj_disk::Context;
 use eoj_disk::source::read_whole;
-use eoj_protocol::types::{Printable, PublicKey};
+use eoj_protocol::types::{Printable, PublicKey, Timestamp};
 
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
-use crate::output::{self, Output, count};
+use crate::output::{self, Output, count, time};
 use crate::proof::Document;
 
 /// The largest job's manifest, and all that again in words.
@@ -46,20 +46,25 @@ impl Verify {
 
         let (known, signer) = (known_keys(common), document.manifest.receiver);
         if let Some(wanted) = &self.signed_by {
-            let named = known.iter().find(|(name, _)| name == wanted).map(|(_, key)| Ok(*key));
-            if named
-                .unwrap_or_else(|| wanted.parse())
-                .map_err(|why| Failure::usage(format!("--signed-by is no partner, and {why}")))?
-                != signer
-            {
+            let mut keys: Vec<_> = known.iter().filter(|known| known.name == *wanted).map(|known| known.key).collect();
+            if keys.is_empty() {
+                keys.push(
+                    wanted.parse().map_err(|why| Failure::usage(format!("--signed-by is no partner, and {why}")))?,
+                );
+            }
+            if !keys.contains(&signer) {
                 return Err(Failure::new(
                     Exit::NotTrusted,
                     format!("it was signed by {signer}, and not by {}", Printable::text(wanted)),
                 ));
             }
         }
-        let name = |key: PublicKey| known.iter().find(|known| known.1 == key).map(|(name, _)| &**name);
+        let find = |key: PublicKey| known.iter().find(|known| known.key == key);
+        let name = |key| find(key).map(|known| &*known.name);
         output::proof::signatures(output, &document, name(document.manifest.sender), name(signer));
+        if let Some(revoked) = find(signer).and_then(|known| known.revoked) {
+            output.warning(format!("the signer's key was revoked at {}; if it had leaked, believe only a receipt that you had before the leak", time(revoked.into())));
+        }
         if self.signed_by.is_none() && name(signer).is_none() {
             output.warning(
                 "this host does not know the signer's key; compare it with `eoj id` there, or give --signed-by",
@@ -80,16 +85,32 @@ impl Verify {
     }
 }
 
+/// One that a partner or this host has, or has had.
+struct KnownKey {
+    name: String,
+    key: PublicKey,
+    revoked: Option<Timestamp>,
+}
+
 /// A host that only checks receipts gets no state folder.
-fn known_keys(common: &Common) -> Vec<(String, PublicKey)> {
-    let state =
-        common.state_folder().ok().filter(|folder| State::is_in(folder)).and_then(|folder| State::open(&folder).ok());
-    let keys = |state: State| {
-        let partners = state.ledger.read(|tables| tables.partners().all()).unwrap_or_default().into_iter();
-        partners
-            .map(|partner| (partner.name.to_string(), partner.key))
-            .chain([("this host".into(), state.key.public())])
-            .collect()
-    };
-    state.map(keys).unwrap_or_default()
+fn known_keys(common: &Common) -> Vec<KnownKey> {
+    let folder = common.state_folder().ok().filter(|folder| State::is_in(folder));
+    let Some(state) = folder.and_then(|folder| State::open(&folder).ok()) else { return Vec::new() };
+    let read = state.ledger.read(|tables| Ok((tables.partners().all()?, tables.partner_keys().former()?)));
+    let (partners, former_keys) = read.unwrap_or_default();
+    let mut known = Vec::new();
+    for partner in partners {
+        known.push(KnownKey { name: partner.name.to_string(), key: partner.key, revoked: None });
+    }
+    for former in former_keys {
+        known.push(KnownKey {
+            name: former.partner.to_string(),
+            key: former.key,
+            revoked: former.is_revoked.then_some(former.until),
+        });
+    }
+    for own in state.keys.get().all() {
+        known.push(KnownKey { name: "this host".into(), key: own.public(), revoked: None });
+    }
+    known
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use eoj_agent::network::KnownHost;
 use eoj_protocol::types::{Address, Hash, KeyPair, PublicKey, Transport};
 use eoj_protocol::wire::{CloseCode, Operation};
-use eoj_transport::{Connect, Connection, DialError, Direct, Pipe, Transports, Tuning, through_pipe};
+use eoj_transport::{Connect, Connection, DialError, Direct, HostKeys, Pipe, Transports, Tuning, through_pipe};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -124,7 +124,7 @@ impl Settings {
             let mut addresses = Vec::from_iter(Address::parse(&self.real_host, port));
             addresses.extend(ready.address.map(|ip| Address::from(SocketAddr::new(ip, port))));
             addresses.dedup();
-            Direct::new(self.key.clone(), ready.challenge.key, addresses)
+            Direct::new(HostKeys::only(&self.key), ready.challenge.key, addresses)
         });
         Arc::new(Login { pipe, direct, process: Some(process).into() })
     }

@@ -88,8 +88,9 @@ pub async fn serve(limits: Limits, common: &Common, stop: impl Future<Output = (
     if let Role::Invite(invite) = role {
         return answer(&mut output, LoginAnswer::Invite(invite)).await.map_err(broken);
     }
-    let (own, (client_address, address)) = (Challenge::new(state.key.public()), addresses());
-    let ready = Ready { challenge: own, proof: KeyProof::new(&state.key, own, login.challenge), address, port, target };
+    let (own, (client_address, address)) = (Challenge::new(state.key().public()), addresses());
+    let ready =
+        Ready { challenge: own, proof: KeyProof::new(&state.key(), own, login.challenge), address, port, target };
     let prove = async {
         answer(&mut output, LoginAnswer::Ready(ready.into())).await.ok()?;
         let proof = next_message(&mut input).await.ok()?;
@@ -131,7 +132,7 @@ async fn prepare(limits: &Limits, common: &Common, login: &Login, client: &Known
     limits.check(&login.operation)?;
     let folder = common.state_folder()?;
     let state = Arc::new(blocking(move || State::open(&folder)).await?);
-    let mut listener = Listener::new(&state.key);
+    let mut listener = Listener::new(&state.key());
     let ports = login.ports.filter(|_| limits.opens_ports).map(|asked| limits.ports.unwrap_or(asked));
     let port = ports.and_then(|(first, last)| take_one_of(&mut listener, first..=last));
     let mut new_folders = None;

@@ -13,7 +13,7 @@ use crate::sync::broken::{deletion_of, job_of, survey};
 
 /// Runs a get, or with `sync` as its first argument a sync, against an exporter that does as `script` says, and then claims that all went well.
 async fn get_from(world: &World, arguments: &[&str], script: impl AsyncFnOnce(Peer, &Caller)) -> Ended {
-    let key = State::open(&world.path("hq")).unwrap().key;
+    let key = State::open(&world.path("hq")).unwrap().key();
     let mut listener = Listener::new(&key);
     listener.bind(world.address, transport()).unwrap();
     let mut get = if let ["sync", rest @ ..] = arguments { world.start_sync(rest) } else { world.start_get(arguments) };

@@ -67,7 +67,7 @@ impl World {
         {
             let partner = Partner {
                 name: name.parse().unwrap(),
-                key: other.key.public(),
+                key: other.key().public(),
                 accepts: addresses.is_empty(),
                 addresses,
             };
@@ -140,6 +140,11 @@ impl World {
 
     pub fn run(&self, host: &str, arguments: &[&str]) -> Ended {
         Process::start(self.command(host, arguments)).wait()
+    }
+
+    /// Runs a command that must succeed, with `--json`.
+    pub fn json(&self, host: &str, arguments: &[&str]) -> Ended {
+        self.run(host, &[arguments, &["--json"]].concat()).success()
     }
 
     pub fn key(&self, host: &str) -> String {

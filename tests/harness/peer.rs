@@ -39,8 +39,8 @@ impl Peer {
     }
 
     pub async fn connect_silently(world: &World, host: &str) -> Self {
-        let key = State::open(&world.path(host)).unwrap().key;
-        let receiver: PublicKey = State::open(&world.path("hq")).unwrap().key.public();
+        let key = State::open(&world.path(host)).unwrap().key();
+        let receiver: PublicKey = State::open(&world.path("hq")).unwrap().key().public();
         let (addresses, transports) = ([world.address.into()], Transports::Only(transport()));
         let (connection, _) = dial(&addresses, &key, receiver, &Tuning::default(), transports, PATIENCE).await.unwrap();
         Self { connection, key }

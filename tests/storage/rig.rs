@@ -168,7 +168,7 @@ impl Rig {
         };
         if self.is_one_off {
             let listener = self.listen(&state).await;
-            let key = State::open(&self.world.path("oslo")).unwrap().key.public();
+            let key = State::open(&self.world.path("oslo")).unwrap().key().public();
             let sender = KnownHost::of_login(PartnerName::of_login(None, "oslo"), key);
             let one_off =
                 OneOff { sender, command: Hash::default(), place: RelativePath::new("oslo").unwrap(), request: None };
@@ -183,7 +183,7 @@ impl Rig {
 
     /// As in [`start`](Self::start), the port may be in use for a moment.
     async fn listen(&self, state: &State) -> Listener {
-        let mut listener = Listener::new(&state.key);
+        let mut listener = Listener::new(&state.key());
         while listener.bind(self.world.address, transport()).is_err() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{Address, KeyPair, PublicKey, Transport};
+use eoj_protocol::types::{Address, KeyPair, Keyring, PublicKey, Transport};
+use eoj_protocol::wire::{CloseCode, Version};
 use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 
-use crate::{Connection, DialError, Pipe, Transports, Tuning, dial};
+use crate::{Connection, DialError, HostKeys, Pipe, Transports, Tuning, dial};
 
 /// Makes connections with one peer.
 pub trait Connect: Send + Sync {
@@ -26,7 +27,7 @@ pub trait Connect: Send + Sync {
 
 /// Dials a peer's addresses.
 pub struct Direct {
-    key: Arc<KeyPair>,
+    keys: Arc<HostKeys>,
     peer: PublicKey,
     /// With the one that answered last in front.
     addresses: Mutex<Vec<Address>>,
@@ -37,9 +38,29 @@ pub async fn through_pipe(pipe: &Pipe, tuning: &Tuning) -> Result<Connection, Di
     pipe.open(tuning).await.map(Connection::over_tcp).map_err(|why| DialError::Failed(why.to_string()))
 }
 
+/// [`dial`], with whichever of this host's keys the peer can know.
+pub async fn dial_as<'a>(
+    addresses: &'a [Address],
+    keys: &HostKeys,
+    peer: PublicKey,
+    tuning: &Tuning,
+    transports: Transports,
+    longest_wait: Duration,
+) -> Result<(Connection, &'a Address), DialError> {
+    let mut keyring = keys.reload();
+    let (mut connection, mut answered) =
+        dial(addresses, keyring.current(), peer, tuning, transports, longest_wait).await?;
+    if connection.version() == Version::V1 && !keyring.replaced().is_empty() {
+        connection.close(CloseCode::Done, "this host is dialling again");
+        keyring = Keyring::new(KeyPair::clone(keyring.for_version_1())).into();
+        (connection, answered) = dial(addresses, keyring.current(), peer, tuning, transports, longest_wait).await?;
+    }
+    Ok((connection.dialled_with(keyring), answered))
+}
+
 impl Direct {
-    pub fn new(key: Arc<KeyPair>, peer: PublicKey, addresses: Vec<Address>) -> Self {
-        Self { key, peer, addresses: addresses.into() }
+    pub fn new(keys: Arc<HostKeys>, peer: PublicKey, addresses: Vec<Address>) -> Self {
+        Self { keys, peer, addresses: addresses.into() }
     }
 }
 
@@ -56,7 +77,7 @@ impl Connect for Direct {
             }
             let addresses = self.addresses.lock().clone();
             let (connection, answered) =
-                dial(&addresses, &self.key, self.peer, tuning, transports, longest_wait).await?;
+                dial_as(&addresses, &self.keys, self.peer, tuning, transports, longest_wait).await?;
             self.addresses.lock().sort_by_key(|address| address != answered);
             Ok(connection)
         }

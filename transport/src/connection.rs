@@ -1,27 +1,39 @@
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{PublicKey, Transport};
+use eoj_protocol::types::{Keyring, PublicKey, Transport};
 use eoj_protocol::wire::{CloseCode, Version};
 
 use crate::streams::{self, BatchReceiver, BatchSender, ByTransport, ControlReceiver, ControlSender, either};
 use crate::tls::Proven;
-use crate::{Error, Traffic, Usage, quic, tcp};
+use crate::{Error, HostKeys, Traffic, Usage, quic, tcp};
 
 /// A connection to a host that has proved its key. Clones share it.
 #[derive(Clone)]
 pub struct Connection {
     inner: ByTransport<quic::Connection, tcp::Connection>,
     proven: Proven,
+    /// Set if this end has dialled.
+    own_keys: Option<Arc<Keyring>>,
 }
 
 impl Connection {
     pub(crate) fn over_quic((connection, proven): (quic::Connection, Proven)) -> Self {
-        Self { inner: ByTransport::Quic(connection), proven }
+        Self { inner: ByTransport::Quic(connection), proven, own_keys: None }
     }
 
     pub(crate) fn over_tcp((connection, proven): (tcp::Connection, Proven)) -> Self {
-        Self { inner: ByTransport::Tcp(connection), proven }
+        Self { inner: ByTransport::Tcp(connection), proven, own_keys: None }
+    }
+
+    pub(crate) fn dialled_with(self, keyring: Arc<Keyring>) -> Self {
+        Self { own_keys: Some(keyring), ..self }
+    }
+
+    /// The keys as they were when this end dialled, or else as they are now.
+    pub fn own_keys(&self, keys: &HostKeys) -> Arc<Keyring> {
+        self.own_keys.clone().unwrap_or_else(|| keys.get())
     }
 
     pub fn transport(&self) -> Transport {

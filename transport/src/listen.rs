@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::connection::canonical;
 use crate::error::ConnectError;
-use crate::{Answer, Connection, Error, Pipe, ReceiveBuffer, Throttle, Tickets, Tuning, quic, tcp, tls};
+use crate::{Answer, Connection, Error, HostKeys, Pipe, ReceiveBuffer, Throttle, Tickets, Tuning, quic, tcp, tls};
 
 pub struct Listener {
     quic_config: quic::ListenerConfig,
@@ -49,18 +49,19 @@ enum Arrival {
 }
 
 impl Listener {
+    /// With one key only.
     pub fn new(key: &KeyPair) -> Self {
-        Self::with_throttle(key, Arc::default())
+        Self::for_agent(&HostKeys::only(key), Arc::default())
     }
 
-    /// For a sender with a rate limit.
-    pub fn with_throttle(key: &KeyPair, throttle: Arc<Throttle>) -> Self {
+    /// `throttle` is for one that sends.
+    pub fn for_agent(keys: &Arc<HostKeys>, throttle: Arc<Throttle>) -> Self {
         Self {
             pipe: None,
             throttle,
             tickets: Tickets::default(),
-            quic_config: quic::ListenerConfig::new(key),
-            tcp_config: tls::server_for_tcp(key),
+            quic_config: quic::ListenerConfig::new(keys),
+            tcp_config: tls::server_for_tcp(keys.clone()),
             quic: Vec::new(),
             tcp: Vec::new(),
             buffers: Buffers::default(),

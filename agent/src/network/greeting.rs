@@ -1,27 +1,33 @@
 //! Decides whether a host that has proved its key is welcome.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_disk::system;
 use eoj_ledger::{AuditEvent, AuditKind, Ledger, PartnerError, Role};
-use eoj_protocol::limits::SMALL_MESSAGE;
-use eoj_protocol::types::{Invalid, PartnerName, PublicKey};
-use eoj_protocol::wire::{Call, Capabilities, CloseCode, Finished, Join, Message, Version, Welcome};
+use eoj_protocol::types::{Invalid, Keyring, PartnerName, PublicKey};
+use eoj_protocol::wire::{Call, Capabilities, CloseCode, Finished, Join, Message, NewKey, Version, Welcome};
 use eoj_transport::{Connection, ControlReceiver, ControlSender, Error, Handshake};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::host::{KnownHost, Trust};
+use super::new_key::{receive_first, send_first};
 use crate::{State, blocking};
 
 /// For the handshake and the first message together.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// Of the keys that are turned away. Anyone can make more, and must not be able to fill the ledger.
+const MOST_NOTED_IN_AN_HOUR: usize = 60;
 
 pub struct Greeter {
     state: Arc<State>,
     visitors: Visitors,
     report: Box<dyn Fn(GreetingEvent) + Send + Sync>,
+    /// The keys that have had a line in the audit log since that time.
+    turned_away: Mutex<(Instant, HashSet<PublicKey>)>,
 }
 
 /// Who may come.
@@ -48,6 +54,7 @@ pub struct Greeted {
     pub sender: ControlSender,
     pub receiver: ControlReceiver,
     welcome: Welcome,
+    own_keys: Arc<Keyring>,
 }
 
 /// What its first message was.
@@ -68,7 +75,7 @@ impl Greeted {
     pub async fn welcome(&mut self, socket_buffer: u64) {
         let welcome = Message::Welcome(Welcome { socket_buffer, ..self.welcome.clone() });
         // A host that does not read it loses nothing by that.
-        _ = timeout(LONGEST_WAIT, self.sender.send(&welcome)).await;
+        _ = timeout(LONGEST_WAIT, send_first(&self.connection, &mut self.sender, &self.own_keys, &welcome)).await;
     }
 
     /// Sends the last message of a line, and gives the caller time to read it.
@@ -86,7 +93,7 @@ impl Greeted {
 
 impl Greeter {
     pub fn new(state: Arc<State>, visitors: Visitors, report: impl Fn(GreetingEvent) + Send + Sync + 'static) -> Self {
-        Self { state, visitors, report: Box::new(report) }
+        Self { state, visitors, report: Box::new(report), turned_away: Mutex::new((Instant::now(), HashSet::new())) }
     }
 
     /// See [`Handshake::finish`] for `begun`.
@@ -105,10 +112,10 @@ impl Greeter {
     async fn read_opening(&self, connection: Connection, visitors: Visitors, deadline: Instant) -> Option<Greeted> {
         // Its stream must outlast a refusal, or the host would see that end first, and not hear why.
         let (mut stream, address) = (None, connection.address());
-        let (code, reason) = match timeout_at(deadline, first_message(&connection, &mut stream)).await {
-            Ok(Ok((opening, join))) => {
+        let (code, reason) = match timeout_at(deadline, first_message(&self.state, &connection, &mut stream)).await {
+            Ok(Ok(FirstMessage { opening, join, new_key })) => {
                 let (state, key, has_invite) = (self.state.clone(), connection.peer(), join.is_some());
-                match blocking(move || visitors.identify(&state.ledger, key, join.as_ref())).await {
+                match blocking(move || visitors.identify(&state.ledger, key, join.as_ref(), new_key)).await {
                     Ok(Visitor::Known(host)) => {
                         self.state.ledger.saw(&host.name);
                         if has_invite {
@@ -118,7 +125,8 @@ impl Greeter {
                         let welcome =
                             Welcome { capabilities: Capabilities::default(), ledger, your_name, socket_buffer: 0 };
                         let (sender, receiver) = stream?;
-                        return Some(Greeted { connection, host, opening, sender, receiver, welcome });
+                        let own_keys = connection.own_keys(&self.state.keys);
+                        return Some(Greeted { connection, host, opening, sender, receiver, welcome, own_keys });
                     }
                     Ok(Visitor::Stranger) => (CloseCode::NotTrusted, "its key is not one that may send here".into()),
                     Ok(Visitor::BadInvite(why)) => (CloseCode::BadInvite, why.to_string()),
@@ -133,27 +141,59 @@ impl Greeter {
             Err(_) => (CloseCode::TryLater, "no hello came in time".into()),
         };
         connection.close(code, &reason);
+        self.note_turned_away(connection.peer(), address, &reason);
         (self.report)(GreetingEvent::TurnedAway { key: connection.peer(), address, reason });
         None
     }
-}
 
-async fn first_message(
-    connection: &Connection,
-    stream: &mut Option<(ControlSender, ControlReceiver)>,
-) -> Result<(Opening, Option<Join>), Error> {
-    let (_, receiver) = stream.insert(connection.accept_control().await?);
-    match receiver.receive_at_most(SMALL_MESSAGE).await? {
-        Message::Hello(hello) => Ok((Opening::Hello, hello.join)),
-        Message::Call(call) if connection.version() > Version::V1 => Ok((Opening::Call(call), None)),
-        other => Err(Invalid(format!("it began with {}, not with a hello", other.name())).into()),
+    fn note_turned_away(&self, key: PublicKey, address: SocketAddr, reason: &str) {
+        let (since, keys) = &mut *self.turned_away.lock();
+        if since.elapsed() > Duration::from_secs(3600) {
+            *since = Instant::now();
+            keys.clear();
+        }
+        if keys.len() < MOST_NOTED_IN_AN_HOUR && keys.insert(key) {
+            let (name, detail) = (PartnerName::from_host_name("unknown"), format!("{key} at {address}: {reason}"));
+            self.state.ledger.note(AuditEvent::new(Role::Receiver, &name, None, AuditKind::TurnedAway, detail));
+        }
     }
 }
 
+struct FirstMessage {
+    opening: Opening,
+    join: Option<Join>,
+    new_key: Option<NewKey>,
+}
+
+async fn first_message(
+    state: &Arc<State>,
+    connection: &Connection,
+    stream: &mut Option<(ControlSender, ControlReceiver)>,
+) -> Result<FirstMessage, Error> {
+    let (_, receiver) = stream.insert(connection.accept_control().await?);
+    let (message, new_key) = receive_first(state, receiver).await?;
+    let (opening, join) = match message {
+        Message::Hello(hello) => (Opening::Hello, hello.join),
+        Message::Call(call) if connection.version() > Version::V1 => (Opening::Call(call), None),
+        other => return Err(Invalid(format!("it began with {}, not with a hello", other.name())).into()),
+    };
+    Ok(FirstMessage { opening, join, new_key })
+}
+
 impl Visitors {
-    fn identify(self, ledger: &Ledger, key: PublicKey, join: Option<&Join>) -> Result<Visitor, eoj_disk::Error> {
+    fn identify(
+        self,
+        ledger: &Ledger,
+        key: PublicKey,
+        join: Option<&Join>,
+        new_key: Option<NewKey>,
+    ) -> Result<Visitor, eoj_disk::Error> {
         let trust = match self {
-            Self::Only(host) if host.key == key && join.is_none() => return Ok(Visitor::Known(host)),
+            Self::Only(host) if host.key == key && join.is_none() => {
+                // It has proved the key that was asked of it, and signs with its newest.
+                let key = new_key.filter(|new_key| new_key.follows(key)).map_or(key, |new_key| new_key.key);
+                return Ok(Visitor::Known(KnownHost { key, ..host }));
+            }
             Self::Only(_) => return Ok(Visitor::Stranger),
             Self::Senders => Trust::Accepted,
             Self::Partners => Trust::Named,
@@ -178,8 +218,8 @@ fn redeem(
     Join { secret, host_name }: &Join,
 ) -> Result<Result<(), PartnerError>, eoj_disk::Error> {
     // Reading first keeps a stranger from making us take the ledger's write lock.
-    let joined = match ledger.read(|tables| tables.partners().check_invite(*secret, key, host_name, system::now()))? {
-        Ok(_) => ledger.commit(|tables| tables.partners().redeem_invite(*secret, key, host_name, system::now()))?,
+    let joined = match ledger.read(|tables| tables.invites().check(*secret, key, host_name, system::now()))? {
+        Ok(_) => ledger.commit(|tables| tables.invites().redeem(*secret, key, host_name, system::now()))?,
         refused => refused,
     };
     Ok(joined.map(|partner| ledger.note(AuditEvent::new(Role::Receiver, &partner.name, None, AuditKind::Joined, key))))

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use eoj_ledger::{Identity, Partner, PartnerRef, Query, Tables};
+use eoj_ledger::{FormerKey, Identity, Partner, PartnerRef, Query, Tables};
 use eoj_protocol::types::{PartnerName, PublicKey};
 use eoj_protocol::wire::CloseCode;
 
@@ -50,17 +50,31 @@ impl KnownHost {
         Ok(partner.map(|partner| partner.name))
     }
 
-    /// Why its connection must end, if it has been removed or renamed.
+    /// Why its connection must end, if it has been removed or renamed, or has a new key.
     pub async fn check_again(&self, state: &Arc<State>) -> Option<(CloseCode, &'static str)> {
         let (state, host) = (state.clone(), self.clone());
-        match blocking(move || state.ledger.read(|tables| host.name_now(tables))).await {
-            Ok(None) => Some((CloseCode::NotTrusted, "its key is no longer trusted")),
-            Ok(Some(name)) if name != self.name => Some((CloseCode::TryLater, "the receiver has renamed this host")),
-            Ok(Some(_)) => None,
+        let look = move |tables: &Tables| {
+            let name = host.name_now(tables)?;
+            let is_replaced = |former: &FormerKey| former.key == host.key && !former.is_revoked;
+            let has_new_key = name.is_none() && tables.partner_keys().former()?.iter().any(is_replaced);
+            Ok((name, has_new_key))
+        };
+        match blocking(move || state.ledger.read(look)).await {
+            Ok((None, true)) => Some((CloseCode::TryLater, "this host has a new key")),
+            Ok((None, false)) => Some((CloseCode::NotTrusted, "its key is no longer trusted")),
+            Ok((Some(name), _)) if name != self.name => {
+                Some((CloseCode::TryLater, "the receiver has renamed this host"))
+            }
+            Ok(_) => None,
             Err(error) => {
                 tracing::debug!("{error}");
                 None
             }
         }
     }
+}
+
+/// For a config that has not caught up with `eoj rename`.
+pub fn former_name_warning(former: &PartnerName, now: &PartnerName) -> String {
+    format!("'{former}' is now called '{now}'; its settings still hold, but give them the new name")
 }

@@ -4,13 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::types::{Invalid, PartnerName, Printable, PublicKey, Transport};
+use eoj_protocol::types::{Invalid, PartnerName, Printable, Transport};
 use eoj_protocol::wire::{
     Call, CallBack, CloseCode, FailureKind, FarFailure, FileRequest, Finished, ListPage, Message, Note, PeerTooOld,
     Version,
 };
 use eoj_transport::{Connect, Connection, DialError, Error, Transports, Tuning};
 use tokio::time::{Instant, sleep, timeout};
+
+use super::new_key::{receive_first, send_first};
+use crate::State;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -29,8 +32,7 @@ pub struct Line {
     /// `None` for whichever gets through.
     pub transport: Option<Transport>,
     pub partner: PartnerName,
-    /// For the advice to a host that is not trusted.
-    pub own_key: PublicKey,
+    pub state: Arc<State>,
     pub call: Call,
     pub request: Option<FileRequest>,
     pub patience: Patience,
@@ -166,14 +168,17 @@ impl Line {
         }
         let (mut sender, mut receiver) = connection.open_control().await?;
         let greet = async {
-            sender.send(&Message::Call(self.call)).await?;
+            send_first(connection, &mut sender, &connection.own_keys(&self.state.keys), &Message::Call(self.call))
+                .await?;
             if let Some(request) = &self.request {
                 // The other end may refuse it unread, and then that answer is the one to give.
                 _ = sender.send(&Message::FileRequest(request.clone().into())).await;
             }
-            timeout(LONGEST_WELCOME, receiver.receive()).await.map_err(|_| Error::Lost("it sent no welcome".into()))?
+            timeout(LONGEST_WELCOME, receive_first(&self.state, &mut receiver))
+                .await
+                .map_err(|_| Error::Lost("it sent no welcome".into()))?
         };
-        match greet.await? {
+        match greet.await?.0 {
             Message::Welcome(welcome) => {
                 history.reported = None;
                 let (address, transport) = (connection.address(), connection.transport());
@@ -208,12 +213,12 @@ impl Line {
 
     /// `Ok` with the reason if another line may help.
     fn explain(&self, loss: Loss) -> Result<String, FarFailure> {
-        let Self { partner, own_key, .. } = self;
+        let (partner, own_key) = (&self.partner, self.state.key().public());
         let (kind, text) = match loss {
             Loss::Dial(error @ DialError::WrongKey { .. }) => (
                 FailureKind::NotTrusted,
                 format!(
-                    "cannot trust {partner}: {error}; if `eoj id` there shows that key, run `eoj untrust {partner}` and pair again"
+                    "cannot trust {partner}: {error}; if `eoj id` there shows that key, run `eoj trust {partner} KEY` with it"
                 ),
             ),
             Loss::Dial(DialError::Final(why)) => (FailureKind::Temporary, format!("cannot reach {partner}: {why}")),

@@ -9,6 +9,7 @@ mod export;
 mod greeting;
 mod host;
 mod line;
+mod new_key;
 mod ports;
 mod strangers;
 
@@ -16,6 +17,7 @@ pub use accept::accept_all;
 pub use caller::Caller;
 pub use export::{Export, ExportRequest, Exports};
 pub use greeting::{Greeted, Greeter, GreetingEvent, Opening, Visitors};
-pub use host::{KnownHost, Trust};
+pub use host::{KnownHost, Trust, former_name_warning};
 pub use line::{Line, LineEvent, Patience};
+pub use new_key::{receive_first, send_first};
 pub use ports::{PortError, Ports, record_ports, take_one_of, take_ports};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use eoj_protocol::limits::{MAX_NAME, MIB};
-use eoj_protocol::types::{Hash, KeyPair, native_name};
+use eoj_protocol::types::{Hash, Keyring, native_name};
 use eoj_protocol::wire::Xattr;
 
 use super::file::{SourceFile, read_whole, wait_while_busy};
@@ -94,11 +94,12 @@ impl SourceFolder {
     /// Whether it is the state folder of any eoj, or a copy of one.
     pub fn is_state(&self) -> bool {
         let has_key = || {
-            let is_small_file =
-                self.stat(KEY.as_ref(), Links::Follow).is_ok_and(|key| key.kind == Kind::File && key.size < 256);
+            let is_small_file = self
+                .stat(KEY.as_ref(), Links::Follow)
+                .is_ok_and(|key| key.kind == Kind::File && key.size < Keyring::MOST_BYTES);
             is_small_file
                 && match self.open_file(KEY.as_ref(), Links::Follow).and_then(|key| read_whole(key, 1)) {
-                    Ok(bytes) => KeyPair::from_secret_word(&String::from_utf8_lossy(&bytes)).is_ok(),
+                    Ok(bytes) => Keyring::parse(&String::from_utf8_lossy(&bytes)).is_ok(),
                     // A key that cannot be read can still be removed.
                     Err(_) => true,
                 }

@@ -111,7 +111,7 @@ impl RealFolder {
     /// Empty if it has none, or the volume has no such thing.
     fn extended_attribute(&self, name: &str) -> Vec<u8> {
         Holder::Open(self.0.as_fd()).value(name.as_bytes()).unwrap_or_default()
-}
+    }
 }
 
 impl Folder for RealFolder {

@@ -39,9 +39,11 @@ impl Holder<'_> {
         Ok(xattrs)
     }
 
-    pub fn value(&self, name: &[u8]) -> Result<Vec<u8>, Errno> { read_into(|buffer| self.get(name, buffer)) }
+    pub fn value(&self, name: &[u8]) -> Result<Vec<u8>, Errno> {
+        read_into(|buffer| self.get(name, buffer))
+    }
 
-/// It follows no link.
+    /// It follows no link.
     pub fn set(&self, name: &[u8], value: Option<&[u8]>) -> io::Result<()> {
         Ok(match (self, value) {
             (Self::Open(file), Some(value)) => sys::fsetxattr(file, name, value, XattrFlags::empty()),

@@ -55,6 +55,12 @@ impl KeyPair {
     }
 }
 
+impl Clone for KeyPair {
+    fn clone(&self) -> Self {
+        Self::from_seed(self.seed)
+    }
+}
+
 /// Written as one word with a checksum, so that a slip of the clipboard is caught at once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);

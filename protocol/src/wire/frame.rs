@@ -2,8 +2,8 @@ use bytes::Bytes;
 
 use super::{
     Accept, Backpressure, Call, CallBack, Cancel, ChunkHashes, Compare, Durable, EndOfJob, Extensible, FileRequest,
-    Findings, Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, Note, Offer, PeerTooOld, Refusal, Sent,
-    SpeedTest, Survey, Verdicts, Version, Waiting, Welcome,
+    Findings, Finished, Hello, KeyProof, ListPage, Login, LoginAnswer, Missing, NewKey, Note, Offer, PeerTooOld,
+    Refusal, Sent, SpeedTest, Survey, Verdicts, Version, Waiting, Welcome,
 };
 use crate::delta::Signature;
 use crate::limits::SMALL_MESSAGE;
@@ -69,6 +69,7 @@ macro_rules! messages {
 messages! {
     0x01, SMALL_MESSAGE => Hello(hello: Hello);
     0x02, SMALL_MESSAGE => Welcome(welcome: Welcome);
+    0x03, SMALL_MESSAGE => NewKey(new_key: NewKey);
 
     0x10, Offer::MAX_BYTES => Offer(offer: Offer);
     0x11, PAGE => ChunkHashes(page: ChunkHashes);

@@ -10,6 +10,7 @@ mod greeting;
 mod job;
 mod line;
 mod login;
+mod new_key;
 mod survey;
 mod tree_options;
 
@@ -26,6 +27,7 @@ pub use line::{
     ListPage, Note, PathList, RequestAction, Selection, SendSettings, Ticket, Totals,
 };
 pub use login::{Challenge, KeyProof, LOGIN_MARK, Login, LoginAnswer, Operation, Ready};
+pub use new_key::NewKey;
 pub use survey::{Finding, Findings, NamesDigest, Present, Scope, Shape, Survey};
 pub use tree_options::{ArchiveOptions, Change, DeleteOptions, TreeOptions};
 

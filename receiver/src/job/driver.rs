@@ -8,8 +8,8 @@ use eoj_protocol::chunk::{Chunk, ChunkSet};
 use eoj_protocol::delta::{MOST_PIECES, Signature};
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{Receipt, Signed};
-use eoj_protocol::types::PublicKey;
 use eoj_protocol::wire::{Message, RefusalCode};
+use eoj_transport::HostKeys;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::time::sleep_until;
@@ -27,7 +27,7 @@ use crate::policy::CurrentPolicies;
 use crate::publish::{Publisher, Submission};
 
 pub struct JobDriver {
-    own_key: PublicKey,
+    keys: Arc<HostKeys>,
     policies: CurrentPolicies,
     admission: Arc<Admission>,
     active: Arc<ActiveJobs>,
@@ -52,14 +52,14 @@ enum TaskOutput {
 
 impl JobDriver {
     pub fn new(
-        own_key: PublicKey,
+        keys: Arc<HostKeys>,
         policies: CurrentPolicies,
         admission: Arc<Admission>,
         active: Arc<ActiveJobs>,
         publisher: Arc<Publisher>,
         backpressure: Arc<BackpressureGauge>,
     ) -> Self {
-        Self { own_key, policies, admission, active, publisher, backpressure }
+        Self { keys, policies, admission, active, publisher, backpressure }
     }
 
     /// The job has memory for no message over `largest_message`.
@@ -100,7 +100,7 @@ impl JobDriver {
             offer: plan.offer.clone(),
             attempt: registration.attempt,
             sender: plan.partner.key,
-            receiver: self.own_key,
+            receiver: self.keys.get().serving().map(|key| key.public()).collect(),
             has_old_files: plan.targets.iter().any(|target| target.basis_size().is_some()),
             takes_delta: plan.targets.iter().any(|target| target.takes_delta()),
             recheck,

@@ -50,7 +50,8 @@ pub struct Setup {
     pub offer: Arc<Offer>,
     pub attempt: AttemptId,
     pub sender: PublicKey,
-    pub receiver: PublicKey,
+    /// Any of these, since a sender may not have taken up the newest.
+    pub receiver: Vec<PublicKey>,
     /// Whether any entry's name is taken by a file that is worth comparing with.
     pub has_old_files: bool,
     /// Whether slices may be rebuilt from any of those.
@@ -263,7 +264,10 @@ impl RecvJob {
     fn on_manifest(&mut self, end: EndOfJob, progress: &mut Progress) -> Result<(), Stop> {
         let Setup { offer, sender, receiver, .. } = &self.setup;
         let manifest = end.manifest.verify(*sender).map_err(|why| Invalid(format!("a bad manifest: {why}")))?;
-        let layout = manifest.closes(offer, *sender, *receiver)?;
+        if !receiver.contains(&manifest.receiver) {
+            return Err(Invalid::new("the manifest is for other hosts").into());
+        }
+        let layout = manifest.closes(offer, *sender, manifest.receiver)?;
         if progress.is_stream() {
             progress.end_stream(layout.size_of(0))?;
         }

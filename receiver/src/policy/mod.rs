@@ -5,6 +5,7 @@ mod destination;
 mod followed;
 mod forward;
 mod job_policy;
+mod names;
 mod places;
 mod policies;
 mod quota;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::State;
 use eoj_agent::network::Export;
 use eoj_protocol::types::{Invalid, PartnerName, Printable, RelativePath};
 use eoj_transport::Throttle;
@@ -13,6 +14,7 @@ use parking_lot::RwLock;
 
 use super::destination::{DestTemplate, under};
 use super::followed::FollowedNames;
+use super::names::PartnerNames;
 use super::rule::Rule;
 use super::{Asked, Destination, Exception, JobPolicy, Policy};
 use crate::{Error, ErrorKind};
@@ -22,8 +24,9 @@ use crate::{Error, ErrorKind};
 pub struct CurrentPolicies(Arc<RwLock<Arc<Policies>>>);
 
 impl CurrentPolicies {
-    pub fn new(policies: Policies) -> Self {
-        Self(Arc::new(RwLock::new(policies.into())))
+    pub fn new(policies: Policies, state: &Arc<State>) -> Self {
+        let names = Arc::new(PartnerNames::new(state));
+        Self(Arc::new(RwLock::new(Policies { names, ..policies }.into())))
     }
 
     pub fn get(&self) -> Arc<Policies> {
@@ -31,7 +34,8 @@ impl CurrentPolicies {
     }
 
     pub fn set(&self, policies: Policies) {
-        *self.0.write() = policies.into();
+        let names = self.get().names.clone();
+        *self.0.write() = Policies { names, ..policies }.into();
     }
 }
 
@@ -53,6 +57,7 @@ pub struct Policies {
     general: Arc<Rule>,
     /// Each partner's, from its widest folder to its narrowest.
     exceptions: HashMap<PartnerName, Vec<(RelativePath, Arc<Rule>)>>,
+    names: Arc<PartnerNames>,
     /// For a one-off receiver: where its files land, under its folder.
     only_place: Option<RelativePath>,
     asked: Option<Asked>,
@@ -87,6 +92,7 @@ impl Policies {
             throttle,
             general,
             exceptions,
+            names: Arc::default(),
             only_place: None,
             asked: None,
             followed: FollowedNames::new(all()).into(),
@@ -126,7 +132,7 @@ impl Policies {
 
     /// The partner's whole folder, and each under it that has a policy of its own.
     pub(super) fn scopes(&self, partner: &PartnerName) -> impl Iterator<Item = RelativePath> {
-        let narrower = self.exceptions.get(partner).into_iter().flatten().map(|(scope, _)| scope.clone());
+        let narrower = self.exceptions_of(partner).iter().map(|(scope, _)| scope.clone());
         [RelativePath::default()].into_iter().chain(narrower.filter(|scope| !scope.is_empty()))
     }
 
@@ -173,7 +179,7 @@ impl Policies {
             // A folder that lands elsewhere must not be a way round the partner's quota.
             quotas.extend(rule.policy.quota.or(inherited.filter(|_| quotas.is_empty())).map(|quota| (path, quota)));
         }
-        let narrower = self.exceptions.get(partner).into_iter().flatten().filter(|(scope, _)| scope != folder);
+        let narrower = self.exceptions_of(partner).iter().filter(|(scope, _)| scope != folder);
         let destination = match &self.only_place {
             Some(base) => Destination { top: root.into(), base: base.clone(), rest: folder.clone() },
             None => place.destination(root, partner, under(&from, folder).unwrap_or_default())?,
@@ -210,10 +216,24 @@ impl Policies {
         self.rules().any(|rule| rule.place.is_some())
     }
 
+    /// Catches up with names that have been freed or given again. It blocks.
+    pub fn refresh_names(&self) {
+        if !self.exceptions.is_empty() {
+            self.names.refresh();
+        }
+    }
+
+    fn exceptions_of(&self, partner: &PartnerName) -> &[(RelativePath, Arc<Rule>)] {
+        if self.exceptions.is_empty() {
+            return &[];
+        }
+        let by_other_name = || self.names.of(partner).iter().find_map(|name| self.exceptions.get(name));
+        self.exceptions.get(partner).or_else(by_other_name).map_or(&[], Vec::as_slice)
+    }
+
     /// The rules that cover a folder, from the partner's own to the narrowest.
     fn levels(&self, partner: &PartnerName, folder: &RelativePath) -> Vec<(RelativePath, &Arc<Rule>)> {
-        let covering =
-            self.exceptions.get(partner).into_iter().flatten().filter(|(scope, _)| under(scope, folder).is_some());
+        let covering = self.exceptions_of(partner).iter().filter(|(scope, _)| under(scope, folder).is_some());
         let mut levels: Vec<_> = covering.map(|(scope, rule)| (scope.clone(), rule)).collect();
         if levels.first().is_none_or(|(scope, _)| !scope.is_empty()) {
             levels.insert(0, (RelativePath::default(), &self.general));

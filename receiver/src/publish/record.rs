@@ -6,7 +6,7 @@ use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
 use eoj_disk::system;
 use eoj_ledger::{AuditEvent, AuditKind, ExpiryScope, JobKey, Listing, PartnerRef, Proof, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Outcome, Receipt, Signed};
-use eoj_protocol::types::{Hash, Invalid, KeyPair, PartnerId, RelativePath};
+use eoj_protocol::types::{Hash, Invalid, Keyring, PartnerId, PartnerName, RelativePath};
 
 use super::apply::Applied;
 use super::follow_up::FollowUp;
@@ -24,14 +24,15 @@ pub struct Published<'a> {
 }
 
 impl<'a> Published<'a> {
-    pub fn sign(intent: &'a Intent, key: &KeyPair, progress: Applied) -> Result<Self, Invalid> {
+    pub fn sign(intent: &'a Intent, keys: &Keyring, progress: Applied) -> Result<Self, Invalid> {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
         let is_copy = |step: &EntryPlan| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
         let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index])).collect();
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes, copies };
-        let proof = Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, key) };
         let manifest = intent.manifest.unchecked()?;
+        let proof =
+            Proof { manifest: intent.manifest.clone(), receipt: Signed::new(&receipt, keys.find(manifest.receiver)?) };
         // A new intent's was checked when it came. Any other has been read from the ledger.
         if progress == Applied::Unknown {
             intent.manifest.verify(manifest.sender)?;
@@ -41,7 +42,9 @@ impl<'a> Published<'a> {
 
     /// Puts the receipt in the intent's place. `owner` is the receiver's id.
     pub fn write(&self, policies: &Policies, owner: Hash, id: PartnerId, tables: &Tables) -> Query<()> {
-        let &Intent { ref partner, job, ref folder, sequence, ref steps, .. } = self.intent;
+        let &Intent { job, ref folder, sequence, ref steps, .. } = self.intent;
+        // It may have been renamed since the intent was made.
+        let partner = &tables.partners().name_of(id)?.unwrap_or_else(|| self.intent.partner.clone());
         tables.publishing().remove_intent(id, job)?;
         tables.receipts().add(
             Role::Receiver,
@@ -55,7 +58,7 @@ impl<'a> Published<'a> {
             tables.publishing().mark_published(id, sequence)?;
         }
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
-        self.write_audit(tables)?;
+        self.write_audit(tables, partner)?;
 
         let rule = policies.rule(partner, folder);
         let (scope, expires) =
@@ -80,8 +83,8 @@ impl<'a> Published<'a> {
         }
     }
 
-    fn write_audit(&self, tables: &Tables) -> Query<()> {
-        let &Intent { ref partner, job, ref destination, ref steps, .. } = self.intent;
+    fn write_audit(&self, tables: &Tables, partner: &PartnerName) -> Query<()> {
+        let &Intent { job, ref destination, ref steps, .. } = self.intent;
         let (folder, note) = (destination.path_of(&RelativePath::default()), |kind, detail: String| {
             AuditEvent::new(Role::Receiver, partner, Some(job), kind, detail)
         });

@@ -194,7 +194,8 @@ impl IntentRunner {
         intents: &[&Intent],
         progress: Applied,
     ) -> Result<Vec<Signed<Receipt>>, Failure> {
-        let jobs = intents.iter().map(|intent| Published::sign(intent, &self.state.key, progress));
+        let keys = self.state.keys.get();
+        let jobs = intents.iter().map(|intent| Published::sign(intent, &keys, progress));
         let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
         let policies = self.policies.get();
         let owner = self.root.id();

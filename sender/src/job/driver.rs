@@ -66,7 +66,7 @@ impl JobDriver {
     ) -> Result<EndedJob, AttemptError> {
         let is_head = becomes_head.try_recv().is_ok();
         let setup = Setup {
-            sender: self.log.own_key(),
+            sender: session.own_key(),
             receiver: self.log.destination().key,
             is_head,
             settling_time: job.plan().settling_time(system::now()),

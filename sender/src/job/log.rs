@@ -10,7 +10,7 @@ use eoj_disk::Links;
 use eoj_disk::source::SourcePath;
 use eoj_ledger::{HashCache, Listing, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Signed};
-use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId, PublicKey};
+use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
 
 use super::outcome::Delivered;
 use super::plan::{Plan, Problem};
@@ -56,10 +56,6 @@ impl SendLog {
         Self { state, owner, destination }
     }
 
-    pub fn own_key(&self) -> PublicKey {
-        self.state.key.public()
-    }
-
     pub fn hash_cache(&self) -> &HashCache {
         &self.state.hash_cache
     }
@@ -75,8 +71,10 @@ impl SendLog {
     /// Signs each manifest, and records the jobs in one commit.
     pub fn seal(&self, jobs: &[Unsealed]) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
         let (mut manifests, mut records) = (Vec::new(), Vec::new());
+        let keys = self.state.keys.get();
         for Unsealed { plan, manifest, ledger } in jobs {
-            let manifest = Signed::new(manifest, &self.state.key);
+            let lost = |why: Invalid| eoj_disk::Error::Unusable { path: self.state.folder.clone(), why: why.0 };
+            let manifest = Signed::new(manifest, keys.find(manifest.sender).map_err(lost)?);
             records.extend(ledger.map(|ledger| (plan.offer.job, Sealed::new(plan, manifest.clone(), ledger))));
             manifests.push(manifest);
         }
@@ -128,7 +126,9 @@ impl SendLog {
 
 impl Restored {
     fn new(Sealed { offer, sources, manifest, ledger }: Sealed, state: &State) -> Result<Self, Invalid> {
-        let (offer, entries) = (eoj_protocol::wire::Offer::from(offer), manifest.verify(state.key.public())?.entries);
+        // It may be from before a new key.
+        let entries = manifest.verify(manifest.unchecked()?.sender)?.entries;
+        let offer = eoj_protocol::wire::Offer::from(offer);
         if sources.len() != offer.entries.len() || entries.len() != sources.len() {
             return Err(Invalid::new("its lists differ in length"));
         }

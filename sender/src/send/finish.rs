@@ -87,7 +87,7 @@ impl SendFinisher {
             JobOutcome::InDoubt(doubt) => {
                 let why = format!(
                     "{}, so this may or may not have been delivered; look there, and {} if it was not",
-                    doubt.explain(self.reporter.partner()),
+                    doubt.explain(&self.reporter.partner()),
                     if self.is_mailbox { "run `eoj unclaim` at the mailbox" } else { "send it again" }
                 );
                 self.in_doubt(&plan, problems, &why, rerun.as_mut())?;
@@ -117,7 +117,7 @@ impl SendFinisher {
         let is_ours = |entry| rerun.as_ref().is_none_or(|rerun| rerun.is_ours(entry, delivered));
         let source = |entry| is_ours(entry).then(|| plan.sources[entry].path().into());
         let result = JobResult::of(&delivered.receipt);
-        self.reporter.job(job, delivered.event(self.reporter.partner(), plan, result, source));
+        self.reporter.job(job, delivered.event(&self.reporter.partner(), plan, result, source));
         let (removed, left) = match rerun {
             Some(rerun) => (rerun.with_receipt(delivered, &mut disposer), rerun.left(Some(delivered))),
             None => (self.settle_entries(plan, problems, delivered, &mut disposer), Vec::new()),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::State;
 use eoj_protocol::types::Transport;
 use eoj_transport::{Connect, Connection, DialError, Transports, Tuning};
 use parking_lot::Mutex;
@@ -29,6 +30,7 @@ pub struct Network {
 }
 
 pub struct Connector {
+    state: Arc<State>,
     connect: Arc<dyn Connect>,
     network: Network,
     gauges: Arc<Gauges>,
@@ -39,8 +41,8 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(connect: Arc<dyn Connect>, network: Network, gauges: Arc<Gauges>) -> Self {
-        Self { connect, network, gauges, searches: Mutex::default(), found: Mutex::default() }
+    pub fn new(state: Arc<State>, connect: Arc<dyn Connect>, network: Network, gauges: Arc<Gauges>) -> Self {
+        Self { state, connect, network, gauges, searches: Mutex::default(), found: Mutex::default() }
     }
 
     pub fn network(&self) -> &Network {
@@ -128,6 +130,6 @@ impl Connector {
 
     async fn greet(&self, connection: Result<Connection, DialError>) -> Result<PeerConnection, AttemptError> {
         let limiter = InFlightLimiter::new(self.network.limits.clone(), self.gauges.clone());
-        Ok(PeerConnection::greet(connection.map_err(AttemptError::Dial)?, limiter).await?)
+        Ok(PeerConnection::greet(self.state.clone(), connection.map_err(AttemptError::Dial)?, limiter).await?)
     }
 }

@@ -29,13 +29,13 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(state: Arc<State>, network: Network, connect: Arc<dyn Connect>, reporter: Arc<Reporter>) -> Self {
-        let (partner, gauges) = (reporter.partner().clone(), Arc::<Gauges>::default());
+        let (partner, gauges) = (reporter.partner(), Arc::<Gauges>::default());
         let chooser = Chooser::new(Options {
             is_background: network.tuning.congestion == Congestion::Background,
             fewest_connections: network.tuning.connections.into(),
             threads: tokio::runtime::Handle::current().metrics().num_workers(),
         });
-        let connector = Arc::new(Connector::new(connect, network, gauges.clone()));
+        let connector = Arc::new(Connector::new(state.clone(), connect, network, gauges.clone()));
         Self { state, partner, connector, chooser: Arc::new(chooser.into()), gauges, reporter }
     }
 

@@ -65,14 +65,14 @@ impl AttemptError {
             Self::Dial(error @ DialError::WrongKey { .. }) => (
                 ErrorKind::NotTrusted,
                 format!(
-                    "cannot trust {partner}: {error} in {state}; if `eoj id` there shows that key, run `eoj untrust {partner}` and pair again"
+                    "cannot trust {partner}: {error} in {state}; if `eoj id` there shows that key, run `eoj trust {partner} KEY` with it"
                 ),
             ),
             Self::Transport(eoj_transport::Error::Closed { code: CloseCode::NotTrusted, .. }) => (
                 ErrorKind::NotTrusted,
                 format!(
                     "{partner} does not trust this host's key, from {state}; on {partner}, run `eoj trust NAME {}`",
-                    own.key.public()
+                    own.key().public()
                 ),
             ),
             Self::Transport(eoj_transport::Error::Closed { code: CloseCode::BrokeProtocol, reason }) => {

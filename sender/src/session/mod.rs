@@ -17,7 +17,7 @@ use connections::Connections;
 pub use connector::Network;
 pub use dialer::Dialer;
 pub use discard::DiscardBatch;
-use eoj_protocol::types::LedgerId;
+use eoj_protocol::types::{LedgerId, PublicKey};
 use eoj_protocol::wire::CloseCode;
 use eoj_transport::Connection;
 pub use error::AttemptError;
@@ -65,6 +65,11 @@ impl Session {
     /// The one that carries the jobs.
     pub fn connection(&self) -> &Connection {
         self.connections.first().connection()
+    }
+
+    /// Its manifests are signed with this.
+    pub fn own_key(&self) -> PublicKey {
+        self.connections.first().own_key()
     }
 
     /// One of those that carry the data just now.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use eoj_protocol::types::Invalid;
+use eoj_agent::State;
+use eoj_agent::network::{receive_first, send_first};
+use eoj_protocol::types::{Invalid, PublicKey};
 use eoj_protocol::wire::{Capabilities, CloseCode, Hello, Message, Welcome};
 use eoj_transport::{Connection, Error};
 use tokio::sync::watch;
@@ -12,23 +14,33 @@ use super::limiter::{InFlightLimiter, InFlightPermit};
 /// Dropping it closes the connection.
 pub struct PeerConnection {
     connection: Connection,
+    own_key: PublicKey,
     limiter: Arc<InFlightLimiter>,
     /// A receiver that is full sends it only when the connection's turn has come.
     welcome: watch::Receiver<Option<Result<Welcome, Error>>>,
 }
 
 impl PeerConnection {
-    pub async fn greet(connection: Connection, limiter: InFlightLimiter) -> Result<Self, Error> {
+    pub async fn greet(state: Arc<State>, connection: Connection, limiter: InFlightLimiter) -> Result<Self, Error> {
         let (mut send, mut receive) = connection.open_control().await?;
-        send.send(&Message::Hello(Hello { capabilities: Capabilities::default(), join: None })).await?;
+        let keyring = connection.own_keys(&state.keys);
+        let hello = Message::Hello(Hello { capabilities: Capabilities::default(), join: None });
+        send_first(&connection, &mut send, &keyring, &hello).await?;
         let (welcomed, welcome) = watch::channel(None);
         tokio::spawn(async move {
-            welcomed.send_replace(Some(receive.receive().await.and_then(|message| match message {
-                Message::Welcome(welcome) => Ok(welcome),
-                other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
-            })));
+            welcomed.send_replace(Some(receive_first(&state, &mut receive).await.and_then(
+                |(message, _)| match message {
+                    Message::Welcome(welcome) => Ok(welcome),
+                    other => Err(Invalid(format!("it answered the hello with {}", other.name())).into()),
+                },
+            )));
         });
-        Ok(Self { connection, limiter: Arc::new(limiter), welcome })
+        Ok(Self { connection, own_key: keyring.current().public(), limiter: Arc::new(limiter), welcome })
+    }
+
+    /// The one that the receiver knows this host by, once it has read the hello.
+    pub fn own_key(&self) -> PublicKey {
+        self.own_key
     }
 
     pub fn rate(&self) -> f64 {

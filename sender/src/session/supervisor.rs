@@ -138,7 +138,8 @@ impl Supervisor {
         let join = async {
             let peer = self.connector.connect(transport, sharers, LONGEST_CONNECT).await.ok()?;
             let ledger = self.connections.first().welcomed().await.ok()?.ledger;
-            (peer.welcomed().await.ok()?.ledger == ledger).then_some(peer)
+            let has_same_key = peer.own_key() == self.connections.first().own_key();
+            (peer.welcomed().await.ok()?.ledger == ledger && has_same_key).then_some(peer)
         };
         timeout(LONGEST_CONNECT, join).await.ok().flatten()
     }

@@ -99,7 +99,7 @@ impl Rounds<'_> {
 
     fn survey(&self, scratch: &Scratch) -> Result<(Surveyed, Mounts<'_>), Error> {
         let (mut mounts, silent) =
-            (Mounts::load(self.state, self.reporter.partner()).map_err(Error::storage)?, self.reporter.silent());
+            (Mounts::load(self.state, &self.reporter.partner()).map_err(Error::storage)?, self.reporter.silent());
         let surveyor = Surveyor::new(self.asker, self.filter, self.examiner, scratch, self.most_listed_bytes)?;
         let mut surveyed = surveyor.run(self.courier.walk(&silent, true)?, &mut mounts)?;
         if silent.summary().failed > 0 {

@@ -49,7 +49,7 @@ impl Callers {
         throttle: &Arc<Throttle>,
         callback: &Callback,
     ) -> Result<Arc<Self>, Error> {
-        let mut listener = Listener::with_throttle(&state.key, throttle.clone());
+        let mut listener = Listener::for_agent(&state.keys, throttle.clone());
         let warn = |message| callback(Event::Warning { message });
         let ports = take_ports(&mut listener, &config.listen, config.transport, warn).map_err(
             |PortError { is_in_use, message }| {

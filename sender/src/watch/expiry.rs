@@ -29,7 +29,7 @@ pub async fn run(
         let sweep = Sweep {
             state: &state,
             role: Role::Sender,
-            partner: reporter.partner(),
+            partner: &reporter.partner(),
             scope: &scope,
             keep,
             confined: None,

@@ -46,7 +46,7 @@ impl Hooks {
         Notice {
             job,
             sender: system::host_name(),
-            receiver: self.reporter.partner().clone(),
+            receiver: self.reporter.partner(),
             time: system::now(),
             status,
             reason: reason.into(),

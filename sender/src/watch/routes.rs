@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_agent::network::Ports;
+use eoj_agent::network::{Ports, former_name_warning};
 use eoj_agent::{Lock, State, Workers, blocking};
 use eoj_disk::Context;
 use eoj_ledger::Role;
@@ -112,7 +112,11 @@ impl Routes {
                 continue;
             }
             let partner = identity_of(&self.state, &rules.partner)?;
+            self.warn_of_name(&rules.partner)?;
             let (id, rules) = (rules.id(&partner), Arc::new(rules));
+            if wanted.contains_key(&id) {
+                return Err(Error::config(format!("the route {} is there under two names of its partner", rules.name)));
+            }
             if !running.contains_key(&id) {
                 opened.push(self.open(id, partner.id, rules.clone())?);
             }
@@ -127,6 +131,15 @@ impl Routes {
             running.insert(route.id, self.start(route));
         }
         Ok(unpaired)
+    }
+
+    fn warn_of_name(&self, name: &PartnerName) -> Result<(), Error> {
+        match self.state.ledger.read(|tables| tables.partners().named(name)).map_err(Error::storage)? {
+            None => self.warn(format!("there is a route to '{name}', which is not a partner now, so its files wait")),
+            Some(partner) if partner.name != *name => self.warn(former_name_warning(name, &partner.name)),
+            Some(_) => {}
+        }
+        Ok(())
     }
 
     fn knows(&self, partner: &PartnerName) -> Result<bool, Error> {

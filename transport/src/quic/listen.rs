@@ -3,7 +3,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use eoj_disk::Buffers;
-use eoj_protocol::types::KeyPair;
 use eoj_protocol::wire::{CloseCode, Ticket};
 use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, VarInt};
 
@@ -12,7 +11,7 @@ use super::socket::{self, Socket};
 use super::{Connection, settings, ticket};
 use crate::error::ConnectError;
 use crate::tls::{self, Proven};
-use crate::{Error, ReceiveBuffer, Throttle, Tuning};
+use crate::{Error, HostKeys, ReceiveBuffer, Throttle, Tuning};
 
 pub struct ListenerConfig {
     endpoint: EndpointConfig,
@@ -33,14 +32,14 @@ pub struct Incoming {
 }
 
 impl ListenerConfig {
-    pub fn new(key: &KeyPair) -> Self {
-        let mut server = ServerConfig::with_crypto(tls::server_for_quic(key));
+    pub fn new(keys: &Arc<HostKeys>) -> Self {
+        let mut server = ServerConfig::with_crypto(tls::server_for_quic(keys.clone()));
         server
             .transport_config(Arc::new(settings::receiver()))
             .max_incoming(1024)
             .incoming_buffer_size(16 << 10)
             .incoming_buffer_size_total(4 << 20);
-        Self { endpoint: settings::endpoint(key), server }
+        Self { endpoint: settings::endpoint(keys.get().current()), server }
     }
 }
 

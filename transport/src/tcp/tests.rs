@@ -217,7 +217,7 @@ type Records = (RecordReader<tokio::net::tcp::OwnedReadHalf>, RecordWriter<tokio
 async fn against_rustls(serve: fn(StreamOwned<ServerConnection, std::net::TcpStream>)) -> Records {
     let (key, listener) = (KeyPair::generate(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let mut socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let server = ServerConnection::new(tls::server_for_tcp(&key)).unwrap();
+    let server = ServerConnection::new(tls::server_for_tcp(crate::HostKeys::only(&key))).unwrap();
     std::thread::spawn(move || serve(StreamOwned::new(server, listener.accept().unwrap().0)));
     let config = tls::client_for_tcp(&key, key.public(), false, Arc::default());
     let mut client = UnbufferedClientConnection::new(config, "hq".try_into().unwrap()).unwrap();
@@ -301,7 +301,7 @@ async fn a_handshake_that_is_damaged_anywhere_fails_cleanly() {
         let mut stranger = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         stranger.write_all(&damaged).await.unwrap();
         stranger.shutdown().await.unwrap();
-        let (socket, config) = (listener.accept().await.unwrap().0, tls::server_for_tcp(&key));
+        let (socket, config) = (listener.accept().await.unwrap().0, tls::server_for_tcp(crate::HostKeys::only(&key)));
         assert!(super::accept(socket, config, closing.subscribe(), || {}).await.is_err());
     }
 }

@@ -5,7 +5,7 @@ mod cipher;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use eoj_protocol::types::{Invalid, KeyPair, PublicKey};
+use eoj_protocol::types::{Hash, Invalid, KeyPair, PublicKey};
 use eoj_protocol::wire::Version;
 use parking_lot::Mutex;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -14,12 +14,14 @@ use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     version,
 };
+
+use crate::HostKeys;
 
 const FIXED: &str = "the TLS settings are fixed, and valid";
 const OVER_TCP: RangeInclusive<Version> = Version::V2..=Version::LATEST;
@@ -53,6 +55,7 @@ impl Proven {
 pub fn client_for_quic(key: &KeyPair, expected: PublicKey, newest: Version, wrong: WrongKey) -> Arc<QuicClientConfig> {
     let mut config = client(key, OneKey { expected, wrong, schemes: vec![SignatureScheme::ED25519] });
     config.alpn_protocols = protocols(Version::V1..=newest);
+    config.alpn_protocols.extend((newest > Version::V1).then(|| key_hint(expected)));
     config.enable_sni = false;
     Arc::new(config.try_into().expect(FIXED))
 }
@@ -62,18 +65,19 @@ pub fn client_for_tcp(key: &KeyPair, expected: PublicKey, is_call_back: bool, wr
     let schemes = provider().signature_verification_algorithms.supported_schemes();
     let mut config = client(key, OneKey { expected, wrong, schemes });
     config.alpn_protocols = if is_call_back { vec![CALL_BACK.into()] } else { protocols(OVER_TCP) };
+    config.alpn_protocols.push(key_hint(expected));
     config.enable_secret_extraction = true;
     Arc::new(config)
 }
 
-pub fn server_for_quic(key: &KeyPair) -> Arc<QuicServerConfig> {
-    let mut config = server(key);
+pub fn server_for_quic(keys: Arc<HostKeys>) -> Arc<QuicServerConfig> {
+    let mut config = server(keys);
     config.alpn_protocols = protocols(Version::V1..=Version::LATEST);
     Arc::new(config.try_into().expect(FIXED))
 }
 
-pub fn server_for_tcp(key: &KeyPair) -> Arc<ServerConfig> {
-    let mut config = server(key);
+pub fn server_for_tcp(keys: Arc<HostKeys>) -> Arc<ServerConfig> {
+    let mut config = server(keys);
     config.alpn_protocols = protocols(OVER_TCP);
     config.alpn_protocols.push(CALL_BACK.into());
     config.enable_secret_extraction = true;
@@ -92,12 +96,12 @@ fn client(key: &KeyPair, verifier: OneKey) -> ClientConfig {
     config
 }
 
-fn server(key: &KeyPair) -> ServerConfig {
+fn server(keys: Arc<HostKeys>) -> ServerConfig {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&version::TLS13])
         .expect(FIXED)
         .with_client_cert_verifier(Arc::new(AnyProvenKey))
-        .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
+        .with_cert_resolver(Arc::new(ExpectedKey(keys)));
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     config
@@ -105,6 +109,11 @@ fn server(key: &KeyPair) -> ServerConfig {
 
 fn protocols(versions: RangeInclusive<Version>) -> Vec<Vec<u8>> {
     Version::ALL.into_iter().filter(|version| versions.contains(version)).map(|version| version.name().into()).collect()
+}
+
+/// Offered in ALPN and never chosen. It says which key the dialler knows the listener by.
+fn key_hint(key: PublicKey) -> Vec<u8> {
+    format!("eoj/key/{:.16}", Hash::of_parts("eoj key hint", [&key.0[..]]).to_string()).into()
 }
 
 fn provider() -> Arc<CryptoProvider> {
@@ -205,4 +214,24 @@ impl ClientCertVerifier for AnyProvenKey {
     }
 
     raw_key_methods!();
+}
+
+/// Proves the host with whichever of its keys the dialler expects.
+#[derive(Debug)]
+struct ExpectedKey(Arc<HostKeys>);
+
+impl ResolvesServerCert for ExpectedKey {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let keyring = self.0.reload();
+        let offered: Vec<_> = hello.alpn().into_iter().flatten().collect();
+        if offered == [Version::V1.name().as_bytes()] {
+            return Some(certified(keyring.for_version_1()));
+        }
+        let expected = keyring.serving().find(|key| offered.contains(&key_hint(key.public()).as_slice()));
+        Some(certified(expected.unwrap_or(keyring.current())))
+    }
+
+    fn only_raw_public_keys(&self) -> bool {
+        true
+    }
 }

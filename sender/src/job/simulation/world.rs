@@ -364,7 +364,7 @@ impl Attempt<'_> {
             offer: Arc::new(offer),
             attempt: AttemptId(1),
             sender: self.world.sender.public(),
-            receiver: self.world.receiver.public(),
+            receiver: vec![self.world.receiver.public()],
             has_old_files: false,
             takes_delta: false,
             recheck: Duration::from_secs(10),

@@ -163,7 +163,7 @@ impl QueueFinisher {
     }
 
     fn without_receipt(&self, queue: &LockedQueue, row: &mut Row, job: EndedJob) -> Result<(), Error> {
-        let (partner, offer) = (self.reporter.partner(), &job.plan.offer);
+        let (partner, offer) = (&self.reporter.partner(), &job.plan.offer);
         let mut problems = job.problems.iter().zip(&job.plan.sources);
         let fault = problems.find(|(problem, _)| !matches!(problem, None | Some(Problem::Changed)));
         let reason = match job.outcome {
@@ -246,7 +246,7 @@ impl QueueFinisher {
         plan: &Plan,
         delivered: Box<Delivered>,
     ) -> Result<Finished, Error> {
-        let (partner, files) = (self.reporter.partner(), std::mem::take(&mut row.record.files));
+        let (partner, files) = (&self.reporter.partner(), std::mem::take(&mut row.record.files));
         if let Some(outcome) = delivered.receipt.outcomes.iter().find(|outcome| !outcome.is_delivered()) {
             let why =
                 if let Outcome::Refused(refusal) = outcome { refusal.to_string() } else { "it was left out".into() };

@@ -65,9 +65,10 @@ impl Runner {
 
     /// Whichever part ends first cancels `halt`, which ends the others.
     async fn run_once(&self, reported_held: &mut HashSet<JobId>, halt: CancellationToken) -> Result<(), Error> {
-        let (state, queue, partner) = (self.state.clone(), self.queue.clone(), self.reporter.partner().clone());
+        let (state, queue, partner) = (self.state.clone(), self.queue.clone(), self.rules.get().partner.clone());
         let start = move || queue.lock().carry_out_requests().and_then(|()| Destination::find(&state, &partner));
         let log = Arc::new(SendLog::new(self.state.clone(), self.route, blocking(start).await?));
+        self.reporter.set_partner(log.destination().name.clone());
         let connect = self.callers.connect_to(log.destination())?;
         let (rules, queue, reporter) = (&self.rules, &self.queue, &self.reporter);
 

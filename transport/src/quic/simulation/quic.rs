@@ -75,7 +75,7 @@ impl Quic {
             Arc::default(),
         ));
         client.transport_config(Arc::new(transport));
-        let mut server = ServerConfig::with_crypto(tls::server_for_quic(&receiver_key));
+        let mut server = ServerConfig::with_crypto(tls::server_for_quic(crate::HostKeys::only(&receiver_key)));
         server.transport_config(Arc::new(settings::receiver()));
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
