@@ -34,7 +34,7 @@ fn main() -> Fallible<()> {
         let state = State::open(&temp.path().join(&name))?;
         trust(&hq, &Partner { name: name.parse()?, key: state.key().public(), addresses: Vec::new(), accepts: true })?;
         let addresses = vec![address.parse()?];
-        trust(&state, &Partner { name: "hq".parse()?, key: hq.key.public(), addresses, accepts: false })?;
+        trust(&state, &Partner { name: "hq".parse()?, key: hq.key().public(), addresses, accepts: false })?;
         partners.push(state);
     }
 

@@ -5,6 +5,7 @@ mod config;
 mod failure;
 mod http;
 mod invites;
+mod monitor;
 mod new_folders;
 mod output;
 mod proof;

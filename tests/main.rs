@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod alerts;
 mod bad_input;
 mod broken_receiver;
 mod broken_sender;
@@ -19,6 +20,7 @@ mod get;
 mod habits;
 mod harness;
 mod hash_cache;
+mod history;
 mod http;
 mod keys;
 mod limits;
@@ -28,8 +30,10 @@ mod pairing;
 mod policy;
 mod progress;
 mod renaming;
+mod report;
 mod reruns;
 mod resume;
+mod several;
 mod soak;
 mod sources;
 mod speed;
@@ -39,5 +43,6 @@ mod state;
 mod storage;
 mod streams;
 mod sync;
+mod timetable;
 mod transports;
 mod watch;

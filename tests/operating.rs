@@ -49,7 +49,7 @@ fn both_hosts_show_a_job_as_it_moves_and_what_became_of_its_file() {
     send.kill();
     assert_eq!(
         lines(&world, "oslo", &["status"]),
-        [json!({"event": "status", "held": 0, "failing": 0, "moving": 0, "waiting": 0})]
+        [json!({"event": "status", "problems": 0, "held": 0, "failing": 0, "moving": 0, "waiting": 0})]
     );
     assert_eq!(names_in(world.path("oslo")).iter().filter(|name| name.ends_with(".live")).count(), 0);
 
@@ -75,7 +75,7 @@ fn status_says_what_is_stuck_and_why() {
         .for_each(|name| world.put(name, name));
     let mut watch = world.watch(&["--group=pdf,xml", "--order=name", "--on-conflict=fail", "--after=delete"]);
     let held = text(&await_state(&world, "oslo", "out/b.xml", "held", "b.pdf exists"), "job");
-    await_state(&world, "oslo", "out/c.pdf", "waiting", &format!("behind job {held}, which is held"));
+    await_state(&world, "oslo", "out/c.pdf", "waiting", "b.pdf, which is held");
     await_state(&world, "oslo", "out/half.pdf", "unsent", "it waits for half.xml");
     await_state(&world, "oslo", "out/.hidden", "unsent", "passes over");
     await_state(&world, "hq", "b.pdf", "undelivered", "exists, with other content");
@@ -153,7 +153,7 @@ fn the_log_is_filtered_by_partner_job_name_and_time() {
     let job = text(&world.send(&["Scan.PDF", "hq:", "--remove-source-files"]).success().events("receipt")[0], "job");
     world.run("rome", &["send", "tree", "hq:"]).failure(1, &[]);
     world.receiver().stop();
-    assert_eq!(kinds(&world, "oslo", &[]), "offered published removed");
+    assert_eq!(kinds(&world, "oslo", &[]), "trusted offered published removed");
     let (first, second) = ("offered published", "offered refused published");
     for (flags, wanted) in [
         (&["--partner=rome"][..], second),
@@ -163,7 +163,7 @@ fn the_log_is_filtered_by_partner_job_name_and_time() {
         (&["--name=*.pdf", "--partner=rome"], ""),
         (&["--last=2"], "refused published"),
         (&["--until=1h"], ""),
-        (&["--since=2000-01-01", "--until=9000-01-01T00:00Z", "--partner=oslo"], first),
+        (&["--since=2000-01-01", "--until=9000-01-01T00:00Z", "--partner=oslo"], "trusted offered published"),
     ] {
         assert_eq!(kinds(&world, "hq", flags), wanted, "{flags:?}");
     }
@@ -187,7 +187,7 @@ async fn after_a_prune_a_job_is_still_published_once() {
     assert_eq!(lines(&world, "hq", &["log", "--prune=1h"])[0]["lines"], 0);
     world.run("hq", &["log", "--prune=9000-01-01"]).failure(2, &["in the future"]);
     std::thread::sleep(std::time::Duration::from_millis(1100));
-    assert_eq!(lines(&world, "hq", &["log", "--prune=0s"])[0]["lines"], 2);
+    assert_eq!(lines(&world, "hq", &["log", "--prune=0s"])[0]["lines"], 3);
     await_state(&world, "hq", "a", "delivered", "");
     assert_eq!(kinds(&world, "hq", &[]), "");
 

@@ -2,15 +2,19 @@ use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use eoj_disk::source::{KEY, LEDGER};
 use eoj_disk::{Context, Disk, Error, Kind, Links, RealDisk, Stat, if_present, system};
 use eoj_ledger::{HashCache, Ledger, backup};
-use eoj_protocol::types::{Hash, KeyPair, Keyring, PartnerName, Printable, PublicKey};
+use eoj_protocol::types::{Hash, KeyPair, Keyring, PartnerName, Printable, PublicKey, Timestamp};
 use eoj_transport::HostKeys;
 use tempfile::NamedTempFile;
 
 use crate::live::LiveStatus;
+
+/// A file's time may be this much behind the clock.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 /// A host's state folder: its key and its ledger. Several processes may have it open at once.
 pub struct State {
@@ -22,8 +26,11 @@ pub struct State {
     pub disk: Arc<dyn Disk>,
     /// What this process is doing.
     pub live: LiveStatus,
-    /// The device and inode of the folder, of the key, and of each of the ledger's files.
+    /// The device and inode of the folder, and of each of the ledger's files.
     files: Vec<(u64, u64)>,
+    opened: Timestamp,
+    /// The same of the key, as it was then.
+    first_key_file: Option<(u64, u64)>,
 }
 
 impl State {
@@ -50,10 +57,11 @@ impl State {
         if is_new {
             RealDisk.sync_folder(&folder).context("flush", || &folder)?;
         }
-        let files = [".", KEY, LEDGER, "ledger.db-wal", "ledger.db-shm"]
-            .map(|name| RealDisk.stat(&folder.join(name), Links::Follow));
-        let files = files.into_iter().flatten().map(|file| file.identity()).collect();
+        let names = [".", LEDGER, "ledger.db-wal", "ledger.db-shm"];
+        let files = names.iter().filter_map(|name| identity_of(&folder.join(name))).collect();
         Ok(Self {
+            opened: system::now(),
+            first_key_file: identity_of(&key_path),
             live: LiveStatus::new(&folder),
             hash_cache: HashCache::new(&folder.join("hashes.db")),
             disk: RealDisk::shared(),
@@ -84,7 +92,13 @@ impl State {
 
     /// Whether this is its key or part of its ledger, under any name.
     pub fn owns(&self, file: &Stat) -> bool {
-        self.files.contains(&file.identity())
+        self.files.contains(&file.identity()) || (file.kind == Kind::File && self.is_key(file))
+    }
+
+    /// A key that is replaced gets another inode, and its old one may go to any file.
+    fn is_key(&self, file: &Stat) -> bool {
+        let could_be = self.first_key_file == Some(file.identity()) || self.opened.since(file.changed) < CLOCK_STEP;
+        could_be && identity_of(&self.folder.join(KEY)) == Some(file.identity())
     }
 
     /// Whether this is its folder, which may lie where a partner writes.
@@ -219,6 +233,10 @@ impl Guard {
     }
 }
 
+fn identity_of(path: &Path) -> Option<(u64, u64)> {
+    RealDisk.stat(path, Links::Follow).ok().map(|file| file.identity())
+}
+
 fn read_keyring(path: &Path) -> Result<Option<Keyring>, Error> {
     let Some(bytes) = if_present(fs::read(path)).context("read", || path)? else { return Ok(None) };
     let damaged = |_| Error::Unusable { path: path.into(), why: "the key is damaged; restore it from a backup".into() };
@@ -270,6 +288,19 @@ mod tests {
         assert!(State::open(temp.path()).err().unwrap().to_string().contains("damaged"));
         fs::remove_file(temp.path().join("key")).unwrap();
         assert!(State::open(temp.path()).err().unwrap().to_string().contains("missing"));
+    }
+
+    #[test]
+    fn it_knows_its_key_under_any_name_after_another_process_has_replaced_it() {
+        let temp = tempfile::tempdir().unwrap();
+        let (folder, old, new) = (temp.path().join("state"), temp.path().join("old"), temp.path().join("new"));
+        let state = State::open(&folder).unwrap();
+        let owns = |path: &Path| state.owns(&RealDisk.stat(path, Links::Follow).unwrap());
+        fs::hard_link(folder.join(KEY), &old).unwrap();
+        assert!(owns(&old));
+        State::open(&folder).unwrap().replace_key(false).unwrap();
+        fs::hard_link(folder.join(KEY), &new).unwrap();
+        assert!(owns(&new) && !owns(&old));
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Systems that do not speak eoj: SAP's chunk and `.eoj` files, and FTP, WebDAV and S3 servers.
+//! Systems that do not speak eoj: SAP's chunk and `.eoj` files, FTP, WebDAV and S3 servers, and webhooks.
 //!
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 //!
-//! All calls here block. The feature `network` adds the clients, and without it every address is refused.
+//! All calls here block, but for a webhook's. The feature `network` adds the clients, and without it every address is refused.
 
 #![cfg_attr(not(feature = "network"), allow(dead_code, unused_imports, reason = "much is there for the clients"))]
 
@@ -13,4 +13,5 @@ mod remote;
 mod stream;
 
 pub use error::{Error, ErrorKind};
+pub use remote::webhook::Webhook;
 pub use remote::{Access, Remote};

@@ -57,6 +57,13 @@ pub struct Selection {
     pub past: Option<i64>,
 }
 
+impl Selection {
+    /// The first and the last that are wanted.
+    pub(crate) fn seconds(&self) -> (i64, i64) {
+        (self.since.map_or(i64::MIN, Timestamp::seconds), self.until.map_or(i64::MAX, Timestamp::seconds))
+    }
+}
+
 impl AuditEvent {
     pub fn new(role: Role, partner: &PartnerName, job: Option<JobId>, kind: AuditKind, detail: impl ToString) -> Self {
         let (kind, detail) = (kind.as_str().into(), detail.to_string());
@@ -153,39 +160,9 @@ impl AuditLog<'_> {
         let sql = format!(
             "SELECT * FROM events WHERE {job} AND partner = ifnull(?2, partner) AND time BETWEEN ?3 AND ?4 AND {order}"
         );
-        let (since, until) =
-            (wanted.since.map_or(i64::MIN, Timestamp::seconds), wanted.until.map_or(i64::MAX, Timestamp::seconds));
+        let (since, until) = wanted.seconds();
         let partner = wanted.partner.as_ref().map(PartnerName::as_str);
         let values = params![wanted.job.map(|job| job.0), partner, since, until, wanted.past.unwrap_or(start)];
         self.0.each(&sql, values, |row| visit(row.get("id")?, AuditEvent::read(row)?))
-    }
-}
-
-/// Rows that can be removed once they are old, unless their job is in one of `keepers`.
-pub(crate) struct Prunable {
-    table: &'static str,
-    keepers: [&'static str; 3],
-}
-
-impl Prunable {
-    /// The listing of a job with a receipt stays, since it is how a person finds that.
-    pub const LISTINGS: Self = Self { table: "listings", keepers: ["queued", "sealed", "receipts"] };
-    pub const EVENTS: Self = Self { table: "events", keepers: ["queued", "sealed", "outbox"] };
-    const PAGE: usize = 2000;
-
-    /// The first row of each page that may have any from before that time.
-    pub fn pages(&self, sql: Sql, before: Timestamp) -> Query<Vec<i64>> {
-        let query = format!("SELECT ifnull(min(id), 1), ifnull(max(id), 0) FROM {} WHERE time < ?", self.table);
-        let span = sql.one(&query, [before.seconds()], |row| Ok(row.get::<_, i64>(0)?..=row.get(1)?))?;
-        Ok(span.into_iter().flat_map(|span| span.step_by(Self::PAGE)).collect())
-    }
-
-    pub fn prune_page(&self, sql: Sql, first: i64, before: Timestamp) -> Query<usize> {
-        let table = self.table;
-        let mut query = format!("DELETE FROM {table} WHERE id >= ?1 AND id < ?1 + {} AND time < ?2", Self::PAGE);
-        for keeper in self.keepers {
-            query += &format!(" AND NOT EXISTS (SELECT 1 FROM {keeper} WHERE job = {table}.job)");
-        }
-        sql.change(&query, [first, before.seconds()])
     }
 }

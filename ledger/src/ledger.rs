@@ -1,18 +1,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use eoj_disk::{Context, Disk, Error, Links, RealDisk, if_present, system};
-use eoj_protocol::types::{LedgerId, PartnerName, Timestamp};
+use eoj_protocol::types::{LedgerId, PartnerName};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Row, TransactionBehavior};
 
-use crate::audit::{AuditEvent, Prunable};
+use crate::audit::AuditEvent;
 use crate::deferred::DeferredWrite;
 use crate::listings::Listing;
 use crate::readers::Readers;
 use crate::schema::{FORMAT, connect, create_tables, use_log};
-use crate::sql::{Query, checked, failure};
+use crate::sql::{Query, Sql, checked, failure};
 use crate::tables::Tables;
 use crate::upgrade;
 use crate::writer::Writer;
@@ -60,6 +59,23 @@ impl Ledger {
             writer: Writer::new(path, connection),
             fault: Mutex::default(),
         })
+    }
+
+    /// Each name that stands for a partner, with its name now. It changes nothing, and so upgrades no ledger.
+    pub fn peek_at_names(path: &Path) -> Result<Vec<(String, String)>, Error> {
+        let peek = || {
+            let (connection, format) = connect(path)?;
+            let sql = match format {
+                1 => "SELECT name, name FROM partners",
+                _ => {
+                    "SELECT name, name FROM partners WHERE is_trusted
+                    UNION SELECT former_names.name, partners.name
+                    FROM former_names JOIN partners ON id = partner_id WHERE is_trusted"
+                }
+            };
+            Sql(&connection).all(sql, [], |row| row.try_into())
+        };
+        peek().map_err(|error| failure(path, &error))
     }
 
     pub fn id(&self) -> LedgerId {
@@ -112,12 +128,6 @@ impl Ledger {
         }
     }
 
-    /// Removes the events from before that time, and says how many. Those of a job that has not ended stay.
-    pub fn prune(&self, before: Timestamp) -> Result<usize, Error> {
-        self.prune_rows(&Prunable::LISTINGS, before)?;
-        self.prune_rows(&Prunable::EVENTS, before)
-    }
-
     /// SQLite goes on writing to files that have been removed or replaced, and all of that is lost with the process.
     pub fn check_in_place(&self) -> Result<(), Error> {
         for (path, inode) in &self.files {
@@ -141,16 +151,6 @@ impl Ledger {
             fault().context("write the ledger", || &self.path)?;
         }
         self.check_in_place()
-    }
-
-    /// In short commits with a pause between, since SQLite gives another process's writer no turn of its own.
-    fn prune_rows(&self, rows: &Prunable, before: Timestamp) -> Result<usize, Error> {
-        let mut pruned = 0;
-        for first in self.read(|tables| rows.pages(tables.0, before))? {
-            std::thread::sleep(Duration::from_millis(50));
-            pruned += self.commit(|tables| rows.prune_page(tables.0, first, before))?;
-        }
-        Ok(pruned)
     }
 }
 
@@ -206,7 +206,11 @@ mod tests {
         let describe = |path: &Path| {
             let sql = "SELECT name, coalesce(sql, '') FROM sqlite_schema ORDER BY name";
             let rows = Ledger::open(path).unwrap().read(|tables| tables.0.all(sql, [], |row| row.try_into()));
-            let words = |sql: &str| sql.replace("IF NOT EXISTS", "").split_whitespace().collect::<String>();
+            let words = |sql: &str| {
+                let code: String =
+                    sql.lines().map(|line| line.split_once("--").map_or(line, |(code, _)| code)).collect();
+                code.replace("IF NOT EXISTS", "").split_whitespace().collect::<String>()
+            };
             rows.unwrap().into_iter().map(|(name, sql): (String, String)| (name, words(&sql))).collect::<Vec<_>>()
         };
         let (upgraded, fresh) = (describe(&old), describe(&new));

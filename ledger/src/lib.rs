@@ -4,6 +4,8 @@
 //!
 //! Every change goes through [`Ledger::commit`], and is on disk when that returns. All calls block.
 
+mod abandoned;
+mod alerts;
 mod audit;
 pub mod backup;
 mod chunk_jobs;
@@ -18,6 +20,7 @@ mod listings;
 mod partner_keys;
 mod partners;
 mod places;
+mod pruning;
 mod publishing;
 mod readers;
 mod receipts;
@@ -33,6 +36,7 @@ mod tables;
 mod upgrade;
 mod writer;
 
+pub use abandoned::AbandonedPartial;
 pub use audit::{AuditEvent, AuditKind, Selection};
 pub use expiring::{ExpiringFile, ExpiryScope};
 pub use follow_ups::{Step, Task};
@@ -43,9 +47,10 @@ pub use listings::{Label, Listing};
 pub use partner_keys::FormerKey;
 pub use partners::{Identity, Partner, PartnerError};
 pub use places::MountRecord;
+pub use pruning::Pruning;
 pub use publishing::StoredSequence;
 pub use receipts::Proof;
-pub use requests::OperatorRequest;
+pub use requests::{OpenJob, OperatorRequest};
 pub use routes::{Queued, SeenFile, Stage};
 pub use scratch::{Entries, Scratch, ScratchMap};
 pub use sql::Query;

@@ -2,11 +2,13 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use eoj_disk::system;
-use eoj_protocol::types::{JobId, Timestamp, native_name};
+use eoj_protocol::types::{JobId, PartnerName, Timestamp, native_name};
 use rusqlite::{Row, params};
 
+use crate::audit::Selection;
 use crate::keys::{JobKey, Role};
-use crate::sql::{Query, Sql, parsed};
+use crate::record::{decode, encode};
+use crate::sql::{Query, Sql, checked, parsed};
 
 /// What to call a job.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -24,15 +26,18 @@ pub struct Listing {
     pub time: Timestamp,
     pub label: Label,
     paths: Vec<u8>,
+    /// As they were offered. Empty for a job of release 1.
+    sizes: Vec<u64>,
 }
 
 impl Listing {
     /// `files` gives each entry's full path and its size.
     pub fn new(key: JobKey, files: impl IntoIterator<Item = (impl AsRef<Path>, u64)>) -> Self {
-        let mut listing = Self { key, time: system::now(), label: Label::default(), paths: vec![0] };
+        let mut listing = Self { key, time: system::now(), label: Label::default(), paths: vec![0], sizes: Vec::new() };
         for (path, size) in files {
             listing.paths.extend(path.as_ref().as_os_str().as_encoded_bytes().iter().chain(&[0]));
             listing.label.entries += 1;
+            listing.sizes.push(size);
             listing.label.bytes = listing.label.bytes.saturating_add(size).min(i64::MAX as u64);
         }
         // A tree's folder comes after all that is in it.
@@ -45,13 +50,24 @@ impl Listing {
         self.paths.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(|path| native_name(path).as_ref())
     }
 
+    pub fn offered_size(&self, entry: usize) -> Option<u64> {
+        self.sizes.get(entry).copied()
+    }
+
     pub(crate) fn weight(&self) -> usize {
-        self.paths.len() + 256
+        self.paths.len() + 8 * self.sizes.len() + 256
     }
 
     fn read(row: &Row) -> Query<Self> {
         let key = JobKey { role: Role::read(row)?, partner: parsed(row, "partner")?, job: JobId(row.get("job")?) };
-        Ok(Self { key, time: Timestamp::new(row.get("time")?, 0), label: label(row)?, paths: row.get("paths")? })
+        let sizes = row.get::<_, Option<Vec<u8>>>("sizes")?.map(|sizes| checked(decode(&sizes))).transpose()?;
+        Ok(Self {
+            key,
+            time: Timestamp::new(row.get("time")?, 0),
+            label: label(row)?,
+            paths: row.get("paths")?,
+            sizes: sizes.unwrap_or_default(),
+        })
     }
 }
 
@@ -71,7 +87,7 @@ impl Listings<'_> {
         self.write_listing(listing, "NOTHING")
     }
 
-    /// For when the final names and sizes are known.
+    /// For when the final names are known. The sizes stay as they were offered.
     pub fn correct(&self, listing: &Listing) -> Query<()> {
         let columns = "(entries, bytes, name, paths)";
         self.write_listing(
@@ -80,12 +96,13 @@ impl Listings<'_> {
         )
     }
 
-    fn write_listing(&self, Listing { key, time, label, paths }: &Listing, if_there: &str) -> Query<()> {
+    fn write_listing(&self, Listing { key, time, label, paths, sizes }: &Listing, if_there: &str) -> Query<()> {
         let (name, role, partner) =
             (label.name.as_os_str().as_encoded_bytes(), key.role.as_str(), key.partner.as_str());
-        let values = params![key.job.0, role, partner, time.seconds(), label.entries, label.bytes, name, paths];
+        let values =
+            params![key.job.0, role, partner, time.seconds(), label.entries, label.bytes, name, paths, encode(sizes)];
         let sql =
-            format!("INSERT INTO listings VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO {if_there}");
+            format!("INSERT INTO listings VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO {if_there}");
         self.0.change(&sql, values).map(drop)
     }
 
@@ -95,6 +112,21 @@ impl Listings<'_> {
 
     pub fn label(&self, key: &JobKey) -> Query<Option<Label>> {
         self.0.one(&format!("SELECT name, entries, bytes {BY_KEY}"), key.params(), label)
+    }
+
+    /// Oldest first, from above that row, each with its own row's number. A job's time is that of its receipt, if it has one.
+    pub fn each_selected(
+        &self,
+        wanted: &Selection,
+        mut visit: impl FnMut(i64, Listing) -> Query<ControlFlow<()>>,
+    ) -> Query<()> {
+        let sql = "SELECT * FROM listings WHERE id > ?1 AND partner = ifnull(?2, partner)
+            AND ifnull((SELECT time FROM receipts
+                WHERE (job, role, partner) = (listings.job, listings.role, listings.partner)), time) BETWEEN ?3 AND ?4
+            ORDER BY id";
+        let (since, until) = wanted.seconds();
+        let values = params![wanted.past.unwrap_or(0), wanted.partner.as_ref().map(PartnerName::as_str), since, until];
+        self.0.each(sql, values, |row| visit(row.get("id")?, Listing::read(row)?))
     }
 
     /// Newest first, from below that row, each with its own row's number. `part` must be somewhere in its paths.

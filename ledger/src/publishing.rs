@@ -91,8 +91,16 @@ impl Publishing<'_> {
         Ok(self.0.one(sql, [partner.0, queue.0], |row| row.get(0))?.unwrap_or(0))
     }
 
-    pub fn mark_published(&self, partner: PartnerId, sequence: StoredSequence) -> Query<()> {
-        let sql = "INSERT INTO queues VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET published = max(published, excluded.published)";
-        self.0.change(sql, params![partner.0, sequence.queue.0, sequence.number]).map(drop)
+    /// Whether the queue shows that this job has never had a receipt.
+    pub fn is_next_in(&self, partner: PartnerId, Sequence { queue, number }: Sequence) -> Query<bool> {
+        let sql = "SELECT 1 FROM queues WHERE partner_id = ? AND queue = ? AND max(published, signed) < ?";
+        Ok(self.0.one(sql, params![partner.0, queue.0, number], |_| Ok(()))?.is_some())
+    }
+
+    /// For a job that has its receipt. One that `blocks` its queue does not count as published.
+    pub fn advance_queue(&self, partner: PartnerId, sequence: StoredSequence, blocks: bool) -> Query<()> {
+        let sql = "INSERT INTO queues VALUES (?1, ?2, iif(?4, 0, ?3), ?3, unixepoch()) ON CONFLICT DO UPDATE
+            SET published = max(published, excluded.published), signed = max(signed, ?3), time = excluded.time";
+        self.0.change(sql, params![partner.0, sequence.queue.0, sequence.number, blocks]).map(drop)
     }
 }

@@ -1,6 +1,8 @@
+use std::ops::ControlFlow;
+
 use eoj_disk::system;
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
-use eoj_protocol::types::{Invalid, JobId, PartnerName};
+use eoj_protocol::types::{Invalid, JobId, PartnerName, Timestamp};
 use eoj_protocol::wire;
 use rusqlite::{Row, params};
 
@@ -39,6 +41,25 @@ impl Receipts<'_> {
     pub fn get(&self, role: Role, peer: PartnerRef, job: JobId) -> Query<Option<Proof>> {
         let sql = "SELECT manifest, receipt FROM receipts WHERE job = ? AND role = ? AND (partner_id = ? OR peer = ?)";
         self.0.one(sql, params![job.0, role.as_str(), peer.id.0, peer.key.0], Proof::read)
+    }
+
+    /// Whether the job may have had a receipt that has been removed for its age.
+    pub fn is_before_horizon(&self, peer: PartnerRef, job: JobId) -> Query<bool> {
+        let sql = "SELECT 1 FROM horizons WHERE (partner_id = ? OR peer = ?) AND job >= ?";
+        Ok(self.0.one(sql, params![peer.id.0, peer.key.0, job.0], |_| Ok(()))?.is_some())
+    }
+
+    /// The jobs that have got their receipts since then, oldest first.
+    pub fn each_since(
+        &self,
+        role: Role,
+        since: Timestamp,
+        mut visit: impl FnMut(JobKey) -> Query<ControlFlow<()>>,
+    ) -> Query<()> {
+        let sql = "SELECT job, partner FROM receipts WHERE time >= ? AND role = ? ORDER BY time";
+        self.0.each(sql, params![since.seconds(), role.as_str()], |row| {
+            visit(JobKey { role, partner: parsed(row, "partner")?, job: JobId(row.get(0)?) })
+        })
     }
 
     pub fn proof_of(&self, key: &JobKey) -> Query<Option<Proof>> {

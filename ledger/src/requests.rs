@@ -1,7 +1,10 @@
-use eoj_protocol::types::JobId;
+use std::ops::ControlFlow;
+
+use eoj_protocol::types::{Hash, JobId};
 use rusqlite::{Row, params};
 
-use crate::sql::{Query, Sql};
+use crate::keys::{JobKey, Role};
+use crate::sql::{Query, Sql, parsed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OperatorRequest {
@@ -23,6 +26,16 @@ impl OperatorRequest {
     }
 }
 
+/// A job that `eoj retry` or `eoj cancel` can be about.
+#[derive(Debug, Clone)]
+pub struct OpenJob {
+    pub key: JobKey,
+    /// `None` for one that has ended, and whose step is failing.
+    pub route: Option<Hash>,
+    /// It is held, or its step is failing.
+    pub is_stuck: bool,
+}
+
 /// What `eoj retry` and `eoj cancel` leave for an agent to find.
 pub struct Requests<'a>(pub(crate) Sql<'a>);
 
@@ -32,6 +45,23 @@ impl Requests<'_> {
         let values = params![request.as_str(), job.0];
         Ok(self.0.change("UPDATE queued SET request = ? WHERE job = ?", values)? > 0
             || self.0.change("UPDATE outbox SET request = ? WHERE job = ? AND error IS NOT NULL", values)? > 0)
+    }
+
+    /// Every job that is queued or has a failing step, each queue in its order. `name` must end one of its paths.
+    pub fn each_open(&self, name: &[u8], mut visit: impl FnMut(OpenJob) -> Query<()>) -> Query<()> {
+        let sql = "SELECT * FROM (
+                SELECT job, 'sender' AS role, partners.name AS partner, route, held IS NOT NULL AS is_stuck, number
+                FROM queued JOIN routes ON route = routes.id JOIN partners ON partners.id = partner_id
+                UNION ALL
+                SELECT job, iif(owner IN (SELECT id FROM routes), 'sender', 'receiver'), name, NULL, TRUE, outbox.id
+                FROM outbox JOIN partners ON partners.id = partner_id WHERE error IS NOT NULL
+            ) AS open WHERE ?1 = x'00' OR EXISTS (SELECT 1 FROM listings WHERE job = open.job AND instr(paths, ?1))
+            ORDER BY route, number";
+        self.0.each(sql, [[name, b"\0"].concat()], |row| {
+            let key = JobKey { role: Role::read(row)?, partner: parsed(row, "partner")?, job: JobId(row.get("job")?) };
+            let route = row.get::<_, Option<_>>("route")?.map(Hash);
+            visit(OpenJob { key, route, is_stuck: row.get("is_stuck")? }).map(ControlFlow::Continue)
+        })
     }
 
     /// Some of the jobs that are held or have a failing step, each with its reason.

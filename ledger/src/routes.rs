@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use eoj_disk::source::Version;
-use eoj_protocol::types::{Hash, JobId, PartnerId, QueueId};
+use eoj_protocol::types::{Hash, JobId, PartnerId, PartnerName, QueueId};
 use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::record::encode;
 use crate::requests::OperatorRequest;
 use crate::sealed::SealedJobs;
-use crate::sql::{Query, Sql, path, record};
+use crate::sql::{Query, Sql, parsed, path, record};
 
 /// A job in a route's queue.
 #[derive(Debug, Clone)]
@@ -38,8 +38,17 @@ pub enum Stage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct SeenFile {
     pub version: Version,
-    /// Known once it has a receipt.
+    /// Known once it has a receipt, if it is a file.
     pub hash: Option<Hash>,
+    /// For a signal: whether all of its work has one.
+    #[serde(default)]
+    pub has_receipt: bool,
+}
+
+impl SeenFile {
+    pub fn without_receipt(version: Version) -> Self {
+        Self { version, hash: None, has_receipt: false }
+    }
 }
 
 const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queued";
@@ -58,6 +67,11 @@ impl Routes<'_> {
 
     pub fn queue_of(&self, route: Hash) -> Query<Option<QueueId>> {
         self.0.one("SELECT queue FROM routes WHERE id = ?", [route.0], |row| row.get(0).map(QueueId))
+    }
+
+    pub fn partner_of(&self, route: Hash) -> Query<Option<PartnerName>> {
+        let sql = "SELECT partners.name FROM routes JOIN partners ON partners.id = partner_id WHERE routes.id = ?";
+        self.0.one(sql, [route.0], |row| parsed(row, "name"))
     }
 
     /// Gives the route a new queue, unless it has left this one already.
@@ -94,6 +108,10 @@ impl Routes<'_> {
     /// The job keeps its place.
     pub fn give_new_id(&self, old: JobId, new: JobId) -> Query<()> {
         self.0.change("UPDATE queued SET job = ? WHERE job = ?", [new.0, old.0]).map(drop)
+    }
+
+    pub fn get_queued<T: DeserializeOwned>(&self, job: JobId) -> Query<Option<Queued<T>>> {
+        self.0.one(&format!("{SELECT} WHERE job = ?"), [job.0], queued)
     }
 
     pub fn is_queued(&self, job: JobId) -> Query<bool> {

@@ -89,11 +89,40 @@ CREATE TABLE IF NOT EXISTS receipts (
     UNIQUE (job, peer, role)
 ) STRICT;
 
--- Receiver: how far each queue has come. Kept for good, whatever else is pruned.
+CREATE INDEX IF NOT EXISTS receipts_by_time ON receipts (time);
+
+-- Receiver: the highest id among a partner's jobs whose receipts have been removed.
+CREATE TABLE IF NOT EXISTS horizons (
+    partner_id BLOB NOT NULL,
+    peer       BLOB NOT NULL,
+    job        BLOB NOT NULL,
+    PRIMARY KEY (partner_id, peer)
+) STRICT, WITHOUT ROWID;
+
+-- Receiver: partials that no job is using, once for each quota that they count toward.
+CREATE TABLE IF NOT EXISTS abandoned (
+    id      INTEGER PRIMARY KEY,
+    folder  BLOB NOT NULL, -- the one that has the quota
+    staging BLOB NOT NULL,
+    name    BLOB NOT NULL,
+    bytes   INTEGER NOT NULL,
+    time    INTEGER NOT NULL DEFAULT (unixepoch()),
+    UNIQUE (folder, name)
+) STRICT;
+
+-- Each agent's alerts that have been raised, and the messages about them that have yet to be delivered.
+CREATE TABLE IF NOT EXISTS alerts (
+    agent  BLOB PRIMARY KEY,
+    record BLOB NOT NULL
+) STRICT;
+
+-- Receiver: how far each queue has come.
 CREATE TABLE IF NOT EXISTS queues (
     partner_id BLOB NOT NULL,
     queue      BLOB NOT NULL,
     published  INTEGER NOT NULL,
+    signed     INTEGER NOT NULL DEFAULT 0, -- a job can have a receipt and still keep the next one back
+    time       INTEGER NOT NULL DEFAULT (unixepoch()),
     PRIMARY KEY (partner_id, queue)
 ) STRICT, WITHOUT ROWID;
 
@@ -198,5 +227,6 @@ CREATE TABLE IF NOT EXISTS listings (
     bytes   INTEGER NOT NULL,
     name    BLOB NOT NULL, -- the path that stands for them all
     paths   BLOB NOT NULL, -- in the manifest's order, with a zero byte before and after each
+    sizes   BLOB,          -- a record of each entry's size as offered; release 1 kept none
     UNIQUE (job, role, partner)
 ) STRICT;

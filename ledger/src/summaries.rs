@@ -55,9 +55,13 @@ impl Summaries<'_> {
         Ok(self.select_from(line, "NOT is_passed ORDER BY place LIMIT 1", None)?.pop())
     }
 
-    /// Those that are stuck come first.
+    /// So many that are stuck, and then as many of the others.
     pub fn first_in(&self, line: &QueueSummary, most: usize) -> Query<Vec<QueueEntry>> {
-        self.select_from(line, &format!("TRUE ORDER BY fault IS NULL, place LIMIT {}", most.min(1 << 32)), None)
+        let first = |condition: &str| {
+            self.select_from(line, &format!("{condition} ORDER BY place LIMIT {}", most.min(1 << 32)), None)
+        };
+        let stuck = if line.stuck > 0 { first("fault IS NOT NULL")? } else { Vec::new() };
+        Ok([stuck, first("fault IS NULL")?].concat())
     }
 
     pub fn find_in(&self, line: &QueueSummary, job: JobId) -> Query<Option<QueueEntry>> {

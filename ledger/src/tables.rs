@@ -1,3 +1,5 @@
+use crate::abandoned::AbandonedPartials;
+use crate::alerts::Alerts;
 use crate::audit::AuditLog;
 use crate::chunk_jobs::ChunkJobs;
 use crate::expiring::ExpiringFiles;
@@ -41,6 +43,14 @@ impl Tables<'_> {
 
     pub fn publishing(&self) -> Publishing<'_> {
         Publishing(self.0)
+    }
+
+    pub fn abandoned(&self) -> AbandonedPartials<'_> {
+        AbandonedPartials(self.0)
+    }
+
+    pub fn alerts(&self) -> Alerts<'_> {
+        Alerts(self.0)
     }
 
     pub fn receipts(&self) -> Receipts<'_> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eoj_agent::live::TroubleKind;
 use eoj_agent::network::{KnownHost, Line, LineEvent, Patience, Trust};
 use eoj_agent::{State, blocking};
 use eoj_protocol::types::{Address, PartnerName, Printable, Transport};
@@ -83,7 +84,7 @@ impl Calls {
         let (stop, mut reported) = (&self.answerers.stop, None);
         while !stop.is_cancelled() {
             let (why, pause) = self.call(&callee, &mut reported).await;
-            self.report(&mut reported, why);
+            self.report(&callee, &mut reported, why);
             stop.run_until_cancelled(sleep(pause)).await;
         }
     }
@@ -110,9 +111,10 @@ impl Calls {
             LineEvent::Connected { address, transport, .. } => {
                 *reported = None;
                 self.state.ledger.saw(&host.name);
+                self.state.live.clear_trouble(callee.name(), TroubleKind::Away);
                 self.reporter.emit(Event::Called { partner: host.name.to_string(), address, transport });
             }
-            LineEvent::Retrying(why) => self.report(reported, Some(why)),
+            LineEvent::Retrying(why) => self.report(callee, reported, Some(why)),
             LineEvent::CallBack(call_back) => answerer.answer(call_back),
             LineEvent::Note(_) | LineEvent::Page(_) => {}
         };
@@ -135,8 +137,9 @@ impl Calls {
         }
     }
 
-    fn report(&self, reported: &mut Option<String>, why: Option<String>) {
+    fn report(&self, callee: &Callee, reported: &mut Option<String>, why: Option<String>) {
         if let Some(why) = why.filter(|why| reported.as_ref() != Some(why)) {
+            self.reporter.partner_is_away(callee.name(), &why);
             self.reporter.warn(format!("{why}; calling again"));
             *reported = Some(why);
         }

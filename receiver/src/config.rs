@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use eoj_protocol::limits::{DEFAULT_PORT, MIB};
+use eoj_protocol::types::Timetable;
 use eoj_transport::Proxy;
 
 use crate::calls::Callee;
@@ -36,6 +37,9 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// Bytes a second, over all partners.
     pub bandwidth_limit: Option<NonZeroU64>,
+    /// Takes the place of `bandwidth_limit`. Not part of the stable interface.
+    #[doc(hidden)]
+    pub bandwidth_timetable: Option<Timetable>,
     /// How long to wait before asking again for missing chunks.
     pub recheck: Duration,
     /// How long an unfinished file is kept after the last write to it.
@@ -61,6 +65,7 @@ impl Config {
             memory: 256 * MIB,
             threads: None,
             bandwidth_limit: None,
+            bandwidth_timetable: None,
             recheck: Duration::from_secs(10),
             keep_partials: Duration::from_secs(7 * 24 * 60 * 60),
             policy: Policy::default(),
@@ -109,6 +114,7 @@ impl Config {
                 policy: &self.policy,
                 exceptions: &self.exceptions,
                 bandwidth_limit: self.bandwidth_limit,
+                bandwidth_timetable: self.bandwidth_timetable.as_ref(),
                 recheck: self.recheck,
                 keep_partials: self.keep_partials,
             });

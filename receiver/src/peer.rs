@@ -114,9 +114,14 @@ impl Peer {
 
     /// Whether its sender has gone on without it. Its credit would otherwise be lost until the idle timeout.
     pub fn is_replaced(&self) -> bool {
+        self.count_packets().elapsed() > Duration::from_secs(2) + self.connection.traffic().min_rtt * 4
+            && self.has_newer_connection()
+    }
+
+    /// Whether the partner has begun another session since this one's last packet.
+    pub fn has_newer_connection(&self) -> bool {
         let last_packet = self.count_packets();
-        last_packet.elapsed() > Duration::from_secs(2) + self.connection.traffic().min_rtt * 4
-            && self.partner_state.last_new_session.lock().is_some_and(|at| at > last_packet)
+        self.partner_state.last_new_session.lock().is_some_and(|at| at > last_packet)
     }
 
     /// Whether a batch that may be for one of its jobs is open, or was within that time.

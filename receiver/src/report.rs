@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eoj_agent::State;
-use eoj_agent::live::JobResult;
+use eoj_agent::live::{JobResult, TroubleKind};
 use eoj_agent::network::GreetingEvent;
 use eoj_ledger::{AuditEvent, AuditKind, Role};
 use eoj_protocol::types::{JobId, PartnerName};
-use eoj_protocol::wire::{MissingReason, Refusal};
+use eoj_protocol::wire::{MissingReason, Refusal, RefusalCode};
 
 use crate::event::Event;
 
@@ -43,6 +43,11 @@ impl Reporter {
         self.emit(Event::Warning { message: message.to_string() });
     }
 
+    /// Until it next connects.
+    pub fn partner_is_away(&self, partner: &PartnerName, reason: impl ToString) {
+        self.state.live.set_trouble(partner, TroubleKind::Away, reason);
+    }
+
     pub fn greeting(&self, event: GreetingEvent) {
         self.emit(match event {
             GreetingEvent::Joined { partner, address } => Event::Joined { partner: partner.to_string(), address },
@@ -60,11 +65,17 @@ impl Reporter {
         }
         let live = &self.state.live;
         match event {
-            JobEvent::Accepted { .. } | JobEvent::Progress { .. } => {}
+            JobEvent::Accepted { .. } => {}
+            JobEvent::Progress { .. } => live.clear_trouble(partner, TroubleKind::Full),
             JobEvent::AskedAgain { chunks, .. } => {
                 live.count(partner, |totals| totals.chunks_resent += u64::from(chunks))
             }
-            JobEvent::Refused(_) => live.count_job(partner, JobResult::Refused),
+            JobEvent::Refused(ref refusal) => {
+                live.count_job(partner, JobResult::Refused);
+                if refusal.code == RefusalCode::NO_SPACE {
+                    live.set_trouble(partner, TroubleKind::Full, refusal);
+                }
+            }
             JobEvent::Interrupted(_) => live.count_job(partner, JobResult::Interrupted),
             JobEvent::Cancelled => live.count_job(partner, JobResult::Cancelled),
         }

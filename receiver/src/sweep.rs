@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::{State, blocking};
-use eoj_disk::{Context, if_present};
+use eoj_disk::{Context, if_present, system};
 use eoj_protocol::limits::STAGING_FOLDER;
-use eoj_protocol::types::{Hash, LedgerId, Printable};
+use eoj_protocol::types::{LedgerId, Printable};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Failure;
@@ -96,7 +96,7 @@ impl Sweeper {
     /// Removes partials that nothing has touched for as long as they are to be kept, and links for forwards that a crash left behind.
     fn sweep(&self) -> Result<(), Failure> {
         let keep = self.policies.get().keep_partials;
-        let owner = Arc::new(Owner { job: Hash::default(), is_silent: Box::new(|| false), evict: Default::default() });
+        let owner = Owner::sweeper();
         for (path, staging) in self.root.stagings()? {
             let mut links = Vec::new();
             let listed =
@@ -117,6 +117,10 @@ impl Sweeper {
                     name.remove(&*staging).context("remove a partial from", || &path)?;
                 }
             }
+        }
+        let expired = system::now().before(keep);
+        if !self.root.is_one_off() && self.state.ledger.read(|tables| tables.abandoned().has_any_before(expired))? {
+            self.state.ledger.commit(|tables| tables.abandoned().forget_before(expired))?;
         }
         Ok(())
     }

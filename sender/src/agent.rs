@@ -82,6 +82,15 @@ impl Sender {
         })
     }
 
+    /// Has it keep to one rate limit with `other`, and share nothing else. Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn with_limit_of(mut self, other: &Self) -> Self {
+        self.network.tuning.throttle = other.network.tuning.throttle.clone();
+        let dispatchers =
+            self.dispatchers.with(self.network.clone(), self.config.compress, self.config.memory_for_lists());
+        Self { dispatchers: dispatchers.into(), ..self }
+    }
+
     /// Sends, and waits for the receipts. It is `Ok` only if everything has one, or was skipped as asked.
     ///
     /// If `stop` is ready first, the send ends there. The same request later takes up where it left off.

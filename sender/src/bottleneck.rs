@@ -1,7 +1,6 @@
 //! Works out what held a send back, by looking several times a second at what it is waiting for.
 
 use std::collections::HashMap;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use eoj_agent::NetworkLoad;
 use eoj_protocol::wire::BackpressureCause;
-use eoj_transport::{Connection, Usage};
+use eoj_transport::{Connection, Throttle, Usage};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -144,7 +143,7 @@ impl Look {
 }
 
 pub struct BottleneckTracker {
-    rate_limit: Option<NonZeroU64>,
+    throttle: Throttle,
     load: NetworkLoad,
     looked: Instant,
     usage: Usage,
@@ -156,9 +155,10 @@ impl BottleneckTracker {
     /// A shorter send is mostly its start and its end.
     const FEWEST_LOOKS: u32 = 15;
 
-    pub fn new(rate_limit: Option<NonZeroU64>) -> Self {
+    /// `throttle` is only asked for its present limit.
+    pub fn new(throttle: Throttle) -> Self {
         Self {
-            rate_limit,
+            throttle,
             load: NetworkLoad::new(&tokio::runtime::Handle::current()),
             looked: Instant::now(),
             usage: Usage::default(),
@@ -182,7 +182,7 @@ impl BottleneckTracker {
             is_queued: usage.acked_from_queue > usage.acked / 2,
             network_threads: self.load.threads(),
             is_saturated: self.load.is_saturated(connections),
-            rate_limit: self.rate_limit.map(|limit| limit.get() as f64),
+            rate_limit: self.throttle.limit().map(|limit| limit as f64),
             socket_buffer: gauges.socket_buffer.load(Relaxed) as f64,
             backpressure: gauges.backpressure.load(Relaxed),
             waiting: std::array::from_fn(|i| gauges.waiting[i].load(Relaxed) > 0),

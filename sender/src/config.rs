@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::limits::MIB;
+use eoj_protocol::types::Timetable;
 use eoj_protocol::wire::{self, CongestionChoice, PathList, Selection, SendSettings, TreeOptions};
 use eoj_transport::{Proxy, Throttle, Tuning};
 
+use crate::tally::Tally;
 use crate::{Error, Transport};
 
 /// How a [`Sender`](crate::Sender) runs. Start from [`Config::new`], and set what you need.
@@ -38,6 +40,9 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// Bytes a second on the wire, over all of this sender's transfers.
     pub bandwidth_limit: Option<NonZeroU64>,
+    /// Takes the place of `bandwidth_limit`. Not part of the stable interface.
+    #[doc(hidden)]
+    pub bandwidth_timetable: Option<Timetable>,
     /// Bytes of memory to stay within. At least 32 MiB.
     pub memory: u64,
     /// How the link is shared.
@@ -71,6 +76,7 @@ impl Config {
             compress: Compress::default(),
             threads: None,
             bandwidth_limit: None,
+            bandwidth_timetable: None,
             memory: 256 * MIB,
             congestion: Congestion::default(),
             connect_timeout: Duration::from_secs(10),
@@ -96,12 +102,16 @@ impl Config {
         let tuning = Tuning {
             congestion: self.congestion.for_transport(),
             connections: self.checked()?.0,
-            throttle: Arc::new(Throttle::new(self.bandwidth_limit)),
+            throttle: Arc::new(self.throttle()),
             proxy,
             newest_version: None,
             answer: None,
         };
         Ok((tuning, transport))
+    }
+
+    pub(crate) fn throttle(&self) -> Throttle {
+        Throttle::with_timetable(self.bandwidth_limit, self.bandwidth_timetable.as_ref())
     }
 
     fn checked_proxy(&self) -> Result<Option<Proxy>, Error> {
@@ -209,6 +219,9 @@ pub struct Request {
     /// Not part of the stable interface.
     #[doc(hidden)]
     pub tree: TreeOptions,
+    /// For one of several sends of the same sources. Not part of the stable interface.
+    #[doc(hidden)]
+    pub tally: Option<Tally>,
 }
 
 /// Not part of the stable interface.
@@ -239,6 +252,7 @@ impl Request {
             list: None,
             mode: Mode::Send,
             tree: TreeOptions::default(),
+            tally: None,
         }
     }
 

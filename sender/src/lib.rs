@@ -36,6 +36,7 @@ mod session;
 mod source;
 mod speed_test;
 mod sync;
+mod tally;
 mod watch;
 
 pub use agent::Sender;
@@ -57,5 +58,7 @@ pub use source::{unclaim_mailbox, without_claim};
 #[doc(hidden)]
 pub use speed_test::SpeedTest;
 #[doc(hidden)]
-pub use watch::unclaim;
+pub use tally::Tally;
 pub use watch::{After, Order, Reloader, WatchedFolder, Watcher};
+#[doc(hidden)]
+pub use watch::{UnwatchedQueue, unclaim};

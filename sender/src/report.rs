@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_agent::live::{JobResult, StatusEntry};
+use eoj_agent::live::{JobResult, StatusEntry, TroubleKind};
 use eoj_agent::{DeliveryKind, Receipt, State};
 use eoj_disk::source::absolute;
 use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Tables};
@@ -150,8 +150,17 @@ impl Reporter {
 
     pub fn connected(&self, address: SocketAddr, transport: Transport, known_as: String) {
         self.state.ledger.saw(&self.partner());
+        self.clear_trouble(TroubleKind::Away);
         self.counts.lock().summary.transport.get_or_insert(transport);
         self.emit(Event::Connected { partner: self.partner().to_string(), address, transport, known_as });
+    }
+
+    pub fn set_trouble(&self, kind: TroubleKind, reason: impl ToString) {
+        self.state.live.set_trouble(&self.partner(), kind, reason);
+    }
+
+    pub fn clear_trouble(&self, kind: TroubleKind) {
+        self.state.live.clear_trouble(&self.partner(), kind);
     }
 
     /// Its line of the audit log is written with the next commit.
@@ -252,6 +261,10 @@ impl Reporter {
             }
             JobEvent::Progress { more_bytes } => *bytes_done += more_bytes,
             JobEvent::Gained => *gains += 1,
+            JobEvent::Accepted { .. } => {
+                self.clear_trouble(TroubleKind::Away);
+                self.clear_trouble(TroubleKind::Full);
+            }
             JobEvent::Published { ref receipt, chunks, .. } => count_deliveries(summary, receipt, chunks),
             JobEvent::Skipped { .. } => summary.skipped += 1,
             JobEvent::Failed { .. } => summary.failed += 1,

@@ -63,7 +63,7 @@ async fn connect_and_measure(
     let mut has_changed = false;
     loop {
         let session = dialer.open(limit).await?;
-        let tracker = BottleneckTracker::new(config.bandwidth_limit);
+        let tracker = BottleneckTracker::new(config.throttle());
         let result = match timeout(limit, session.welcomed()).await {
             Ok(Ok(_)) => measure(&session, dialer.partner(), tracker, time).await,
             Ok(Err(error)) => Err(error.into()),

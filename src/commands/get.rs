@@ -216,6 +216,7 @@ async fn receive(
         policy.keep_replaced = files.keep_replaced();
     }
     receiving.bandwidth_limit = config.bandwidth_limit;
+    receiving.bandwidth_timetable.clone_from(&config.bandwidth_timetable);
     let one_off =
         OneOff { sender: far.host.clone(), command, place: Default::default(), request: far.line.request.clone() };
     let (listener, showing) = (Listener::new(&state.key()), view.clone());

@@ -3,10 +3,11 @@ use std::num::NonZeroUsize;
 use clap::Args;
 use eoj_agent::State;
 use eoj_disk::system;
-use eoj_ledger::Selection;
+use eoj_ledger::{Pruning, Selection};
 use eoj_protocol::types::{JobId, PartnerName, Timestamp};
 use serde_json::json;
 
+use super::report::present_name;
 use crate::config::units;
 use crate::failure::Failure;
 use crate::output::{self, Output, count, time};
@@ -53,9 +54,9 @@ impl Log {
         if let Some(before) = prune {
             return self::prune(before, state, output);
         }
+        let partner = partner.map(|name| present_name(state, name, output)).transpose()?;
         let wanted = Selection { partner, job, since, until, newest_first: last.is_some(), past: None };
-        let (mut trail, entries) =
-            (output::status::trail(output), entries(&state.ledger, wanted.clone(), name.as_ref()));
+        let (mut trail, entries) = (output::status::trail(output), entries(&state.ledger, wanted, name.as_ref()));
         match last {
             Some(last) => entries
                 .take(last.get())
@@ -64,11 +65,6 @@ impl Log {
                 .rev()
                 .try_for_each(|entry| trail.show(&entry?))?,
             None => { entries }.try_for_each(|entry| trail.show(&entry?))?,
-        }
-        if let Some(name) = &wanted.partner
-            && state.ledger.read(|tables| tables.partners().named(name))?.is_none()
-        {
-            output.note(format!("'{name}' is not a partner now; `eoj partners` lists them"));
         }
         trail.end(&state.folder);
         Ok(())
@@ -82,7 +78,7 @@ fn prune(before: Timestamp, state: &State, output: &Output) -> Result<(), Failur
             time(before.into())
         )));
     }
-    let lines = state.ledger.prune(before)?;
+    let lines = Pruning { ledger: &state.ledger, before, role: None }.remove_events()?;
     let before = time(before.into());
     output.result(
         || format!("removed {} from before {before}", count(lines, "line")),

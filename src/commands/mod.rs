@@ -17,6 +17,7 @@ mod partners;
 mod receipt;
 mod receive;
 mod rekey;
+mod report;
 mod requests;
 mod send;
 mod signals;
@@ -30,7 +31,6 @@ mod verify;
 mod watch;
 
 use clap::{ArgMatches, CommandFactory, Parser, Subcommand};
-use eoj_ledger::OperatorRequest;
 
 use crate::config::Common;
 use crate::failure::Failure;
@@ -87,14 +87,11 @@ enum Command {
     Partners,
     Status(status::Status),
     Log(log::Log),
+    Report(report::Report),
     Receipt(receipt::Receipt),
     Verify(verify::Verify),
-    /// Try a held job again, or a failing step of one, now
-    #[command(after_help = "Example:\n  eoj retry 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
-    Retry(requests::Job),
-    /// Take a job out of its queue, or skip a failing step of one. No file is removed
-    #[command(after_help = "Example:\n  eoj cancel 0199c82c-c000-7a3e-9d5c-3f1b2a4c5d6e")]
-    Cancel(requests::Job),
+    Retry(requests::Retry),
+    Cancel(requests::Cancel),
     Unclaim(unclaim::Unclaim),
     BackupState(backup::Backup),
     RestoreState(backup::Restore),
@@ -126,16 +123,17 @@ pub async fn run(Cli { command, common }: Cli, matches: &ArgMatches, output: &Ou
         Command::Watch(watch) => watch.run(matches, &common, output).await,
         Command::Status(status) => status.run(&common.existing_state()?, output),
         Command::Log(log) => log.run(&common.existing_state()?, output),
+        Command::Report(report) => report.run(&common, output),
         Command::Receipt(receipt) => receipt.run(&common.existing_state()?, output),
         Command::Verify(verify) => verify.run(&common, output),
         Command::Completions(completions) => completions.run(Cli::command(), output),
         Command::ManPages(pages) => pages.run(Cli::command()),
-        Command::Retry(job) => job.ask(OperatorRequest::Retry, &common.open_state()?, output),
-        Command::Cancel(job) => job.ask(OperatorRequest::Cancel, &common.open_state()?, output),
+        Command::Retry(retry) => retry.run(&common.open_state()?, output),
+        Command::Cancel(cancel) => cancel.run(&common.open_state()?, output),
         Command::Unclaim(unclaim) => unclaim.run(&common.existing_state()?, output),
         Command::BackupState(backup) => backup.run(&common, output),
         Command::RestoreState(restore) => restore.run(&common, output),
-        Command::CheckConfig(check) => check.run(output),
+        Command::CheckConfig(check) => check.run(matches, &common, output),
         Command::Send(send) => send.run(&common, output).await,
         Command::Get(get) => get.run(&common, output).await,
         Command::Sync(sync) => sync.run(&common, output).await,

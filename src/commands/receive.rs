@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
-use eoj_protocol::types::Printable;
+use eoj_protocol::types::{Hash, Printable};
 use eoj_receiver::{Config, Receiver, Transport};
 use eoj_sender::Exporter;
 
@@ -15,9 +15,10 @@ use crate::config::file::File;
 use crate::config::layer::Layer;
 use crate::config::{Common, receiving, state_flag};
 use crate::failure::{Exit, Failure};
-use crate::http::Server;
 use crate::invites::{issue, own_addresses};
+use crate::monitor::Monitor;
 use crate::output::{ExportView, Output, ReceiverView, ports_event, ports_text};
+use crate::status::resolve;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -48,24 +49,28 @@ impl Receive {
         let (signals, typed) = (Signals::listen()?, Layer::typed::<receiving::Flags>(matches));
         let load = || {
             let file = File::read(self.config.as_deref())?;
-            let (config, http) =
+            let (config, monitoring) =
                 receiving::config(file.top()?, &typed, self.folder.clone(), |top| common.state_for(top, matches))?;
             let policies = config.exceptions.iter().map(|exception| &exception.policy).chain([&config.policy]);
             allow_for_hooks(policies.filter(|policy| policy.on_delivery.is_some()).map(|policy| policy.hook_timeout));
-            Ok::<_, Failure>((config, http))
+            Ok::<_, Failure>((config, monitoring))
         };
-        let ((config, http), view) = (load()?, ReceiverView::new(output.clone()));
+        let ((config, monitoring), view) = (load()?, ReceiverView::new(output.clone()));
         let state = Arc::new(State::open(&config.state)?);
-        let _server = Server::start(&http, &state, Role::Receiver, output).await?;
+        let agent = Hash::of_parts("eoj receive", [resolve(&config.folder).as_os_str().as_encoded_bytes()]);
+        let mut monitor = Monitor::start(monitoring, &state, Role::Receiver, agent, output).await?;
         let receiver = Receiver::with_state(state.clone(), config.clone(), move |event| view.show(event)).await?;
         receiver.export_by(exporter(&state, &config, output));
         announce(&state, receiver.ports(), &config, output)?;
+        monitor.begin();
 
         let (reloader, mut signal) = (receiver.reloader(), Signal::Terminate);
         let reload = async || {
-            let (config, new_http) = load()?;
+            let (config, monitoring) = load()?;
+            let prepared = monitor.prepare(monitoring)?;
             reloader.reload(config).await?;
-            Ok(new_http != http)
+            monitor.apply(prepared);
+            Ok(())
         };
         receiver.run(async { signal = signals.reload_until_stopped(output, reload).await }).await?;
         if signal == Signal::Interrupt {

@@ -1,12 +1,15 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use eoj_protocol::types::Hash;
+use eoj_agent::State;
+use eoj_protocol::types::{Hash, Printable};
 use eoj_protocol::wire::Operation;
-use eoj_sender::{Config, FarHost, Mode, Request, Sender, Stream, Summary};
+use eoj_sender::{Config, FarHost, Mode, Request, Sender, Stream, Summary, Tally};
+use futures_util::future::join_all;
 
 use super::far_end::Reach;
 use super::signals::stop_signal;
@@ -18,13 +21,16 @@ use crate::config::{Common, values};
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, SenderView};
 
+const MOST_DESTINATIONS: usize = 32;
+
 const AFTER_HELP: &str = "\
 Examples:
   eoj send big.iso me@hq:backups          over ssh, with nothing set up
   eoj send backup.tar hq:                 arrives as DIR/<this host>/backup.tar
   eoj send photos hq:in                   arrives as DIR/<this host>/in/photos/...
   eoj send photos/ hq:in --exclude '*.tmp'   only what is in the folder, as with rsync
-  eoj send --from-command 'pg_dump db' --stdin-name db.sql hq:";
+  eoj send --from-command 'pg_dump db' --stdin-name db.sql hq:
+  eoj send report.pdf hq: --also oslo:in  to both, each at its own pace";
 
 /// Send files and folders, and wait for the receipts
 ///
@@ -35,6 +41,9 @@ pub struct Send {
     /// What to send (- for standard input), and last the partner or USER@HOST, a colon, and optionally a folder there
     #[arg(required = true, value_name = "PATH")]
     pub(super) arguments: Vec<OsString>,
+    /// Send there too, side by side; may be repeated. A source is removed only once all have signed for it
+    #[arg(long, value_name = "PARTNER:[FOLDER]", conflicts_with = "stdin_name")]
+    pub(super) also: Vec<OsString>,
     #[command(flatten)]
     pub(super) files: Files,
     #[command(flatten)]
@@ -60,6 +69,20 @@ pub(super) struct Streams {
     stdin_name: Option<PathBuf>,
 }
 
+/// One destination, and what is to go there.
+struct Target {
+    remote: Remote,
+    /// As it was typed.
+    folder: PathBuf,
+    request: Request,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.remote, Printable::path(&self.folder))
+    }
+}
+
 impl Streams {
     /// Takes `-` out of `sources`.
     fn stream(&self, sources: &mut Vec<OsString>) -> Result<Option<Stream>, Failure> {
@@ -77,14 +100,88 @@ impl Streams {
 impl Send {
     pub async fn run(self, common: &Common, output: &Output) -> Result<(), Failure> {
         self.habits.check(&self.arguments)?.into_iter().for_each(|note| output.note(note));
-        let (remote, folder, request) = self.request(output)?;
+        let (last, sources) = self.arguments.split_last().ok_or_else(|| Failure::usage("name a destination"))?;
         let config = self.retry.apply(self.speed.config(common.state_folder()?));
+        let first = self.request(sources, last, output)?;
+        let state = Arc::new(common.open_state()?);
+        if !self.also.is_empty() {
+            return self.send_to_all(&state, config, first, output).await;
+        }
+        self.send_to(&state, &config, first, None, output).await
+    }
+
+    /// Each destination has a sender and a part of the memory to itself, so that none waits for another.
+    async fn send_to_all(
+        &self,
+        state: &Arc<State>,
+        mut config: Config,
+        first: Target,
+        output: &Output,
+    ) -> Result<(), Failure> {
+        let mut targets = vec![first];
+        for destination in &self.also {
+            let (remote, folder) = self.ssh.parse(destination)?;
+            let target = self.aim(targets[0].request.clone(), remote, folder, output)?;
+            if targets.iter().any(|other| other.to_string() == target.to_string()) {
+                return Err(Failure::usage(format!("{target} is named twice")));
+            }
+            targets.push(target);
+        }
+        // A slip in a name should stop all, and not come to light beside the others' results.
+        for target in &targets {
+            if let Remote::Partner(name) = &target.remote {
+                Sender::partner(state, name)?;
+            }
+        }
+        let count = targets.len();
+        if count > MOST_DESTINATIONS {
+            return Err(Failure::usage(format!("a send can have at most {MOST_DESTINATIONS} destinations")));
+        }
+        let limited = Sender::with_state(state.clone(), config.clone(), |_| {})?;
+        config.memory = (config.memory / count as u64).max(32 << 20);
+        let send = async |(mut target, tally): (Target, Tally)| {
+            let (name, output) = (target.to_string(), output.for_partner(&target.remote.to_string()));
+            target.request.tally = Some(tally);
+            let failure = self.send_to(state, &config, target, Some(&limited), &output).await.err()?;
+            output.failure(&Failure { message: format!("{name} failed: {}", failure.message), ..failure });
+            Some((name, failure.exit))
+        };
+        let failed: Vec<_> =
+            join_all(targets.into_iter().zip(Tally::for_sends(count)).map(send)).await.into_iter().flatten().collect();
+        // Running it again is worth it only if it could mend all.
+        let Some(exit) = failed
+            .iter()
+            .map(|(_, exit)| *exit)
+            .min_by_key(|&exit| (exit != Exit::Interrupted, exit == Exit::Temporary))
+        else {
+            return Ok(());
+        };
+        let names: Vec<_> = failed.into_iter().map(|(name, _)| name).collect();
+        Err(Failure::new(
+            exit,
+            format!("{} of {count} destinations did not get everything: {}", names.len(), names.join(", ")),
+        ))
+    }
+
+    /// It keeps to one rate limit with `limited`.
+    async fn send_to(
+        &self,
+        state: &Arc<State>,
+        config: &Config,
+        target: Target,
+        limited: Option<&Sender>,
+        output: &Output,
+    ) -> Result<(), Failure> {
+        let Target { remote, folder, request } = target;
         let view = Arc::new(match &remote {
             Remote::Partner(_) => SenderView::new(output.clone(), &request),
             Remote::Ssh(host) => SenderView::new(output.clone(), &request).arriving_in(&host.to_string(), &folder),
         });
-        let (state, showing) = (Arc::new(common.open_state()?), view.clone());
-        let sender = Sender::with_state(state.clone(), config.clone(), move |event| showing.show(event))?;
+        let showing = view.clone();
+        let mut sender = Sender::with_state(state.clone(), config.clone(), move |event| showing.show(event))?;
+        if let Some(limited) = limited {
+            sender = sender.with_limit_of(limited);
+        }
         let (is_dry_run, mode) = (self.files.choice.dry_run, request.mode);
         if is_dry_run && mode == Mode::Send {
             output.dry_run_summary(&sender.list(request).await?);
@@ -98,13 +195,8 @@ impl Send {
         let sent = match &remote {
             Remote::Partner(_) => sender.send(request, stop).await.map_err(Failure::from),
             Remote::Ssh(host) => {
-                let reach = Reach {
-                    state: &state,
-                    config: &config,
-                    ssh: &self.ssh,
-                    connect_timeout: self.retry.connect_timeout,
-                    output,
-                };
+                let reach =
+                    Reach { state, config, ssh: &self.ssh, connect_timeout: self.retry.connect_timeout, output };
                 send_over_ssh(&sender, reach, (host, &folder), request, self.files.keep_replaced(), stop).await
             }
         };
@@ -112,31 +204,16 @@ impl Send {
         show_summary(&self.files, output, sent)
     }
 
-    /// With the host, and the folder there as it was typed.
-    fn request(&self, output: &Output) -> Result<(Remote, PathBuf, Request), Failure> {
-        let mut sources = self.arguments.clone();
-        let destination = sources.pop().unwrap_or_default();
-        let (remote, folder) = self.ssh.parse(&destination).map_err(|failure| match sources.first() {
+    fn request(&self, sources: &[OsString], destination: &OsStr, output: &Output) -> Result<Target, Failure> {
+        let mut sources = sources.to_vec();
+        let (remote, folder) = self.ssh.parse(destination).map_err(|failure| match sources.first() {
             Some(first) if is_far(first) => {
                 Failure::usage(format!("{}; to fetch files, use `eoj get`", failure.message))
             }
             _ => failure,
         })?;
         let stream = self.streams.stream(&mut sources)?;
-        let mut request = match &remote {
-            Remote::Partner(_) if self.files.keep_replaced().is_some() => {
-                return Err(Failure::usage(
-                    "a partner decides for itself what it keeps; give --keep-replaced to its receiver",
-                ));
-            }
-            Remote::Partner(partner) => {
-                values::tilde_warning(partner, &folder).into_iter().for_each(|warning| output.warning(warning));
-                let mut request = Request::new(sources, partner);
-                request.folder.clone_from(&folder);
-                request
-            }
-            Remote::Ssh(host) => Request::new(sources, host.name().as_str()),
-        };
+        let mut request = Request::new(sources, "");
         request.stream = stream;
         let are_absolute = self.files.apply(&mut request, self.habits.is_recursive())?;
         match (&request.list, &mut request.sources[..], are_absolute) {
@@ -151,7 +228,23 @@ impl Send {
                 return Err(Failure::usage("name the one folder that the paths of --files-from are under"));
             }
         }
-        Ok((remote, folder, request))
+        self.aim(request, remote, folder, output)
+    }
+
+    fn aim(&self, mut request: Request, remote: Remote, folder: PathBuf, output: &Output) -> Result<Target, Failure> {
+        (request.partner, request.folder) = match &remote {
+            Remote::Partner(_) if self.files.keep_replaced().is_some() => {
+                return Err(Failure::usage(
+                    "a partner decides for itself what it keeps; give --keep-replaced to its receiver",
+                ));
+            }
+            Remote::Partner(partner) => {
+                values::tilde_warning(partner, &folder).into_iter().for_each(|warning| output.warning(warning));
+                (partner.clone(), folder.clone())
+            }
+            Remote::Ssh(host) => (host.name().to_string(), PathBuf::new()),
+        };
+        Ok(Target { remote, folder, request })
     }
 }
 

@@ -91,11 +91,11 @@ impl Signals {
         Ok(Self { stop: Box::pin(stop_signal()?), reload: ReloadSignal::listen().map_err(failed)? })
     }
 
-    /// It also tells a service manager that the agent is ready. `reload` says whether `--http` has changed.
+    /// It also tells a service manager that the agent is ready.
     pub async fn reload_until_stopped(
         mut self,
         output: &Output,
-        reload: impl AsyncFn() -> Result<bool, Failure>,
+        reload: impl AsyncFn() -> Result<(), Failure>,
     ) -> Signal {
         let warning = output.clone();
         // A socket that nobody reads would make this wait.
@@ -108,10 +108,7 @@ impl Signals {
             loop {
                 self.reload.next().await;
                 match reload().await {
-                    Ok(has_new_http) => {
-                        has_new_http.then(|| output.agent_warning("a change to --http takes effect at the next start"));
-                        output.step(|| "reloaded the config".into(), || json!({"event": "reloaded"}));
-                    }
+                    Ok(()) => output.step(|| "reloaded the config".into(), || json!({"event": "reloaded"})),
                     Err(Failure { message, .. }) => output.problem(
                         format!("{message}; the old config stays in force"),
                         || json!({"event": "reload_failed", "message": message}),

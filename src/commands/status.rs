@@ -7,12 +7,12 @@ use eoj_protocol::types::{JobId, Printable};
 use super::partners::in_state;
 use crate::failure::{Exit, Failure};
 use crate::output::{self, Output};
-use crate::status::{FileHistory, Overview, Scope};
+use crate::status::{FileHistory, Health};
 
 /// From each queue, unless all are asked for.
 const USUAL_JOBS: usize = 20;
 
-/// Show the jobs that are moving, waiting or held, or what became of one file
+/// Show the jobs that are moving, waiting or held and all that is wrong, or what became of one file
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  eoj status\n  eoj status /data/out/orders.csv\n  eoj status orders.csv --json")]
 pub struct Status {
@@ -27,12 +27,9 @@ impl Status {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
         let processes = live::read_all(&state.folder)?;
         let Some(path) = self.path else {
-            let scope = Scope::First(if self.all { usize::MAX } else { USUAL_JOBS });
-            return output::status::overview(
-                output,
-                &state.ledger.read(|tables| Overview::gather(tables, &processes, scope))?,
-                &processes,
-            );
+            let most = if self.all { usize::MAX } else { USUAL_JOBS };
+            let health = state.ledger.read(|tables| Health::gather(tables, &processes, most))?;
+            return output::status::overview(output, &health, &processes, &state.folder);
         };
         let file_history = state.ledger.read(|tables| FileHistory::of(tables, &processes, &path))?;
         if file_history.job_attempts.is_empty() && file_history.pending.is_none() {

@@ -144,7 +144,9 @@ impl Shared {
         if is_pull {
             Get { arguments, files, habits, ssh, retry, speed }.run(common, output).await
         } else {
-            Send { arguments, files, habits, streams: Default::default(), ssh, retry, speed }.run(common, output).await
+            Send { arguments, also: Vec::new(), files, habits, streams: Default::default(), ssh, retry, speed }
+                .run(common, output)
+                .await
         }
     }
 }

@@ -63,7 +63,11 @@ impl Verify {
         let name = |key| find(key).map(|known| &*known.name);
         output::proof::signatures(output, &document, name(document.manifest.sender), name(signer));
         if let Some(revoked) = find(signer).and_then(|known| known.revoked) {
-            output.warning(format!("the signer's key was revoked at {}; if it had leaked, believe only a receipt that you had before the leak", time(revoked.into())));
+            output.warning(format!(
+                "the signer's key was revoked at {}; if it had leaked, believe only a receipt that you had before \
+                 the leak",
+                time(revoked.into())
+            ));
         }
         if self.signed_by.is_none() && name(signer).is_none() {
             output.warning(

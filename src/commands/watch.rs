@@ -1,11 +1,12 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
+use eoj_protocol::types::Hash;
 use eoj_sender::Sender;
 
 use super::signals::{Signal, Signals, allow_for_hooks};
@@ -13,8 +14,9 @@ use crate::config::file::File;
 use crate::config::layer::Layer;
 use crate::config::{Common, values, watching};
 use crate::failure::{Exit, Failure};
-use crate::http::Server;
+use crate::monitor::Monitor;
 use crate::output::{Output, WatchView, ports_event, ports_text};
+use crate::status::resolve;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -36,6 +38,9 @@ pub struct Watch {
     /// The partner, a colon, and optionally a folder there
     #[arg(value_name = "PARTNER:[FOLDER]", required_unless_present = "config")]
     destination: Option<OsString>,
+    /// Send there too, with a queue of its own; may be repeated. Files are removed or moved once all have signed
+    #[arg(long, value_name = "PARTNER:[FOLDER]", requires = "destination")]
+    also: Vec<OsString>,
     /// TOML with the flags' names, and a `[[route]]` for each folder. Flags win. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -47,9 +52,10 @@ impl Watch {
     pub async fn run(self, matches: &ArgMatches, common: &Common, output: &Output) -> Result<(), Failure> {
         let (signals, typed) = (Signals::listen()?, Layer::typed::<watching::Flags>(matches));
         let load = || {
+            let destinations = self.destination.iter().chain(&self.also).cloned().collect();
             let (file, route) =
-                (File::read(self.config.as_deref())?, self.folder.clone().zip(self.destination.clone()));
-            let (config, folders, http) =
+                (File::read(self.config.as_deref())?, self.folder.clone().map(|folder| (folder, destinations)));
+            let (config, folders, monitoring) =
                 watching::config(file.top()?, &typed, route, |top| common.state_for(top, matches))?;
             let with_hooks = folders.iter().filter(|folder| folder.on_receipt.is_some() || folder.on_failure.is_some());
             allow_for_hooks(with_hooks.map(|folder| folder.hook_timeout));
@@ -58,23 +64,30 @@ impl Watch {
                     output.agent_warning(&warning);
                 }
             }
-            Ok::<_, Failure>((config, folders, http))
+            Ok::<_, Failure>((config, folders, monitoring))
         };
-        let (config, folders, http) = load()?;
-        let state = State::open(&config.state)?;
-        let _server = Server::start(&http, &state, Role::Sender, output).await?;
-        let lost_ledger = lost_ledger(State::open(&config.state)?);
+        let (config, folders, monitoring) = load()?;
+        let state = Arc::new(State::open(&config.state)?);
+        let named = resolve(self.config.as_ref().or(self.folder.as_ref()).map_or(Path::new(""), PathBuf::as_path));
+        let destination = self.destination.as_deref().unwrap_or_default();
+        let agent = Hash::of_parts("eoj watch", [named.as_os_str().as_encoded_bytes(), destination.as_encoded_bytes()]);
+        let mut monitor = Monitor::start(monitoring, &state, Role::Sender, agent, output).await?;
+        let lost_ledger = lost_ledger(state.clone());
         let view = WatchView::new(output.clone(), &config.state);
         let watcher = Sender::with_state(state, config, move |event| view.show(event))?.watch(folders).await?;
 
         if !watcher.ports().is_empty() {
             output.step(|| format!("taking calls on {}", ports_text(watcher.ports())), || ports_event(watcher.ports()));
         }
+        monitor.begin();
+        monitor.probe_partners_of(watcher.reloader());
         let (reloader, mut cause) = (watcher.reloader(), Ok(Signal::Terminate));
         let reload = async || {
-            let (config, folders, new_http) = load()?;
+            let (config, folders, monitoring) = load()?;
+            let prepared = monitor.prepare(monitoring)?;
             reloader.reload(config, folders).await?;
-            Ok(new_http != http)
+            monitor.apply(prepared);
+            Ok(())
         };
         let stop = async {
             cause = tokio::select! {
@@ -92,8 +105,7 @@ impl Watch {
 }
 
 /// Nothing can be recorded from then on, so a person must be told.
-async fn lost_ledger(state: State) -> eoj_disk::Error {
-    let state = Arc::new(state);
+async fn lost_ledger(state: Arc<State>) -> eoj_disk::Error {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let state = state.clone();

@@ -5,6 +5,7 @@ pub mod habits;
 pub mod layer;
 pub mod lists;
 pub mod location;
+pub mod monitoring;
 pub mod receiving;
 pub mod remote;
 pub mod sending;
@@ -104,5 +105,15 @@ impl Common {
 
 /// What a hint must add to a command, for it to work on this state.
 pub fn state_flag(folder: &Path) -> String {
-    if folder == SYSTEM_STATE { "--system".into() } else { format!("--state {}", Printable::path(folder)) }
+    if folder == SYSTEM_STATE {
+        return "--system".into();
+    }
+    let folder = Printable::path(&std::path::absolute(folder).unwrap_or(folder.into())).to_string();
+    format!("--state {}", shlex::try_quote(&folder).unwrap_or_default())
+}
+
+/// A command that works on this state when it is pasted into a shell.
+pub fn command_for(folder: &Path, arguments: &str) -> String {
+    let sudo = if folder == SYSTEM_STATE { "sudo " } else { "" };
+    format!("{sudo}eoj {arguments} {}", state_flag(folder))
 }

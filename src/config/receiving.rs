@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use eoj_receiver::{Config, Exception, Forward, Policy};
 
 use super::file::{StateKey, Table};
 use super::layer::{Layer, flags};
-use super::serving::Http;
+use super::monitoring::{self, Monitoring};
 use super::{units, values};
 use crate::failure::Failure;
 
@@ -26,7 +26,7 @@ pub struct Flags {
     #[command(flatten)]
     rate: Rate,
     #[command(flatten)]
-    http: Http,
+    monitoring: monitoring::Flags,
 }
 
 #[derive(Debug, Args)]
@@ -62,9 +62,9 @@ struct Agent {
 
 #[derive(Debug, Args)]
 struct Rate {
-    /// The most to take in from all partners, such as 200Mbit or 25MB/s
-    #[arg(long, value_name = "RATE", value_parser = units::rate, help_heading = POLICY)]
-    bwlimit: Option<NonZeroU64>,
+    /// The most to take in from all partners, such as 200Mbit or 25MB/s, or by local time: 'Mon-Fri 08:00,20Mbit 18:00,off'
+    #[arg(long, value_name = "RATE", value_parser = units::rate_limit, help_heading = POLICY)]
+    bwlimit: Option<units::RateLimit>,
 }
 
 #[derive(Debug, Args)]
@@ -210,12 +210,13 @@ pub fn config(
     typed: &Layer,
     folder: Option<PathBuf>,
     state: impl FnOnce(&Layer) -> Result<PathBuf, Failure>,
-) -> Result<(Config, Http), Failure> {
+) -> Result<(Config, Monitoring), Failure> {
     let partners = table.take_named("partner")?;
+    let expected = table.take_list("expect")?;
     let top = table.layer(&[flags::<FolderKey>(), flags::<StateKey>(), flags::<Flags>()])?;
     let no_folder = || table.fault("name the folder to receive into: as DIR, or as `dir` in the config");
     let folder = folder.or(top.parse::<FolderKey>()?.dir).ok_or_else(no_folder)?;
-    let (mut config, Flags { agent, rate, http, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
+    let (mut config, Flags { agent, rate, .. }) = (Config::new(state(&top)?, folder), top.under(typed).parse()?);
     config.listen = agent.listen.first().copied();
     config.also_listen = agent.listen.into_iter().skip(1).collect();
     config.transport = agent.transport.only();
@@ -226,7 +227,9 @@ pub fn config(
     config.threads = agent.threads;
     config.recheck = agent.recheck.unwrap_or(config.recheck);
     config.keep_partials = agent.keep_partials.unwrap_or(config.keep_partials);
-    config.bandwidth_limit = rate.bwlimit;
+    let limit = rate.bwlimit.unwrap_or_default();
+    config.bandwidth_limit = limit.fixed;
+    config.bandwidth_timetable = limit.timetable;
 
     // These go on holding for what lies under them, so they are not handed down as well.
     let (top, typed) = (top.without(&["bwlimit"]), typed.without(&["bwlimit"]));
@@ -266,8 +269,8 @@ pub fn config(
     {
         return Err(table.fault("--export-remove and --export-settle need --export PATH"));
     }
-    http.token(false).map_err(|why| table.fault(why.message))?;
-    config.check().map(|()| (config, http)).map_err(|why| table.fault(why))
+    let monitoring = Monitoring::new(&table, &top.under(&typed), expected)?;
+    config.check().map(|()| (config, monitoring)).map_err(|why| table.fault(why))
 }
 
 fn policy(layer: &Layer) -> Result<Policy, Failure> {
@@ -275,7 +278,9 @@ fn policy(layer: &Layer) -> Result<Policy, Failure> {
     policy.into = flags.into;
     policy.max_file_size = flags.max_file_size;
     policy.quota = flags.quota;
-    policy.bandwidth_limit = layer.parse::<Rate>()?.bwlimit;
+    let limit = layer.parse::<Rate>()?.bwlimit.unwrap_or_default();
+    policy.bandwidth_limit = limit.fixed;
+    policy.bandwidth_timetable = limit.timetable;
     policy.allow = flags.allow;
     policy.deny = flags.deny;
     policy.allow_overwrite = !flags.no_overwrite;

@@ -1,12 +1,12 @@
 //! The flags that `send`, `get` and `watch` share.
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use eoj_sender::Config;
 
-use super::units;
+use super::units::{self, RateLimit};
 use super::values::TransportChoice;
 
 const HEADING: &str = "Speed (the defaults fill the link)";
@@ -32,9 +32,9 @@ pub struct Speed {
 #[derive(Debug, Args)]
 #[command(next_help_heading = HEADING)]
 pub struct Link {
-    /// The most to put on the wire, such as 200Mbit or 25MB/s
-    #[arg(long, value_name = "RATE", value_parser = units::rate)]
-    bwlimit: Option<NonZeroU64>,
+    /// The most to put on the wire, such as 200Mbit or 25MB/s, or by local time: 'Mon-Fri 08:00,20Mbit 18:00,off'
+    #[arg(long, value_name = "RATE", value_parser = units::rate_limit)]
+    bwlimit: Option<RateLimit>,
     /// The fewest connections to spread the work over. More are added where they help [default: 1]
     #[arg(long, value_name = "N")]
     connections: Option<NonZeroUsize>,
@@ -109,7 +109,9 @@ impl Link {
         let mut config = self.connecting.config(state);
         config.streams = self.streams;
         config.connections = self.connections.unwrap_or(config.connections);
-        config.bandwidth_limit = self.bwlimit;
+        let limit = self.bwlimit.clone().unwrap_or_default();
+        config.bandwidth_limit = limit.fixed;
+        config.bandwidth_timetable = limit.timetable;
         config.memory = self.memory.unwrap_or(config.memory);
         config.congestion = match self.congestion {
             Congestion::Eoj => eoj_sender::Congestion::Eoj,

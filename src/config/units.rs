@@ -4,10 +4,17 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use eoj_disk::system;
-use eoj_protocol::types::Timestamp;
+use eoj_protocol::types::{Timestamp, Timetable, Weekdays};
 
 /// Below this, a handshake alone outlasts the timeouts.
 const SLOWEST_BYTES_PER_SECOND: u64 = 8000;
+
+/// The value of `--bwlimit`, which is one or the other.
+#[derive(Debug, Clone, Default)]
+pub struct RateLimit {
+    pub fixed: Option<NonZeroU64>,
+    pub timetable: Option<Timetable>,
+}
 
 /// In bytes.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -45,6 +52,30 @@ pub fn rate(text: &str) -> Result<NonZeroU64, String> {
         .ok_or_else(|| "the lowest limit is 64kbit; for none, leave it out".into())
 }
 
+/// A rate, or a timetable such as `Mon-Fri 08:00,20Mbit 18:00,off`. Days hold for the times that follow them.
+pub fn rate_limit(text: &str) -> Result<RateLimit, String> {
+    if !text.contains(':') {
+        return rate(text).map(|rate| RateLimit { fixed: Some(rate), timetable: None });
+    }
+    let (mut days, mut changes, mut words) = (Weekdays::ALL, Vec::new(), text.split_whitespace().peekable());
+    while let Some(word) = words.next() {
+        let blame = |why: &dyn std::fmt::Display| format!("in '{word}': {why}");
+        if !word.contains(':') {
+            days = word.parse().map_err(|why| blame(&why))?;
+            if !words.peek().is_some_and(|next| next.contains(':')) {
+                return Err(blame(&"a time must follow, as in 'Mon-Fri 08:00,20Mbit'"));
+            }
+            continue;
+        }
+        let (time, limit) =
+            word.split_once(',').ok_or_else(|| blame(&"write a time and a rate, as in 08:00,20Mbit"))?;
+        let limit =
+            if limit.eq_ignore_ascii_case("off") { None } else { Some(rate(limit).map_err(|why| blame(&why))?) };
+        changes.push((days, time.parse().map_err(|why| blame(&why))?, limit));
+    }
+    Ok(RateLimit { fixed: None, timetable: Some(Timetable::new(&changes).map_err(|why| why.0)?) })
+}
+
 pub fn duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err(format!(
@@ -67,7 +98,7 @@ pub fn moment(text: &str) -> Result<Timestamp, String> {
         Err(_) if text.contains(['-', ':', '/']) => {
             Err("write a date or time such as 2026-03-01 or '2026-03-01 14:30'".into())
         }
-        Err(_) => Ok(Timestamp::new(system::now().seconds().saturating_sub_unsigned(duration(text)?.as_secs()), 0)),
+        Err(_) => Ok(Timestamp::new(system::now().before(duration(text)?).seconds(), 0)),
     }
 }
 
@@ -111,6 +142,36 @@ impl<'a> Quantity<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_limit_of_a_timetable_holds_until_the_next() {
+        let limit = |text: &str, day, time: &str| {
+            rate_limit(text).unwrap().timetable.unwrap().limit_at(day, time.parse().unwrap()).map(NonZeroU64::get)
+        };
+        let office = "Mon-Fri 08:00,8Mbit 18:00,off";
+        for (day, time, wanted) in [
+            (0, "07:59", None),
+            (0, "8:00", Some(1_000_000)),
+            (4, "17:59", Some(1_000_000)),
+            (4, "18:00", None),
+            (5, "12:00", None),
+        ] {
+            assert_eq!(limit(office, day, time), wanted, "{day} {time}");
+        }
+        assert_eq!(limit("06:00,OFF  22:00,1MB/s", 0, "03:00"), Some(1_000_000));
+        assert_eq!(limit("friday-mon 00:00,off Tue,Wed 00:00,2MB/s", 3, "12:00"), Some(2_000_000));
+        for (text, words) in [
+            ("08:00,20Mbit", "a second"),
+            ("08:00,20M 18:00,off", "two ways"),
+            ("24:00,off 1:00,1Mbit", "23:59"),
+            ("08:00,off 08:00,1Mbit", "two limits"),
+            ("08:00,off 9:00,1Mbit Sat", "must follow"),
+            ("Mo 08:00,off", "Mon-Fri"),
+            ("08:00 20Mbit", "and a rate"),
+        ] {
+            assert!(rate_limit(text).unwrap_err().contains(words), "{text}");
+        }
+    }
 
     #[test]
     fn reads_the_usual_spellings() {

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -10,8 +10,8 @@ use eoj_sender::{Config, WatchedFolder};
 
 use super::file::{StateKey, Table};
 use super::layer::{Layer, flags};
+use super::monitoring::{self, Monitoring};
 use super::sending::{OnConflict, Speed};
-use super::serving::Http;
 use super::{units, values};
 use crate::failure::Failure;
 
@@ -24,7 +24,7 @@ pub struct Flags {
     #[command(flatten)]
     listening: Listening,
     #[command(flatten)]
-    http: Http,
+    monitoring: monitoring::Flags,
 }
 
 #[derive(Debug, Args)]
@@ -39,14 +39,14 @@ struct Ends {
     #[arg(long)]
     dir: Option<PathBuf>,
     #[arg(long)]
-    to: Option<OsString>,
+    to: Vec<OsString>,
 }
 
 const READY: &str = "When a file is ready";
 const QUEUE: &str = "The queue";
 const AFTER: &str = "After a job ends";
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 struct Route {
     /// How long it must go unchanged [default: 5s, or 60s where open files cannot be seen]
     #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = READY)]
@@ -130,10 +130,11 @@ enum After {
 pub fn config(
     mut table: Table,
     typed: &Layer,
-    typed_route: Option<(PathBuf, OsString)>,
+    typed_route: Option<(PathBuf, Vec<OsString>)>,
     state: impl FnOnce(&Layer) -> Result<PathBuf, Failure>,
-) -> Result<(Config, Vec<WatchedFolder>, Http), Failure> {
+) -> Result<(Config, Vec<WatchedFolder>, Monitoring), Failure> {
     let routes = table.take_list("route")?;
+    let expected = table.take_list("expect")?;
     let top = table.layer(&[flags::<StateKey>(), flags::<Flags>()])?;
     let mut config = top.under(typed).parse::<Speed>()?.config(state(&top)?);
     config.listen = top.under(typed).parse::<Listening>()?.listen;
@@ -141,21 +142,32 @@ pub fn config(
     let mut folders = Vec::new();
     for table in routes {
         let layer = top.under(&table.layer(&[flags::<Ends>(), flags::<Route>()])?).under(typed);
-        let Ends { dir: Some(path), to: Some(to) } = layer.parse()? else {
+        let Ends { dir, to } = layer.parse()?;
+        let Some(path) = dir.filter(|_| !to.is_empty()) else {
             return Err(table.fault("a route needs `dir`, the folder to watch, and `to`, such as \"hq:in\""));
         };
-        folders.push(layer.parse::<Route>()?.into_folder(path, &to).map_err(|why| table.fault(why))?);
+        folders.extend(layer.parse::<Route>()?.into_folders(&path, &to).map_err(|why| table.fault(why))?);
     }
     if let Some((path, to)) = typed_route {
-        folders.push(top.under(typed).parse::<Route>()?.into_folder(path, &to).map_err(Failure::usage)?);
+        folders.extend(top.under(typed).parse::<Route>()?.into_folders(&path, &to).map_err(Failure::usage)?);
     }
     WatchedFolder::check_all(&folders).map_err(|why| table.fault(why))?;
-    let http: Http = top.under(typed).parse()?;
-    http.token(false).map_err(|why| table.fault(why.message))?;
-    Ok((config, folders, http))
+    Ok((config, folders, Monitoring::new(&table, &top.under(typed), expected)?))
 }
 
 impl Route {
+    /// One for each destination, with a queue of its own.
+    fn into_folders(self, path: &Path, destinations: &[OsString]) -> Result<Vec<WatchedFolder>, String> {
+        let folders = destinations.iter().map(|to| self.clone().into_folder(path.into(), to));
+        let mut folders = folders.collect::<Result<Vec<_>, _>>()?;
+        let all: Vec<_> = folders.iter().map(|folder| (folder.partner.clone(), folder.folder.clone())).collect();
+        for (index, folder) in folders.iter_mut().enumerate() {
+            folder.siblings.clone_from(&all);
+            folder.siblings.remove(index);
+        }
+        Ok(folders)
+    }
+
     fn into_folder(self, path: PathBuf, to: &OsStr) -> Result<WatchedFolder, String> {
         let (partner, destination) = values::destination(to)?;
         if partner.contains('@') {

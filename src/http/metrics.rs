@@ -3,17 +3,17 @@
 use eoj_agent::live::{JobResult, Snapshot};
 use eoj_disk::system;
 use eoj_ledger::{Partner, Role};
-use eoj_protocol::types::{Printable, Timestamp, Transport};
+use eoj_protocol::types::{PartnerName, Printable, Timestamp, Transport};
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
-use crate::status::{JobState, Overview};
+use crate::status::{Health, JobState, ProblemKind};
 
 struct Sheet(Registry, Role);
 
 /// `partners` come with when each was last seen.
-pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>, Partner)]) -> Result<String> {
-    let sheet = Sheet(Registry::new(), own.role);
+pub fn write(own: &Snapshot, health: &Health, partners: &[(Option<Timestamp>, Partner)]) -> Result<String> {
+    let (sheet, overview) = (Sheet(Registry::new(), own.role), &health.overview);
     let bytes = sheet.counter("eoj_bytes_total", "Chunk data that crossed the link.", &["partner"])?;
     let by_transport =
         sheet.counter("eoj_transport_bytes_total", "Chunk data, by what carried it.", &["partner", "transport"])?;
@@ -73,6 +73,16 @@ pub fn write(own: &Snapshot, overview: &Overview, partners: &[(Option<Timestamp>
         }
         paused.with_label_values(&path).set(u8::from(folder.paused.is_some()).into());
         pending.with_label_values(&path).add(folder.pending as f64);
+    }
+    let problems =
+        sheet.gauge("eoj_problems", "What `eoj status` and the page show as wrong.", &["kind", "partner"])?;
+    for kind in ProblemKind::ALL {
+        problems.with_label_values(&[kind.as_str(), ""]).set(0.0);
+    }
+    for ((role, kind, partner), count) in health.counts() {
+        if role == own.role {
+            problems.with_label_values(&[kind.as_str(), partner.map_or("", PartnerName::as_str)]).set(count as f64);
+        }
     }
     TextEncoder::new().encode_to_string(&sheet.0.gather())
 }

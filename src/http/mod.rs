@@ -2,9 +2,11 @@
 
 mod access;
 mod metrics;
+mod routes;
 mod source;
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +17,17 @@ use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::RwLock;
 use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use self::access::Access;
+use self::routes::{Body, Content, TEXT};
 use self::source::Source;
 use crate::config::serving::Http;
 use crate::failure::{Exit, Failure};
@@ -32,20 +38,28 @@ const MOST_CONNECTIONS: usize = 64;
 const LONGEST_REQUEST: usize = 32 << 10;
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_CONNECTION: Duration = Duration::from_secs(120);
+/// It may be a long report.
+const LONGEST_LAST_ANSWER: Duration = Duration::from_secs(300);
 
-const TEXT: &str = "text/plain; charset=utf-8";
-const JSON: &str = "application/json";
 /// Even if a name got into the page as markup, it could run nothing and call nowhere.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// It serves for as long as this lasts.
 pub struct Server {
+    asked_address: SocketAddr,
+    site: Arc<Site>,
     _tasks: JoinSet<Infallible>,
 }
 
-struct Site {
+/// What a reload reads again.
+pub struct Credentials {
     access: Access,
+    tls: Option<TlsAcceptor>,
+}
+
+struct Site {
+    credentials: RwLock<Credentials>,
     source: Arc<Source>,
 }
 
@@ -54,7 +68,7 @@ impl Server {
     pub async fn start(settings: &Http, state: &State, role: Role, output: &Output) -> Result<Option<Self>, Failure> {
         let Some(address) = settings.http else { return Ok(None) };
         let site = Arc::new(Site {
-            access: Access::new(settings.token(true)?),
+            credentials: RwLock::new(Credentials::read(settings)?),
             source: Source::open(&state.folder, state.live.clone(), role)?.into(),
         });
         let listener = TcpListener::bind(address).await.map_err(|why| {
@@ -64,15 +78,38 @@ impl Server {
                 format!("cannot serve on {address} (TCP): {}; pick another with --http", eoj_disk::explain(&why)),
             )
         })?;
-        let address = listener.local_addr().unwrap_or(address);
+        let (asked_address, address) = (address, listener.local_addr().unwrap_or(address));
+        let scheme = if site.credentials.read().tls.is_some() { "https" } else { "http" };
         output.step(
-            || format!("serving http://{address}/"),
+            || format!("serving {scheme}://{address}/"),
             || json!({"event": "serving", "address": address.to_string()}),
         );
         let mut tasks = JoinSet::new();
         tasks.spawn(site.source.clone().sample_rates());
-        tasks.spawn(accept(listener, site));
-        Ok(Some(Self { _tasks: tasks }))
+        tasks.spawn(accept(listener, site.clone()));
+        Ok(Some(Self { asked_address, site, _tasks: tasks }))
+    }
+
+    pub fn asked_address(&self) -> SocketAddr {
+        self.asked_address
+    }
+
+    /// They must suit the address that it has, whatever `settings` say of that.
+    pub fn read_credentials(&self, settings: &Http) -> Result<Credentials, Failure> {
+        Credentials::read(&settings.at(self.asked_address))
+    }
+
+    pub fn set_credentials(&self, credentials: Credentials) {
+        *self.site.credentials.write() = credentials;
+    }
+}
+
+impl Credentials {
+    fn read(settings: &Http) -> Result<Self, Failure> {
+        Ok(Self {
+            access: Access::new(settings.token(true)?),
+            tls: settings.tls()?.map(|config| Arc::new(config).into()),
+        })
     }
 }
 
@@ -86,14 +123,14 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> Infallible {
         };
         let site = site.clone();
         tokio::spawn(async move {
-            let service =
-                hyper::service::service_fn(|request| async { Ok::<_, Infallible>(site.answer(request).await) });
-            let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(LONGEST_REQUEST);
-            let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
-            if timeout(LONGEST_CONNECTION, &mut connection).await.is_err() {
-                connection.as_mut().graceful_shutdown();
-                _ = timeout(LONGEST_SILENCE, connection).await;
+            let tls = site.credentials.read().tls.clone();
+            match tls {
+                None => site.serve(stream).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = timeout(LONGEST_SILENCE, tls.accept(stream)).await {
+                        site.serve(stream).await;
+                    }
+                }
             }
             drop(permit);
         });
@@ -101,10 +138,29 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> Infallible {
 }
 
 impl Site {
-    async fn answer(&self, request: Request<Incoming>) -> Response<String> {
-        let (status, kind, body) = match self.route(&request).await {
-            Ok((kind, body)) => (StatusCode::OK, kind, body),
-            Err((status, why)) => (status, TEXT, why + "\n"),
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(LONGEST_REQUEST);
+        let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
+        if timeout(LONGEST_CONNECTION, &mut connection).await.is_err() {
+            connection.as_mut().graceful_shutdown();
+            _ = timeout(LONGEST_LAST_ANSWER, connection).await;
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+        let allowed = self.credentials.read().access.check(request.headers());
+        let content = match allowed {
+            Err(refusal) => Err(refusal),
+            Ok(()) if matches!(*request.method(), Method::GET | Method::HEAD) => {
+                routes::answer(&self.source, request.uri()).await
+            }
+            Ok(()) => Err((StatusCode::METHOD_NOT_ALLOWED, "this is read-only".into())),
+        };
+        let (status, Content { kind, body, file_name }) = match content {
+            Ok(content) => (StatusCode::OK, content),
+            Err((status, why)) => (status, Content::new(TEXT, why + "\n")),
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;
@@ -122,34 +178,9 @@ impl Site {
         response
             .headers_mut()
             .extend(always.into_iter().chain(own).map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
-    }
-
-    async fn route(&self, request: &Request<Incoming>) -> Result<(&'static str, String), (StatusCode, String)> {
-        self.access.check(request.headers())?;
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return Err((StatusCode::METHOD_NOT_ALLOWED, "this is read-only".into()));
+        if let Some(Ok(value)) = file_name.map(|name| format!("attachment; filename=\"{name}\"").try_into()) {
+            response.headers_mut().insert(header::CONTENT_DISPOSITION, value);
         }
-        let asked = |name: &str| {
-            let mut pairs = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-            pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
-        };
-        let bad = |why: &dyn ToString| (StatusCode::BAD_REQUEST, why.to_string());
-        let answer = match request.uri().path() {
-            "/" => Ok(("text/html; charset=utf-8", include_str!("page/index.html").into())),
-            "/page.css" => Ok(("text/css; charset=utf-8", include_str!("page/page.css").into())),
-            "/page.js" => Ok(("text/javascript; charset=utf-8", include_str!("page/page.js").into())),
-            "/icon.svg" => Ok(("image/svg+xml", include_str!("page/icon.svg").into())),
-            "/healthz" => self.source.health().await.map(|()| (TEXT, "ok\n".into())),
-            "/metrics" => self.source.metrics().await.map(|text| (prometheus::TEXT_FORMAT, text)),
-            "/api/status" => self.source.status().await.map(|value| (JSON, value.to_string())),
-            "/api/history" => {
-                let text = asked("q").unwrap_or_default().trim().parse().map_err(|why| bad(&why))?;
-                let below = asked("before").map_or(Ok(i64::MAX), |row| row.parse()).map_err(|why| bad(&why))?;
-                self.source.history(text, below).await.map(|value| (JSON, value.to_string()))
-            }
-            _ => return Err((StatusCode::NOT_FOUND, "there are /, /metrics and /healthz".into())),
-        };
-        answer.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))
+        response
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,20 +10,25 @@ use std::time::Duration;
 use eoj_agent::live::{self, LiveStatus, Snapshot};
 use eoj_agent::{State, blocking};
 use eoj_disk::system;
-use eoj_ledger::{Query, Role, Tables};
-use eoj_protocol::types::Printable;
+use eoj_ledger::{Query, Role, Selection, Tables};
+use eoj_protocol::types::{JobId, PartnerName, Printable};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::Mutex as Turns;
+use tokio::sync::{Mutex as Turns, mpsc};
 
 use super::metrics;
+use crate::config::command_for;
 use crate::failure::Failure;
-use crate::output::{records, time};
-use crate::status::{JobState, Overview, Pattern, Scope, history};
+use crate::output::{CsvReport, records, time};
+use crate::proof::Document;
+use crate::status::{
+    Health, JobState, JobStatus, Overview, Pattern, ProblemKind, all_files, history, last_notes, search_files,
+};
 
 /// Ten minutes of them.
 const SAMPLES: usize = 600;
 const ROWS: usize = 25;
+const MOST_FILES: usize = 1000;
 
 pub struct Source {
     live: LiveStatus,
@@ -31,6 +37,7 @@ pub struct Source {
     /// A long search must not delay the rest.
     retryable: Arc<Turns<State>>,
     for_searches: Arc<Turns<State>>,
+    for_reports: Arc<Turns<State>>,
     /// Bytes a second that the host sent and received.
     rates: Mutex<VecDeque<[u64; 2]>>,
 }
@@ -44,6 +51,7 @@ impl Source {
             folder: folder.into(),
             retryable: open()?,
             for_searches: open()?,
+            for_reports: open()?,
             rates: Mutex::default(),
         })
     }
@@ -73,15 +81,16 @@ impl Source {
     }
 
     pub async fn metrics(self: &Arc<Self>) -> Result<String, String> {
-        let own = self.live.snapshot(self.role);
+        let this = self.clone();
         let gather = move |tables: &Tables| {
-            let overview = Overview::gather(tables, std::slice::from_ref(&own), Scope::First(0))?;
+            let processes = this.processes();
+            let health = Health::gather(tables, &processes, ROWS)?;
             let seen = tables
                 .partners()
                 .all()?
                 .into_iter()
                 .map(|partner| Ok((tables.audit().last_seen(&partner.name)?, partner)));
-            Ok(metrics::write(&own, &overview, &seen.collect::<Query<Vec<_>>>()?))
+            Ok(metrics::write(&processes[0], &health, &seen.collect::<Query<Vec<_>>>()?))
         };
         read(&self.retryable, gather).await?.map_err(|why| why.to_string())
     }
@@ -91,8 +100,13 @@ impl Source {
         let this = self.clone();
         read(&self.retryable, move |tables| {
             let processes = this.processes();
-            let overview = Overview::gather(tables, &processes, Scope::First(ROWS))?;
-            let folders = || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
+            let health = Health::gather(tables, &processes, ROWS)?;
+            let overview = &health.overview;
+            let first_in = |state| overview.jobs.iter().filter(move |job| job.state == state).take(2 * ROWS);
+            let jobs = JobState::ALL.into_iter().flat_map(first_in);
+            let folders =
+                || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
+            let pending = folders().flat_map(|(_, folder)| folder.reasons.iter().take(ROWS));
             let with_free = |(process, folder): (_, &live::FolderStatus)| {
                 let mut value = records::folder(process, folder);
                 value["free"] = folder.free.into();
@@ -102,11 +116,12 @@ impl Source {
                 "host": system::host_name().as_str(),
                 "version": env!("CARGO_PKG_VERSION"),
                 "time": time(system::now().into()),
-                "counts": records::counts(&overview),
-                "jobs": overview.jobs.iter().take(8 * ROWS).map(records::standing).collect::<Value>(),
+                "counts": records::counts(&health),
+                "problems": health.other_problems().take(4 * ROWS).map(records::problem).collect::<Value>(),
+                "jobs": jobs.map(|job| this.with_remedy(job)).collect::<Value>(),
                 "folders": folders().map(with_free).collect::<Value>(),
-                "pending": folders().flat_map(|(_, folder)| folder.reasons.iter().take(ROWS)).map(records::pending).collect::<Value>(),
-                "partners": partners(tables, &overview)?,
+                "pending": pending.map(records::pending).collect::<Value>(),
+                "partners": partners(tables, overview)?,
                 "rates": this.rates.lock().iter().map(|rates| json!(rates)).collect::<Value>(),
             }))
         })
@@ -118,13 +133,87 @@ impl Source {
         Ok(json!({"jobs": jobs.iter().take(ROWS).map(records::past).collect::<Value>(), "more": jobs.len() > ROWS}))
     }
 
-    /// Our own comes straight from the board, which works on a full disk too.
+    /// The newest `count` that match, each with the last lines of its job.
+    pub async fn files(self: &Arc<Self>, text: Pattern, count: usize) -> Result<Value, String> {
+        let (this, count) = (self.clone(), count.min(MOST_FILES));
+        read(&self.for_searches, move |tables| {
+            let files = search_files(tables, &text, count + 1)?;
+            let mut rows = Vec::new();
+            for of_job in files[..files.len().min(count)].chunk_by(|a, b| a.key == b.key) {
+                let log = records::log(&last_notes(tables, &of_job[0].key)?);
+                for file in of_job {
+                    let verb = if file.receipt_time.is_some() { "receipt" } else { "log --job" };
+                    let mut row = records::file(file);
+                    row["entry"] = file.entry.into();
+                    row["command"] = command_for(&this.folder, &format!("{verb} {}", file.key.job)).into();
+                    row["log"] = log.clone();
+                    rows.push(row);
+                }
+            }
+            Ok(json!({"files": rows, "more": files.len() > count, "most": MOST_FILES}))
+        })
+        .await
+    }
+
+    /// As `eoj receipt` prints it.
+    pub async fn receipt(&self, job: JobId, partner: Option<PartnerName>) -> Result<Option<String>, String> {
+        let proofs = read(&self.retryable, move |tables| tables.receipts().proofs_with_id(job)).await?;
+        let found = proofs.into_iter().find(|(name, _)| partner.as_ref().is_none_or(|partner| partner == name));
+        let document = found.map(|(_, proof)| Document::new(proof)).transpose().map_err(|why| why.to_string())?;
+        Ok(document.map(|document| format!("{:#}\n", document.to_json())))
+    }
+
+    /// It is written only as fast as it is taken. An error at its end cuts the download short, where a browser sees it.
+    pub fn report(&self, wanted: Selection) -> Result<mpsc::Receiver<io::Result<Vec<u8>>>, String> {
+        let state =
+            self.for_reports.clone().try_lock_owned().map_err(|_| "another report is being downloaded; try again")?;
+        let (parts, report) = mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            let write = || {
+                let mut to = Download(&parts);
+                // Excel needs this mark to read UTF-8.
+                to.write_all("\u{feff}".as_bytes())?;
+                let mut report = CsvReport::begin(to)?;
+                for file in all_files(&state.ledger, wanted) {
+                    report.add(&file.map_err(io::Error::other)?)?;
+                }
+                report.end()
+            };
+            if let Err(error) = write() {
+                _ = parts.blocking_send(Err(error));
+            }
+        });
+        Ok(report)
+    }
+
+    fn with_remedy(&self, job: &JobStatus) -> Value {
+        let mut value = records::standing(job);
+        let kind = match job.state {
+            JobState::Held => ProblemKind::Held,
+            JobState::Failing => ProblemKind::Failing,
+            JobState::Moving | JobState::Waiting => return value,
+        };
+        value["advice"] = kind.advice().into();
+        value["commands"] =
+            json!(["retry", "cancel"].map(|verb| command_for(&self.folder, &format!("{verb} {}", job.key.job))));
+        value
+    }
+
     fn processes(&self) -> Vec<Snapshot> {
-        let own = self.live.snapshot(self.role);
-        let mut all = live::read_all(&self.folder).unwrap_or_default();
-        all.retain(|other| (other.process, other.role) != (own.process, own.role));
-        all.insert(0, own);
-        all
+        self.live.with_other_processes(self.role)
+    }
+}
+
+struct Download<'a>(&'a mpsc::Sender<io::Result<Vec<u8>>>);
+
+impl Write for Download<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.blocking_send(Ok(bytes.into())).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -134,9 +223,10 @@ fn partners(tables: &Tables, overview: &Overview) -> Query<Value> {
             overview.jobs.iter().any(|job| job.key.partner == partner.name && job.state == JobState::Moving);
         let seen = if is_active { Some(system::now()) } else { tables.audit().last_seen(&partner.name)? };
         let (addresses, seen) = (&partner.addresses, seen.map(|seen| time(seen.into())));
-        Ok(
-            json!({"name": partner.name.as_str(), "address": addresses.first(), "addresses": addresses, "accept": partner.accepts, "active": is_active, "last_seen": seen}),
-        )
+        Ok(json!({
+            "name": partner.name.as_str(), "address": addresses.first(), "addresses": addresses,
+            "accept": partner.accepts, "active": is_active, "last_seen": seen,
+        }))
     };
     tables.partners().all()?.into_iter().map(describe).collect()
 }

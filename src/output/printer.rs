@@ -2,6 +2,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use eoj_agent::console::{self, Stream};
 use eoj_protocol::types::Printable;
@@ -10,7 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget};
 use serde_json::{Value, json};
 use tracing::Level;
 
-use super::text::{bar_style, count};
+use super::text::{bar_style, count, time};
 use super::{json, terminal};
 use crate::config::Common;
 use crate::failure::{Exit, Failure};
@@ -21,6 +22,10 @@ pub struct Output {
     pub(super) is_json: bool,
     is_quiet: bool,
     pub(super) is_verbose: bool,
+    /// Its log lines and events have times.
+    is_agent: bool,
+    /// For one of several sends.
+    partner: Option<Arc<str>>,
     /// Only on a terminal.
     bars: Option<MultiProgress>,
 }
@@ -43,7 +48,14 @@ impl Output {
             }
         };
         let bars = has_bars.then(|| MultiProgress::with_draw_target(target()));
-        Self { is_json: common.json, is_quiet: common.quiet, is_verbose: common.verbose > 0, bars }
+        Self {
+            is_json: common.json,
+            is_quiet: common.quiet,
+            is_verbose: common.verbose > 0,
+            is_agent,
+            partner: None,
+            bars,
+        }
     }
 
     /// From here on no write waits for a reader. One that falls far behind misses lines, and is told how many.
@@ -52,13 +64,18 @@ impl Output {
         let notice = move |stream, lines| {
             let message = format!("{} dropped here, because the output was not being read", count(lines, "line"));
             if is_json && stream == Stream::Out {
-                json!({"event": "warning", "message": message, "dropped": lines}).to_string()
+                json!({"event": "warning", "message": message, "dropped": lines, "time": now()}).to_string()
             } else {
-                format!("eoj: warning: {message}")
+                format!("{} eoj: warning: {message}", now())
             }
         };
         console::detach(Arc::new(notice))
             .map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))
+    }
+
+    /// For one of several sends: its events and its summary say whose they are.
+    pub fn for_partner(&self, partner: &str) -> Self {
+        Self { partner: Some(partner.into()), ..self.clone() }
     }
 
     /// Whether a person is watching.
@@ -68,7 +85,7 @@ impl Output {
 
     /// What the command was run to print. It shows even with `-q`, and failing to write it is an error.
     pub fn answer(&self, text: &str, event: Value) -> Result<(), Failure> {
-        let line = if self.is_json { event.to_string() } else { text.into() };
+        let line = if self.is_json { self.json_line(event) } else { text.into() };
         self.write(Stream::Out, &line).or_else(Self::unless_unread)
     }
 
@@ -92,7 +109,7 @@ impl Output {
     /// Many results in one write. Those with no text show only as JSON.
     pub(super) fn results<T>(&self, items: &[T], text: impl Fn(&T) -> Option<String>, event: impl Fn(&T) -> Value) {
         let lines: Vec<_> = match (self.is_json, self.is_quiet) {
-            (true, _) => items.iter().map(|item| event(item).to_string()).collect(),
+            (true, _) => items.iter().map(|item| self.json_line(event(item))).collect(),
             (_, false) => items.iter().filter_map(text).collect(),
             (_, true) => Vec::new(),
         };
@@ -109,7 +126,7 @@ impl Output {
     /// For people only.
     pub fn note(&self, text: impl Display) {
         if !self.is_quiet && !self.is_json {
-            _ = self.write(Stream::Error, &text.to_string());
+            _ = self.write(Stream::Error, &self.log_line(text));
         }
     }
 
@@ -131,11 +148,11 @@ impl Output {
     }
 
     pub fn summary(&self, summary: &Summary) {
-        self.result(|| super::summary::text(summary), || super::summary::event(summary, false));
+        self.result(|| self.of_partner(super::summary::text(summary)), || super::summary::event(summary, false));
     }
 
     pub fn dry_run_summary(&self, summary: &Summary) {
-        self.result(|| super::summary::dry_run_text(summary), || super::summary::event(summary, true));
+        self.result(|| self.of_partner(super::summary::dry_run_text(summary)), || super::summary::event(summary, true));
     }
 
     pub fn check_summary(&self, summary: &Summary, differences: u64) {
@@ -144,7 +161,7 @@ impl Output {
 
     /// Something that failed. It shows on standard error whatever the flags.
     pub fn problem(&self, text: impl Display, event: impl FnOnce() -> Value) {
-        _ = self.write(Stream::Error, &format!("eoj: {text}"));
+        _ = self.write(Stream::Error, &self.log_line(format_args!("eoj: {text}")));
         self.event(event);
     }
 
@@ -163,7 +180,30 @@ impl Output {
     /// For programs only.
     pub(super) fn event(&self, event: impl FnOnce() -> Value) {
         if self.is_json {
-            _ = self.write(Stream::Out, &event().to_string());
+            _ = self.write(Stream::Out, &self.json_line(event()));
+        }
+    }
+
+    fn json_line(&self, mut event: Value) -> String {
+        if let Some(fields) = event.as_object_mut() {
+            if self.is_agent {
+                fields.entry("time").or_insert_with(|| now().into());
+            }
+            if let Some(partner) = &self.partner {
+                fields.entry("partner").or_insert_with(|| (**partner).into());
+            }
+        }
+        event.to_string()
+    }
+
+    fn log_line(&self, text: impl Display) -> String {
+        if self.is_agent { format!("{} {text}", now()) } else { text.to_string() }
+    }
+
+    fn of_partner(&self, text: String) -> String {
+        match &self.partner {
+            Some(partner) => format!("{partner}: {text}"),
+            None => text,
         }
     }
 
@@ -182,4 +222,8 @@ impl Output {
             ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style).with_message(label),
         )
     }
+}
+
+fn now() -> String {
+    time(SystemTime::now())
 }

@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::json::with_path;
 use super::{Output, records, size, time};
+use crate::config::command_for;
 use crate::failure::Failure;
-use crate::status::{Entry, FileHistory, FileOutcome, JobAttempt, JobState, JobStatus, Overview};
+use crate::status::{Entry, FileHistory, FileOutcome, Health, JobAttempt, JobState, JobStatus};
 
 /// Of each folder's files that are not ready.
 const MOST_PENDING: usize = 20;
@@ -23,13 +24,14 @@ pub struct Trail<'a> {
     has_begun: bool,
 }
 
-pub fn overview(output: &Output, overview: &Overview, processes: &[Snapshot]) -> Result<(), Failure> {
+pub fn overview(output: &Output, health: &Health, processes: &[Snapshot], state: &Path) -> Result<(), Failure> {
+    let overview = &health.overview;
     let folders = || processes.iter().flat_map(|process| process.folders.iter().map(move |folder| (process, folder)));
     if output.is_json {
         let pending = folders().flat_map(|(_, folder)| &folder.reasons).map(records::pending);
         let events = folders().map(|(process, folder)| records::folder(process, folder));
-        let mut events =
-            events.chain(overview.jobs.iter().map(records::standing)).chain(pending).chain([records::counts(overview)]);
+        let events = events.chain(overview.jobs.iter().map(records::standing)).chain(pending);
+        let mut events = events.chain(health.other_problems().map(records::problem)).chain([records::counts(health)]);
         return events.try_for_each(|event| output.answer("", event));
     }
     let mut lines = Vec::new();
@@ -67,7 +69,11 @@ pub fn overview(output: &Output, overview: &Overview, processes: &[Snapshot]) ->
         _ => format!("\n{}", counts.join(", ")),
     });
     if overview.count(JobState::Held) + overview.count(JobState::Failing) > 0 {
-        lines.push("once the cause is mended, run `eoj retry JOB`; to give one up, `eoj cancel JOB`".into());
+        let (retry, cancel) = (command_for(state, "retry JOB"), command_for(state, "cancel JOB"));
+        lines.push(format!("once the cause is mended, run `{retry}`; to give one up, `{cancel}`"));
+    }
+    for problem in health.other_problems() {
+        lines.push(format!("\n{}\n    {}", Printable::text(&problem.message), problem.kind.advice()));
     }
     output.answer(&lines.join("\n"), json!({}))
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::json::with_path;
 use super::{Output, SenderView, ports};
-use crate::config::state_flag;
+use crate::config::command_for;
 
 /// Shows the events of watched folders.
 pub struct WatchView {
@@ -51,10 +51,9 @@ impl WatchView {
                 );
             }
             Event::Held { job, sources, reason, .. } => {
-                let (files, state) = (list(&sources), state_flag(&self.state));
-                let text = format!(
-                    "job {job} ({files}) is held: {reason}; run `eoj retry {job}` or `eoj cancel {job}`, with {state}"
-                );
+                let [retry, cancel] =
+                    ["retry", "cancel"].map(|verb| command_for(&self.state, &format!("{verb} {job}")));
+                let text = format!("job {job} ({}) is held: {reason}; run `{retry}` or `{cancel}`", list(&sources));
                 output.problem(text, || of_job("held", &job, &sources, Some(&reason)));
             }
             Event::Superseded { job, sources, reason, .. } => {

@@ -11,7 +11,7 @@ use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
 
 use super::history::last_notes;
-use super::{JobStatus, Overview, Scope};
+use super::overview::{JobStatus, Overview, Scope};
 
 /// A name that is used every day has a long past.
 const MOST_CHAPTERS: usize = 5;
@@ -54,20 +54,36 @@ pub enum FileOutcome {
 impl FileHistory {
     /// If nothing is at `typed` and no job has had it, it is tried as the end of a path, so that a name alone will do.
     pub fn of(tables: &Tables, processes: &[Snapshot], typed: &Path) -> Query<Self> {
-        let path = resolve(typed);
+        let is_bare =
+            matches!(typed.components().next(), Some(Component::Normal(_))) && typed.symlink_metadata().is_err();
+        let waiting = is_bare.then(|| find_waiting(tables, processes, typed)).transpose()?.flatten();
+        let path = resolve(waiting.as_deref().unwrap_or(typed));
         let mut job_attempts =
             find(tables, processes, &path, |other| other.file_name() == path.file_name() && resolve(other) == path)?;
         let pending = pending(tables, processes, &path, job_attempts.first())?;
-        let is_bare = matches!(typed.components().next(), Some(Component::Normal(_)));
-        if job_attempts.is_empty() && is_bare && path.symlink_metadata().is_err() {
+        if job_attempts.is_empty() && pending.is_none() && is_bare {
             job_attempts = find(tables, processes, &path, |other| other.ends_with(typed))?;
         }
         Ok(Self { path, pending, job_attempts })
     }
 }
 
+/// A file of that name which lies in a watched folder, and has not been sent as it is.
+fn find_waiting(tables: &Tables, processes: &[Snapshot], name: &Path) -> Query<Option<PathBuf>> {
+    let mut listed = processes.iter().flat_map(|process| &process.folders).flat_map(|folder| &folder.reasons);
+    if let Some(known) = listed.find(|known| known.path.ends_with(name)) {
+        return Ok(Some(known.path.clone()));
+    }
+    for path in tables.routes().watched_folders()?.into_iter().map(|folder| folder.join(name)) {
+        if path.symlink_metadata().is_ok() && FileHistory::of(tables, processes, &path)?.pending.is_some() {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
 /// Its folder has one spelling. The last name may be a link that was itself sent.
-fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let resolved = match path.parent().zip(path.file_name()) {
         Some((folder, name)) => RealDisk.resolve(folder).map(|folder| folder.join(name)),

@@ -81,7 +81,7 @@ fn page(tables: &Tables, wanted: &Selection, name: Option<&Pattern>) -> Query<(V
 pub fn history(tables: &Tables, text: &Pattern, below: i64, most: usize) -> Query<Vec<Past>> {
     let mut found = Vec::new();
     tables.listings().each(below, &[0], |row, listing| {
-        let is_named = || text.is_in(listing.key.partner.as_str()) || text.is_in(&listing.key.job.to_string());
+        let is_named = || text.is_in(listing.key.partner.as_str()) || text.starts_id(&listing.key.job.to_string());
         if let Some(label) = called_by(&listing, text).or_else(|| is_named().then(|| listing.label.clone())) {
             let receipt = tables.receipts().receipt_of(&listing.key)?.and_then(|receipt| receipt.unchecked().ok());
             let (ending, notes) = (receipt.as_ref().map(JobResult::of), last_notes(tables, &listing.key)?);
@@ -104,7 +104,7 @@ impl Past {
     }
 }
 
-pub(super) fn last_notes(tables: &Tables, key: &JobKey) -> Query<Vec<AuditEvent>> {
+pub fn last_notes(tables: &Tables, key: &JobKey) -> Query<Vec<AuditEvent>> {
     const MOST: usize = 30;
     let wanted = Selection {
         job: Some(key.job),

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use eoj_agent::live::{JobProgress, LiveJob, Snapshot};
 use eoj_ledger::{JobKey, Label, Query, QueueEntry, QueueSummary, Role, Tables};
-use eoj_protocol::types::{JobId, PartnerName, Timestamp};
+use eoj_protocol::types::{JobId, PartnerName, Printable, Timestamp};
+
+const ROUTE_IS_GONE: &str = "no watcher has its route now; `eoj cancel JOB` puts its files back, and \
+                             `eoj retry JOB --to PARTNER:FOLDER` moves it to another route";
 
 pub struct Overview {
     /// Those that need a person come first.
@@ -74,7 +77,8 @@ impl Overview {
     }
 
     fn add_line(&mut self, tables: &Tables, view: &View, scope: Scope) -> Query<()> {
-        let (line, head) = (&view.line, tables.summaries().head_of(&view.line)?);
+        let line = &view.line;
+        let head = tables.summaries().head_of(line)?.map(|row| Head::new(tables, view.key(&row), row)).transpose()?;
         let rows = match scope {
             Scope::First(most) => tables.summaries().first_in(line, most)?,
             Scope::Job(job) => tables.summaries().find_in(line, job)?.into_iter().collect(),
@@ -108,6 +112,20 @@ struct View<'a> {
     processes: &'a [Snapshot],
 }
 
+/// The job that the others of a line wait for.
+struct Head {
+    row: QueueEntry,
+    name: String,
+}
+
+impl Head {
+    fn new(tables: &Tables, key: JobKey, row: QueueEntry) -> Query<Self> {
+        let label = tables.listings().label(&key)?;
+        let file = label.and_then(|label| Some(Printable(label.name.file_name()?.as_encoded_bytes()).to_string()));
+        Ok(Self { name: file.unwrap_or_else(|| format!("job {}", key.job)), row })
+    }
+}
+
 impl View<'_> {
     fn key(&self, row: &QueueEntry) -> JobKey {
         JobKey { role: self.line.role, partner: self.line.partner.clone(), job: row.job }
@@ -117,21 +135,24 @@ impl View<'_> {
         if self.line.step.is_some() { JobState::Failing } else { JobState::Held }
     }
 
-    fn judge(&self, row: &QueueEntry, head: Option<&QueueEntry>) -> (JobState, String) {
+    fn judge(&self, row: &QueueEntry, head: Option<&Head>) -> (JobState, String) {
         let folder =
             self.processes.iter().flat_map(|process| &process.folders).find(|folder| folder.owner == self.line.owner);
         let step = self.line.step.map(|step| format!("{step}: ")).unwrap_or_default();
         let agent = if self.line.role == Role::Sender { "watch" } else { "receive" };
-        let reason = match (&row.fault, self.live.get(&self.key(row)), folder, head.filter(|head| head.job != row.job))
-        {
+        let ahead = head.filter(|head| head.row.job != row.job);
+        let reason = match (&row.fault, self.live.get(&self.key(row)), folder, ahead) {
             (Some(fault), ..) => return (self.stuck_state(), format!("{step}{fault}")),
             (_, Some(LiveJob { waits_for: None, .. }), ..) => return (JobState::Moving, String::new()),
             (_, Some(LiveJob { waits_for: Some(reason), .. }), ..) => reason.clone(),
+            (_, _, None, _) if self.line.step.is_none() && self.processes.iter().any(Snapshot::is_watcher) => {
+                ROUTE_IS_GONE.into()
+            }
             (_, _, None, _) => format!("{step}its `eoj {agent}` is not running"),
-            (.., Some(head)) => match self.judge(head, None) {
-                (JobState::Moving, _) => format!("behind job {}", head.job),
-                (JobState::Waiting, why) => format!("behind job {}, which waits: {why}", head.job),
-                (state, _) => format!("behind job {}, which is {}", head.job, state.as_str()),
+            (.., Some(Head { row, name })) => match self.judge(row, None) {
+                (JobState::Moving, _) => format!("behind {name}"),
+                (JobState::Waiting, why) => format!("behind {name}, which waits: {why}"),
+                (state, _) => format!("behind {name}, which is {}", state.as_str()),
             },
             (.., Some(folder), None) => {
                 let fault = folder.paused.clone().or(folder.trouble.clone()).filter(|_| step.is_empty());

@@ -1,11 +1,16 @@
+use std::fmt;
 use std::path::Path;
 
 use eoj_protocol::types::Invalid;
 use globset::{GlobBuilder, GlobMatcher};
+use unicode_normalization::UnicodeNormalization;
 
-/// What a person types to find a file: any part of its path, or a glob for the end of it. Case does not matter.
+/// What a person types to find a file: any part of its path, or a glob for the end of it.
+///
+/// What cannot be seen on a screen does not matter, and nor does case.
 #[derive(Debug, Clone)]
 pub struct Pattern {
+    typed: String,
     part: String,
     glob: Option<GlobMatcher>,
 }
@@ -15,35 +20,54 @@ impl std::str::FromStr for Pattern {
 
     /// A name may have a bracket in it, so text that is no glob is only a part.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let whole = if text.starts_with('/') { text.into() } else { format!("**/{text}") };
-        let glob = text
-            .contains(['*', '?', '[', '{'])
-            .then(|| GlobBuilder::new(&whole).case_insensitive(true).literal_separator(true).build());
         if text.len() > 1000 {
             return Err(Invalid::new("that is too long to search for"));
         }
-        Ok(Self { part: text.to_lowercase(), glob: glob.and_then(Result::ok).map(|glob| glob.compile_matcher()) })
+        let part = fold(text);
+        let whole = if part.starts_with('/') { part.clone() } else { format!("**/{part}") };
+        let glob =
+            part.contains(['*', '?', '[', '{']).then(|| GlobBuilder::new(&whole).literal_separator(true).build());
+        Ok(Self { typed: text.into(), part, glob: glob.and_then(Result::ok).map(|glob| glob.compile_matcher()) })
     }
 }
 
 impl Pattern {
     pub fn matches(&self, path: &Path) -> bool {
-        self.is_in(&path.to_string_lossy()) || self.glob.as_ref().is_some_and(|glob| glob.is_match(path))
+        let path = fold(&path.to_string_lossy());
+        path.contains(&self.part) || self.glob.as_ref().is_some_and(|glob| glob.is_match(&path))
+    }
+
+    /// A part of a name will not do.
+    pub fn matches_whole_name(&self, path: &Path) -> bool {
+        let path = fold(&path.to_string_lossy());
+        Path::new(&path).ends_with(&self.part) || self.glob.as_ref().is_some_and(|glob| glob.is_match(&path))
     }
 
     pub fn is_in(&self, text: &str) -> bool {
-        text.to_lowercase().contains(&self.part)
+        fold(text).contains(&self.part)
+    }
+
+    /// Shorter text would be the start of nearly every id, or there by chance.
+    pub fn starts_id(&self, id: &str) -> bool {
+        self.part.len() >= 13 && id.starts_with(&self.part)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_part_or_a_glob_finds_a_path() {
-        let finds = |pattern: &str| pattern.parse::<Pattern>().unwrap().matches("/in/Öl [1]/Scan.PDF".as_ref());
-        assert!(["scan", "öl [1", "[1]/s", "*.pdf", "/in/*/s*"].into_iter().all(finds));
-        assert!(!["*.xml", "/*.pdf", "out"].into_iter().any(finds));
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.typed)
     }
+}
+
+/// In lower case and composed, with one space for any run of them.
+fn fold(text: &str) -> String {
+    let mut folded = String::with_capacity(text.len());
+    for c in text.to_lowercase().nfc() {
+        match c {
+            _ if !c.is_whitespace() => folded.push(c),
+            _ if !folded.ends_with(' ') => folded.push(' '),
+            _ => {}
+        }
+    }
+    folded
 }

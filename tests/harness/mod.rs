@@ -321,3 +321,11 @@ pub fn seed() -> u64 {
 pub fn rounds(usual: usize) -> usize {
     std::env::var("EOJ_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }
+
+/// A value for `TZ` in which 12:00 comes in that many seconds.
+pub fn zone_with_noon_in(seconds: u64) -> String {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    // POSIX counts westward.
+    let west = (now + seconds + 12 * 3600) % 86_400;
+    format!("AAA{}:{:02}:{:02}", west / 3600, west / 60 % 60, west % 60)
+}

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod alerts;
 mod browser;
 mod chunk_files;
 mod failures;

@@ -123,3 +123,26 @@ fn a_sealed_job_is_in_doubt_if_the_receiver_loses_its_ledger() {
     world.run("oslo", &["retry", &text(&held, "job")]).success();
     assert_eq!(world.arrivals(1), ["a"]);
 }
+
+#[test]
+fn jobs_can_be_named_by_a_file_by_the_start_of_an_id_or_all_at_once() {
+    let mut world = World::new();
+    let names = ["a/same", "b/same", "other", "rest"];
+    for name in names {
+        write(world.target(name), "in the way");
+        world.put(name, name);
+    }
+    let mut watch = world.watch(&["--order=name", "--on-conflict=fail", "--unordered"]);
+    let mut held = names.map(|_| watch.wait_for("held"));
+    held.sort_by_key(|event| text(&event["files"][0], "source"));
+    let jobs = held.map(|event| text(&event, "job"));
+    world.run("oslo", &["cancel", "same"]).failure(2, &["fits 2 jobs", &jobs[0], &jobs[1], "a/same", "b/same"]);
+    world.run("oslo", &["cancel", "ther"]).failure(2, &["is not queued"]);
+    for (typed, job) in [("./out/b/same", &jobs[1]), (&jobs[2][..35], &jobs[2])] {
+        world.run("oslo", &["cancel", typed]).success();
+        assert_eq!(text(&watch.wait_for("cancelled"), "job"), *job);
+    }
+    fs::remove_dir_all(world.target("")).unwrap();
+    assert_eq!(world.json("oslo", &["retry", "--all"]).events("requested").len(), 2);
+    assert_eq!(world.arrivals(2), ["a/same", "rest"]);
+}

@@ -1,6 +1,7 @@
 //! `eoj watch`. The row for a volume that is unmounted needs root, and is in `tests/system`.
 
 mod after;
+mod gone;
 mod held;
 mod queue;
 mod ready;

@@ -12,7 +12,7 @@ use eoj_disk::system;
 use eoj_ledger::{JobKey, Label, Role};
 use eoj_protocol::types::{Hash, PartnerName, Transport};
 use parking_lot::Mutex;
-pub use snapshot::{FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals};
+pub use snapshot::{FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals, Trouble, TroubleKind};
 pub use snapshot_file::read_all;
 
 #[derive(Clone)]
@@ -30,6 +30,8 @@ struct Entries {
     jobs: BTreeMap<u64, (LiveJob, Option<u64>)>,
     folders: Vec<FolderStatus>,
     totals: BTreeMap<PartnerName, Totals>,
+    troubles: BTreeMap<(PartnerName, TroubleKind), (Trouble, Instant)>,
+    alert_after: Option<Duration>,
     /// When it was last measured, and all the bytes by then.
     measured: Option<(Instant, u64)>,
     rate: u64,
@@ -80,6 +82,39 @@ impl LiveStatus {
 
     pub fn count_job(&self, partner: &PartnerName, outcome: JobResult) {
         self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
+        if matches!(outcome, JobResult::Delivered | JobResult::Partial | JobResult::Cancelled) {
+            self.clear_trouble(partner, TroubleKind::Full);
+        }
+    }
+
+    pub fn has_job_for(&self, partner: &PartnerName) -> bool {
+        self.entries.lock().jobs.values().any(|(job, _)| job.key.partner == *partner)
+    }
+
+    /// One that is there already keeps its start.
+    pub fn set_trouble(&self, partner: &PartnerName, kind: TroubleKind, reason: impl ToString) {
+        let new = Trouble {
+            kind: kind.clone(),
+            partner: partner.clone(),
+            reason: String::new(),
+            since: system::now(),
+            has_lasted: false,
+        };
+        let troubles = &mut self.entries.lock().troubles;
+        let (trouble, _) = troubles.entry((partner.clone(), kind)).or_insert((new, Instant::now()));
+        trouble.reason = reason.to_string();
+    }
+
+    pub fn clear_trouble(&self, partner: &PartnerName, kind: TroubleKind) {
+        self.entries.lock().troubles.remove(&(partner.clone(), kind));
+    }
+
+    pub fn retain_troubles(&self, keep: impl Fn(&Trouble) -> bool) {
+        self.entries.lock().troubles.retain(|_, (trouble, _)| keep(trouble));
+    }
+
+    pub fn set_alert_after(&self, time: Duration) {
+        self.entries.lock().alert_after = Some(time);
     }
 
     pub fn open_folder(&self, owner: Hash, path: &Path) -> FolderEntry {
@@ -100,18 +135,28 @@ impl LiveStatus {
 
     pub fn snapshot(&self, role: Role) -> Snapshot {
         let entries = self.entries.lock();
-        let with_transport = |job: &LiveJob| {
-            let transport = entries.totals.get(&job.key.partner).and_then(|totals| totals.last_transport);
-            LiveJob {
-                progress: job.progress.clone().map(|progress| JobProgress { transport, ..progress }),
-                ..job.clone()
+        let as_shown = |job: &LiveJob| {
+            let (mut job, partner) = (job.clone(), &job.key.partner);
+            // A connection takes a while to time out, and nothing moves meanwhile.
+            if let Some((away, _)) = entries.troubles.get(&(partner.clone(), TroubleKind::Away)) {
+                job.waits_for = Some(away.reason.clone());
             }
+            if let Some(progress) = &mut job.progress {
+                progress.transport = entries.totals.get(partner).and_then(|totals| totals.last_transport);
+            }
+            job
+        };
+        let with_age = |(trouble, began): &(Trouble, Instant)| Trouble {
+            has_lasted: entries.alert_after.is_some_and(|after| began.elapsed() >= after),
+            ..trouble.clone()
         };
         Snapshot {
             role,
             process: std::process::id(),
             rate: entries.rate,
-            jobs: entries.jobs.values().map(|(job, _)| with_transport(job)).collect(),
+            jobs: entries.jobs.values().map(|(job, _)| as_shown(job)).collect(),
+            troubles: entries.troubles.values().map(with_age).collect(),
+            alert_after: entries.alert_after,
             folders: entries.folders.clone(),
             totals: entries.totals.clone(),
         }

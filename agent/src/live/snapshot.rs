@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use eoj_ledger::{JobKey, Label, Role};
 use eoj_protocol::chunk::ChunkSet;
+use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::{self, Receipt};
 use eoj_protocol::types::{Hash, PartnerName, Timestamp, Transport};
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,11 @@ pub struct Snapshot {
     pub rate: u64,
     pub jobs: Vec<LiveJob>,
     pub folders: Vec<FolderStatus>,
+    #[serde(default)]
+    pub troubles: Vec<Trouble>,
+    /// For an agent: how long a job may wait, or a partner be away, before that is worth an alert.
+    #[serde(default)]
+    pub alert_after: Option<Duration>,
     /// Since the process started. Only it can see them.
     #[serde(skip)]
     pub totals: BTreeMap<PartnerName, Totals>,
@@ -60,9 +67,48 @@ pub struct FolderStatus {
     /// How many of its files are not ready, and for the first of them what they wait for.
     pub pending: u64,
     pub reasons: Vec<Pending>,
+    /// How many sets have waited for longer than the route's limit.
+    #[serde(default)]
+    pub overdue: u64,
+    /// Whether its volume has next to no room.
+    #[serde(default)]
+    pub is_full: bool,
     /// Only its process can see this. It changes all the time, and an idle agent should write nothing.
     #[serde(skip)]
     pub free: Option<u64>,
+}
+
+impl Snapshot {
+    pub fn is_watcher(&self) -> bool {
+        self.role == Role::Sender && !self.folders.is_empty()
+    }
+}
+
+impl FolderStatus {
+    pub fn set_free(&mut self, bytes: Option<u64>) {
+        self.free = bytes;
+        self.is_full = bytes.is_some_and(|bytes| bytes < MIB);
+    }
+}
+
+/// Something that is wrong with a partner, and that only a running process knows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Trouble {
+    pub kind: TroubleKind,
+    pub partner: PartnerName,
+    pub reason: String,
+    pub since: Timestamp,
+    /// It has lasted for [`Snapshot::alert_after`], by a clock that nobody can set.
+    pub has_lasted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TroubleKind {
+    Away,
+    /// A job was refused for a quota or a full disk, and none has got further since.
+    Full,
+    /// No file of this name has come by its time.
+    Missing(String),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -23,6 +23,15 @@ struct SnapshotFile {
 }
 
 impl LiveStatus {
+    /// Our own comes first, and straight from memory, which works on a full disk too. It blocks.
+    pub fn with_other_processes(&self, role: Role) -> Vec<Snapshot> {
+        let own = self.snapshot(role);
+        let mut all = read_all(&self.state_folder).unwrap_or_default();
+        all.retain(|other| (other.process, other.role) != (own.process, own.role));
+        all.insert(0, own);
+        all
+    }
+
     /// Writes each change, every second, until the future is dropped. Failing to is no reason to stop a transfer.
     pub async fn keep_written(&self, role: Role) -> Infallible {
         let _writer = self.writer.lock().await;

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::host::{KnownHost, Trust};
 use super::new_key::{receive_first, send_first};
+use crate::live::TroubleKind;
 use crate::{State, blocking};
 
 /// For the handshake and the first message together.
@@ -118,6 +119,7 @@ impl Greeter {
                 match blocking(move || visitors.identify(&state.ledger, key, join.as_ref(), new_key)).await {
                     Ok(Visitor::Known(host)) => {
                         self.state.ledger.saw(&host.name);
+                        self.state.live.clear_trouble(&host.name, TroubleKind::Away);
                         if has_invite {
                             (self.report)(GreetingEvent::Joined { partner: host.name.clone(), address });
                         }

@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::sync::Arc;
 
 use eoj_ledger::{FormerKey, Identity, Partner, PartnerRef, Query, Tables};
@@ -75,6 +76,6 @@ impl KnownHost {
 }
 
 /// For a config that has not caught up with `eoj rename`.
-pub fn former_name_warning(former: &PartnerName, now: &PartnerName) -> String {
+pub fn former_name_warning(former: impl Display, now: impl Display) -> String {
     format!("'{former}' is now called '{now}'; its settings still hold, but give them the new name")
 }

@@ -15,6 +15,7 @@ pub mod s3;
 mod tls;
 #[cfg(feature = "network")]
 pub mod webdav;
+pub mod webhook;
 
 use std::fmt;
 use std::path::PathBuf;

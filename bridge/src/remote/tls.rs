@@ -1,5 +1,6 @@
 //! Whom to believe a server to be: the system's authorities, or only those in a file.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
@@ -14,13 +15,22 @@ use crate::Error;
 pub const REMEDY: &str = "if it has a certificate of its own, name that or its authority's as the CA file";
 
 pub fn config(remote: &Remote) -> Result<ClientConfig, Error> {
-    let unusable = |why: &dyn std::fmt::Display| Error::config(format!("cannot set up TLS for {remote}: {why}"));
+    config_for(remote, remote.uses_tls(), remote.access.ca_file.as_deref())
+}
+
+/// `server` is for messages.
+pub fn config_for(
+    server: &dyn std::fmt::Display,
+    uses_tls: bool,
+    ca_file: Option<&Path>,
+) -> Result<ClientConfig, Error> {
+    let unusable = |why: &dyn std::fmt::Display| Error::config(format!("cannot set up TLS for {server}: {why}"));
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|why| unusable(&why))?;
-    let verifier: Arc<dyn ServerCertVerifier> = match &remote.access.ca_file {
+    let verifier: Arc<dyn ServerCertVerifier> = match ca_file {
         // A host that never uses TLS need not have any authorities.
-        _ if !remote.uses_tls() => {
+        _ if !uses_tls => {
             return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
         }
         None => Arc::new(rustls_platform_verifier::Verifier::new(provider).map_err(|why| unusable(&why))?),

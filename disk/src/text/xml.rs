@@ -1,5 +1,6 @@
 //! Picks values out of XML, and writes text into it.
 
+use std::io::{self, BufRead, Read};
 use std::str::FromStr;
 
 use eoj_protocol::limits::MAX_METADATA;
@@ -55,11 +56,50 @@ pub fn is_xml(bytes: &[u8]) -> bool {
 
 /// Each match's own text, trimmed. The whole document must be well-formed, so that half of one is never used.
 pub fn select(bytes: &[u8], selector: &Selector) -> Result<Vec<String>, Invalid> {
-    read(bytes, selector).map_err(|why| Invalid(format!("it is not usable XML: {}", Printable::text(&why.to_string()))))
+    let mut reader = Reader::from_reader(LineCounter { inner: DecodingReader::new(bytes), line: 1 });
+    read(&mut reader, bytes.starts_with("\u{feff}".as_bytes()), selector).map_err(|why| {
+        Invalid(format!(
+            "it is not usable XML: {}, at line {}",
+            Printable::text(&why.to_string()),
+            reader.get_ref().line
+        ))
+    })
 }
 
-fn read(bytes: &[u8], selector: &Selector) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-    let mut reader = Reader::from_reader(DecodingReader::new(bytes));
+/// Knows the line that the parser has come to, in the text as it is decoded.
+struct LineCounter<'a> {
+    inner: DecodingReader<&'a [u8]>,
+    line: usize,
+}
+
+impl Read for LineCounter<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}
+
+impl BufRead for LineCounter<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.inner.fill_buf()
+    }
+
+    fn consume(&mut self, length: usize) {
+        if length > 0
+            && let Ok(bytes) = self.inner.fill_buf()
+        {
+            self.line += bytes.iter().take(length).filter(|&&byte| byte == b'\n').count();
+        }
+        self.inner.consume(length);
+    }
+}
+
+fn read(
+    reader: &mut Reader<LineCounter>,
+    has_utf8_mark: bool,
+    selector: &Selector,
+) -> Result<Vec<String>, Box<dyn std::error::Error>> {
     reader.config_mut().expand_empty_elements = true;
     // Each open element, and the match that takes its text.
     let (mut open, mut takers): (Vec<String>, Vec<Option<usize>>) = Default::default();
@@ -72,8 +112,8 @@ fn read(bytes: &[u8], selector: &Selector) -> Result<Vec<String>, Box<dyn std::e
             Event::Decl(declaration) if is_first && declaration.encoding().is_some() => {
                 let encoding = declaration.encoder().ok_or("its encoding is unknown; save it as UTF-8")?;
                 // Windows programs declare UTF-16 and then save as UTF-8. What was just read shows which it is.
-                if encoding.is_ascii_compatible() && !bytes.starts_with("\u{feff}".as_bytes()) {
-                    reader.get_mut().set_encoding(encoding);
+                if encoding.is_ascii_compatible() && !has_utf8_mark {
+                    reader.get_mut().inner.set_encoding(encoding);
                 }
                 None
             }
@@ -146,6 +186,16 @@ pub fn escape(text: &str) -> String {
 mod tests {
     use super::super::tests::utf16;
     use super::*;
+
+    #[test]
+    fn a_fault_is_reported_with_its_line_in_any_encoding() {
+        let text = "<?xml version='1.0'?>\r\n<a>\r\n  <b>é</c>\r\n</a>\r\n";
+        let utf16: Vec<_> = [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let why = select(bytes, &"b".parse().unwrap()).unwrap_err().0;
+            assert!(why.ends_with("at line 3"), "{why}");
+        }
+    }
 
     fn find(xml: impl AsRef<[u8]>, path: &str) -> Result<Vec<String>, Invalid> {
         select(xml.as_ref(), &path.parse().unwrap())

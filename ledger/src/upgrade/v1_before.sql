@@ -20,3 +20,5 @@ ALTER TABLE v1_sealed ADD COLUMN peer BLOB;
 ALTER TABLE v1_intents ADD COLUMN partner TEXT;
 ALTER TABLE v1_placed ADD COLUMN partner TEXT;
 ALTER TABLE v1_placed ADD COLUMN folder BLOB;
+
+ALTER TABLE listings ADD COLUMN sizes BLOB;

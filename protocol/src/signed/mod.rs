@@ -49,7 +49,8 @@ impl<T: Statement> Signed<T> {
 
     /// Its body alone: for finding the key to check it with, and for what was checked before it was stored.
     pub fn unchecked(&self) -> Result<T, Invalid> {
-        T::from_version(&self.bytes, Version::V1)
+        // Version 1 lets any bytes follow the body.
+        T::from_version(&self.bytes, Version::V2).or_else(|_| T::from_version(&self.bytes, Version::V1))
     }
 
     pub fn digest(&self) -> Hash {

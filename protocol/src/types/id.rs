@@ -4,7 +4,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Hash, Invalid};
+use super::{Hash, Invalid, Timestamp};
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $generate:expr) => {
@@ -66,6 +66,14 @@ id!(
     CallId,
     Uuid::new_v4()
 );
+
+impl JobId {
+    /// It sorts before every id that is made from that time on.
+    pub fn first_at(time: Timestamp) -> Self {
+        let milliseconds = time.seconds().clamp(0, (1 << 48) / 1000 - 1) as u128 * 1000;
+        Self((milliseconds << 80).to_be_bytes())
+    }
+}
 
 impl PartnerId {
     /// For what is no row among the partners, and must have the same id at each run.

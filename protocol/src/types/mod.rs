@@ -12,6 +12,7 @@ mod printable;
 mod secret;
 pub mod text_encoding;
 mod time;
+mod timetable;
 mod transport;
 
 pub use address::Address;
@@ -25,6 +26,7 @@ pub use path::{LinkTarget, RelativePath, native_name};
 pub use printable::Printable;
 pub use secret::InviteSecret;
 pub use time::Timestamp;
+pub use timetable::{TimeOfDay, Timetable, Weekdays};
 pub use transport::Transport;
 
 pub use crate::invalid::Invalid;

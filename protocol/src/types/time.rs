@@ -33,6 +33,10 @@ impl Timestamp {
         Duration::from_nanos((nanos(self) - nanos(earlier)).clamp(0, u64::MAX.into()) as u64)
     }
 
+    pub fn before(self, time: Duration) -> Self {
+        Self::new(self.seconds.saturating_sub_unsigned(time.as_secs()), self.nanos)
+    }
+
     pub fn after(self, wait: Duration) -> Self {
         Self::new(self.seconds.saturating_add_unsigned(wait.as_secs()), self.nanos)
     }

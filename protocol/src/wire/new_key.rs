@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Extensible, at_most};
+use crate::codec::{Extensible, PeerTooOld, Version, at_most};
 use crate::types::{Keyring, PublicKey, Signature};
 
 /// A host that has replaced its key says so ahead of its hello, call or welcome.
@@ -50,7 +50,11 @@ impl NewKey {
     }
 }
 
-impl Extensible for NewKey {}
+impl Extensible for NewKey {
+    fn to_version(&self, version: Version) -> Result<Vec<u8>, PeerTooOld> {
+        if version == Version::V1 { Err(PeerTooOld { feature: "a new key" }) } else { Ok(self.to_latest()) }
+    }
+}
 
 fn statement(old: PublicKey, new: PublicKey) -> Vec<u8> {
     [b"eoj/2 new key\0".as_slice(), &old.0, &new.0].concat()

@@ -101,6 +101,14 @@ const MANIFEST_SIGNATURE: &str = "6aabaa53e77ea1059dd3d249b0fe2a6cd1cd002bd69229
 const RECEIPT_SIGNATURE: &str = "5eae670cdafb80d6871bb1bb14f0902114985ffc765395a3ba0022de622b7727 \
     5f1c01c7a3e3b8b39aa14c38552724cca076a58e72b6aebb9510ec8945223306";
 
+/// From the key of the seed 01*32 to that of 02*32, as OpenSSL signs it.
+const NEW_KEY: &str = "8139770ea87d175f56a35466c34c7ecccb8d8a91b4ee37a25df60f5b8fc9b394 01 \
+    8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c \
+    40 74626aa80ab6663f2f21d31f3b1725c7751a1f896a12d774cdaf4fc6842d6f3d \
+    ed3949d47a24ac823b7207a8c2e96665111ac9fc79db89c02b126ff06a1dbb00 \
+    40 0c3940b6964ce454754f4b9e623686973c896533598c07490395cf0cf196e46f \
+    498f08e545f365b2414c767e6a74160b33176f26b685900ad713724743040804";
+
 /// Each with its kind and its body.
 fn every_message() -> Vec<(Message, u8, String)> {
     [messages_of_jobs(), lines::messages_of_lines(), lines::messages_of_logins()].concat()
@@ -116,6 +124,7 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
         your_name: "oslo".parse().unwrap(),
         socket_buffer: 1 << 22,
     };
+    let keyring = Keyring::new(KeyPair::from_seed([1; 32])).with_new_key(KeyPair::from_seed([2; 32]), false);
     let full = Refusal::retryable(RefusalCode::NO_SPACE, "full");
     let entries = "04  01 'a 00 fd0000004001000000 fc70110100 fba401 03 03 01 09 02 00  01 'b 01 fba401 03 03 00 \
                    01 'c 02 fba401 03 03 00  01 'd 03 01 'a fba401 03 03 00";
@@ -128,6 +137,7 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
             "05 01 ee*16 04 'oslo".into(),
         ),
         (Message::Welcome(welcome), 0x02, "00 ff*16 04 'oslo fc00004000".into()),
+        (Message::NewKey(NewKey::of(&keyring).unwrap()), 0x03, NEW_KEY.into()),
         (Message::Offer(offer()), 0x10, format!("aa*16 01 bb*16 07 01 02 'in 14 02 00 01 01 'k 01 'v {entries}")),
         (
             Message::ChunkHashes(ChunkHashes { first: 4096, hashes: vec![Hash([0xcc; 32])] }),
@@ -181,7 +191,7 @@ fn every_message_has_its_bytes() {
             message.name()
         );
         match kind {
-            0x16..=0x18 => assert!(message.to_bytes(Version::V1).is_err()),
+            0x03 | 0x16..=0x18 => assert!(message.to_bytes(Version::V1).is_err()),
             // No line or login is ever begun with version 1.
             0x40.. => {}
             _ => assert_eq!(message.to_bytes(Version::V1), Ok(frame.clone().into()), "{}", message.name()),

@@ -195,7 +195,7 @@ impl Inspector {
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
     fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
-        let Admitted { partner, offer, layout, names, most_arriving, job_lock, lock, memory, .. } = admitted;
+        let Admitted { partner, version, offer, layout, names, most_arriving, job_lock, lock, memory } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         policy.check_rights(offer.entries.iter())?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
@@ -226,6 +226,7 @@ impl Inspector {
             _lock: lock,
             _memory: memory,
             partner,
+            version,
             offer,
             policy,
             staging,

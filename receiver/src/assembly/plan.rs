@@ -1,15 +1,16 @@
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eoj_agent::Lock;
 use eoj_agent::network::KnownHost;
 use eoj_disk::names::before_suffix;
 use eoj_disk::{Attributes, Capabilities};
+
 use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Outcome;
 use eoj_protocol::types::Printable;
-use eoj_protocol::wire::{EntryKind, Offer, Refusal, RefusalCode};
+use eoj_protocol::wire::{EntryKind, Offer, Refusal, RefusalCode, Version};
 
 use super::conflict::may_overwrite;
 use super::target::Target;
@@ -25,6 +26,7 @@ use crate::staging::{PartialLock, Staging};
 /// write that is still under way can never land in another job's partial.
 pub struct JobPlan {
     pub partner: KnownHost,
+    pub version: Version,
     pub offer: Arc<Offer>,
     pub policy: JobPolicy,
     pub staging: Staging,
@@ -125,6 +127,11 @@ impl JobPlan {
             )
         };
         self.reservation.grow_to((0..outcomes.len()).filter(|&index| outcomes[index].is_none()).map(growth).sum())
+    }
+
+    /// See [`Reservation::room`].
+    pub fn room_in_quotas(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.reservation.room()
     }
 
     /// Fails if `outcome`, for that entry, stops the whole job.

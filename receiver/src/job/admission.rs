@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eoj_agent::State;
 use eoj_agent::network::KnownHost;
-use eoj_ledger::{JobKey, Listing, Role};
+use eoj_ledger::{JobKey, Listing, Query, Role, Tables};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
 use eoj_protocol::signed::{Receipt, Signed};
@@ -18,6 +18,7 @@ use eoj_protocol::wire::{
 };
 use tokio::time::{sleep, timeout};
 
+use super::abandoned::Abandoned;
 use super::channel::JobChannel;
 use super::stop::Stop;
 use crate::assembly::{Admitted, Chunks, Inspector, Partials, STREAM_STEP};
@@ -110,7 +111,17 @@ impl Admission {
             return Ok(Prepared::Unasked(refusal));
         }
         let partials = self.inspector.inspect_targets(admitted, |name| self.publisher.intents().needs(name))?;
+        self.abandoned().make_room(partials.plan()).map_err(|error| Failure::from(error).retryable())?;
         Ok(Prepared::New(Arc::new(partials)))
+    }
+
+    /// See [`Partials::set_aside`]. It blocks.
+    pub fn set_aside(&self, partials: &Partials, keep: bool) -> Result<(), Failure> {
+        let set_aside = partials.set_aside(keep);
+        if keep {
+            self.abandoned().record(partials.plan())?;
+        }
+        set_aside
     }
 
     /// It blocks, and reads files only while `is_wanted` says so.
@@ -134,6 +145,10 @@ impl Admission {
     ) -> Result<Findings, Failure> {
         self.publisher.recover(partner.identity.id)?;
         self.inspector.survey(partner, survey, send)
+    }
+
+    fn abandoned(&self) -> Abandoned<'_> {
+        Abandoned { state: &self.state, locks: &self.locks, publisher: &self.publisher }
     }
 
     /// From here on the job can be seen and searched for, under the paths that it was offered with.
@@ -192,22 +207,37 @@ impl Admission {
                 .sequence
                 .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))
                 .transpose()?;
-            Ok((is_trusted, tables.receipts().get(Role::Receiver, sender.reference(), offer.job)?, published))
+            let proof = tables.receipts().get(Role::Receiver, sender.reference(), offer.job)?;
+            Ok((is_trusted, proof, published, may_be_forgotten(tables, sender, offer)?))
         });
         // The job may have a receipt, so its sender must not give it up.
-        let (is_trusted, proof, published) = found.map_err(|error| Failure::from(error).retryable())?;
+        let (is_trusted, proof, published, may_be_forgotten) =
+            found.map_err(|error| Failure::from(error).retryable())?;
         match proof {
             // The sender hears the reason when it connects again.
             _ if !is_trusted => {
                 Err(Failure(Refusal::retryable(RefusalCode::INTERRUPTED, "the receiver's partners have changed")))
             }
             Some(proof) => Ok(Some(proof.receipt)),
+            None if may_be_forgotten => {
+                let why = "the job is older than the history that is kept there, or this host's clock is behind";
+                Err(Failure(Refusal::permanent(RefusalCode::IN_DOUBT, why)))
+            }
             None if offer.sequence.zip(published).is_some_and(|(sequence, published)| sequence.number <= published) => {
                 Err(crate::publish::out_of_order())
             }
             None => Ok(None),
         }
     }
+}
+
+/// Whether the job may have had a receipt, which has since been removed for its age.
+fn may_be_forgotten(tables: &Tables, sender: &KnownHost, offer: &Offer) -> Query<bool> {
+    if !tables.receipts().is_before_horizon(sender.reference(), offer.job)? {
+        return Ok(false);
+    }
+    let Some(sequence) = offer.sequence else { return Ok(true) };
+    Ok(!tables.publishing().is_next_in(sender.identity.id, sequence)?)
 }
 
 async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit), Stop> {

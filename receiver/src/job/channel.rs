@@ -121,7 +121,15 @@ impl JobChannel {
                 self.end(Message::Cancelled).await;
             }
             Stop::Gone(_) if self.job.is_none() => {}
-            Stop::Gone(error) => self.report(JobEvent::Interrupted(error.to_string())),
+            Stop::Gone(error) => {
+                self.report(JobEvent::Interrupted(error.to_string()));
+                if !self.peer.has_newer_connection() {
+                    self.reporter.partner_is_away(
+                        &self.peer.partner().name,
+                        "it left in the middle of a job, and has not come back",
+                    );
+                }
+            }
         }
     }
 }

@@ -79,7 +79,8 @@ impl JobDriver {
             Err(stop) => {
                 let is_void = matches!(&stop, Stop::Failed(Failure(refusal)) if refusal.code == RefusalCode::INVALID);
                 let keep = !is_void && !matches!(stop, Stop::Cancelled { keep_partials: false });
-                if let Err(failure) = blocking(move || partials.set_aside(keep)).await {
+                let admission = self.admission.clone();
+                if let Err(failure) = blocking(move || admission.set_aside(&partials, keep)).await {
                     tracing::debug!("while setting a job aside: {}", failure.0);
                 }
                 channel.stop(stop).await;

@@ -3,6 +3,7 @@
 //! An attempt lasts as long as its control stream. What it leaves in the staging folder is taken
 //! over by the next, on whichever connection that comes.
 
+mod abandoned;
 mod active_jobs;
 mod admission;
 mod channel;

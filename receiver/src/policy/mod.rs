@@ -17,6 +17,8 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use eoj_protocol::types::Timetable;
+
 pub(crate) use asked::Asked;
 pub(crate) use destination::Destination;
 pub use forward::Forward;
@@ -42,6 +44,9 @@ pub struct Policy {
     pub quota: Option<u64>,
     /// Bytes a second, for each partner. A partner's limit holds for its folders too.
     pub bandwidth_limit: Option<NonZeroU64>,
+    /// Takes the place of `bandwidth_limit`. Not part of the stable interface.
+    #[doc(hidden)]
+    pub bandwidth_timetable: Option<Timetable>,
     /// Glob patterns. If there are any, a file must match one.
     pub allow: Vec<String>,
     /// Glob patterns for files that are refused. They win over `allow`.
@@ -103,6 +108,7 @@ impl Default for Policy {
             max_file_size: None,
             quota: None,
             bandwidth_limit: None,
+            bandwidth_timetable: None,
             allow: Vec::new(),
             deny: Vec::new(),
             allow_overwrite: true,

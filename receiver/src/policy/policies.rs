@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eoj_agent::State;
 use eoj_agent::network::Export;
-use eoj_protocol::types::{Invalid, PartnerName, Printable, RelativePath};
+use eoj_protocol::types::{Invalid, PartnerName, Printable, RelativePath, Timetable};
 use eoj_transport::Throttle;
 use parking_lot::RwLock;
 
@@ -45,6 +45,7 @@ pub struct Settings<'a> {
     pub policy: &'a Policy,
     pub exceptions: &'a [Exception],
     pub bandwidth_limit: Option<NonZeroU64>,
+    pub bandwidth_timetable: Option<&'a Timetable>,
     pub recheck: Duration,
     pub keep_partials: Duration,
 }
@@ -84,7 +85,7 @@ impl Policies {
             let (partner, folder) = (Printable::text(&exception.partner), Printable::path(&exception.folder));
             add().map_err(|why| bad(format!("in the policy for '{partner}:{folder}': {why}")))?;
         }
-        let throttle = config.bandwidth_limit.map(|limit| Throttle::new(Some(limit)).into());
+        let throttle = throttle_for(config.bandwidth_limit, config.bandwidth_timetable);
         let all = || config.exceptions.iter().map(|exception| &exception.policy).chain([config.policy]);
         Ok(Self {
             recheck: config.recheck,
@@ -151,14 +152,12 @@ impl Policies {
     /// Every limit on the rate of a job.
     pub fn throttles(&self, partner: &PartnerName, folder: &RelativePath) -> Vec<Arc<Throttle>> {
         let own = self.levels(partner, folder).into_iter().filter_map(|(_, rule)| {
-            let limit = rule.policy.bandwidth_limit?;
-            Some(
-                rule.throttles
-                    .lock()
-                    .entry(partner.clone())
-                    .or_insert_with(|| Throttle::new(Some(limit)).into())
-                    .clone(),
-            )
+            let Policy { bandwidth_limit, bandwidth_timetable, .. } = &rule.policy;
+            let mut throttles = rule.throttles.lock();
+            if !throttles.contains_key(partner) {
+                throttles.insert(partner.clone(), throttle_for(*bandwidth_limit, bandwidth_timetable.as_ref())?);
+            }
+            throttles.get(partner).cloned()
         });
         own.chain(self.throttle.clone()).collect()
     }
@@ -240,4 +239,8 @@ impl Policies {
         }
         levels
     }
+}
+
+fn throttle_for(limit: Option<NonZeroU64>, timetable: Option<&Timetable>) -> Option<Arc<Throttle>> {
+    (limit.is_some() || timetable.is_some()).then(|| Throttle::with_timetable(limit, timetable).into())
 }

@@ -81,6 +81,14 @@ impl Reservation {
     pub fn grow_to(&self, bytes: u64) -> Result<(), Failure> {
         self.0.iter().try_for_each(|share| share.grow_to(bytes))
     }
+
+    /// Each folder, with the bytes that are neither in it nor reserved.
+    pub fn room(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.0.iter().map(|Share { account, quota, .. }| {
+            let usage = account.usage.lock();
+            (account.folder.as_path(), quota.saturating_sub(usage.counted).saturating_sub(usage.reserved))
+        })
+    }
 }
 
 impl Share {

@@ -32,6 +32,9 @@ pub struct Intent {
     /// For a one-off receiver's, whose staging folder is its own.
     #[serde(default)]
     pub command: Option<CommandId>,
+    /// Whether the sender speaks version 1, and would take a receipt with an extension for a false one.
+    #[serde(default)]
+    pub needs_plain_receipt: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

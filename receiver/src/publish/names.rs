@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use eoj_disk::names::{free_number, with_suffix};
 use eoj_disk::{Context, Kind};
 use eoj_ledger::{CacheKey, Ledger};
+
 use eoj_protocol::signed::{Manifest, Outcome, Signed};
 use eoj_protocol::types::{Hash, RelativePath};
-use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode};
+use eoj_protocol::wire::{EntryKind, OnConflict, Refusal, RefusalCode, Version};
 
 use super::intent::{Action, EntryPlan, Intent};
 use crate::assembly::{JobPlan, Occupant, ReadyJob, conflict, may_overwrite};
@@ -76,6 +77,7 @@ pub fn resolve_names(
         is_all_or_none: offer.all_or_none,
         may_replace: may_overwrite(&plan.policy.rule, offer.on_conflict),
         command: plan.staging.command,
+        needs_plain_receipt: plan.version == Version::V1,
     };
     Ok(Resolved { intent, unfinished_folders, to_cache: kept_hashes(job) })
 }

@@ -1,5 +1,7 @@
 //! The last step of publishing: the receipt, and the steps that are to follow it.
 
+use std::collections::BTreeSet;
+
 use eoj_agent::describe_receipt;
 use eoj_agent::live::{JobResult, LiveStatus};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
@@ -27,7 +29,8 @@ impl<'a> Published<'a> {
     pub fn sign(intent: &'a Intent, keys: &Keyring, progress: Applied) -> Result<Self, Invalid> {
         let outcomes = intent.steps.iter().map(|step| step.outcome.clone()).collect();
         let is_copy = |step: &EntryPlan| step.kept.is_some() && matches!(step.outcome, Outcome::Renamed(_));
-        let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index])).collect();
+        let copies = (0..intent.steps.len()).filter(|&index| is_copy(&intent.steps[index]));
+        let copies = if intent.needs_plain_receipt { BTreeSet::new() } else { copies.collect() };
         let receipt =
             Receipt { job: intent.job, manifest: intent.manifest.digest(), published: system::now(), outcomes, copies };
         let manifest = intent.manifest.unchecked()?;
@@ -54,8 +57,8 @@ impl<'a> Published<'a> {
             &self.proof,
         )?;
         // If it blocks its queue, the next job goes only once its sender says so.
-        if let Some(sequence) = sequence.filter(|_| self.intent.blocked_queue().is_none()) {
-            tables.publishing().mark_published(id, sequence)?;
+        if let Some(sequence) = sequence {
+            tables.publishing().advance_queue(id, sequence, self.intent.blocked_queue().is_some())?;
         }
         let delivered = || steps.iter().filter(|step| step.outcome.is_delivered());
         self.write_audit(tables, partner)?;

@@ -29,6 +29,13 @@ pub struct PartialLock {
     names: Vec<Hash>,
 }
 
+impl Owner {
+    /// For what removes partials, and holds each lock for a moment.
+    pub fn sweeper() -> Arc<Self> {
+        Arc::new(Self { job: Hash::default(), is_silent: Box::new(|| false), evict: CancellationToken::new() })
+    }
+}
+
 impl PartialLocks {
     /// Waits until all of `names` are free, and takes them at once.
     ///

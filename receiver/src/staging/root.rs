@@ -153,7 +153,7 @@ impl Root {
             let paused = self.check_mounted(&home).err().map(|failure| failure.0.to_string());
             let free = self.state.disk.open(&home).and_then(|folder| folder.volume()).ok().and_then(|info| info.free);
             self.state.live.update_folder(self.id, &home, |folder| {
-                folder.free = free.filter(|_| paused.is_none());
+                folder.set_free(free.filter(|_| paused.is_none()));
                 folder.paused = paused;
             });
         }

@@ -15,12 +15,14 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 
 use super::earlier::Stake;
+use super::options::SendOptions;
 use super::rerun::{DoneEarlier, Rerun, remove_source};
 use crate::dispatcher::{Finisher, Next};
 use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
 use crate::report::{CancelCause, JobEvent, Reporter};
 use crate::session::AttemptError;
 use crate::source::{Disposer, Examiner, Item, Source, keep_for_person, name_aside};
+use crate::tally::Tally;
 
 /// Times that a file may change while being sent, before it is reported.
 const MOST_CHANGES: u8 = 3;
@@ -30,6 +32,7 @@ pub struct SendFinisher {
     reporter: Arc<Reporter>,
     examiner: Examiner,
     removes_sources: bool,
+    tally: Option<Tally>,
     /// Whether its sources are claimed. What is left of those when the send ends is offered to any collector.
     is_mailbox: bool,
     /// For the jobs of earlier sends.
@@ -50,11 +53,12 @@ impl SendFinisher {
         log: Arc<SendLog>,
         reporter: Arc<Reporter>,
         examiner: Examiner,
-        removes_sources: bool,
+        options: &SendOptions,
         is_mailbox: bool,
     ) -> Self {
         let (stakes, done_earlier, changed) = Default::default();
-        Self { log, reporter, examiner, removes_sources, is_mailbox, stakes, done_earlier, changed }
+        let (removes_sources, tally) = (options.remove_sources, options.tally.clone());
+        Self { log, reporter, examiner, removes_sources, tally, is_mailbox, stakes, done_earlier, changed }
     }
 
     pub fn expect_earlier(&self, stakes: HashMap<JobId, Vec<Stake>>) {
@@ -113,7 +117,8 @@ impl SendFinisher {
         delivered: &Delivered,
         rerun: Option<&mut Rerun>,
     ) -> Result<(), eoj_disk::Error> {
-        let (job, mut disposer) = (plan.offer.job, Disposer::new(self.examiner.disk().clone()));
+        let (job, mut disposer) =
+            (plan.offer.job, Disposer::new(self.examiner.disk().clone()).with_tally(self.tally.clone()));
         let is_ours = |entry| rerun.as_ref().is_none_or(|rerun| rerun.is_ours(entry, delivered));
         let source = |entry| is_ours(entry).then(|| plan.sources[entry].path().into());
         let result = JobResult::of(&delivered.receipt);
@@ -153,7 +158,7 @@ impl SendFinisher {
                     let content = &delivered.manifest.entries[entry].content;
                     if self.removes_sources && *content != Content::Folder {
                         match remove_source(&self.reporter, plan, entry, content, disposer) {
-                            Ok(()) => removed += 1,
+                            Ok(is_gone) => removed += usize::from(is_gone),
                             Err(why) => {
                                 self.reporter.job(plan.offer.job, JobEvent::failed(plan.sources[entry].path(), why))
                             }

@@ -10,6 +10,7 @@ use eoj_protocol::wire::{Entry, FileRequest, Get, Hints, Offer, OnConflict, Tree
 use super::sources::Sources;
 use crate::report::Reporter;
 use crate::source::{Examiner, WalkRules};
+use crate::tally::Tally;
 use crate::{Error, Mode, Request};
 
 /// A request's choices, checked.
@@ -19,6 +20,7 @@ pub struct SendOptions {
     pub meta: Metadata,
     pub on_conflict: OnConflict,
     pub remove_sources: bool,
+    pub tally: Option<Tally>,
     pub mode: Mode,
     pub tree: TreeOptions,
     pub chunk_size: Option<ChunkSize>,
@@ -39,6 +41,7 @@ impl SendOptions {
             filter: Filter::of(&request.selection()).map_err(Error::config)?,
             on_conflict: request.on_conflict.on_wire(),
             remove_sources: request.remove_sources,
+            tally: request.tally.clone(),
             mode: request.mode,
             tree: request.tree,
             chunk_size,
@@ -69,6 +72,7 @@ impl SendOptions {
             filter: Filter::of(&request.selection).map_err(Error::config)?,
             on_conflict: get.on_conflict,
             remove_sources: get.remove_sources,
+            tally: None,
             chunk_size: get.sending.chunk_size,
             memory_for_names,
         })

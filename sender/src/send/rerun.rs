@@ -10,7 +10,7 @@ use super::earlier::Stake;
 use crate::Event;
 use crate::job::{Delivered, Plan};
 use crate::report::{JobEvent, Reporter};
-use crate::source::{Disposer, undo_dispose};
+use crate::source::{Disposal, Disposer, undo_dispose};
 
 /// A source that an earlier job has dealt with, and that this send's walk must pass over.
 pub struct DoneEarlier {
@@ -95,7 +95,10 @@ impl<'a> Rerun<'a> {
     }
 
     fn remove(&mut self, entry: usize, content: &Content, disposer: &mut Disposer) -> bool {
-        let Err(why) = remove_source(self.reporter, self.plan, entry, content, disposer) else { return true };
+        let why = match remove_source(self.reporter, self.plan, entry, content, disposer) {
+            Ok(is_gone) => return is_gone,
+            Err(why) => why,
+        };
         // If it has changed, the walk will find the new version.
         if self.version_with(entry, content).is_some() {
             self.report(JobEvent::failed(self.plan.sources[entry].path(), why));
@@ -133,16 +136,18 @@ impl<'a> Rerun<'a> {
     }
 }
 
-/// The error is for the caller to report.
+/// Says whether it has gone. The error is for the caller to report.
 pub fn remove_source(
     reporter: &Reporter,
     plan: &Plan,
     entry: usize,
     content: &Content,
     disposer: &mut Disposer,
-) -> Result<(), String> {
+) -> Result<bool, String> {
     let source = &plan.sources[entry];
-    disposer.dispose(source, Some(content), (plan.offer.job, entry), None)?;
+    if disposer.dispose(source, Some(content), (plan.offer.job, entry), None)? == Disposal::Kept {
+        return Ok(false);
+    }
     reporter.emit(Event::Removed { source: source.path().into() });
-    Ok(())
+    Ok(true)
 }

@@ -50,13 +50,8 @@ impl SendRun {
         comparer: Option<Comparer>,
     ) -> Self {
         let examiner = options.examiner(&state);
-        let finisher = SendFinisher::new(
-            log.clone(),
-            reporter.clone(),
-            examiner.clone(),
-            options.remove_sources,
-            sources.mailbox().is_some(),
-        );
+        let finisher =
+            SendFinisher::new(log.clone(), reporter.clone(), examiner.clone(), &options, sources.mailbox().is_some());
         Self {
             state,
             options: Arc::new(options),
@@ -81,7 +76,7 @@ impl SendRun {
         stop: impl Future<Output = ()>,
     ) -> Result<Summary, Error> {
         let (began, gauges, mode) = (Instant::now(), dispatcher.gauges(), self.options.mode);
-        let mut tracker = BottleneckTracker::new(config.bandwidth_limit);
+        let mut tracker = BottleneckTracker::new(config.throttle());
         // It outlasts the steps in hand, even of a send that is stopped.
         let mut lock = None;
         let result = tokio::select! {

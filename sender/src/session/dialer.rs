@@ -58,6 +58,12 @@ impl Dialer {
 
     /// `Ok` with the reason if another try may help.
     pub fn explain(&self, error: AttemptError, waits_for_room: bool) -> Result<String, Error> {
-        error.explain(self.partner(), &self.state, waits_for_room)
+        let (trouble, explained) = (error.trouble(), error.explain(self.partner(), &self.state, waits_for_room));
+        match (trouble, &explained) {
+            (Some(kind), Ok(reason)) => self.reporter.set_trouble(kind, reason),
+            (Some(kind), Err(error)) => self.reporter.set_trouble(kind, error),
+            (None, _) => {}
+        }
+        explained
     }
 }

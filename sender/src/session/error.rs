@@ -1,6 +1,7 @@
 //! Why an attempt has failed, whether another is worth a try, and how that is put to a person.
 
 use eoj_agent::State;
+use eoj_agent::live::TroubleKind;
 use eoj_protocol::types::{Invalid, PartnerName, Printable, Transport};
 use eoj_protocol::wire::{CloseCode, Refusal, RefusalCode};
 use eoj_transport::DialError;
@@ -54,6 +55,18 @@ impl AttemptError {
             Self::Dial(_) | Self::Transport(_) | Self::OfferedTooSoon => 0,
         };
         weight(self) > weight(other)
+    }
+
+    /// What it says of the partner, if it may last.
+    pub fn trouble(&self) -> Option<TroubleKind> {
+        match self {
+            Self::Refused(refusal) if refusal.code == RefusalCode::NO_SPACE => Some(TroubleKind::Full),
+            Self::Dial(_) | Self::Transport(eoj_transport::Error::Lost(_)) => Some(TroubleKind::Away),
+            Self::Transport(eoj_transport::Error::Closed { code, .. }) if *code != CloseCode::Done => {
+                Some(TroubleKind::Away)
+            }
+            _ => None,
+        }
     }
 
     /// `Ok` with the reason if another try may help.

@@ -12,20 +12,23 @@ mod retry;
 mod supervisor;
 
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use connections::Connections;
 pub use connector::Network;
 pub use dialer::Dialer;
 pub use discard::DiscardBatch;
+use eoj_agent::live::TroubleKind;
 use eoj_protocol::types::{LedgerId, PublicKey};
 use eoj_protocol::wire::CloseCode;
 use eoj_transport::Connection;
 pub use error::AttemptError;
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 pub use limiter::{InFlightLimits, InFlightPermit, Pressure};
 pub use retry::RetryPolicy;
 use supervisor::Supervisor;
 use tokio::sync::{Mutex, MutexGuard, oneshot};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bottleneck::Gauges;
@@ -35,6 +38,7 @@ use crate::report::Reporter;
 pub struct Session {
     connections: Arc<Connections>,
     _supervisor: AbortOnDropHandle<()>,
+    _silence: AbortOnDropHandle<()>,
     /// Why the supervisor has ended it.
     verdict: parking_lot::Mutex<oneshot::Receiver<AttemptError>>,
     send_lock: Mutex<()>,
@@ -52,6 +56,7 @@ impl Session {
     ) -> Self {
         let (tell, verdict) = oneshot::channel();
         Self {
+            _silence: AbortOnDropHandle::new(tokio::spawn(show_silence(connections.clone(), reporter.clone()))),
             connections,
             _supervisor: AbortOnDropHandle::new(tokio::spawn(supervisor.run(tell))),
             verdict: verdict.into(),
@@ -125,5 +130,23 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.gauges.set_connections(Vec::new());
+    }
+}
+
+/// A live receiver answers pings several times a second, and a dead one's connection takes far longer to time out.
+async fn show_silence(connections: Arc<Connections>, reporter: Arc<Reporter>) {
+    let connection = connections.first().connection();
+    let arrivals = || connections.all().iter().map(|each| each.traffic().arrivals).sum::<u64>();
+    let mut is_silent = false;
+    while connection.closed().now_or_never().is_none() {
+        let before = arrivals();
+        sleep(Duration::from_millis(1200) + connection.traffic().min_rtt * 4).await;
+        if arrivals() == before && connection.closed().now_or_never().is_none() {
+            is_silent = true;
+            reporter.set_trouble(TroubleKind::Away, format!("{} has stopped answering", reporter.partner()));
+        } else if is_silent && arrivals() != before {
+            is_silent = false;
+            reporter.clear_trouble(TroubleKind::Away);
+        }
     }
 }

@@ -10,6 +10,7 @@ mod remove;
 mod roots;
 mod rules;
 mod spool;
+
 mod version;
 mod walk;
 
@@ -22,5 +23,6 @@ pub use remove::{Disposal, Disposer, name_aside, undo_dispose};
 pub use roots::Roots;
 pub use rules::WalkRules;
 pub use spool::{Spool, StreamProgress};
+
 pub use version::{Source, unreadable};
 pub use walk::Walk;

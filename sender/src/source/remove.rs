@@ -12,6 +12,7 @@ use eoj_protocol::signed::Content;
 use eoj_protocol::types::{JobId, Printable};
 
 use super::version::{Source, has_content};
+use crate::tally::Tally;
 
 pub const ASIDE_PREFIX: &str = ".eoj-aside-";
 
@@ -22,6 +23,7 @@ pub struct Disposer {
     changed_folders: BTreeSet<PathBuf>,
     /// A file in each folder that has been moved to.
     targets: Vec<PathBuf>,
+    tally: Option<Tally>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -29,11 +31,23 @@ pub enum Disposal {
     Removed,
     Moved(PathBuf),
     WasGone,
+    /// Another partner has yet to sign for it.
+    Kept,
 }
 
 impl Disposer {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, folders: FolderCache::default(), changed_folders: BTreeSet::new(), targets: Vec::new() }
+        Self {
+            disk,
+            folders: FolderCache::default(),
+            changed_folders: BTreeSet::new(),
+            targets: Vec::new(),
+            tally: None,
+        }
+    }
+
+    pub fn with_tally(self, tally: Option<Tally>) -> Self {
+        Self { tally, ..self }
     }
 
     /// Moves it to `target` or a free name like it, or with none removes it. The error says why it stays.
@@ -47,6 +61,11 @@ impl Disposer {
         target: Option<&Path>,
     ) -> Result<Disposal, String> {
         self.include(source.path());
+        if self.tally.as_ref().is_some_and(|tally| !tally.is_last(source.path(), content))
+            && !self.has_begun(source, entry)
+        {
+            return Ok(Disposal::Kept);
+        }
         let disposal = with_name_aside(&mut self.folders, source, content, entry, |folder, name| match target {
             None => folder.remove(name).map(|()| Disposal::Removed),
             Some(target) => move_to(&self.disk, folder, name, target).map(Disposal::Moved).map_err(|why| {
@@ -61,6 +80,11 @@ impl Disposer {
             self.targets.push(target.into());
         }
         Ok(disposal.unwrap_or(Disposal::WasGone))
+    }
+
+    /// Whether a crash has left the source aside, which shows that it had all of its receipts then.
+    pub fn has_begun(&mut self, source: &Source, (job, index): (JobId, usize)) -> bool {
+        self.folders.folder_of(&source.at).and_then(|folder| folder.has(&name_aside(job, index))).unwrap_or(false)
     }
 
     /// Has this path's folder flushed too. An earlier run may have removed it, and died before its flush.

@@ -4,9 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use eoj_agent::blocking;
+use eoj_agent::live::TroubleKind;
 use eoj_transport::Throttle;
+use futures_util::future::join_all;
 
 use super::config::WatchedFolder;
+use super::probe::Probe;
 use super::routes::Routes;
 use crate::{Config, Error, Transport};
 
@@ -57,6 +60,18 @@ impl Drop for Watcher {
 }
 
 impl Reloader {
+    /// Puts in the live status which of the routes' partners are away. Not part of the stable interface.
+    #[doc(hidden)]
+    pub async fn probe_partners(&self) {
+        let Ok((tuning, transport)) = self.config.tuning() else { return };
+        let (routes, state) = (self.routes.clone(), self.routes.state());
+        let destinations = blocking(move || routes.destinations()).await;
+        let is_wanted = |name| destinations.iter().any(|(destination, _)| destination.name == name);
+        state.live.retain_troubles(|trouble| trouble.kind != TroubleKind::Away || is_wanted(trouble.partner.clone()));
+        let probe = Probe { state, tuning: &tuning, transport };
+        join_all(destinations.iter().map(|(destination, has_called)| probe.run(destination, *has_called))).await;
+    }
+
     /// No transfer is dropped: a route that is left out finishes what it has queued. After an error the old routes stay.
     ///
     /// Of `config`, only the rate limit can change. Any other change needs a restart, and is reported as a warning.
@@ -65,8 +80,10 @@ impl Reloader {
         blocking(move || {
             config.check()?;
             routes.set(&folders)?;
-            throttle.set_limit(config.bandwidth_limit);
-            if (Config { bandwidth_limit: at_start.bandwidth_limit, ..config }) != *at_start {
+            throttle.set_limit(config.bandwidth_limit, config.bandwidth_timetable.as_ref());
+            let (bandwidth_limit, bandwidth_timetable) =
+                (at_start.bandwidth_limit, at_start.bandwidth_timetable.clone());
+            if (Config { bandwidth_limit, bandwidth_timetable, ..config }) != *at_start {
                 routes.warn("of the settings for all routes, only the rate limit changes before the next start");
             }
             Ok(())

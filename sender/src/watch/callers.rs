@@ -81,6 +81,10 @@ impl Callers {
         })
     }
 
+    pub fn has_line_from(&self, key: PublicKey) -> bool {
+        self.by_key.lock().get(&key).is_some_and(|caller| caller.has_line())
+    }
+
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let Some(listener) = self.listener.lock().take() else { return };
         let (callback, tasks) = (self.callback.clone(), TaskTracker::new());
@@ -131,9 +135,7 @@ impl Callers {
         };
         let caller = self.caller(host.key);
         tokio::select! {
-            _ = caller.serve_line(&connection, &mut sender) => {}
-            () = close_if_removed => {}
-        }
+        _ = caller.serve_line(&connection, &mut sender) => {} () = close_if_removed => {} }
     }
 }
 

@@ -53,6 +53,10 @@ pub struct WatchedFolder {
     pub hook_timeout: Duration,
     /// For what the commands read on standard input.
     pub notice_format: NoticeFormat,
+    /// The partner and folder of each other route that takes these files. They are removed or moved once all have signed.
+    /// Not part of the stable interface.
+    #[doc(hidden)]
+    pub siblings: Vec<(String, PathBuf)>,
 }
 
 impl WatchedFolder {
@@ -80,6 +84,7 @@ impl WatchedFolder {
             on_failure: None,
             hook_timeout: Duration::from_secs(60),
             notice_format: NoticeFormat::default(),
+            siblings: Vec::new(),
         }
     }
 }

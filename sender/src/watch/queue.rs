@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::changes::Changes;
 use super::claim::claim;
 use super::claimed;
-use super::config::After;
+
 use super::hooks::Hooks;
 use super::queued_job::{Dropped, QueuedFile, QueuedJob, Row};
 use super::rules::CurrentRules;
@@ -176,7 +176,7 @@ impl LockedQueue<'_> {
             return Ok(());
         }
         let queue = self.queue;
-        let stage = if queue.rules.get().settings.after == After::Keep { Stage::Ready } else { Stage::Claiming };
+        let stage = if queue.rules.get().claims_files() { Stage::Claiming } else { Stage::Ready };
         let jobs: Vec<_> = records.iter().map(|record| (JobId::generate(), record)).collect();
         self.commit(|tables| {
             for &(job, record) in &jobs {
@@ -184,7 +184,7 @@ impl LockedQueue<'_> {
                 queue.list(tables, job, record)?;
                 queue.reporter.audit(tables, job, &JobEvent::Queued { sources: Vec::new() })?;
                 for file in &record.files {
-                    queue.seen.set(tables, &file.path, SeenFile { version: file.version, hash: None })?;
+                    queue.seen.set(tables, &file.path, SeenFile::without_receipt(file.version))?;
                 }
             }
             Ok(())
@@ -265,7 +265,7 @@ impl LockedQueue<'_> {
         let (queue, job, record) = (self.queue, row.job, &row.record);
         queue.check_present()?;
         for file in record.files.iter().filter(|file| file.is_claimed()) {
-            self.put_back(file, why.stays_seen(file).then_some(SeenFile { version: file.version, hash: None }))?;
+            self.put_back(file, why.stays_seen(file).then_some(SeenFile::without_receipt(file.version)))?;
         }
         let event = match &why {
             Dropped::NotReady => JobEvent::Cancelled(CancelCause::OpenedAgain),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ use super::queue::RouteQueue;
 use super::rules::{CurrentRules, Rules};
 use super::run::Runner;
 use super::scan::ScanLoop;
+use super::siblings::Siblings;
 use crate::destination::{Destination, identity_of};
 use crate::dispatcher::Dispatchers;
 use crate::report::{Callback, Reporter};
@@ -40,6 +42,8 @@ pub struct Routes {
     /// Taken before `running`.
     unpaired: Mutex<Unpaired>,
     running: Mutex<HashMap<Hash, RunningRoute>>,
+    /// By the folder that they watch.
+    siblings: Mutex<HashMap<PathBuf, Arc<Siblings>>>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -80,8 +84,26 @@ impl Routes {
     ) -> Self {
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         tasks.spawn(callers.clone().run(stop.clone()));
-        let (unpaired, running) = Default::default();
-        Self { state, callback, dispatchers, callers, threads, chunk_size, unpaired, running, tasks, stop }
+        let (unpaired, running, siblings) = Default::default();
+        Self { state, callback, dispatchers, callers, threads, chunk_size, unpaired, running, siblings, tasks, stop }
+    }
+
+    /// Each partner that a route goes to, with whether it has called and is on the line. It blocks.
+    pub(super) fn destinations(&self) -> Vec<(Destination, bool)> {
+        let rules: Vec<_> = self.running.lock().values().map(|route| route.rules.clone()).collect();
+        let names: BTreeSet<_> =
+            rules.iter().filter(|rules| !rules.is_retired()).map(|rules| rules.get().partner.clone()).collect();
+        let found = names.iter().filter_map(|name| Destination::find(&self.state, name).ok());
+        found
+            .map(|destination| {
+                let has_called = self.callers.has_line_from(destination.key);
+                (destination, has_called)
+            })
+            .collect()
+    }
+
+    pub(super) fn state(&self) -> &Arc<State> {
+        &self.state
     }
 
     pub(super) fn ports(&self) -> &Ports {
@@ -173,7 +195,7 @@ impl Routes {
     pub(super) fn warn_of_backlogs(&self) -> Result<(), Error> {
         for (id, name, count) in self.state.ledger.read(|tables| tables.routes().backlogs()).map_err(Error::storage)? {
             if self.state.try_lock(id).map_err(Error::storage)?.is_some() {
-                self.warn(format!("nothing watches {name}, which has {count} queued; watch it again to finish them"));
+                self.warn(format!("nothing watches {name}, which has {count} queued; watch it again to finish them, or see `eoj status` for how to cancel or move them"));
             }
         }
         Ok(())
@@ -229,6 +251,8 @@ impl Routes {
         let (state, stop) = (&self.state, &self.stop);
         let reporter = Arc::new(Reporter::new(state.clone(), self.callback.clone(), rules.partner.clone(), id));
         let status = state.live.open_folder(id, &rules.settings.path);
+        let new_siblings = || Arc::new(Siblings::new(state.clone()));
+        let siblings = self.siblings.lock().entry(rules.settings.path.clone()).or_insert_with(new_siblings).clone();
         let (rules, changes) = (Arc::new(CurrentRules::new(rules)), Arc::<Changes>::default());
         let hooks = Arc::new(Hooks::new(state.clone(), id, partner, rules.clone(), reporter.clone()));
         let queue = RouteQueue::new(state.clone(), id, rules.clone(), changes.clone(), hooks.clone(), reporter.clone());
@@ -249,6 +273,7 @@ impl Routes {
             rules: rules.clone(),
             queue: queue.clone(),
             hooks: hooks.clone(),
+            siblings,
             dispatchers: self.dispatchers.clone(),
             callers: self.callers.clone(),
             workers,

@@ -165,11 +165,12 @@ impl Rules {
             Err(Error::config(format!("the route {} is there twice", self.name)))
         } else if (covers(self, other) || covers(other, self))
             && picks(self) == picks(other)
+            && !(a.path == b.path && a.siblings.contains(&(b.partner.clone(), b.folder.clone())))
             && (a.after != After::Keep || b.after != After::Keep)
         {
             let why = "take the same files, and one would remove them before the other has sent them";
             Err(Error::config(format!(
-                "the routes {} and {} {why}; keep the files, or tell them apart with --include",
+                "the routes {} and {} {why}; give one route both destinations, keep the files, or tell them apart with --include",
                 other.name, self.name
             )))
         } else {
@@ -179,8 +180,12 @@ impl Rules {
 
     /// The same for every run and config that has this folder and destination.
     pub fn id(&self, partner: &Identity) -> Hash {
-        let path = self.settings.path.as_os_str().as_encoded_bytes();
-        Hash::of_parts("eoj route", [path, partner.route_seed(), self.destination.as_bytes()])
+        route_id(&self.settings.path, partner, &self.destination)
+    }
+
+    /// Whether a queued file is renamed aside. One that other routes take too must stay where they find it.
+    pub fn claims_files(&self) -> bool {
+        self.settings.after != After::Keep && self.settings.siblings.is_empty()
     }
 
     pub fn has_signals(&self) -> bool {
@@ -244,4 +249,8 @@ impl Rules {
         self.locate(path)
             .filter(|(_, rest)| !is_own && !rest.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
     }
+}
+
+pub fn route_id(folder: &Path, partner: &Identity, destination: &RelativePath) -> Hash {
+    Hash::of_parts("eoj route", [folder.as_os_str().as_encoded_bytes(), partner.route_seed(), destination.as_bytes()])
 }

@@ -1,7 +1,14 @@
 // Partners choose names and metadata, so all text goes in through `put`, and none as markup.
 
 const $ = (selector, within = document) => within.querySelector(selector);
-const TONES = { moving: "good", published: "good", held: "bad", failing: "bad", refused: "bad", partial: "warn", interrupted: "warn", retried: "warn", superseded: "warn" };
+const TONES = {
+  moving: "good", published: "good", unchanged: "good", deleted: "good",
+  held: "bad", failing: "bad", refused: "bad",
+  skipped: "warn", withdrawn: "warn", interrupted: "warn", superseded: "warn", cancelled: "warn",
+};
+const ROWS = 25;
+/** An agent that takes longer over its status has hung. A search may be slow. */
+const PATIENCE = { status: 4000, search: 60_000 };
 
 /** Leaves text that is right alone, so that a selection survives. Marks that reorder text are spelt out. */
 function put(element, text) {
@@ -36,7 +43,9 @@ function scaled(number, step, units) {
 
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const rate = (bytes) => scaled(bytes * 8, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
-const clock = (time) => new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+const clock = (time) => new Date(time).toLocaleString(undefined, {
+  year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZoneName: "short",
+});
 const baseName = (path) => path.split("/").findLast(Boolean) ?? path;
 const title = (job) => baseName(job.path) + (job.entries > 1 ? ` and ${job.entries - 1} more` : "");
 const way = (job) => `${job.role === "sender" ? "to" : "from"} ${job.partner}`;
@@ -47,11 +56,11 @@ function duration(seconds) {
   return `${Math.max(Math.round(seconds / length), 0)} ${unit}`;
 }
 
-async function ask(path, query = {}) {
+async function ask(path, query, patience) {
   // The page's own address may have a login in it, which `fetch` refuses.
   const url = new URL(path, location.origin + location.pathname);
   url.search = new URLSearchParams(query);
-  const answer = await fetch(url, { signal: AbortSignal.timeout(30_000) });
+  const answer = await fetch(url, { signal: AbortSignal.timeout(patience) });
   if (!answer.ok) throw new Error(await answer.text());
   return answer.json();
 }
@@ -83,8 +92,22 @@ function showJob(row, job, ago) {
   put($(".about", row), job.partner ? `${way(job)} · ${job.path}` : job.path);
   put($(".pace", row), pace.join(" · "));
   put($(".reason", row), job.reason);
-  put($(".remedy", row), TONES[state] === "bad" ? `eoj retry ${job.job}` : "");
+  put($(".advice", row), job.advice ?? "");
+  put($(".retry", row), job.commands?.[0] ?? "");
+  put($(".cancel", row), job.commands?.[1] ?? "");
   showMap($(".map", row), progress);
+}
+
+function showProblem(row, problem) {
+  put($(".name", row), problem.message);
+  badge($(".badge", row), problem.kind.replace("_", " "), "bad");
+  put($(".advice", row), problem.advice);
+}
+
+/** Says what a list leaves out, by state. */
+function showUnlisted(element, totals, listed) {
+  const more = Object.entries(totals).map(([state, total]) => [state, total - listed.filter((job) => job.state === state).length]);
+  put(element, more.filter(([, count]) => count > 0).map(([state, count]) => `${count} more ${state}`).join(", "));
 }
 
 function showPair(row, name, about, aside, tone) {
@@ -113,10 +136,10 @@ function showChart(samples) {
 
 let live = new Map();
 
-function showStatus({ host, version, time, counts, jobs, folders, pending, partners, rates }) {
+function showStatus({ host, version, time, counts, problems, jobs, folders, pending, partners, rates }) {
   // By the host's clock, which may not be this device's.
   const ago = (then) => duration((Date.parse(time) - Date.parse(then)) / 1000);
-  const troubles = counts.held + counts.failing + folders.filter((folder) => folder.paused).length;
+  const troubles = counts.problems;
   const verdict = troubles > 0 ? `${troubles} ${troubles > 1 ? "need" : "needs"} attention` : counts.moving > 0 ? "Moving" : counts.waiting > 0 ? "Waiting" : "Idle";
   badge($("#verdict"), verdict, troubles > 0 ? "bad" : verdict === "Waiting" ? "warn" : "good");
   document.title = `${verdict} · eoj ${host}`;
@@ -130,48 +153,74 @@ function showStatus({ host, version, time, counts, jobs, folders, pending, partn
   const stuck = jobs.filter((job) => TONES[job.state] === "bad");
   const unready = pending.map((file) => ({ job: file.source, path: file.source, state: "not ready", reason: file.reason, since: file.since }));
   const fill = (row, job) => showJob(row, job, ago);
-  $("#attention").hidden = stuck.length === 0;
+  const others = [...jobs.filter((job) => !stuck.includes(job)), ...unready];
+  $("#attention").hidden = troubles === 0;
+  showList($("#problems"), "#problem", problems, (problem) => `${problem.kind} ${problem.role} ${problem.subject}`, showProblem);
   showList($("#stuck"), "#job", stuck, jobKey, fill);
-  showList($("#jobs"), "#job", [...jobs.filter((job) => !stuck.includes(job)), ...unready], jobKey, fill);
-  const unlisted = counts.held + counts.failing + counts.moving + counts.waiting - jobs.length;
-  put($("#unlisted"), unlisted > 0 ? `${unlisted} more are queued.` : "");
+  showList($("#jobs"), "#job", others, jobKey, fill);
+  const unlistedProblems = troubles - counts.held - counts.failing - problems.length;
+  const notReady = folders.reduce((sum, folder) => sum + folder.pending, 0);
+  showUnlisted($("#more-stuck"), { held: counts.held, failing: counts.failing, problems: unlistedProblems }, stuck);
+  showUnlisted($("#more-jobs"), { moving: counts.moving, waiting: counts.waiting, "not ready": notReady }, others);
 
   const seen = (partner) => (partner.active ? "now" : partner.last_seen ? `seen ${ago(partner.last_seen)} ago` : "not seen yet");
+  const isAway = (partner) => problems.some((problem) => problem.kind === "away" && problem.partner === partner.name);
   showList($("#partners"), "#pair", partners, (partner) => partner.name, (row, partner) =>
-    showPair(row, partner.name, partner.addresses.join(", ") || "sends here", seen(partner), partner.active ? "good" : ""));
+    showPair(row, partner.name, partner.addresses.join(", ") || "sends here", seen(partner), isAway(partner) ? "bad" : partner.active ? "good" : ""));
   showList($("#folders"), "#pair", folders, (folder) => `${folder.process} ${folder.path}`, (row, folder) => {
     const about = folder.paused ?? (folder.role === "sender" ? "watched" : "receives");
     showPair(row, folder.path, about, folder.free === null ? "" : `${size(folder.free)} free`, folder.paused ? "bad" : "good");
   });
 }
 
-function showPast(row, job) {
-  put($("time", row), clock(job.time));
-  put($(".name", row), title(job));
-  put($(".about", row), `${way(job)} · ${size(job.bytes)}`);
-  const hasReceipt = ["published", "partial"].includes(job.outcome);
-  badge($(".badge", row), hasReceipt ? job.outcome : (live.get(jobKey(job)) ?? job.outcome));
-  put($(".path", row), job.path);
-  put($(".remedy", row), hasReceipt ? `eoj receipt ${job.job}` : `eoj log --job ${job.job}`);
-  showList($(".log", row), "#note", job.log.map((note, index) => ({ ...note, index })), (note) => `${note.index}`, (line, note) => {
+function showFile(row, file) {
+  const [sent, delivered] = [file.sent_as, file.delivered_as ?? file.sent_as].map(baseName);
+  put($("time", row), file.receipt_time ? clock(file.receipt_time) : `offered ${clock(file.offered)}`);
+  put($(".name", row), sent === delivered ? sent : `${sent} → ${delivered}`);
+  put($(".about", row), way(file) + (file.size === null ? "" : ` · ${size(file.size)}`));
+  badge($(".badge", row), file.receipt_time ? file.outcome : (live.get(jobKey(file)) ?? file.outcome));
+  put($(".reason", row), file.reason);
+  put($(".path", row), file.path);
+  put($(".other-name", row), file.role === "receiver" ? `sent as ${file.sent_as}` : file.delivered_as ? `delivered as ${file.delivered_as}` : "");
+  put($(".hash", row), file.hash ?? "");
+  put($(".command", row), file.command);
+  $(".receipt", row).hidden = !file.receipt_time;
+  $(".receipt", row).href = `receipt?${new URLSearchParams({ job: file.job, partner: file.partner })}`;
+  showList($(".log", row), "#note", file.log.map((note, index) => ({ ...note, index })), (note) => `${note.index}`, (line, note) => {
     put($("time", line), clock(note.time));
     put($("b", line), note.event);
     put($("span", line), note.detail);
   });
 }
 
-const past = { jobs: [], asked: 0, isPaged: false, refreshing: null };
+/** `shown` is the search that the rows are for. */
+const past = { count: ROWS, shown: "", asked: 0, isAsking: false, next: 0 };
+
+function showFiles(files, note) {
+  showList($("#history"), "#past", files, (file) => `${jobKey(file)} ${file.entry}`, showFile);
+  put($("#history-note"), note);
+}
 
 /** Only the answer to the last question is shown, whichever comes first. */
-async function search(before) {
-  const asked = ++past.asked;
-  const { jobs, more } = await ask("api/history", { q: $("#search").value, ...(before && { before }) });
+async function search() {
+  const [asked, q, began] = [++past.asked, $("#search").value, performance.now()];
+  past.isAsking = true;
+  if (q !== past.shown) put($("#history-note"), "Searching…");
+  const answer = await ask("api/files", { q, count: past.count }, PATIENCE.search).catch((error) => ({ error }));
   if (asked !== past.asked) return;
-  past.isPaged = Boolean(before);
-  past.jobs = before ? [...past.jobs, ...jobs] : jobs;
-  showList($("#history"), "#past", past.jobs, jobKey, showPast);
-  $("#history").dataset.empty = "No jobs found.";
-  $("#more").hidden = !more;
+  past.isAsking = false;
+  if (answer.error) {
+    if (q !== past.shown) showFiles([], `No answer: ${answer.error.message.trim()}`);
+    $("#more").hidden = true;
+    return;
+  }
+  const { files, more, most } = answer;
+  const isAtLimit = more && files.length >= most;
+  past.shown = q;
+  // A slow search gets at most a fifth of the agent's time.
+  past.next = performance.now() + 4 * (performance.now() - began);
+  showFiles(files, isAtLimit ? "There are more. Search for them, or download the report." : files.length === 0 ? "No files found." : "");
+  $("#more").hidden = !more || isAtLimit;
 }
 
 function showFailure(error) {
@@ -183,10 +232,10 @@ function showFailure(error) {
 
 async function refresh() {
   try {
-    showStatus(await ask("api/status"));
-    // A search may be slow, and older pages should stay where they are.
-    if (!$("#search").value && !past.isPaged) past.refreshing ??= search().catch(() => {}).finally(() => (past.refreshing = null));
+    showStatus(await ask("api/status", {}, PATIENCE.status));
+    if (!past.isAsking && (performance.now() >= past.next || $("#search").value !== past.shown)) search();
     document.body.classList.remove("stale");
+    $("#verdict").title = "";
   } catch (error) {
     showFailure(error);
   }
@@ -196,11 +245,12 @@ async function refresh() {
 let typing;
 $("#search").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => search().catch(showFailure), 200);
+  past.count = ROWS;
+  typing = setTimeout(search, 200);
 });
 $("#more").addEventListener("click", () => {
-  past.isPaged = true;
-  search(past.jobs.at(-1).row).catch(showFailure);
+  past.count += 2 * ROWS;
+  search();
 });
 $("#theme").addEventListener("click", () => {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";

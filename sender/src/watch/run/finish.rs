@@ -28,6 +28,7 @@ use crate::watch::queue::{LockedQueue, RouteQueue};
 use crate::watch::queued_job::{Dropped, QueuedFile, Row};
 use crate::watch::rules::{CurrentRules, Rules};
 use crate::watch::seen::SeenUpdate;
+use crate::watch::siblings::Siblings;
 
 /// Jobs that have been offered and not finished. Moving their files may be slower than sending them.
 const MOST_UNFINISHED: usize = 512;
@@ -54,6 +55,7 @@ pub struct QueueFinisher {
     rules: Arc<CurrentRules>,
     queue: Arc<RouteQueue>,
     hooks: Arc<Hooks>,
+    siblings: Arc<Siblings>,
     reporter: Arc<Reporter>,
 }
 
@@ -137,9 +139,10 @@ impl QueueFinisher {
         rules: Arc<CurrentRules>,
         queue: Arc<RouteQueue>,
         hooks: Arc<Hooks>,
+        siblings: Arc<Siblings>,
         reporter: Arc<Reporter>,
     ) -> Self {
-        Self { log, rules, queue, hooks, reporter }
+        Self { log, rules, queue, hooks, siblings, reporter }
     }
 
     /// Returns the jobs that it has held.
@@ -210,6 +213,7 @@ impl QueueFinisher {
         jobs: Vec<(Row, Arc<Plan>, Box<Delivered>)>,
     ) -> Result<Vec<JobId>, Error> {
         let rules = self.rules.get();
+        let _finishing = self.siblings.lock(&rules);
         let mut disposer = Disposer::new(rules.disk.clone());
         let files = || jobs.iter().flat_map(|(row, ..)| &row.record.files);
         if rules.settings.after != After::Keep || files().any(QueuedFile::is_claimed) {
@@ -273,8 +277,9 @@ impl QueueFinisher {
             if hash.is_some() {
                 sent_files.push(NoticeFile { path: file.path.clone(), size: sent.version.size, hash });
             }
-            let is_gone = self.dispose(rules, disposer, &mut job, &file, &sent, entry);
-            let seen = (!is_gone).then_some(SeenFile { version: sent.version, hash });
+            let is_gone = self.siblings.have_signed(rules, &file.path, sent.version)?
+                && self.dispose(rules, disposer, &mut job, &file, &sent, entry);
+            let seen = (!is_gone).then_some(SeenFile { version: sent.version, hash, has_receipt: true });
             if !file.is_claimed() {
                 job.seen.push(file.seen_update(seen));
             } else if !is_gone {
@@ -306,6 +311,7 @@ impl QueueFinisher {
         let content = job.delivered.manifest.entries.get(entry).map(|entry| &entry.content);
         let source = file.path.clone();
         match disposer.dispose(sent, content, (job.row.job, entry), target.as_deref()) {
+            Ok(Disposal::Kept) => return false,
             Ok(Disposal::WasGone) => {}
             Ok(Disposal::Removed) => job.events.push(JobEvent::Removed { source }),
             Ok(Disposal::Moved(path)) => {

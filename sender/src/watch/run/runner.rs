@@ -23,6 +23,7 @@ use crate::watch::callers::Callers;
 use crate::watch::hooks::Hooks;
 use crate::watch::queue::RouteQueue;
 use crate::watch::rules::CurrentRules;
+use crate::watch::siblings::Siblings;
 use crate::{Error, Event};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -35,6 +36,7 @@ pub struct Runner {
     pub rules: Arc<CurrentRules>,
     pub queue: Arc<RouteQueue>,
     pub hooks: Arc<Hooks>,
+    pub siblings: Arc<Siblings>,
     pub dispatchers: Arc<Dispatchers>,
     pub callers: Arc<Callers>,
     pub workers: Workers,
@@ -72,8 +74,14 @@ impl Runner {
         let connect = self.callers.connect_to(log.destination())?;
         let (rules, queue, reporter) = (&self.rules, &self.queue, &self.reporter);
 
-        let finisher =
-            QueueFinisher::new(log.clone(), rules.clone(), queue.clone(), self.hooks.clone(), reporter.clone());
+        let finisher = QueueFinisher::new(
+            log.clone(),
+            rules.clone(),
+            queue.clone(),
+            self.hooks.clone(),
+            self.siblings.clone(),
+            reporter.clone(),
+        );
         let (finish_queue, finishing) = finish_in_order(finisher, self.status.clone());
         let (jobs, feed) = mpsc::channel(2);
         let builder = JobBuilder::new(self.state.clone(), self.chunk_size);

@@ -365,18 +365,15 @@ impl<'a> Inventory<'a> {
     }
 
     /// A `chmod`, a backup or a remount changes a file's version and not its content.
-    fn is_same_content(&mut self, path: &Path, SeenFile { version: old, hash }: SeenFile, now: Version) -> bool {
+    fn is_same_content(&mut self, path: &Path, seen: SeenFile, now: Version) -> bool {
+        let SeenFile { version: old, hash, .. } = seen;
         // A job that is still queued sends whatever the file holds by then.
         let Some(hash) = hash.filter(|_| old != now) else { return old.looks_like(now) };
         let has_hash =
             || self.rules.source(path).open(Links::Keep).and_then(SourceFile::hash).map_or(true, |found| found == hash);
         let is_same = (old.size, old.modified) == (now.size, now.modified) && has_hash();
         if is_same {
-            self.unsaved.push(SeenUpdate {
-                path: path.into(),
-                old,
-                new: Some(SeenFile { version: now, hash: Some(hash) }),
-            });
+            self.unsaved.push(SeenUpdate { path: path.into(), old, new: Some(SeenFile { version: now, ..seen }) });
         }
         is_same
     }

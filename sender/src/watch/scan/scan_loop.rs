@@ -47,6 +47,7 @@ impl ScanLoop {
                 self.status.update(|folder| {
                     folder.paused = None;
                     folder.pending = 0;
+                    folder.overdue = 0;
                     folder.reasons.clear();
                 });
                 sleep(BUSY_TICK);
@@ -64,7 +65,7 @@ impl ScanLoop {
                 .and_then(|volume| volume.free)
                 .filter(|_| fault.is_none());
             self.status.update(|folder| {
-                folder.free = free;
+                folder.set_free(free);
                 folder.paused.clone_from(&fault);
             });
             if let Some(reason) = fault.clone().filter(|_| fault != paused) {

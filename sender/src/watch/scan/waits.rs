@@ -31,6 +31,7 @@ pub struct Waits<'a> {
     /// When each claimed file that is in no queue was first seen.
     orphans: BTreeMap<PathBuf, Timestamp>,
     count: u64,
+    overdue: u64,
     shown: Vec<Pending>,
 }
 
@@ -50,11 +51,12 @@ impl<'a> Waits<'a> {
         status: &'a FolderEntry,
     ) -> Result<Self, eoj_disk::Error> {
         let sets = scratch.map("waits")?;
-        Ok(Self { queue, reporter, status, sets, orphans: BTreeMap::new(), count: 0, shown: Vec::new() })
+        Ok(Self { queue, reporter, status, sets, orphans: BTreeMap::new(), count: 0, overdue: 0, shown: Vec::new() })
     }
 
     pub fn begin(&mut self, inventory: &Inventory) -> Result<(), Error> {
         self.count = 0;
+        self.overdue = 0;
         self.shown.clear();
         let known = std::mem::take(&mut self.orphans);
         for path in inventory.orphans() {
@@ -82,6 +84,7 @@ impl<'a> Waits<'a> {
             let new = || Wait { reason: String::new(), since: uptime(), began: system::now(), is_reported: false };
             let wait = self.sets.get(key_of(source)).map_err(Error::storage)?.unwrap_or_else(new);
             let is_overdue = uptime() - wait.since >= rules.settings.wait_limit;
+            self.overdue += u64::from(is_overdue);
             if wait.reason != *reason {
                 self.reporter.emit(Event::Pending { source: source.into(), reason: reason.clone() });
             }
@@ -104,6 +107,7 @@ impl<'a> Waits<'a> {
     pub fn show(&mut self) {
         self.status.update(|folder| {
             folder.pending = self.count;
+            folder.overdue = self.overdue;
             folder.reasons = std::mem::take(&mut self.shown);
         });
     }
