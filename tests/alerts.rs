@@ -118,7 +118,7 @@ fn an_expected_file_that_is_late_and_a_new_key() {
         |name| format!("[[expect]]\npartner = 'oslo'\nname = '{name}'\nby = '12:00'\ndays = ['Mon-Fri', 'Sat,Sun']\n");
     write(world.source("receive.toml"), expect("orders-*.csv") + &expect("stock.csv"));
     let mut command = world.receive_command(&["--config=receive.toml"]);
-    command.env("TZ", zone_with_noon_in(86_000));
+    command.env("TZ", zone_with_noon_in(2));
     world.start_receiver_by(command);
     for name in ["stock.csv", "orders.csv", "ORDERS-7.csv"] {
         world.make(name, 10);
@@ -176,4 +176,56 @@ fn an_agents_lines_and_events_have_times() {
     assert!(ended.stdout.lines().count() > 3 && !ended.stderr.is_empty());
     assert!(ended.stdout.lines().all(|line| is_time(&text(&serde_json::from_str(line).unwrap(), "time"))));
     assert!(ended.stderr.lines().all(|line| is_time(&line[..20])), "{}", ended.stderr);
+}
+
+#[test]
+fn a_job_that_gets_through_beside_it_does_not_end_a_lack_of_room() {
+    let world = World::with_receiver(&["--quota=100KiB"]);
+    write(world.target("there"), random(80 * KIB));
+    world.put("large", random(50 * KIB));
+    let _watch = world.watch(&[]);
+    wait_until("it is full", || problems(&world, "hq") == ["full"]);
+    world.make("small", 2);
+    world.send(&["small", "hq:"]).success();
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    assert_eq!(problems(&world, "hq"), ["full"]);
+    fs::remove_file(world.target("there")).unwrap();
+    wait_until("it has room", || problems(&world, "hq").is_empty() && world.target("large").exists());
+}
+
+#[test]
+fn an_overdue_group_stays_one_problem_through_a_restart_with_another_destination() {
+    let world = World::new();
+    world.put("a.pdf", "");
+    let start = |to| {
+        let flags = [ON_ALERT, "--alert-after=5s", "--group=pdf,xml", "--settle=100ms", "--wait-limit=3s", "--json"];
+        Process::start(world.command("oslo", &[&["watch", "out", to][..], &flags].concat()))
+    };
+    let mut first = start("hq:");
+    await_alerts(&world, &["raised incomplete"]);
+    first.stop();
+    let mut second = start("hq:new");
+    second.wait_for("pending");
+    wait_until("its wait shows", || !world.json("oslo", &["status"]).events("pending").is_empty());
+    assert_eq!(problems(&world, "oslo"), ["incomplete"]);
+    world.put("a.xml", "");
+    await_alerts(&world, &["raised incomplete", "cleared incomplete"]);
+}
+
+#[test]
+fn a_receiver_remembers_who_broke_off_and_status_sees_a_hung_sender() {
+    let mut world = World::with_receiver(&["--on-alert=cat >>alerts", "--alert-after=1s"]);
+    world.make("a", 8 * MIB);
+    let mut send = world.start_send(&["a", "hq:", "--bwlimit=1Mbit"]);
+    wait_until("it moves", || world.run("oslo", &["status"]).stdout.contains("1 moving"));
+    send.signal(rustix::process::Signal::STOP);
+    wait_until("it hangs", || world.run("oslo", &["status"]).stdout.contains("may hang"));
+    wait_until("it is away", || alerts(&world).contains(&"raised away".into()));
+    send.kill();
+    world.receiver().stop();
+    world.start_receiver(&["--on-alert=cat >>alerts", "--alert-after=1s"]);
+    wait_until("it is still away", || problems(&world, "hq") == ["away"]);
+    assert!(!alerts(&world).contains(&"cleared away".into()));
+    world.send(&["a", "hq:"]).success();
+    wait_until("it is back", || alerts(&world).contains(&"cleared away".into()));
 }

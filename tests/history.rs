@@ -114,3 +114,15 @@ async fn a_partner_over_its_quota_loses_its_oldest_partials_and_no_other_partner
     world.send(&["new", "hq:"]).success();
     assert_eq!([&others, &own[0], &own[1], &own[2]].map(|path| path.exists()), [true, false, false, true]);
 }
+
+#[test]
+fn a_kept_file_counts_as_delivered_once_its_receipt_has_gone() {
+    let world = World::new();
+    world.put("kept", "text");
+    let mut watch = world.watch(&["--keep-history=1s"]);
+    watch.wait_for("receipt");
+    wait_until("it is forgotten", || world.json("oslo", &["report"]).events("file").is_empty());
+    for name in ["kept", "out/kept"] {
+        assert_eq!(world.json("oslo", &["status", name]).events("file")[0]["state"], "delivered");
+    }
+}

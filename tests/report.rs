@@ -50,6 +50,9 @@ fn a_name_stays_text_in_a_spreadsheet() {
         (" -2", "' -2"),
         ("0012", "'0012"),
         ("1e5", "'1e5"),
+        ("Mar-1", "'Mar-1"),
+        ("10AM", "'10AM"),
+        ("mark-1", "mark-1"),
         ("TRUE", "'TRUE"),
         ("a,\"b\";=c\nd", "a,\"b\";=c\\nd"),
         ("2026-03-01.csv", "2026-03-01.csv"),
@@ -72,4 +75,13 @@ fn a_job_with_no_receipt_has_its_rows_too() {
     world.watch(&["--on-conflict=fail"]).wait_for("held");
     let row = rows(&world, "oslo", &[]).remove(0);
     assert_eq!([&row[0], &row[3], &row[5], &row[7]], ["", "bad", "4", "held"]);
+}
+
+#[test]
+fn status_finds_a_file_by_the_name_that_it_was_sent_as() {
+    let world = World::with_receiver(&["--name-template=in-{name}"]);
+    world.make("orders.csv", 10);
+    world.send(&["orders.csv", "hq:"]).success();
+    let found = world.json("hq", &["status", "orders.csv"]).success().events("file");
+    assert_eq!([text(&found[0], "state"), text(&found[0], "delivered_as")], ["delivered", "in-orders.csv"]);
 }

@@ -46,7 +46,7 @@ fn a_partner_that_is_down_leaves_the_sources_and_is_worth_another_try() {
     let arguments = ["a", "hq:", "--also=rome:", "--remove-source-files", "--connect-timeout=3s"];
     world.send(&arguments).failure(75, &["cannot reach rome"]);
     assert!(world.source("a").exists() && world.target("a").exists());
-    world.send(&["a", "hq:", "--also=hq:"]).failure(2, &["named twice"]);
+    world.send(&["a", "hq:in", "--also=hq:in/"]).failure(2, &["named twice"]);
     world.send(&["a", "hq:", "--also=roma:"]).failure(2, &["no partner 'roma'"]);
 
     let _rome = start_rome(&world, address, &[]);
@@ -85,4 +85,46 @@ fn a_route_keeps_its_files_and_signals_through_a_restart_until_all_have_signed()
             .map(|names| names.len()),
         [120, 60, 60]
     );
+}
+
+#[test]
+fn a_reload_lets_no_file_go_that_an_old_or_a_new_destination_lacks() {
+    for (changed, last) in [("['hq:']", "at-rome/oslo/a"), ("['hq:', 'rome:new']", "at-rome/oslo/new/a")] {
+        let (mut world, address) = with_rome();
+        let configure = |world: &World, to: &str| {
+            let config = format!("settle = '100ms'\n[[route]]\ndir = 'out'\nafter = 'delete'\nto = {to}\n");
+            write(world.source("watch.toml"), config);
+        };
+        configure(&world, "['hq:', 'rome:']");
+        world.receiver().stop();
+        world.put("a", "text");
+        let mut watch = Process::start(world.command("oslo", &["watch", "--config=watch.toml", "--json"]));
+        (0..2).for_each(|_| _ = watch.wait_for("queued"));
+        configure(&world, changed);
+        watch.signal(rustix::process::Signal::HUP);
+        watch.wait_for("reloaded");
+        world.start_receiver(&[]);
+        watch.wait_for("receipt");
+        assert_eq!(names_in(world.source("out")), ["a"]);
+        let _rome = start_rome(&world, address, &[]);
+        watch.wait_for("removed");
+        assert_eq!([read(world.source("at-rome/oslo/a")), read(world.source(last))], ["text", "text"]);
+    }
+}
+
+#[test]
+fn a_running_route_keeps_its_partner_when_that_name_goes_to_another() {
+    let (mut world, address) = with_rome();
+    let _rome = start_rome(&world, address, &[]);
+    write(world.target("a"), "in the way");
+    world.put("a", "for hq");
+    let mut watch = world.watch(&["--on-conflict=fail"]);
+    watch.wait_for("held");
+    for command in [&["rename", "hq", "old"][..], &["untrust", "hq"], &["rename", "rome", "hq"]] {
+        world.run("oslo", command).success();
+    }
+    std::fs::remove_file(world.target("a")).unwrap();
+    world.run("oslo", &["retry", "a"]).success();
+    assert_eq!(world.arrivals(1), ["a"]);
+    assert!(!world.source("at-rome/oslo/a").exists());
 }

@@ -115,6 +115,7 @@ impl Listings<'_> {
     }
 
     /// Oldest first, from above that row, each with its own row's number. A job's time is that of its receipt, if it has one.
+    /// `until` is left out, so that periods which meet share no job.
     pub fn each_selected(
         &self,
         wanted: &Selection,
@@ -122,7 +123,7 @@ impl Listings<'_> {
     ) -> Query<()> {
         let sql = "SELECT * FROM listings WHERE id > ?1 AND partner = ifnull(?2, partner)
             AND ifnull((SELECT time FROM receipts
-                WHERE (job, role, partner) = (listings.job, listings.role, listings.partner)), time) BETWEEN ?3 AND ?4
+                WHERE (job, role, partner) = (listings.job, listings.role, listings.partner)), time) BETWEEN ?3 AND ?4 - 1
             ORDER BY id";
         let (since, until) = wanted.seconds();
         let values = params![wanted.past.unwrap_or(0), wanted.partner.as_ref().map(PartnerName::as_str), since, until];

@@ -85,6 +85,12 @@ impl Routes<'_> {
         self.0.all("SELECT folder FROM volumes WHERE owner IN (SELECT id FROM routes)", [], |row| path(row, 0))
     }
 
+    /// Those that watch this folder, or ever have.
+    pub fn watching(&self, folder: &Path) -> Query<Vec<Hash>> {
+        let sql = "SELECT owner FROM volumes WHERE folder = ? AND owner IN (SELECT id FROM routes)";
+        self.0.all(sql, [folder.as_os_str().as_encoded_bytes()], |row| row.get(0).map(Hash))
+    }
+
     /// Each route that has jobs, with its name and their count.
     pub fn backlogs(&self) -> Query<Vec<(Hash, String, u64)>> {
         let sql = "SELECT id, name, count(*) FROM routes JOIN queued ON route = id GROUP BY id";
@@ -112,6 +118,10 @@ impl Routes<'_> {
 
     pub fn get_queued<T: DeserializeOwned>(&self, job: JobId) -> Query<Option<Queued<T>>> {
         self.0.one(&format!("{SELECT} WHERE job = ?"), [job.0], queued)
+    }
+
+    pub fn route_of(&self, job: JobId) -> Query<Option<Hash>> {
+        self.0.one("SELECT route FROM queued WHERE job = ?", [job.0], |row| row.get(0).map(Hash))
     }
 
     pub fn is_queued(&self, job: JobId) -> Query<bool> {

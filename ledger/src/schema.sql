@@ -112,7 +112,7 @@ CREATE TABLE IF NOT EXISTS abandoned (
 
 -- Each agent's alerts that have been raised, and the messages about them that have yet to be delivered.
 CREATE TABLE IF NOT EXISTS alerts (
-    agent  BLOB PRIMARY KEY,
+    role   TEXT PRIMARY KEY,
     record BLOB NOT NULL
 ) STRICT;
 

@@ -7,7 +7,7 @@ use eoj_agent::State;
 use eoj_agent::live::{JobResult, TroubleKind};
 use eoj_agent::network::GreetingEvent;
 use eoj_ledger::{AuditEvent, AuditKind, Role};
-use eoj_protocol::types::{JobId, PartnerName};
+use eoj_protocol::types::{Hash, JobId, PartnerName};
 use eoj_protocol::wire::{MissingReason, Refusal, RefusalCode};
 
 use crate::event::Event;
@@ -63,21 +63,24 @@ impl Reporter {
         if let Some((kind, detail)) = event.audit_entry() {
             self.state.ledger.note(AuditEvent::new(Role::Receiver, partner, job, kind, detail));
         }
-        let live = &self.state.live;
+        let (live, who) = (&self.state.live, || Hash::of(&job.map_or([0; 16], |job| job.0)));
         match event {
             JobEvent::Accepted { .. } => {}
-            JobEvent::Progress { .. } => live.clear_trouble(partner, TroubleKind::Full),
+            JobEvent::Progress { .. } => live.needs_no_room(partner, who()),
             JobEvent::AskedAgain { chunks, .. } => {
                 live.count(partner, |totals| totals.chunks_resent += u64::from(chunks))
             }
             JobEvent::Refused(ref refusal) => {
                 live.count_job(partner, JobResult::Refused);
                 if refusal.code == RefusalCode::NO_SPACE {
-                    live.set_trouble(partner, TroubleKind::Full, refusal);
+                    live.lacks_room(partner, who(), refusal);
                 }
             }
             JobEvent::Interrupted(_) => live.count_job(partner, JobResult::Interrupted),
-            JobEvent::Cancelled => live.count_job(partner, JobResult::Cancelled),
+            JobEvent::Cancelled => {
+                live.count_job(partner, JobResult::Cancelled);
+                live.needs_no_room(partner, who());
+            }
         }
         self.emit(event.into_public(partner.to_string(), job.map(|job| job.to_string()).unwrap_or_default()));
     }

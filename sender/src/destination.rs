@@ -36,6 +36,12 @@ impl Destination {
         Ok(Self { name, id, key, addresses, scope: id })
     }
 
+    /// Its name may have gone to another partner since the route was started.
+    pub fn of_route(state: &State, route: Hash) -> Result<Self, Error> {
+        let name = state.ledger.read(|tables| tables.routes().partner_of(route)).map_err(Error::storage)?;
+        Self::find(state, &name.ok_or_else(|| Error::config("the ledger has lost the route"))?)
+    }
+
     /// For a one-off receiver, which has `target` for its folder.
     pub fn one_off(host: &KnownHost, target: Hash) -> Self {
         let id = host.identity.id;

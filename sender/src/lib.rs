@@ -61,4 +61,4 @@ pub use speed_test::SpeedTest;
 pub use tally::Tally;
 pub use watch::{After, Order, Reloader, WatchedFolder, Watcher};
 #[doc(hidden)]
-pub use watch::{UnwatchedQueue, unclaim};
+pub use watch::{Moved, OtherRoute, UnwatchedQueue, unclaim};

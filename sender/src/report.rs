@@ -115,9 +115,13 @@ pub enum JobEvent {
 #[derive(Debug, Clone)]
 pub enum CancelCause {
     SourceChanged,
+    /// It is an earlier send's, and this one offers its files anew.
+    Rerun,
     OpenedAgain,
     NameTaken,
-    Requested { sources: Vec<PathBuf> },
+    Requested {
+        sources: Vec<PathBuf>,
+    },
 }
 
 impl Reporter {
@@ -156,7 +160,10 @@ impl Reporter {
     }
 
     pub fn set_trouble(&self, kind: TroubleKind, reason: impl ToString) {
-        self.state.live.set_trouble(&self.partner(), kind, reason);
+        match kind {
+            TroubleKind::Full => self.state.live.lacks_room(&self.partner(), self.owner, reason),
+            kind => self.state.live.set_trouble(&self.partner(), kind, reason),
+        }
     }
 
     pub fn clear_trouble(&self, kind: TroubleKind) {
@@ -263,9 +270,10 @@ impl Reporter {
             JobEvent::Gained => *gains += 1,
             JobEvent::Accepted { .. } => {
                 self.clear_trouble(TroubleKind::Away);
-                self.clear_trouble(TroubleKind::Full);
+                live.needs_no_room(&self.partner(), self.owner);
             }
             JobEvent::Published { ref receipt, chunks, .. } => count_deliveries(summary, receipt, chunks),
+            JobEvent::Cancelled(_) | JobEvent::Superseded { .. } => live.needs_no_room(&self.partner(), self.owner),
             JobEvent::Skipped { .. } => summary.skipped += 1,
             JobEvent::Failed { .. } => summary.failed += 1,
             _ => {}
@@ -382,6 +390,7 @@ impl CancelCause {
     fn text(&self) -> &'static str {
         match self {
             Self::SourceChanged => "a source changed",
+            Self::Rerun => "a later send has taken over",
             Self::OpenedAgain => "a writer opened it again",
             Self::NameTaken => "its name is taken",
             Self::Requested { .. } => "on request",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
-use eoj_protocol::types::{Hash, Printable};
+use eoj_protocol::types::Printable;
 use eoj_receiver::{Config, Receiver, Transport};
 use eoj_sender::Exporter;
 
@@ -18,7 +18,6 @@ use crate::failure::{Exit, Failure};
 use crate::invites::{issue, own_addresses};
 use crate::monitor::Monitor;
 use crate::output::{ExportView, Output, ReceiverView, ports_event, ports_text};
-use crate::status::resolve;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -57,8 +56,8 @@ impl Receive {
         };
         let ((config, monitoring), view) = (load()?, ReceiverView::new(output.clone()));
         let state = Arc::new(State::open(&config.state)?);
-        let agent = Hash::of_parts("eoj receive", [resolve(&config.folder).as_os_str().as_encoded_bytes()]);
-        let mut monitor = Monitor::start(monitoring, &state, Role::Receiver, agent, output).await?;
+
+        let mut monitor = Monitor::start(monitoring, &state, Role::Receiver, output).await?;
         let receiver = Receiver::with_state(state.clone(), config.clone(), move |event| view.show(event)).await?;
         receiver.export_by(exporter(&state, &config, output));
         announce(&state, receiver.ports(), &config, output)?;

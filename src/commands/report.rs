@@ -30,7 +30,7 @@ pub struct Report {
     /// Only from then on
     #[arg(long, value_name = "WHEN", value_parser = units::moment)]
     since: Option<Timestamp>,
-    /// Only up to then. A date alone means its start
+    /// Only before then. A date alone means its start
     #[arg(long, value_name = "WHEN", value_parser = units::moment)]
     until: Option<Timestamp>,
 }

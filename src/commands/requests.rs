@@ -1,14 +1,15 @@
 //! `retry` and `cancel`. They leave a request in the ledger, where the agent finds it.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::collections::hash_map::Entry;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use eoj_agent::{State, live};
 use eoj_ledger::{OpenJob, OperatorRequest, Query, Tables};
 use eoj_protocol::types::{Hash, JobId, PartnerName, Printable};
-use eoj_sender::UnwatchedQueue;
+use eoj_sender::{Moved, UnwatchedQueue};
 use serde_json::json;
 
 use super::partners::in_state;
@@ -70,32 +71,48 @@ struct GoneQueues<'a> {
 
 impl Retry {
     pub fn run(self, state: &State, output: &Output) -> Result<(), Failure> {
-        let mut gone = GoneQueues::new(state, self.to.is_some())?;
-        let Some(to) = self.to else {
-            return ask(&self.jobs.find(state, &mut gone, output)?, OperatorRequest::Retry, state, output);
-        };
-        let (partner, folder) = values::destination(&to).map_err(Failure::usage)?;
-        let partner: PartnerName = partner.parse().map_err(Failure::usage)?;
-        let mut jobs = self.jobs.find(state, &mut gone, output)?;
-        jobs.retain(|job| gone.queue_of(job).is_ok_and(|queue| queue.is_some()));
-        if jobs.is_empty() {
-            return Err(in_state(state, "only a job whose route is gone can be moved, and a watcher still has that"));
+        let mut gone = GoneQueues::new(state, false)?;
+        let jobs = self.jobs.find(state, &mut gone, output)?;
+        match self.to {
+            Some(to) => move_jobs(jobs, &to, gone, output),
+            None => ask(&jobs, OperatorRequest::Retry, state, output),
         }
-        for job in jobs {
-            let (Some(queue), id) = (gone.queue_of(&job)?, job.key.job) else { continue };
-            let is_in_doubt = queue.move_to(&job.key, queue.find_route(&partner, &folder)?)?;
-            let doubt = if is_in_doubt {
-                format!(", where it is held, since {} may have it already", job.key.partner)
-            } else {
-                String::new()
-            };
-            output.result(
-                || format!("moved job {id} to {partner}:{}{doubt}", Printable::path(&folder)),
-                || json!({"event": "job_moved", "job": id.to_string(), "partner": partner.as_str(), "in_doubt": is_in_doubt}),
-            );
-        }
-        Ok(())
     }
+}
+
+/// It moves none unless all have a route to go to.
+fn move_jobs(mut jobs: Vec<OpenJob>, to: &OsStr, mut gone: GoneQueues, output: &Output) -> Result<(), Failure> {
+    let (partner, folder) = values::destination(to).map_err(Failure::usage)?;
+    let partner: PartnerName = partner.parse().map_err(Failure::usage)?;
+    jobs.retain(|job| gone.queue_of(job).is_ok_and(|queue| queue.is_some()));
+    if jobs.is_empty() {
+        return Err(in_state(
+            gone.state,
+            "only jobs whose route is gone can be moved; start the watcher without it first",
+        ));
+    }
+    let mut targets = HashMap::new();
+    for job in &jobs {
+        if let (Some(queue), Entry::Vacant(target)) = (gone.queue_of(job)?, targets.entry(job.route)) {
+            target.insert(queue.find_route(&partner, &folder)?);
+        }
+    }
+    for job in jobs {
+        let (Some(queue), id) = (gone.queue_of(&job)?, job.key.job) else { continue };
+        let to = format!("{partner}:{}", Printable::path(&folder));
+        let (text, held) = match queue.move_to(&job.key, &targets[&job.route])? {
+            Moved::Queued => (format!("moved job {id} to {to}"), None),
+            Moved::Held(why) => {
+                (format!("moved job {id} to {to}, where it is held: {}", Printable::text(&why)), Some(why))
+            }
+            Moved::LeftInFolder => (format!("ended job {id}; the route to {to} finds its files by itself"), None),
+        };
+        output.result(
+            || text,
+            || json!({"event": "job_moved", "job": id.to_string(), "partner": partner.as_str(), "held": held}),
+        );
+    }
+    Ok(())
 }
 
 impl Cancel {
@@ -159,8 +176,11 @@ impl Jobs {
         if jobs.is_empty() {
             let mut failure =
                 in_state(state, format!("{typed} is not queued or held, and has no step that is failing"));
-            for (job, reason) in state.ledger.read(|tables| tables.requests().stuck_jobs())? {
-                failure.message += &format!("\n  job {job} is held: {}", Printable::text(&reason));
+            if typed.to_string().len() < SHORTEST_START {
+                failure.message += &format!("; the start of an id needs {SHORTEST_START} characters");
+            }
+            for (job, reason) in state.ledger.read(|tables| tables.requests().stuck_jobs())?.iter().take(MOST_LISTED) {
+                failure.message += &format!("\n  job {job} is stuck: {}", Printable::text(reason));
             }
             return Err(failure);
         }

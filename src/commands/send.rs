@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -122,15 +123,17 @@ impl Send {
         for destination in &self.also {
             let (remote, folder) = self.ssh.parse(destination)?;
             let target = self.aim(targets[0].request.clone(), remote, folder, output)?;
-            if targets.iter().any(|other| other.to_string() == target.to_string()) {
-                return Err(Failure::usage(format!("{target} is named twice")));
-            }
             targets.push(target);
         }
         // A slip in a name should stop all, and not come to light beside the others' results.
+        let mut places = HashSet::new();
         for target in &targets {
-            if let Remote::Partner(name) = &target.remote {
-                Sender::partner(state, name)?;
+            let host = match &target.remote {
+                Remote::Partner(name) => Sender::partner(state, name)?.0.name.to_string(),
+                Remote::Ssh(_) => target.remote.to_string(),
+            };
+            if !places.insert((host, &target.folder)) {
+                return Err(Failure::usage(format!("{target} is named twice")));
             }
         }
         let count = targets.len();
@@ -159,7 +162,11 @@ impl Send {
         let names: Vec<_> = failed.into_iter().map(|(name, _)| name).collect();
         Err(Failure::new(
             exit,
-            format!("{} of {count} destinations did not get everything: {}", names.len(), names.join(", ")),
+            format!(
+                "{} of {count} destinations did not get everything: {}; the others need not be sent to again",
+                names.len(),
+                names.join(", ")
+            ),
         ))
     }
 

@@ -32,7 +32,7 @@ impl Status {
             return output::status::overview(output, &health, &processes, &state.folder);
         };
         let file_history = state.ledger.read(|tables| FileHistory::of(tables, &processes, &path))?;
-        if file_history.job_attempts.is_empty() && file_history.pending.is_none() {
+        if file_history.job_attempts.is_empty() && file_history.pending.is_none() && !file_history.is_forgotten {
             let hint = match path.to_str().map(str::parse::<JobId>) {
                 Some(Ok(job)) => format!("for a job, run `eoj log --job {job}`"),
                 _ => "`eoj log --name` searches for part of a name".into(),

@@ -1,12 +1,11 @@
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use eoj_agent::State;
 use eoj_ledger::Role;
-use eoj_protocol::types::Hash;
 use eoj_sender::Sender;
 
 use super::signals::{Signal, Signals, allow_for_hooks};
@@ -16,7 +15,6 @@ use crate::config::{Common, values, watching};
 use crate::failure::{Exit, Failure};
 use crate::monitor::Monitor;
 use crate::output::{Output, WatchView, ports_event, ports_text};
-use crate::status::resolve;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -68,10 +66,7 @@ impl Watch {
         };
         let (config, folders, monitoring) = load()?;
         let state = Arc::new(State::open(&config.state)?);
-        let named = resolve(self.config.as_ref().or(self.folder.as_ref()).map_or(Path::new(""), PathBuf::as_path));
-        let destination = self.destination.as_deref().unwrap_or_default();
-        let agent = Hash::of_parts("eoj watch", [named.as_os_str().as_encoded_bytes(), destination.as_encoded_bytes()]);
-        let mut monitor = Monitor::start(monitoring, &state, Role::Sender, agent, output).await?;
+        let mut monitor = Monitor::start(monitoring, &state, Role::Sender, output).await?;
         let lost_ledger = lost_ledger(state.clone());
         let view = WatchView::new(output.clone(), &config.state);
         let watcher = Sender::with_state(state, config, move |event| view.show(event))?.watch(folders).await?;

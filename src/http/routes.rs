@@ -48,8 +48,8 @@ pub async fn answer(source: &Arc<Source>, uri: &Uri) -> Result<Content, Refusal>
         "/api/history" => source.history(text()?, query.parse("before")?.unwrap_or(i64::MAX)).await.map(json),
         "/api/files" => source.files(text()?, query.parse("count")?.unwrap_or(25)).await.map(json),
         "/receipt" => return receipt(source, &query).await,
-        "/report.csv" => return report(source, &query),
-        _ => return Err((StatusCode::NOT_FOUND, "there are /, /metrics and /healthz".into())),
+        "/report.csv" => return report(source, &query).await,
+        _ => return Err((StatusCode::NOT_FOUND, "there are /, /metrics, /healthz, /receipt and /report.csv".into())),
     };
     content.map_err(unavailable)
 }
@@ -61,10 +61,10 @@ async fn receipt(source: &Source, query: &Query<'_>) -> Result<Content, Refusal>
     Ok(Content { file_name: Some(format!("{job}.receipt")), ..Content::new(JSON, receipt) })
 }
 
-fn report(source: &Source, query: &Query) -> Result<Content, Refusal> {
+async fn report(source: &Source, query: &Query<'_>) -> Result<Content, Refusal> {
     let moment = |name| query.get(name).map(|text| units::moment(&text)).transpose().map_err(bad_request);
     let wanted = Selection {
-        partner: query.parse("partner")?,
+        partner: source.present_name(query.parse("partner")?).await.map_err(unavailable)?,
         since: moment("since")?,
         until: moment("until")?,
         ..Selection::default()

@@ -157,10 +157,20 @@ impl Source {
 
     /// As `eoj receipt` prints it.
     pub async fn receipt(&self, job: JobId, partner: Option<PartnerName>) -> Result<Option<String>, String> {
+        let partner = self.present_name(partner).await?;
         let proofs = read(&self.retryable, move |tables| tables.receipts().proofs_with_id(job)).await?;
         let found = proofs.into_iter().find(|(name, _)| partner.as_ref().is_none_or(|partner| partner == name));
         let document = found.map(|(_, proof)| Document::new(proof)).transpose().map_err(|why| why.to_string())?;
         Ok(document.map(|document| format!("{:#}\n", document.to_json())))
+    }
+
+    /// History is kept under the name that a partner has now.
+    pub async fn present_name(&self, name: Option<PartnerName>) -> Result<Option<PartnerName>, String> {
+        let Some(name) = name else { return Ok(None) };
+        read(&self.retryable, move |tables| {
+            Ok(Some(tables.partners().named(&name)?.map_or(name, |partner| partner.name)))
+        })
+        .await
     }
 
     /// It is written only as fast as it is taken. An error at its end cuts the download short, where a browser sees it.

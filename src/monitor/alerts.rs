@@ -84,6 +84,10 @@ impl Alerts {
         messages
     }
 
+    pub fn raised(&self) -> impl Iterator<Item = &Message> {
+        self.raised.values()
+    }
+
     pub fn add_undelivered(&mut self, channel: Channel, messages: &[Message]) {
         let queue = self.undelivered(channel);
         queue.extend(messages.iter().cloned());

@@ -12,7 +12,7 @@ use eoj_agent::steps::expiry;
 use eoj_agent::{State, blocking};
 use eoj_disk::system;
 use eoj_ledger::{Pruning, Role};
-use eoj_protocol::types::{Hash, PartnerName};
+use eoj_protocol::types::PartnerName;
 use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 use tokio::task::JoinSet;
@@ -51,16 +51,9 @@ struct Checks {
 }
 
 impl Monitor {
-    /// `agent` is the same for each run of one agent, and no other's.
-    pub async fn start(
-        settings: Monitoring,
-        state: &Arc<State>,
-        role: Role,
-        agent: Hash,
-        output: &Output,
-    ) -> Result<Self, Failure> {
+    pub async fn start(settings: Monitoring, state: &Arc<State>, role: Role, output: &Output) -> Result<Self, Failure> {
         let server = Server::start(&settings.http, state, role, output).await?;
-        let notifier = Notifier::load(state.clone(), role, agent, output.clone())?;
+        let notifier = Notifier::load(state.clone(), role, output.clone())?;
         let checks = Checks {
             state: state.clone(),
             role,
@@ -153,9 +146,9 @@ impl Checks {
     fn look_for_expected(&self, settings: &Monitoring) -> Result<(), eoj_disk::Error> {
         let mut missing: Vec<(&PartnerName, TroubleKind)> = Vec::new();
         for expected in &settings.expected {
-            let Some((day, since)) = expected.last_due(system::now(), &TimeZone::system()) else { continue };
-            if !self.state.ledger.read(|tables| expected.has_come(tables, self.role, since))? {
-                let (partner, name, by) = (&expected.partner, &expected.name, expected.by);
+            let Some(due) = expected.last_due(system::now(), &TimeZone::system()) else { continue };
+            if self.state.ledger.read(|tables| expected.is_missing(tables, self.role, due))? {
+                let (partner, name, by, day) = (&expected.partner, &expected.name, expected.by, due.day);
                 let way = if self.role == Role::Sender { "gone to" } else { "come from" };
                 let kind = TroubleKind::Missing(format!("{name} by {by}"));
                 self.state.live.set_trouble(

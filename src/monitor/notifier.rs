@@ -7,11 +7,12 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eoj_agent::live::TroubleKind;
 use eoj_agent::steps::hook;
 use eoj_agent::{State, blocking};
 use eoj_disk::system;
 use eoj_ledger::Role;
-use eoj_protocol::types::{Hash, PartnerName, Printable};
+use eoj_protocol::types::{PartnerName, Printable};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -38,16 +39,30 @@ pub struct Notifier {
 
 struct Store {
     state: Arc<State>,
-    agent: Hash,
+    role: Role,
     alerts: Mutex<Alerts>,
     /// Whether the ledger lacks a change. It is held while saving, and taken before `alerts`.
     is_unsaved: Mutex<bool>,
 }
 
 impl Notifier {
-    pub fn load(state: Arc<State>, role: Role, agent: Hash, output: Output) -> Result<Self, eoj_disk::Error> {
-        let alerts = state.ledger.read(|tables| tables.alerts().get(agent))?.unwrap_or_default();
-        let store = Store { state, agent, alerts: Mutex::new(alerts), is_unsaved: Mutex::new(false) };
+    pub fn load(state: Arc<State>, role: Role, output: Output) -> Result<Self, eoj_disk::Error> {
+        let alerts: Alerts = state.ledger.read(|tables| tables.alerts().get(role))?.unwrap_or_default();
+        // A receiver has no way to find that out again. It learns the opposite when the partner connects.
+        if role == Role::Receiver {
+            for partner in alerts
+                .raised()
+                .filter(|alert| alert.kind == ProblemKind::Away)
+                .filter_map(|alert| alert.partner.as_ref())
+            {
+                state.live.set_trouble(
+                    partner,
+                    TroubleKind::Away,
+                    "it has not been back since before this receiver started",
+                );
+            }
+        }
+        let store = Store { state, role, alerts: Mutex::new(alerts), is_unsaved: Mutex::new(false) };
         Ok(Self { store: store.into(), role, began: Instant::now(), output })
     }
 
@@ -76,7 +91,8 @@ impl Notifier {
         let mut pause = FIRST_PAUSE;
         loop {
             let next = self.store.alerts.lock().undelivered(channel).front().cloned();
-            let Some(message) = next else {
+            // An agent with no alerts may share its state with one that has them.
+            let Some(message) = next.filter(|_| settings().has_alerts()) else {
                 sleep(POLL).await;
                 continue;
             };
@@ -133,7 +149,7 @@ impl Store {
         let mut is_unsaved = self.is_unsaved.lock();
         if has_changed || *is_unsaved {
             let alerts = self.alerts.lock().clone();
-            *is_unsaved = self.state.ledger.commit(|tables| tables.alerts().set(self.agent, &alerts)).is_err();
+            *is_unsaved = self.state.ledger.commit(|tables| tables.alerts().set(self.role, &alerts)).is_err();
         }
     }
 }

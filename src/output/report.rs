@@ -12,6 +12,8 @@ use crate::status::FileRecord;
 const COLUMNS: [&str; 11] =
     ["receipt_time", "role", "partner", "sent_as", "delivered_as", "size", "hash", "outcome", "reason", "job", "path"];
 
+const MONTHS: &str = "january february march april may june july august september october november december";
+
 pub struct CsvReport<W: Write>(csv::Writer<W>);
 
 impl<W: Write> CsvReport<W> {
@@ -57,8 +59,13 @@ fn cause(error: csv::Error) -> io::Error {
 fn as_text(cell: String) -> String {
     let text = cell.trim_start();
     let is_formula = text.starts_with(['=', '+', '-', '@', '\'', '＝', '＋', '－', '＠']);
+    let is_part_of_value = |word: &str| {
+        let word = word.to_lowercase();
+        ["", "e", "am", "pm"].contains(&&*word)
+            || (word.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(&word)))
+    };
     let is_number = text.contains(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_digit() || " .,:/-+%$€()eE".contains(c));
+        && text.split(|c: char| c.is_ascii_digit() || " .,:/-+%$€()".contains(c)).all(is_part_of_value);
     let is_truth = ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word));
     if is_formula || is_number || is_truth { format!("'{cell}") } else { cell }
 }

@@ -58,6 +58,8 @@ pub fn overview(output: &Output, health: &Health, processes: &[Snapshot], state:
                 .map(|more| format!("  and {more} more")),
         );
     }
+    // A folder is there once for each of its destinations.
+    lines.dedup();
     lines.extend(lines.is_empty().then(|| "no agent is running".into()));
     lines.push(String::new());
     lines.extend(job_table(&overview.jobs));
@@ -79,6 +81,11 @@ pub fn overview(output: &Output, health: &Health, processes: &[Snapshot], state:
 }
 
 pub fn file_history(output: &Output, file_history: &FileHistory) -> Result<(), Failure> {
+    if file_history.is_forgotten {
+        let (path, reason) = (&file_history.path, "its receipt has been removed as old history");
+        let event = with_path(json!({"event": "file", "state": "delivered", "reason": reason}), "path", path);
+        return output.answer(&format!("{} was delivered, and {reason}", Printable::path(path)), event);
+    }
     if let Some(reason) = &file_history.pending {
         let event =
             with_path(json!({"event": "file", "state": "unsent", "reason": reason}), "path", &file_history.path);

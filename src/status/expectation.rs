@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use eoj_ledger::{Query, Role, Tables};
+use eoj_ledger::{Query, Role, Selection, Tables};
 use eoj_protocol::types::{PartnerName, TimeOfDay, Timestamp, Weekdays};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -21,9 +21,17 @@ pub struct Expectation {
     pub days: Vec<Weekdays>,
 }
 
+/// One day's time for a file.
+#[derive(Debug, Clone, Copy)]
+pub struct Due {
+    pub day: Date,
+    from: Timestamp,
+    by: Timestamp,
+}
+
 impl Expectation {
-    /// For the last deadline that has passed: its day, and from when a file counts for it.
-    pub fn last_due(&self, now: Timestamp, zone: &TimeZone) -> Option<(Date, Timestamp)> {
+    /// The last whose deadline has passed.
+    pub fn last_due(&self, now: Timestamp, zone: &TimeZone) -> Option<Due> {
         let now = jiff::Timestamp::from_second(now.seconds()).ok()?;
         let at = |day: Date, time: TimeOfDay| zone.to_timestamp(day.at(time.hour as i8, time.minute as i8, 0, 0)).ok();
         let is_due = |day: &Date| {
@@ -33,11 +41,22 @@ impl Expectation {
         let days = std::iter::successors(Some(zone.to_datetime(now).date()), |day| day.yesterday().ok());
         let day = days.take(9).find(is_due)?;
         let first_day = if self.from < self.by { day } else { day.yesterday().ok()? };
-        Some((day, Timestamp::new(at(first_day, self.from)?.as_second(), 0)))
+        let moment = |day, time| Some(Timestamp::new(at(day, time)?.as_second(), 0));
+        Some(Due { day, from: moment(first_day, self.from)?, by: moment(day, self.by)? })
+    }
+
+    /// A deadline from before this host's history begins does not count.
+    pub fn is_missing(&self, tables: &Tables, role: Role, due: Due) -> Query<bool> {
+        let mut begins = None;
+        tables.audit().each(&Selection::default(), |_, note| {
+            begins = Some(note.time);
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(begins.is_none_or(|begins| begins <= due.by) && !self.has_come(tables, role, due.from)?)
     }
 
     /// Whether a receipt since then has delivered it.
-    pub fn has_come(&self, tables: &Tables, role: Role, since: Timestamp) -> Query<bool> {
+    fn has_come(&self, tables: &Tables, role: Role, since: Timestamp) -> Query<bool> {
         let partner = tables.partners().named(&self.partner)?.map_or(self.partner.clone(), |partner| partner.name);
         let mut has_come = false;
         tables.receipts().each_since(role, since, |key| {
@@ -77,7 +96,8 @@ mod tests {
                 by: by.parse().unwrap(),
                 days: vec![days.parse().unwrap()],
             };
-            assert_eq!(expectation.last_due(moment(now), &zone), Some((day.parse().unwrap(), moment(start))), "{now}");
+            let due = expectation.last_due(moment(now), &zone).unwrap();
+            assert_eq!((due.day, due.from), (day.parse().unwrap(), moment(start)), "{now}");
         }
     }
 }

@@ -10,16 +10,21 @@ use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, Query, Role, Selection,
 use eoj_protocol::signed::{Content, ManifestEntry, Outcome};
 use eoj_protocol::types::{Hash, Printable, RelativePath, Timestamp};
 
+use super::files::files_of;
 use super::history::last_notes;
 use super::overview::{JobStatus, Overview, Scope};
 
 /// A name that is used every day has a long past.
-const MOST_CHAPTERS: usize = 5;
+const MOST_JOBS_SHOWN: usize = 5;
+/// A name as it was sent is only in the manifests, which are slow to search.
+const MOST_JOBS_OPENED: usize = 10_000;
 
 pub struct FileHistory {
     pub path: PathBuf,
     /// What keeps the file that is there now from being sent, if it is in no job.
     pub pending: Option<String>,
+    /// A route has delivered the file that is there now, and the job has been removed as old history.
+    pub is_forgotten: bool,
     /// Newest first.
     pub job_attempts: Vec<JobAttempt>,
 }
@@ -60,22 +65,63 @@ impl FileHistory {
         let path = resolve(waiting.as_deref().unwrap_or(typed));
         let mut job_attempts =
             find(tables, processes, &path, |other| other.file_name() == path.file_name() && resolve(other) == path)?;
+        if job_attempts.is_empty() && has_been_delivered(tables, &path)? {
+            return Ok(Self { path, pending: None, is_forgotten: true, job_attempts });
+        }
         let pending = pending(tables, processes, &path, job_attempts.first())?;
         if job_attempts.is_empty() && pending.is_none() && is_bare {
             job_attempts = find(tables, processes, &path, |other| other.ends_with(typed))?;
         }
-        Ok(Self { path, pending, job_attempts })
+        if job_attempts.is_empty()
+            && pending.is_none()
+            && is_bare
+            && let Some(renamed) = find_by_sent_name(tables, typed)?
+        {
+            job_attempts = find(tables, processes, &renamed, |other| other == renamed)?;
+        }
+        Ok(Self { path, pending, is_forgotten: false, job_attempts })
     }
 }
 
-/// A file of that name which lies in a watched folder, and has not been sent as it is.
+/// By what the routes remember of the files in their folders.
+fn has_been_delivered(tables: &Tables, path: &Path) -> Query<bool> {
+    let Ok(stat) = RealDisk.stat(path, Links::Keep) else { return Ok(false) };
+    for folder in path.ancestors() {
+        for route in tables.routes().watching(folder)? {
+            if tables
+                .routes()
+                .seen_file(route, path)?
+                .is_some_and(|seen| seen.has_receipt && seen.version.looks_like(stat))
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Where the newest file of that name has landed, if it got another.
+fn find_by_sent_name(tables: &Tables, name: &Path) -> Query<Option<PathBuf>> {
+    let (mut found, mut left) = (None, MOST_JOBS_OPENED);
+    tables.listings().each(i64::MAX, &[0], |_, listing| {
+        left -= 1;
+        if listing.key.role == Role::Receiver {
+            found = files_of(tables, &listing)?.into_iter().find(|file| file.sent_as.ends_with(name));
+        }
+        Ok(if found.is_some() || left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found.map(|file| file.path))
+}
+
+/// A file of that name which lies in a watched folder, and is in no job as it is.
 fn find_waiting(tables: &Tables, processes: &[Snapshot], name: &Path) -> Query<Option<PathBuf>> {
     let mut listed = processes.iter().flat_map(|process| &process.folders).flat_map(|folder| &folder.reasons);
     if let Some(known) = listed.find(|known| known.path.ends_with(name)) {
         return Ok(Some(known.path.clone()));
     }
     for path in tables.routes().watched_folders()?.into_iter().map(|folder| folder.join(name)) {
-        if path.symlink_metadata().is_ok() && FileHistory::of(tables, processes, &path)?.pending.is_some() {
+        let is_in_no_job = |history: FileHistory| history.pending.is_some() || history.is_forgotten;
+        if path.symlink_metadata().is_ok() && is_in_no_job(FileHistory::of(tables, processes, &path)?) {
             return Ok(Some(path));
         }
     }
@@ -124,7 +170,7 @@ fn find(tables: &Tables, processes: &[Snapshot], path: &Path, is_it: impl Fn(&Pa
                 standing,
             });
         }
-        Ok(if job_attempts.len() < MOST_CHAPTERS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        Ok(if job_attempts.len() < MOST_JOBS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     Ok(job_attempts)
 }

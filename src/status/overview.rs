@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use eoj_agent::live::{JobProgress, LiveJob, Snapshot};
+use eoj_agent::live::{BEHIND_EARLIER_JOB, JobProgress, LiveJob, Snapshot};
 use eoj_ledger::{JobKey, Label, Query, QueueEntry, QueueSummary, Role, Tables};
 use eoj_protocol::types::{JobId, PartnerName, Printable, Timestamp};
 
@@ -69,7 +69,20 @@ impl Overview {
             }
         }
         overview.jobs.sort_by_key(|job| job.state);
+        overview.name_jobs_ahead();
         Ok(overview)
+    }
+
+    /// A job that waits for its turn on a connection does not know whose turn it is.
+    fn name_jobs_ahead(&mut self) {
+        let moving = self.jobs.iter().rev().filter(|job| job.state == JobState::Moving);
+        let ahead: HashMap<_, _> =
+            moving.map(|job| ((job.key.role, job.key.partner.clone()), job.label.name.clone())).collect();
+        for job in self.jobs.iter_mut().filter(|job| job.reason == BEHIND_EARLIER_JOB) {
+            if let Some(name) = ahead.get(&(job.key.role, job.key.partner.clone())) {
+                job.reason = format!("behind {}", Printable::path(name));
+            }
+        }
     }
 
     pub fn count(&self, state: JobState) -> u64 {

@@ -45,3 +45,62 @@ fn it_can_be_cancelled_and_its_files_are_put_back() {
     assert_eq!(files_under(world.source("out")), ["a", "b", "deep/c"]);
     assert!(world.json("oslo", &["status"]).events("job").is_empty());
 }
+
+#[test]
+fn a_cancelled_file_is_not_sent_by_the_route_that_has_its_folder_now() {
+    let (mut world, _watch) = strand();
+    assert_eq!(world.json("oslo", &["cancel", "--all"]).events("cancelled").len(), 3);
+    world.put("z", "later");
+    assert_eq!(world.arrivals(1), ["new/z"]);
+    wait_until("only the cancelled ones are left", || files_under(world.source("out")) == ["a", "b", "deep/c"]);
+}
+
+#[test]
+fn a_moved_job_is_held_if_a_later_file_of_its_name_has_gone_since() {
+    let (mut world, mut watch) = strand();
+    world.put("b", "newer");
+    assert_eq!(world.arrivals(1), ["new/b"]);
+    watch.wait_for("removed");
+    let moved = world.json("oslo", &["retry", "--all", "--to=hq:new"]).events("job_moved");
+    assert_eq!(moved.iter().map(|job| job["held"].is_string()).collect::<Vec<_>>(), [false, true, false]);
+    assert_eq!(world.arrivals(2), ["new/a", "new/deep/c"]);
+    assert_eq!(names_in(world.target("new")), ["a", "b", "deep"]);
+}
+
+#[test]
+fn nothing_is_moved_while_no_watcher_shows_which_routes_are_gone() {
+    let (world, mut watch) = strand();
+    watch.stop();
+    world.run("oslo", &["retry", "--all", "--to=hq:new"]).failure(2, &["start the watcher"]);
+    assert_eq!(world.json("oslo", &["status"]).events("job").len(), 3);
+}
+
+#[test]
+fn a_held_job_stays_held_when_it_is_moved_and_a_kept_file_is_not_sent_twice() {
+    for after in ["--after=delete", "--after=keep"] {
+        let mut world = World::new();
+        let watch = |world: &World, to| {
+            let flags = [after, "--settle=100ms", "--on-conflict=fail", "--json"];
+            Process::start(world.command("oslo", &[&["watch", "out", to][..], &flags].concat()))
+        };
+        write(world.target("old/a"), "in the way");
+        world.put("a", "first");
+        let mut old = watch(&world, "hq:old");
+        old.wait_for("held");
+        old.stop();
+        let mut new = watch(&world, "hq:new");
+        let is_kept = after == "--after=keep";
+        if is_kept {
+            assert_eq!(world.arrivals(1), ["new/a"]);
+            std::fs::remove_file(world.target("new/a")).unwrap();
+            world.put("a", "second");
+            assert_eq!(world.arrivals(1), ["new/a"]);
+        }
+        new.wait_for("warning");
+        wait_until("the route is gone", || world.run("oslo", &["status"]).stdout.contains("watching"));
+        let moved = world.json("oslo", &["retry", "--all", "--to=hq:new"]).events("job_moved");
+        assert_eq!(moved[0]["held"].is_string(), !is_kept);
+        world.put("z", "");
+        assert_eq!(world.arrivals(1), ["new/z"]);
+    }
+}

@@ -12,8 +12,13 @@ use eoj_disk::system;
 use eoj_ledger::{JobKey, Label, Role};
 use eoj_protocol::types::{Hash, PartnerName, Transport};
 use parking_lot::Mutex;
-pub use snapshot::{FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals, Trouble, TroubleKind};
+pub use snapshot::{
+    BEHIND_EARLIER_JOB, FolderStatus, JobProgress, JobResult, LiveJob, Pending, Snapshot, Totals, Trouble, TroubleKind,
+};
 pub use snapshot_file::read_all;
+
+/// A sender that waits for room tries again within a third of this.
+const FULL_TIME: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
 pub struct LiveStatus {
@@ -31,6 +36,8 @@ struct Entries {
     folders: Vec<FolderStatus>,
     totals: BTreeMap<PartnerName, Totals>,
     troubles: BTreeMap<(PartnerName, TroubleKind), (Trouble, Instant)>,
+    /// For each partner with [`TroubleKind::Full`]: who last found no room, and when.
+    lacking_room: BTreeMap<PartnerName, (Hash, Instant)>,
     alert_after: Option<Duration>,
     /// When it was last measured, and all the bytes by then.
     measured: Option<(Instant, u64)>,
@@ -82,8 +89,18 @@ impl LiveStatus {
 
     pub fn count_job(&self, partner: &PartnerName, outcome: JobResult) {
         self.count(partner, |totals| *totals.jobs.entry(outcome).or_default() += 1);
-        if matches!(outcome, JobResult::Delivered | JobResult::Partial | JobResult::Cancelled) {
-            self.clear_trouble(partner, TroubleKind::Full);
+    }
+
+    /// `who` stands for a job or a queue. That others get through beside it mends nothing.
+    pub fn lacks_room(&self, partner: &PartnerName, who: Hash, reason: impl ToString) {
+        self.entries.lock().lacking_room.insert(partner.clone(), (who, Instant::now()));
+        self.set_trouble(partner, TroubleKind::Full, reason);
+    }
+
+    pub fn needs_no_room(&self, partner: &PartnerName, who: Hash) {
+        let mut entries = self.entries.lock();
+        if entries.lacking_room.get(partner).is_some_and(|(last, _)| *last == who) {
+            entries.lacking_room.remove(partner);
         }
     }
 
@@ -134,7 +151,8 @@ impl LiveStatus {
     }
 
     pub fn snapshot(&self, role: Role) -> Snapshot {
-        let entries = self.entries.lock();
+        let mut entries = self.entries.lock();
+        entries.forget_past_lack_of_room();
         let as_shown = |job: &LiveJob| {
             let (mut job, partner) = (job.clone(), &job.key.partner);
             // A connection takes a while to time out, and nothing moves meanwhile.
@@ -180,6 +198,14 @@ impl LiveStatus {
             let latest = done_before.replace(progress.bytes).map_or(0, |before| rate(before, progress.bytes));
             progress.rate = if progress.rate == 0 { latest } else { (2 * progress.rate + latest) / 3 };
         }
+    }
+}
+
+impl Entries {
+    fn forget_past_lack_of_room(&mut self) {
+        self.lacking_room.retain(|_, (_, at)| at.elapsed() < FULL_TIME);
+        self.troubles
+            .retain(|(partner, kind), _| *kind != TroubleKind::Full || self.lacking_room.contains_key(partner));
     }
 }
 

@@ -11,6 +11,9 @@ use eoj_protocol::signed::{self, Receipt};
 use eoj_protocol::types::{Hash, PartnerName, Timestamp, Transport};
 use serde::{Deserialize, Serialize};
 
+/// What a job waits for until its turn on the connection.
+pub const BEHIND_EARLIER_JOB: &str = "an earlier job is being sent";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Snapshot {
     pub role: Role,
@@ -82,6 +85,19 @@ impl Snapshot {
     pub fn is_watcher(&self) -> bool {
         self.role == Role::Sender && !self.folders.is_empty()
     }
+
+    pub(super) fn has_moving_job(&self) -> bool {
+        self.jobs.iter().any(|job| job.waits_for.is_none())
+    }
+
+    /// For one that its process has stopped writing.
+    pub(super) fn show_as_hung(&mut self) {
+        self.rate = 0;
+        for job in self.jobs.iter_mut().filter(|job| job.waits_for.is_none()) {
+            job.waits_for = Some(format!("process {} has stopped saying how it goes, and may hang", self.process));
+            job.progress.iter_mut().for_each(|progress| progress.rate = 0);
+        }
+    }
 }
 
 impl FolderStatus {
@@ -105,7 +121,7 @@ pub struct Trouble {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum TroubleKind {
     Away,
-    /// A job was refused for a quota or a full disk, and none has got further since.
+    /// A job has lately been refused for a quota or a full disk, and has got no further since.
     Full,
     /// No file of this name has come by its time.
     Missing(String),

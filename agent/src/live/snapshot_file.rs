@@ -15,6 +15,8 @@ use super::{LiveStatus, Snapshot};
 use crate::blocking;
 
 const BEAT: Duration = Duration::from_secs(1);
+/// While a job moves, a snapshot is written at every beat.
+const OLDEST_IF_MOVING: Duration = Duration::from_secs(5);
 const ENDING: &str = "live";
 
 struct SnapshotFile {
@@ -38,9 +40,9 @@ impl LiveStatus {
         let (mut post, mut posted): (Option<Arc<SnapshotFile>>, _) = (None, Vec::new());
         loop {
             self.measure_rates();
-            let (snapshot, folder) =
-                (serde_json::to_vec(&self.snapshot(role)).unwrap_or_default(), self.state_folder.clone());
-            if snapshot != posted {
+            let (snapshot, folder) = (self.snapshot(role), self.state_folder.clone());
+            let (is_moving, snapshot) = (snapshot.has_moving_job(), serde_json::to_vec(&snapshot).unwrap_or_default());
+            if is_moving || snapshot != posted {
                 let known = post.clone();
                 let write = move || {
                     let post = known.map_or_else(|| SnapshotFile::new(&folder).map(Arc::new), Ok)?;
@@ -86,10 +88,7 @@ pub fn read_all(folder: &Path) -> Result<Vec<Snapshot>, Error> {
             continue;
         }
         match File::open(lock_of(&path)).map(|lock| lock.try_lock_shared()) {
-            Ok(Err(TryLockError::WouldBlock)) => {
-                snapshots
-                    .extend(fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Snapshot>(&bytes).ok()));
-            }
+            Ok(Err(TryLockError::WouldBlock)) => snapshots.extend(read(&path)),
             Ok(Ok(())) => remove(&path),
             Err(why) if why.kind() == io::ErrorKind::NotFound => remove(&path),
             _ => {}
@@ -97,6 +96,15 @@ pub fn read_all(folder: &Path) -> Result<Vec<Snapshot>, Error> {
     }
     snapshots.sort_by_key(|snapshot| (snapshot.role, snapshot.process));
     Ok(snapshots)
+}
+
+fn read(path: &Path) -> Option<Snapshot> {
+    let mut snapshot: Snapshot = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    let written = fs::metadata(path).and_then(|file| file.modified()).ok()?;
+    if snapshot.has_moving_job() && written.elapsed().is_ok_and(|age| age > OLDEST_IF_MOVING) {
+        snapshot.show_as_hung();
+    }
+    Some(snapshot)
 }
 
 fn lock_of(path: &Path) -> PathBuf {

@@ -73,6 +73,11 @@ impl JobId {
         let milliseconds = time.seconds().clamp(0, (1 << 48) / 1000 - 1) as u128 * 1000;
         Self((milliseconds << 80).to_be_bytes())
     }
+
+    /// When it was made, to the second before.
+    pub fn time(self) -> Timestamp {
+        Timestamp::new((u128::from_be_bytes(self.0) >> 80) as i64 / 1000, 0)
+    }
 }
 
 impl PartnerId {

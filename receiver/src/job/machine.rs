@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eoj_agent::live::JobProgress;
+use eoj_agent::live::{BEHIND_EARLIER_JOB, JobProgress};
 use eoj_protocol::chunk::{ChunkSet, file_hash};
 use eoj_protocol::delta::Signature;
 use eoj_protocol::limits::MIB;
@@ -423,7 +423,7 @@ impl RecvJob {
         } else if is_sender_silent {
             Some("the sender has gone silent")
         } else if !self.is_head && progress.batches() == 0 {
-            Some("an earlier job is being sent")
+            Some(BEHIND_EARLIER_JOB)
         } else {
             None
         }

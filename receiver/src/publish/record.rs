@@ -157,6 +157,7 @@ impl<'a> Published<'a> {
             }
         }
         live.count_job(partner, JobResult::of(&self.receipt));
+        live.needs_no_room(partner, Hash::of(&job.0));
         // A folder with a policy of its own may land under another name.
         let as_landed = Manifest { folder: destination.rest.clone(), ..self.manifest };
         let receipt = describe_receipt(partner, &as_landed, &self.receipt, |_| None);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eoj_agent::blocking;
-use eoj_agent::live::StatusEntry;
+use eoj_agent::live::{BEHIND_EARLIER_JOB, StatusEntry};
 use eoj_disk::system;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::wire::Message;
@@ -203,7 +203,7 @@ impl Attempt<'_> {
         let Some(pump) = &self.pump else { return };
         let now = Instant::now();
         if pump.awaits_send_lock() {
-            self.status.advance(self.machine.progress(), Some("an earlier job is being sent"));
+            self.status.advance(self.machine.progress(), Some(BEHIND_EARLIER_JOB));
         } else if self.machine.is_idle() || now >= self.next_status_update {
             self.status.advance(self.machine.progress(), self.machine.waits_for());
             self.next_status_update = now + BETWEEN_STATUS_UPDATES;

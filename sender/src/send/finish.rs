@@ -98,11 +98,15 @@ impl SendFinisher {
             }
             // What an earlier job did not deliver, this send's walk will find.
             JobOutcome::Refused(refusal) if rerun.is_some() => {
-                self.without_receipt(&plan, Vec::new(), Some(refusal))?
+                self.without_receipt(&plan, Vec::new(), JobEvent::Refused(refusal))?
             }
-            JobOutcome::Cancelled if rerun.is_some() => self.without_receipt(&plan, Vec::new(), None)?,
-            JobOutcome::Refused(refusal) => self.without_receipt(&plan, problems, Some(refusal))?,
-            JobOutcome::Cancelled => self.without_receipt(&plan, problems, None)?,
+            JobOutcome::Cancelled if rerun.is_some() => {
+                self.without_receipt(&plan, Vec::new(), JobEvent::Cancelled(CancelCause::Rerun))?
+            }
+            JobOutcome::Refused(refusal) => self.without_receipt(&plan, problems, JobEvent::Refused(refusal))?,
+            JobOutcome::Cancelled => {
+                self.without_receipt(&plan, problems, JobEvent::Cancelled(CancelCause::SourceChanged))?
+            }
             // A send's jobs have new ids.
             JobOutcome::Forgotten => return Err(Invalid::new("it sent a receipt before it had the manifest").into()),
         }
@@ -173,14 +177,14 @@ impl SendFinisher {
         removed
     }
 
-    /// With no `refusal`, it was cancelled.
+    /// `event` is its refusal, or says that it was cancelled.
     fn without_receipt(
         &self,
         plan: &Plan,
         problems: Vec<Option<Problem>>,
-        refusal: Option<Refusal>,
+        event: JobEvent,
     ) -> Result<(), eoj_disk::Error> {
-        let event = refusal.clone().map_or(JobEvent::Cancelled(CancelCause::SourceChanged), JobEvent::Refused);
+        let refusal = if let JobEvent::Refused(refusal) = &event { Some(refusal.clone()) } else { None };
         self.reporter.job(plan.offer.job, event);
         self.log.end_without_receipt(plan.offer.job, &[])?;
         for (entry, problem) in problems.into_iter().enumerate() {

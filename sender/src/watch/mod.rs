@@ -29,4 +29,4 @@ pub use callers::Callers;
 pub use claimed::unclaim;
 pub use config::{After, Order, WatchedFolder};
 pub use routes::Routes;
-pub use unwatched::UnwatchedQueue;
+pub use unwatched::{Moved, OtherRoute, UnwatchedQueue};

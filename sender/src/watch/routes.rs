@@ -1,9 +1,9 @@
 //! Puts each route's parts together, and starts and stops them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ use super::queue::RouteQueue;
 use super::rules::{CurrentRules, Rules};
 use super::run::Runner;
 use super::scan::ScanLoop;
-use super::siblings::Siblings;
+use super::siblings::{Sibling, Siblings};
 use crate::destination::{Destination, identity_of};
 use crate::dispatcher::Dispatchers;
 use crate::report::{Callback, Reporter};
@@ -90,11 +90,12 @@ impl Routes {
 
     /// Each partner that a route goes to, with whether it has called and is on the line. It blocks.
     pub(super) fn destinations(&self) -> Vec<(Destination, bool)> {
-        let rules: Vec<_> = self.running.lock().values().map(|route| route.rules.clone()).collect();
-        let names: BTreeSet<_> =
-            rules.iter().filter(|rules| !rules.is_retired()).map(|rules| rules.get().partner.clone()).collect();
-        let found = names.iter().filter_map(|name| Destination::find(&self.state, name).ok());
-        found
+        let routes: Vec<_> =
+            self.running.lock().iter().filter(|(_, route)| !route.rules.is_retired()).map(|(id, _)| *id).collect();
+        let found = routes.into_iter().filter_map(|route| Destination::of_route(&self.state, route).ok());
+        let by_name: BTreeMap<_, _> = found.map(|destination| (destination.name.clone(), destination)).collect();
+        by_name
+            .into_values()
             .map(|destination| {
                 let has_called = self.callers.has_line_from(destination.key);
                 (destination, has_called)
@@ -127,10 +128,13 @@ impl Routes {
     fn apply(&self, folders: &[WatchedFolder]) -> Result<BTreeSet<PartnerName>, Error> {
         let mut running = self.running.lock();
         let (mut wanted, mut opened, mut unpaired) = (HashMap::new(), Vec::new(), BTreeSet::new());
+        let mut by_folder: HashMap<PathBuf, Vec<Sibling>> = HashMap::new();
         for rules in Rules::of_all(folders, &self.state.disk, Some(&self.state.folder))? {
+            let siblings = by_folder.entry(rules.settings.path.clone()).or_default();
             if !self.ports().is_empty() && !self.knows(&rules.partner)? {
                 self.check_folders(&rules)?;
-                unpaired.insert(rules.partner);
+                unpaired.insert(rules.partner.clone());
+                siblings.push(Sibling::Unpaired(rules.into()));
                 continue;
             }
             let partner = identity_of(&self.state, &rules.partner)?;
@@ -142,7 +146,14 @@ impl Routes {
             if !running.contains_key(&id) {
                 opened.push(self.open(id, partner.id, rules.clone())?);
             }
+            siblings.push(Sibling::Running(id, rules.clone()));
             wanted.insert(id, rules);
+        }
+        for (&id, route) in running.iter().filter(|(id, _)| !wanted.contains_key(id)) {
+            by_folder.entry(route.rules.get().settings.path.clone()).or_default().push(Sibling::Retired(id));
+        }
+        for (folder, siblings) in by_folder {
+            self.siblings_in(&folder).set(siblings);
         }
         for (id, route) in running.iter() {
             route.rules.set(wanted.remove(id));
@@ -153,6 +164,11 @@ impl Routes {
             running.insert(route.id, self.start(route));
         }
         Ok(unpaired)
+    }
+
+    fn siblings_in(&self, folder: &Path) -> Arc<Siblings> {
+        let mut all = self.siblings.lock();
+        all.entry(folder.into()).or_insert_with(|| Siblings::new(self.state.clone()).into()).clone()
     }
 
     fn warn_of_name(&self, name: &PartnerName) -> Result<(), Error> {
@@ -195,7 +211,10 @@ impl Routes {
     pub(super) fn warn_of_backlogs(&self) -> Result<(), Error> {
         for (id, name, count) in self.state.ledger.read(|tables| tables.routes().backlogs()).map_err(Error::storage)? {
             if self.state.try_lock(id).map_err(Error::storage)?.is_some() {
-                self.warn(format!("nothing watches {name}, which has {count} queued; watch it again to finish them, or see `eoj status` for how to cancel or move them"));
+                self.warn(format!(
+                    "nothing watches {name}, which has {count} queued; watch it again to finish them, or see \
+                     `eoj status` for how to cancel or move them"
+                ));
             }
         }
         Ok(())
@@ -251,8 +270,7 @@ impl Routes {
         let (state, stop) = (&self.state, &self.stop);
         let reporter = Arc::new(Reporter::new(state.clone(), self.callback.clone(), rules.partner.clone(), id));
         let status = state.live.open_folder(id, &rules.settings.path);
-        let new_siblings = || Arc::new(Siblings::new(state.clone()));
-        let siblings = self.siblings.lock().entry(rules.settings.path.clone()).or_insert_with(new_siblings).clone();
+        let siblings = self.siblings_in(&rules.settings.path);
         let (rules, changes) = (Arc::new(CurrentRules::new(rules)), Arc::<Changes>::default());
         let hooks = Arc::new(Hooks::new(state.clone(), id, partner, rules.clone(), reporter.clone()));
         let queue = RouteQueue::new(state.clone(), id, rules.clone(), changes.clone(), hooks.clone(), reporter.clone());

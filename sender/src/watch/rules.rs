@@ -148,23 +148,13 @@ impl Rules {
 
     fn check_beside(&self, other: &Self) -> Result<(), Error> {
         let (a, b) = (&self.settings, &other.settings);
-        let picks = |rules: &Self| {
-            let settings = &rules.settings;
-            (
-                settings.include.clone(),
-                settings.exclude.clone(),
-                settings.group.clone(),
-                settings.signal_folder.clone(),
-                settings.signal_extension.clone(),
-            )
-        };
         let covers = |outer: &Self, inner: &Self| {
             outer.enters(&inner.settings.path) && inner.settings.path.starts_with(&outer.settings.path)
         };
         if (&a.path, &self.partner, &self.destination) == (&b.path, &other.partner, &other.destination) {
             Err(Error::config(format!("the route {} is there twice", self.name)))
         } else if (covers(self, other) || covers(other, self))
-            && picks(self) == picks(other)
+            && self.takes_same_files(other)
             && !(a.path == b.path && a.siblings.contains(&(b.partner.clone(), b.folder.clone())))
             && (a.after != After::Keep || b.after != After::Keep)
         {
@@ -176,6 +166,13 @@ impl Rules {
         } else {
             Ok(())
         }
+    }
+
+    /// Given one folder.
+    pub fn takes_same_files(&self, other: &Self) -> bool {
+        let (a, b) = (&self.settings, &other.settings);
+        (&a.include, &a.exclude, &a.group) == (&b.include, &b.exclude, &b.group)
+            && (&a.signal_folder, &a.signal_extension) == (&b.signal_folder, &b.signal_extension)
     }
 
     /// The same for every run and config that has this folder and destination.

@@ -1,11 +1,15 @@
 //! A queue that no watcher works on, since its route has left the config.
 
+use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use eoj_agent::{Lock, State};
 use eoj_disk::Context;
-use eoj_disk::source::SourcePath;
-use eoj_ledger::{AuditEvent, AuditKind, JobKey, Listing, OperatorRequest, Query, SeenFile, Stage, Tables};
+use eoj_disk::source::{SourcePath, Version};
+use eoj_ledger::{
+    AuditEvent, AuditKind, JobKey, Listing, OperatorRequest, Query, Role, SeenFile, Selection, Stage, Tables,
+};
 use eoj_protocol::types::{Hash, JobId, PartnerName, Printable, RelativePath};
 
 use super::claimed;
@@ -26,6 +30,32 @@ pub struct UnwatchedQueue<'a> {
     _lock: Lock,
 }
 
+/// One to which such a queue's jobs can be moved. Not part of the stable interface.
+#[doc(hidden)]
+pub struct OtherRoute {
+    id: Hash,
+    partner: PartnerName,
+    /// For the hash of each source's path, the last job that has taken it to that partner.
+    newest_jobs: HashMap<Hash, JobId>,
+}
+
+/// What has become of a job. Not part of the stable interface.
+#[doc(hidden)]
+pub enum Moved {
+    Queued,
+    /// With the reason.
+    Held(String),
+    /// Its files were not claimed, so the other route finds them by itself.
+    LeftInFolder,
+}
+
+/// A claimed file that has a name again.
+struct Restored<'a> {
+    folder: &'a Path,
+    path: PathBuf,
+    version: Version,
+}
+
 impl<'a> UnwatchedQueue<'a> {
     /// `None` if a watcher has the route.
     pub fn open(state: &'a State, route: Hash) -> Result<Option<Self>, Error> {
@@ -34,40 +64,50 @@ impl<'a> UnwatchedQueue<'a> {
         Ok(Some(Self { state, route, folders: volumes.into_iter().map(|volume| volume.folder).collect(), _lock }))
     }
 
-    /// Gives the job's files their names back. It returns whether its receiver may have published it all the same.
+    /// Gives the job's files their names back, to be sent only if they change. It returns whether its receiver may have
+    /// published it all the same.
     pub fn cancel(&self, key: &JobKey) -> Result<bool, Error> {
-        let Some((row, is_in_doubt)) = self.read(key.job)? else { return Ok(false) };
+        let Some((row, is_sealed)) = self.read(key.job)? else { return Ok(false) };
+        let restored = self.put_back(&row)?;
+        self.commit(|tables| {
+            for Restored { folder, path, version } in &restored {
+                for route in tables.routes().watching(folder)? {
+                    tables.routes().set_seen_file(route, path, Some(SeenFile::without_receipt(*version)))?;
+                }
+            }
+            end(tables, key, "on request, while nothing watched its route")
+        })?;
+        Ok(is_sealed)
+    }
+
+    fn put_back(&self, row: &Row) -> Result<Vec<Restored<'_>>, Error> {
         let mut restored = Vec::new();
         for (index, file) in row.record.files.iter().enumerate() {
-            let top = self.folder_of(&file.path)?;
+            let folder = self.folder_of(&file.path)?;
             // A crash may have come between its rename and the record of that.
-            let names = claimed::names(row.job, index, file.path.strip_prefix(top).unwrap_or(&file.path));
-            let to = SourcePath::under(&self.state.disk, top, &file.path);
-            for aside in names.iter().map(|name| top.join(name)).chain(file.is_claimed().then(|| file.at.clone())) {
-                let from = SourcePath::under(&self.state.disk, top, &aside);
+            let names = claimed::names(row.job, index, file.path.strip_prefix(folder).unwrap_or(&file.path));
+            let to = SourcePath::under(&self.state.disk, folder, &file.path);
+            for aside in names.iter().map(|name| folder.join(name)).chain(file.is_claimed().then(|| file.at.clone())) {
+                let from = SourcePath::under(&self.state.disk, folder, &aside);
                 if to.was_renamed_to(&from).context("examine", || &aside).map_err(Error::storage)? {
-                    restored.push((claimed::put_back(&from, &to).map_err(Error::storage)?, file.version));
+                    let path = claimed::put_back(&from, &to).map_err(Error::storage)?;
+                    restored.push(Restored { folder, path, version: file.version });
                 }
             }
         }
-        self.commit(|tables| {
-            for (path, version) in &restored {
-                tables.routes().set_seen_file(self.route, path, Some(SeenFile::without_receipt(*version)))?;
-            }
-            tables.audit().add(&note(key, AuditKind::Cancelled, "on request, while nothing watched its route"))?;
-            tables.routes().dequeue(key.job)
-        })?;
-        Ok(is_in_doubt)
+        Ok(restored)
     }
 
     /// The route that takes the same folder to that partner and folder.
-    pub fn find_route(&self, partner: &PartnerName, folder: &Path) -> Result<Hash, Error> {
+    pub fn find_route(&self, partner: &PartnerName, folder: &Path) -> Result<OtherRoute, Error> {
         let identity = identity_of(self.state, partner)?;
         let destination = RelativePath::from_typed(folder.as_os_str().as_encoded_bytes()).map_err(Error::config)?;
         for id in self.folders.iter().map(|folder| route_id(folder, &identity, &destination)) {
-            let queue = self.state.ledger.read(|tables| tables.routes().queue_of(id)).map_err(Error::storage)?;
-            if queue.is_some() && id != self.route {
-                return Ok(id);
+            if id != self.route
+                && let Some(other) =
+                    self.state.ledger.read(|tables| self.describe(tables, id)).map_err(Error::storage)?
+            {
+                return Ok(other);
             }
         }
         let watched = Printable::path(self.folders.first().map_or(Path::new("its folder"), PathBuf::as_path));
@@ -76,49 +116,48 @@ impl<'a> UnwatchedQueue<'a> {
         )))
     }
 
-    /// Puts the job at the end of that route's queue, under a new id. It returns whether it is held there, because its
-    /// first receiver may have published it.
-    pub fn move_to(&self, key: &JobKey, route: Hash) -> Result<bool, Error> {
-        let Some((row, is_in_doubt)) = self.read(key.job)? else { return Ok(false) };
-        if row.stage == Stage::Claiming {
-            // The names aside follow from the old id. The other route finds the files by itself once they are back.
-            return self.cancel(key);
+    fn describe(&self, tables: &Tables, id: Hash) -> Query<Option<OtherRoute>> {
+        let Some(partner) = tables.routes().partner_of(id)? else { return Ok(None) };
+        let first: Vec<Row> = tables.routes().queued_after(self.route, 0)?;
+        let since = first.iter().map(|row| row.job.time()).min();
+        let mut newest_jobs = HashMap::new();
+        let wanted = Selection { partner: Some(partner.clone()), since, ..Selection::default() };
+        tables.listings().each_selected(&wanted, |_, listing| {
+            if listing.key.role == Role::Sender && tables.routes().route_of(listing.key.job)? != Some(self.route) {
+                newest_jobs.extend(listing.paths().map(|path| (hash_of(path), listing.key.job)));
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(Some(OtherRoute { id, partner, newest_jobs }))
+    }
+
+    /// Puts the job at the end of that route's queue, under a new id.
+    pub fn move_to(&self, key: &JobKey, other: &OtherRoute) -> Result<Moved, Error> {
+        let Some((row, is_sealed)) = self.read(key.job)? else { return Ok(Moved::Queued) };
+        // While it is being claimed, the names aside follow from its id.
+        if row.stage == Stage::Claiming || !row.record.files.iter().all(|file| file.is_claimed()) {
+            self.put_back(&row)?;
+            self.commit(|tables| end(tables, key, "its files were left to another route"))?;
+            return Ok(Moved::LeftInFolder);
         }
-        let (old_partner, job) = (&key.partner, JobId::generate());
-        let held = is_in_doubt
-            .then(|| format!("it is in doubt: look at {old_partner} for whether it was delivered before it was moved"));
-        let mut moved = Row { job, held, stage: if is_in_doubt { Stage::Passed } else { Stage::Ready }, ..row };
+        let is_outdated = row.record.work().any(|file| other.newest_jobs.get(&hash_of(&file.path)) > Some(&row.job));
+        let held = if is_sealed {
+            Some(format!("it is in doubt: look at {} for whether it was delivered before it was moved", key.partner))
+        } else if is_outdated {
+            Some("a later file of that name has been sent since, which this one could replace".into())
+        } else {
+            // It may be in doubt, too.
+            row.held.as_ref().map(|reason| format!("before it was moved: {reason}"))
+        };
+        let stage = if held.is_some() { Stage::Passed } else { Stage::Ready };
+        let mut moved = Row { job: JobId::generate(), held, stage, ..row };
         moved.record.needs_new_id = false;
         moved.record.cancel_pending = false;
         self.commit(|tables| {
-            tables.routes().dequeue(key.job)?;
-            if !has_taken(tables, route, &moved)? {
-                self.enqueue(tables, key, route, &moved)?;
-            }
-            tables.audit().add(&note(
-                key,
-                AuditKind::Cancelled,
-                &format!("it was moved to another route, as job {job}"),
-            ))
+            end(tables, key, &format!("it was moved to another route, as job {}", moved.job))?;
+            other.enqueue(tables, &moved)
         })?;
-        Ok(is_in_doubt)
-    }
-
-    fn enqueue(&self, tables: &Tables, from: &JobKey, route: Hash, row: &Row) -> Query<()> {
-        let routes = tables.routes();
-        routes.enqueue(route, row.job, row.stage, &row.record)?;
-        routes.update_queued(row)?;
-        for file in row.record.files.iter().filter(|file| !file.is_claimed()) {
-            routes.set_seen_file(route, &file.path, Some(SeenFile::without_receipt(file.version)))?;
-        }
-        let key =
-            JobKey { partner: routes.partner_of(route)?.unwrap_or(from.partner.clone()), job: row.job, ..from.clone() };
-        tables.listings().add(&Listing::new(key, row.record.work().map(|file| (&file.path, file.version.size))))?;
-        // Its watcher looks at its queue again for a request.
-        if row.held.is_none() {
-            tables.requests().ask(row.job, OperatorRequest::Retry)?;
-        }
-        Ok(())
+        Ok(moved.held.map_or(Moved::Queued, Moved::Held))
     }
 
     /// With whether it is sealed.
@@ -139,17 +178,31 @@ impl<'a> UnwatchedQueue<'a> {
     }
 }
 
-/// Files that were not claimed may have been found by that route itself.
-fn has_taken(tables: &Tables, route: Hash, row: &Row) -> Query<bool> {
-    for file in &row.record.files {
-        let seen = tables.routes().seen_file(route, &file.path)?;
-        if file.is_claimed() || !seen.is_some_and(|seen| seen.version.looks_like(file.version)) {
-            return Ok(false);
+impl OtherRoute {
+    fn enqueue(&self, tables: &Tables, row: &Row) -> Query<()> {
+        tables.routes().enqueue(self.id, row.job, row.stage, &row.record)?;
+        tables.routes().update_queued(row)?;
+        let key = JobKey { role: Role::Sender, partner: self.partner.clone(), job: row.job };
+        tables.listings().add(&Listing::new(key, row.record.work().map(|file| (&file.path, file.version.size))))?;
+        match &row.held {
+            Some(reason) => tables.audit().add(&AuditEvent::new(
+                Role::Sender,
+                &self.partner,
+                Some(row.job),
+                AuditKind::Held,
+                reason,
+            )),
+            // Its watcher looks at its queue again for a request.
+            None => tables.requests().ask(row.job, OperatorRequest::Retry).map(drop),
         }
     }
-    Ok(true)
 }
 
-fn note(key: &JobKey, kind: AuditKind, detail: &str) -> AuditEvent {
-    AuditEvent::new(key.role, &key.partner, Some(key.job), kind, detail)
+fn end(tables: &Tables, key: &JobKey, why: &str) -> Query<()> {
+    tables.audit().add(&AuditEvent::new(key.role, &key.partner, Some(key.job), AuditKind::Cancelled, why))?;
+    tables.routes().dequeue(key.job)
+}
+
+fn hash_of(path: &Path) -> Hash {
+    Hash::of(path.as_os_str().as_encoded_bytes())
 }

@@ -136,7 +136,11 @@ impl Chooser {
 
     /// Call it several times a second, and every few batches. It also gives how many connections should carry the data.
     pub fn decide(&mut self, sample: Sample, may_change: bool) -> (Option<Change>, usize) {
-        let is_same = |run: &Run| run.last.transport == sample.transport && run.last.connections <= sample.connections;
+        // Rates from under another limit say nothing of the link.
+        let is_same = |Run { last, .. }: &Run| {
+            (last.transport, last.rate_limit) == (sample.transport, sample.rate_limit)
+                && last.connections <= sample.connections
+        };
         let mut run = self.run.take().filter(is_same).unwrap_or_else(|| Run::new(sample));
         self.standing(sample.transport).dials = Backoff::default();
         let (burst_rate, limited_rate) = (run.burst_rate(sample), run.limited_rate(sample));

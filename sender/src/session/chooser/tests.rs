@@ -99,6 +99,15 @@ fn quic_that_is_slow_with_more_to_send_is_compared_ever_more_seldom() {
 }
 
 #[test]
+fn a_limit_that_is_lifted_is_not_taken_for_one_on_udp() {
+    let mut link = Link::new(AUTO, Quic, 30.0);
+    link.sample.rate_limit = Some(100_000);
+    assert_eq!(link.run(10, 0.1 * MEGABYTE), []);
+    link.sample.rate_limit = None;
+    assert_eq!(link.run(20, 100.0 * MEGABYTE), []);
+}
+
+#[test]
 fn an_outage_of_the_whole_link_is_not_taken_for_a_limit_on_udp() {
     for seconds in 1..6 {
         let mut link = Link::new(AUTO, Quic, 30.0);

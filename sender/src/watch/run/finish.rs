@@ -213,7 +213,7 @@ impl QueueFinisher {
         jobs: Vec<(Row, Arc<Plan>, Box<Delivered>)>,
     ) -> Result<Vec<JobId>, Error> {
         let rules = self.rules.get();
-        let _finishing = self.siblings.lock(&rules);
+        let _finishing = self.siblings.lock();
         let mut disposer = Disposer::new(rules.disk.clone());
         let files = || jobs.iter().flat_map(|(row, ..)| &row.record.files);
         if rules.settings.after != After::Keep || files().any(QueuedFile::is_claimed) {
@@ -277,8 +277,11 @@ impl QueueFinisher {
             if hash.is_some() {
                 sent_files.push(NoticeFile { path: file.path.clone(), size: sent.version.size, hash });
             }
-            let is_gone = self.siblings.have_signed(rules, &file.path, sent.version)?
-                && self.dispose(rules, disposer, &mut job, &file, &sent, entry);
+            let must_stay = rules.settings.after == After::Keep
+                || (!file.is_claimed()
+                    && self.siblings.still_need(self.log.owner(), rules, &file.path, sent.version)?
+                    && !disposer.has_begun(&sent, (job.row.job, entry)));
+            let is_gone = !must_stay && self.dispose(rules, disposer, &mut job, &file, &sent, entry);
             let seen = (!is_gone).then_some(SeenFile { version: sent.version, hash, has_receipt: true });
             if !file.is_claimed() {
                 job.seen.push(file.seen_update(seen));

@@ -67,8 +67,8 @@ impl Runner {
 
     /// Whichever part ends first cancels `halt`, which ends the others.
     async fn run_once(&self, reported_held: &mut HashSet<JobId>, halt: CancellationToken) -> Result<(), Error> {
-        let (state, queue, partner) = (self.state.clone(), self.queue.clone(), self.rules.get().partner.clone());
-        let start = move || queue.lock().carry_out_requests().and_then(|()| Destination::find(&state, &partner));
+        let (state, queue, route) = (self.state.clone(), self.queue.clone(), self.route);
+        let start = move || queue.lock().carry_out_requests().and_then(|()| Destination::of_route(&state, route));
         let log = Arc::new(SendLog::new(self.state.clone(), self.route, blocking(start).await?));
         self.reporter.set_partner(log.destination().name.clone());
         let connect = self.callers.connect_to(log.destination())?;
@@ -112,9 +112,10 @@ impl Runner {
     async fn wait_for_restart(&self, log: &SendLog, halt: &CancellationToken) -> Result<(), Error> {
         while halt.run_until_cancelled(sleep(POLL)).await.is_some() {
             let (state, queue, destination) = (self.state.clone(), self.queue.clone(), log.destination().clone());
+            let route = self.route;
             let must_restart = move || {
                 state.ledger.commit_deferred();
-                Ok(Destination::find(&state, &destination.name)? != destination || !queue.requested()?.is_empty())
+                Ok(Destination::of_route(&state, route)? != destination || !queue.requested()?.is_empty())
             };
             if blocking(must_restart).await? {
                 break;

@@ -30,6 +30,7 @@ pub struct Waits<'a> {
     sets: ScratchMap<Wait>,
     /// When each claimed file that is in no queue was first seen.
     orphans: BTreeMap<PathBuf, Timestamp>,
+    started: Timestamp,
     count: u64,
     overdue: u64,
     shown: Vec<Pending>,
@@ -51,7 +52,17 @@ impl<'a> Waits<'a> {
         status: &'a FolderEntry,
     ) -> Result<Self, eoj_disk::Error> {
         let sets = scratch.map("waits")?;
-        Ok(Self { queue, reporter, status, sets, orphans: BTreeMap::new(), count: 0, overdue: 0, shown: Vec::new() })
+        Ok(Self {
+            queue,
+            reporter,
+            status,
+            sets,
+            orphans: BTreeMap::new(),
+            started: system::now(),
+            count: 0,
+            overdue: 0,
+            shown: Vec::new(),
+        })
     }
 
     pub fn begin(&mut self, inventory: &Inventory) -> Result<(), Error> {
@@ -81,10 +92,17 @@ impl<'a> Waits<'a> {
         let mut incomplete = Vec::new();
         for Candidate { set, files, .. } in page {
             let (source, Some(reason)) = (set.first(), &set.lacks) else { continue };
-            let new = || Wait { reason: String::new(), since: uptime(), began: system::now(), is_reported: false };
+            // A set that was here at the start has waited since it last changed. That goes by a share's clock, which may be
+            // wrong, so it counts only for what is shown.
+            let changed = files.iter().flatten().map(|file| file.version.changed).max();
+            let before_start = changed.filter(|&changed| changed < self.started);
+            let began = before_start.unwrap_or_else(system::now);
+            let new = || Wait { reason: String::new(), since: uptime(), began, is_reported: false };
             let wait = self.sets.get(key_of(source)).map_err(Error::storage)?.unwrap_or_else(new);
             let is_overdue = uptime() - wait.since >= rules.settings.wait_limit;
-            self.overdue += u64::from(is_overdue);
+            let waited =
+                uptime() - wait.since + before_start.map_or(Duration::ZERO, |changed| self.started.since(changed));
+            self.overdue += u64::from(waited >= rules.settings.wait_limit);
             if wait.reason != *reason {
                 self.reporter.emit(Event::Pending { source: source.into(), reason: reason.clone() });
             }
