@@ -82,6 +82,7 @@ fn status_finds_a_file_by_the_name_that_it_was_sent_as() {
     let world = World::with_receiver(&["--name-template=in-{name}"]);
     world.make("orders.csv", 10);
     world.send(&["orders.csv", "hq:"]).success();
+    std::fs::remove_file(world.source("orders.csv")).unwrap();
     let found = world.json("hq", &["status", "orders.csv"]).success().events("file");
     assert_eq!([text(&found[0], "state"), text(&found[0], "delivered_as")], ["delivered", "in-orders.csv"]);
 }
