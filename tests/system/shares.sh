@@ -32,7 +32,7 @@ receive_onto_share() {
 # warned_once WORDS: that is the receiver's only warning about its volume.
 warned_once() {
   wait_until grep -q "on the volume of" receiver.log
-  same "eoj: warning: on the volume of $inbox, $1" "$(grep "on the volume of" receiver.log)"
+  same "eoj: warning: on the volume of $inbox, $1" "$(grep "on the volume of" receiver.log | cut -d" " -f2-)"
 }
 
 # failed SOURCE...: what the last send lists as not delivered.
