@@ -114,6 +114,16 @@ def test_while_postgresql_is_away_nothing_is_published_and_senders_wait():
     same(group.members(), members)
 
 
+def test_postgresql_frees_the_connections_of_a_node_that_has_lost_power():
+    group = Group(Volume(), nodes=1).start()
+    write("file", "content")
+    group.sender().run("send", "file", "hq:")
+    count = f"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND client_addr = '{group.first.address}'"
+    assert int(group.sql(count)) > 0
+    group.first.lose_power()
+    wait_until("it has none", lambda: group.sql(count) == "0")
+
+
 def test_a_node_does_not_wait_for_another_that_is_noting_the_same_partner():
     group = Group(Volume(), nodes=1).start()
     oslo = group.sender()

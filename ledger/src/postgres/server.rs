@@ -22,6 +22,16 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// Hundreds of jobs may be waiting for the ledger, and must not each wait for a timeout in turn.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
+const SESSION_SETTINGS: &str = "
+    -- A receipt must outlast a crash of the server, whatever its default.
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    -- By default the server keeps a lost host's connections for two hours, and a few outages would use them all up.
+    SET tcp_keepalives_idle = '5s';
+    SET tcp_keepalives_interval = '1s';
+    SET tcp_keepalives_count = 5;
+    SET tcp_user_timeout = '10s';
+";
+
 /// The way to a PostgreSQL server.
 pub struct Server {
     name: PathBuf,
@@ -95,10 +105,7 @@ impl Server {
     async fn log_in(&self) -> Result<Link, tokio_postgres::Error> {
         let (client, connection) = self.config.connect(self.tls.clone()).await?;
         let link = Link { client, _driver: AbortOnDropHandle::new(tokio::spawn(connection)) };
-        // A receipt must outlast a crash of the server, whatever its default.
-        let flush_commits =
-            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-        link.client.batch_execute(flush_commits).await?;
+        link.client.batch_execute(SESSION_SETTINGS).await?;
         Ok(link)
     }
 }
