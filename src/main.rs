@@ -67,8 +67,6 @@ fn run(mut cli: Cli, matches: &ArgMatches, output: &Output) -> Result<(), Failur
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_name("eoj-network")
-        // Each watched folder keeps one, so a low limit would let routes hold each other up.
-        .max_blocking_threads(8192)
         .enable_all()
         .build();
     let runtime = runtime.map_err(|why| Failure::new(Exit::Temporary, format!("cannot start threads: {why}")))?;

@@ -15,6 +15,7 @@ mod config;
 mod conflicts;
 mod delta;
 mod demo;
+mod embedding;
 mod examples;
 mod files;
 mod follow_ups;

@@ -3,6 +3,7 @@
 //! **Internal to eoj.** Any release may change this interface; embed `eoj-sender` or `eoj-receiver`.
 
 pub mod backup;
+mod blocking;
 pub mod console;
 mod key_file;
 mod ledger_server;
@@ -18,13 +19,14 @@ mod state;
 pub mod steps;
 mod workers;
 
+pub use blocking::{blocking, spawn_blocking, with_grace};
 pub use ledger_server::LedgerServer;
 pub use load::NetworkLoad;
 pub use lock::Lock;
 pub use node::Node;
 pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::State;
-pub use workers::{Workers, blocking, with_grace};
+pub use workers::Workers;
 
 /// On one connection. A job takes about three round trips, so these bound the jobs a second on a long link. Each keeps
 /// up to a dozen files open.

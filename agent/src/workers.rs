@@ -2,12 +2,11 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use eoj_disk::BackgroundRuntime;
 use tokio::runtime::Builder;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+
+use crate::blocking::result_of;
 
 /// Threads for reading, hashing and writing, which would stall the network if done on its threads.
 ///
@@ -45,32 +44,5 @@ impl Workers {
             // Its caller may have gone, and then nobody would learn that the work is half done.
             catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort())
         }))
-    }
-}
-
-/// Runs a call that mostly waits, such as a flush, where it holds up neither the network nor the workers.
-pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    result_of(tokio::task::spawn_blocking(call)).await
-}
-
-/// After a stop, work gets a little time to clear up. `None` if it is left behind, as when it waits for a silent server.
-pub async fn with_grace<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Option<T> {
-    const GRACE: Duration = Duration::from_secs(5);
-    let given_up = async {
-        stop.cancelled().await;
-        tokio::time::sleep(GRACE).await;
-    };
-    tokio::select! {
-        outcome = work => Some(outcome),
-        () = given_up => None,
-    }
-}
-
-async fn result_of<T>(task: JoinHandle<T>) -> T {
-    match task.await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this future.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use eoj_agent::{blocking, console, with_grace};
+use eoj_agent::{blocking, console, spawn_blocking, with_grace};
 use eoj_bridge::Error;
 use eoj_disk::service::{self, Severity};
 pub use eoj_disk::signals::Signal;
@@ -111,7 +111,7 @@ impl Signals {
     ) -> Signal {
         let warning = output.clone();
         // A socket that nobody reads would make this wait.
-        tokio::task::spawn_blocking(move || {
+        spawn_blocking(move || {
             if let Err(why) = service::notify_ready() {
                 warning.agent_warning(&format!("cannot tell the service manager that it is ready: {why}"));
             }

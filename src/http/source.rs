@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::live::{self, LiveStatus, Snapshot};
-use eoj_agent::{State, blocking};
+use eoj_agent::{State, blocking, spawn_blocking};
 use eoj_disk::system;
 use eoj_ledger::{Query, Role, Selection, Tables};
 use eoj_protocol::types::{JobId, PartnerName, Printable};
@@ -180,7 +180,7 @@ impl Source {
         let state =
             self.for_reports.clone().try_lock_owned().map_err(|_| "another report is being downloaded; try again")?;
         let (parts, report) = mpsc::channel(2);
-        tokio::task::spawn_blocking(move || {
+        spawn_blocking(move || {
             let write = || {
                 let mut to = Download(&parts);
                 // Excel needs this mark to read UTF-8.

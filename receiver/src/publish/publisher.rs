@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use eoj_agent::network::KnownHost;
+use eoj_agent::spawn_blocking;
 use eoj_disk::{Context, Error};
 use eoj_protocol::signed::{Manifest, Receipt, Signed};
 use eoj_protocol::types::{JobId, PartnerId};
@@ -167,7 +168,7 @@ impl Publisher {
         if !waiting.has_thread {
             waiting.has_thread = true;
             let (publisher, queue) = (self.clone(), queue.clone());
-            self.tasks.spawn_blocking(move || publisher.run(&queue));
+            self.tasks.spawn(spawn_blocking(move || publisher.run(&queue)));
         }
     }
 

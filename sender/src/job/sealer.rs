@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use eoj_agent::spawn_blocking;
 use eoj_protocol::signed::{Manifest, Signed};
 use eoj_protocol::types::LedgerId;
 use parking_lot::Mutex;
@@ -43,7 +44,7 @@ impl Sealer {
         let mut waiting = self.waiting.lock();
         if waiting.is_none() {
             let sealer = self.clone();
-            tokio::task::spawn_blocking(move || sealer.run());
+            spawn_blocking(move || sealer.run());
         }
         waiting.get_or_insert_default().push((job, answer));
     }
