@@ -30,6 +30,7 @@ async fn until_gone(world: &World, name: &str) {
     }
 }
 
+/// The partner has a plain address, since a name would be looked up on one of those threads.
 #[test]
 fn transfers_go_on_while_the_program_keeps_all_its_blocking_threads_busy() {
     let runtime = Builder::new_current_thread().max_blocking_threads(1).enable_all().build().unwrap();

@@ -11,6 +11,7 @@ use eoj_protocol::types::{Invalid, Keyring, PartnerName, PublicKey};
 use eoj_protocol::wire::{Call, Capabilities, CloseCode, Finished, Join, Message, NewKey, Placement, Version, Welcome};
 use eoj_transport::{Connection, ControlReceiver, ControlSender, Error, Handshake};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::host::{KnownHost, NO_LEDGER, Trust};
@@ -25,12 +26,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const DELAY_WITHOUT_LEASE: Duration = Duration::from_secs(1);
 /// Of the keys that are turned away. Anyone can make more, and must not be able to fill the ledger.
 const MOST_NOTED_IN_AN_HOUR: usize = 60;
+/// Each takes a thread until the ledger answers, even if its host has gone meanwhile.
+const MOST_LOOKED_UP_AT_ONCE: usize = 16;
+
 pub struct Greeter {
     state: Arc<State>,
     visitors: Visitors,
     report: Box<dyn Fn(GreetingEvent) + Send + Sync>,
     /// The keys that have had a line in the audit trail since that time.
     turned_away: Mutex<(Instant, HashSet<PublicKey>)>,
+    lookups: Arc<Semaphore>,
 }
 
 /// Who may come.
@@ -97,7 +102,9 @@ impl Greeted {
 
 impl Greeter {
     pub fn new(state: Arc<State>, visitors: Visitors, report: impl Fn(GreetingEvent) + Send + Sync + 'static) -> Self {
-        Self { state, visitors, report: Box::new(report), turned_away: Mutex::new((Instant::now(), HashSet::new())) }
+        let turned_away = Mutex::new((Instant::now(), HashSet::new()));
+        let lookups = Arc::new(Semaphore::new(MOST_LOOKED_UP_AT_ONCE));
+        Self { state, visitors, report: Box::new(report), turned_away, lookups }
     }
 
     /// See [`Handshake::finish`] for `begun`.
@@ -126,7 +133,12 @@ impl Greeter {
             }
             Ok(Ok(FirstMessage { opening, join, placement, new_key })) => {
                 let (state, key, has_invite) = (self.state.clone(), connection.peer(), join.is_some());
-                match blocking(move || visitors.identify(&state.ledger, key, join.as_ref(), new_key)).await {
+                let permit = self.lookups.clone().acquire_owned().await;
+                let identify = move || {
+                    let _permit = permit;
+                    visitors.identify(&state.ledger, key, join.as_ref(), new_key)
+                };
+                match blocking(identify).await {
                     Ok(Visitor::Known(host)) => {
                         if has_invite {
                             (self.report)(GreetingEvent::Joined { partner: host.name.clone(), address });

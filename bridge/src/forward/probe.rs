@@ -11,7 +11,7 @@ use super::upload::{Job, Probe, Upload};
 use crate::remote::Protocol;
 use crate::{Checkpoints, Error, Remote};
 
-/// It must be called on one of tokio's blocking threads.
+/// It blocks, and needs a tokio runtime, so call it through `eoj_agent::blocking`.
 pub fn probe(remote: &Remote, stop: &CancellationToken) -> Probe {
     let mut probe = Probe::default();
     probe.failure = take_steps(remote, stop, &mut probe).err();

@@ -18,7 +18,7 @@ const NAMED: &str = "named";
 /// The checkpoint with the suffix that the job's files get, if they get one.
 const SUFFIX: &str = "suffix";
 
-/// It must be called on one of tokio's blocking threads.
+/// It blocks, and needs a tokio runtime, so call it through `eoj_agent::blocking`.
 pub fn send(
     remote: &Remote,
     job: &Job,

@@ -40,7 +40,7 @@ pub enum Repeat {
 }
 
 impl Http {
-    /// It must be called on one of tokio's blocking threads.
+    /// It blocks, and needs a tokio runtime, so call it through `eoj_agent::blocking`.
     pub fn new(remote: &Remote, stop: &CancellationToken) -> Result<Self, Error> {
         let client = client(remote, tls::config(remote)?, reqwest::Proxy::all)?;
         Ok(Self { client, runtime: Handle::current(), stop: stop.clone(), timeout: remote.access.timeout })
