@@ -23,6 +23,8 @@ enum Load {
     Few,
     /// Enough files for one flush of the volume.
     Many,
+    /// Enough files for the job to make that flush by itself.
+    Large,
     /// Enough folders for another.
     Wide,
     /// One file is overwritten in part, and one is there already.
@@ -58,6 +60,7 @@ impl Trial {
         let files: Vec<(String, usize)> = match load {
             Load::Few => vec![("a".into(), 10), ("empty".into(), 0), ("sub/large".into(), 300_000)],
             Load::Many | Load::Share => (0..9).map(|n| (n.to_string(), 5)).collect(),
+            Load::Large => (100..400).map(|n| (n.to_string(), 5)).collect(),
             Load::OneOff => vec![("a".into(), 10), ("b".into(), 10)],
             Load::Wide => (10..28).map(|n| (format!("{n}/a"), 5)).collect(),
             Load::Again => vec![("old".into(), 150_000), ("same".into(), 10)],
@@ -221,6 +224,10 @@ async fn every_call() -> Vec<(Load, usize, Call)> {
     for load in LOADS {
         all.extend(clean_calls(Trial::new(load)).await.into_iter().enumerate().map(|(at, call)| (load, at, call)));
     }
+    // Only its flushes differ from those of a smaller load.
+    let large = clean_calls(Trial::new(Load::Large)).await.into_iter().enumerate();
+    let from_first = large.skip_while(|(_, call)| call.what != "flush_volume").filter(|(_, call)| call.is_flush());
+    all.extend(from_first.map(|(at, call)| (Load::Large, at, call)));
     all
 }
 
@@ -328,7 +335,7 @@ async fn without_any_one_flush_some_power_cut_breaks_a_promise() {
         trial
     };
     let mut cases = Vec::new();
-    for load in [Load::Few, Load::Wide, Load::Again] {
+    for load in [Load::Few, Load::Large, Load::Wide, Load::Again] {
         let flushes = clean_calls(prepared(load)).await.into_iter().filter(Call::is_flush).enumerate();
         // The later loads add only these to the flushes of the first.
         let is_new = |call: &Call| load == Load::Few || call.what == "flush_volume" || call.path.ends_with("same");

@@ -22,6 +22,7 @@ use super::old_files::OldFiles;
 use super::open_files::OpenFiles;
 use super::plan::{JobPlan, SyncPlan};
 use super::progress::Progress;
+use super::ready_job::ReadyJob;
 use super::uploads::{JobUploads, OpenUploads};
 use crate::error::Failure;
 use crate::staging::ResumeRecord;
@@ -37,17 +38,6 @@ pub struct Partials {
     open_uploads: OpenUploads,
     progress: Mutex<Progress>,
     changed: Notify,
-}
-
-/// A job in which every chunk matches the manifest. Only [`Partials::finish`] makes one.
-pub struct ReadyJob {
-    pub plan: Arc<JobPlan>,
-    /// For each entry, its outcome if that is decided without publishing anything.
-    pub outcomes: Vec<Option<Outcome>>,
-    /// The partials that have yet to be flushed, by entry.
-    pub unsynced: Vec<(usize, Arc<dyn File>)>,
-    /// The chunk hashes of the files that are large enough for the cache, by entry.
-    pub hashes: HashMap<usize, Vec<Hash>>,
 }
 
 /// Whether there are more files than can stay open.
@@ -373,7 +363,7 @@ impl Partials {
 
         if let Some(uploads) = self.uploads() {
             uploads.finish(&outcomes)?;
-            return Ok(ReadyJob { plan: self.plan.clone(), outcomes, unsynced: Vec::new(), hashes: HashMap::new() });
+            return Ok(ReadyJob::new(self.plan.clone(), outcomes, Vec::new(), HashMap::new()));
         }
 
         let staging = &*self.plan.staging.folder;
@@ -408,12 +398,7 @@ impl Partials {
             }
         }
         records.clear();
-        Ok(ReadyJob {
-            plan: self.plan.clone(),
-            outcomes,
-            unsynced: self.open_files.take_all(),
-            hashes: self.hashes_to_cache(),
-        })
+        Ok(ReadyJob::new(self.plan.clone(), outcomes, self.open_files.take_all(), self.hashes_to_cache()))
     }
 
     fn hashes_to_cache(&self) -> HashMap<usize, Vec<Hash>> {

@@ -216,7 +216,7 @@ async fn run_task(task: Task, partials: Arc<Partials>) -> Result<TaskOutput, Fai
         }
         // The workers are not to wait for flushes.
         Task::Finish if partials.plan().sync != SyncPlan::WithOtherJobs => {
-            return blocking(move || partials.finish()).await.map(TaskOutput::Ready);
+            return blocking(move || Ok(TaskOutput::Ready(partials.finish()?.flush_if_large()?))).await;
         }
         Task::Finish => {
             return partials.plan().staging.volume.clone().run(move || partials.finish()).await.map(TaskOutput::Ready);

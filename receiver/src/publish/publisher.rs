@@ -21,7 +21,7 @@ use super::group::{Obstacle, POLL, RemovalTurn};
 use super::names::{PlannedPaths, Resolved, resolve_names};
 use super::queue::{PublishQueue, Queued, out_of_order};
 use super::runner::IntentRunner;
-use crate::assembly::{ReadyJob, SyncPlan};
+use crate::assembly::ReadyJob;
 use crate::error::Failure;
 
 type Answer = Result<Signed<Receipt>, Failure>;
@@ -329,7 +329,7 @@ fn sync_partials(due: &mut [Submitted]) -> Result<(), Error> {
             continue;
         };
         let files: usize = jobs.iter().map(|job| job.unsynced.len()).sum();
-        if files > MANY_FILES || jobs.iter().any(|job| job.plan.sync == SyncPlan::WholeVolume) {
+        if files > MANY_FILES || jobs.iter().any(|job| job.needs_volume_flush()) {
             oldest.sync_volume()?;
             continue;
         }

@@ -18,6 +18,8 @@ pub struct Volume {
     backlog: AtomicUsize,
     /// Checkpoints take turns, or hundreds of slow jobs would keep the disk busy with nothing but flushes.
     checkpoints: Semaphore,
+    /// One job at a time flushes the whole volume. That takes the others' data with it, and leaves them little to wait for.
+    whole_flush: Mutex<()>,
     /// Shared with the other mounts of its device, which may lead to the same folders.
     naming: Arc<Mutex<()>>,
 }
@@ -65,6 +67,10 @@ impl Volume {
         blocking(work).await
     }
 
+    pub fn lock_whole_flush(&self) -> MutexGuard<'_, ()> {
+        self.whole_flush.lock()
+    }
+
     /// Where partners may share a folder, this keeps a name that was found free so.
     pub fn lock_names(&self) -> MutexGuard<'_, ()> {
         self.naming.lock()
@@ -88,6 +94,7 @@ impl Volumes {
             workers: Workers::new(self.threads)?,
             backlog: AtomicUsize::new(0),
             checkpoints: Semaphore::new(CHECKPOINTS_AT_ONCE),
+            whole_flush: Mutex::default(),
             naming: same_device.map(|other| other.naming.clone()).unwrap_or_default(),
         });
         by_id.retain(|_, known| known.strong_count() > 0);
