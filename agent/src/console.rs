@@ -112,7 +112,7 @@ impl Queue {
         let has_room = state.bytes < MOST_QUEUED;
         let count_lines = || bytes.iter().filter(|&&byte| byte == b'\n').count();
         match state.items.back_mut() {
-            Some(Item::Bytes(last)) if has_room && last.len() < PIECE => last.extend(bytes),
+            Some(Item::Bytes(last)) if has_room && last.len() + bytes.len() <= PIECE => last.extend(bytes),
             _ if has_room => state.items.push_back(Item::Bytes(bytes.into())),
             Some(Item::Gap { lines, .. }) => *lines += count_lines(),
             _ => state.items.push_back(Item::Gap { stream, lines: count_lines() }),
@@ -125,6 +125,7 @@ impl Queue {
 
     /// An agent goes on when nobody reads its output, so this ignores errors.
     fn run(&self, to: Stream, notice: &dyn Fn(Stream, usize) -> String) {
+        eoj_disk::system::wake_without_preempting();
         loop {
             let mut state = self.state.lock();
             self.filled.wait_while(&mut state, |state| state.items.is_empty());
@@ -138,9 +139,11 @@ impl Queue {
                 None => continue,
             };
             drop(state);
-            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-                _ = to.write_through(line);
-                self.state.lock().bytes -= line.len();
+            // Hooks write to the same pipe, and must not get into the middle of a line.
+            let is_too_long = bytes.len() > PIECE;
+            for piece in bytes.split_inclusive(|&byte| is_too_long && byte == b'\n') {
+                _ = to.write_through(piece);
+                self.state.lock().bytes -= piece.len();
                 self.written.notify_all();
             }
         }

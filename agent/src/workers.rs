@@ -24,7 +24,12 @@ impl Workers {
 
     pub fn new(threads: Option<NonZeroUsize>) -> io::Result<Self> {
         let count = threads.map_or(eoj_disk::system::cores().min(Self::MOST_BY_DEFAULT), NonZeroUsize::get);
-        let runtime = Builder::new_current_thread().max_blocking_threads(count).thread_name("eoj-worker").build()?;
+        let runtime = Builder::new_current_thread()
+            .max_blocking_threads(count)
+            .thread_name("eoj-worker")
+            // A worker would otherwise take the network thread's core for each small piece of work, and give it back.
+            .on_thread_start(eoj_disk::system::wake_without_preempting)
+            .build()?;
         Ok(Self { pool: Arc::new(runtime.into()), count })
     }
 

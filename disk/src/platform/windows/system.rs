@@ -51,6 +51,8 @@ pub fn run_main(main: fn() -> u8) -> u8 {
 /// The exit code that Rust gives to a panic.
 const PANICKED: u8 = 101;
 
+pub fn wake_without_preempting() {}
+
 pub fn thread_cpu_time() -> Duration {
     let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
     // SAFETY: it fills four live structures.

@@ -43,6 +43,19 @@ pub fn without_umask<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(unmasked).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// When this thread is woken from now on, it lets a running one go on for the rest of its time slice. Its share of the
+/// cores stays the same, and so does any policy that an operator has chosen.
+#[expect(unsafe_code, reason = "no safe wrapper sets a thread's scheduling policy")]
+pub fn wake_without_preempting() {
+    // SAFETY: the calls take plain numbers, and a live structure for which zeros are valid.
+    unsafe {
+        if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
+            // If it fails, that costs only time.
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+        }
+    }
+}
+
 /// Tells a service manager, if there is one. A socket that nobody reads makes this wait.
 pub fn notify_ready() -> io::Result<()> {
     sd_notify::notify(&[sd_notify::NotifyState::Ready])

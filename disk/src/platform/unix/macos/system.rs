@@ -29,6 +29,8 @@ pub fn arguments_of(_process: i32) -> Vec<String> {
     Vec::new()
 }
 
+pub fn wake_without_preempting() {}
+
 pub fn enlarge_pipe(_pipe: &OwnedFd) {}
 
 /// A thread cannot have a umask of its own here, so the usual one applies.
