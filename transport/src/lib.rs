@@ -9,6 +9,7 @@ mod connection;
 mod dial;
 mod error;
 mod host_keys;
+mod last_in_line;
 mod listen;
 mod proxy;
 mod quic;

@@ -3,9 +3,10 @@ use std::sync::Arc;
 
 use eoj_protocol::types::{KeyPair, PublicKey};
 use eoj_protocol::wire::Version;
-use quinn::{ClientConfig, Endpoint, EndpointConfig, TokioRuntime};
+use quinn::{ClientConfig, Endpoint, EndpointConfig};
 
 use super::alarm::Alarm;
+use super::runtime::Runtime;
 use super::socket::{self, Socket};
 use super::{Connection, settings, ticket};
 use crate::error::ConnectError;
@@ -23,7 +24,7 @@ pub async fn connect(
     let (alarm, answer) = (Arc::new(Alarm::default()), tuning.answer.as_ref());
     let socket = Socket::new(any, tuning.throttle.clone(), answer.map(|answer| &*answer.receive_buffer))?;
     let endpoint = if answer.is_some() { settings::dialling_endpoint() } else { EndpointConfig::default() };
-    let endpoint = Endpoint::new_with_abstract_socket(endpoint, None, socket.clone(), Arc::new(TokioRuntime))?;
+    let endpoint = Endpoint::new_with_abstract_socket(endpoint, None, socket.clone(), Arc::new(Runtime))?;
 
     let wrong = tls::WrongKey::default();
     let newest = tuning.newest_version.unwrap_or(Version::LATEST);

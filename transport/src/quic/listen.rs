@@ -5,10 +5,11 @@ use std::sync::Arc;
 use eoj_disk::Buffers;
 use eoj_protocol::types::Hash;
 use eoj_protocol::wire::{CloseCode, Ticket};
-use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, VarInt};
+use quinn::{Endpoint, EndpointConfig, ServerConfig, VarInt};
 
 use super::alarm::Alarm;
 use super::closed::ClosedSocket;
+use super::runtime::Runtime;
 use super::socket::{self, Socket};
 use super::{Connection, settings, ticket};
 use crate::error::ConnectError;
@@ -54,7 +55,7 @@ impl Listener {
     ) -> io::Result<Self> {
         let socket = Socket::new(address, throttle, Some(receive_buffer))?;
         let (endpoint, server) = (config.endpoint.clone(), Some(config.server.clone()));
-        let endpoint = Endpoint::new_with_abstract_socket(endpoint, server, socket.clone(), Arc::new(TokioRuntime))?;
+        let endpoint = Endpoint::new_with_abstract_socket(endpoint, server, socket.clone(), Arc::new(Runtime))?;
         Ok(Self { endpoint, socket, config: Arc::new(config.server.clone()) })
     }
 

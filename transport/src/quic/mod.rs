@@ -9,6 +9,7 @@ mod gather;
 mod listen;
 mod meter;
 mod plain;
+mod runtime;
 mod settings;
 #[cfg(test)]
 mod simulation;

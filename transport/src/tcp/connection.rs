@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::driver::{Closing, Driver, Reader, Writer};
 use super::mux::{Mux, Side};
 use super::shared::{Arrival, Shared};
+use crate::last_in_line::last_in_line;
 use crate::traffic::AckGuard;
 use crate::tuning::STREAM_WINDOW;
 use crate::{Congestion, Error, Throttle, Traffic, Tuning, Usage};
@@ -84,7 +85,7 @@ impl Connection {
         // The credit for batches bounds it.
         let (arrive, arrivals) = mpsc::unbounded_channel();
         let driver = Driver { shared: shared.clone(), began: Instant::now(), buffers, arrivals: arrive, throttle };
-        tokio::spawn(driver.run(reader, writer, closing));
+        tokio::spawn(last_in_line(driver.run(reader, writer, closing)));
         let connection = Self(Arc::new(Handle { shared, transport, address, arrivals: Mutex::new(arrivals) }));
         // A sender has nothing to fear from the size of what its own receiver sends.
         if side == Side::Sender {
