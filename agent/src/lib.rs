@@ -4,6 +4,7 @@
 
 pub mod backup;
 mod blocking;
+mod coalescer;
 pub mod console;
 mod key_file;
 mod ledger_server;
@@ -20,6 +21,7 @@ pub mod steps;
 mod workers;
 
 pub use blocking::{blocking, spawn_blocking, with_grace};
+pub use coalescer::Coalescer;
 pub use ledger_server::LedgerServer;
 pub use load::NetworkLoad;
 pub use lock::Lock;

@@ -100,9 +100,10 @@ impl Routes<'_> {
     /// Puts a job at the end of the queue.
     pub fn enqueue(&self, route: Hash, job: JobId, stage: Stage, record: &impl Serialize) -> Query<()> {
         self.0.change("UPDATE routes SET last = last + 1 WHERE id = ?", params![route.0])?;
-        let sql =
-            "INSERT INTO queued (route, number, job, stage, record) SELECT id, last, ?, ?, ? FROM routes WHERE id = ?";
-        self.0.change(sql, params![job.0, stage as u8, encode(record), route.0]).map(drop)
+        // For INSERT ... SELECT, which may add many rows, SQLite would first copy each page that it touches.
+        let sql = "INSERT INTO queued (route, number, job, stage, record)
+                   VALUES (?1, (SELECT last FROM routes WHERE id = ?1), ?2, ?3, ?4)";
+        self.0.change(sql, params![route.0, job.0, stage as u8, encode(record)]).map(drop)
     }
 
     /// Writes all but its number and request.

@@ -201,6 +201,10 @@ impl FolderCache {
         self.0 = Some((source.clone(), folder.clone()));
         Ok(folder)
     }
+
+    pub fn stat(&mut self, source: &SourcePath) -> io::Result<Stat> {
+        self.folder_of(source)?.stat(source.name(), Links::Keep)
+    }
 }
 
 #[cfg(test)]

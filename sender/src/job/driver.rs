@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 
 use super::check::check_sources;
-use super::log::SendLog;
+use super::log::{SendLog, Unsealed};
 use super::machine::{Action, Input, SendJob, Setup};
 use super::outcome::{EndedJob, JobOutcome};
 use super::plan::Problem;
@@ -31,7 +31,7 @@ const SEARCH_RATE: f64 = 800e6;
 
 pub struct JobDriver {
     log: Arc<SendLog>,
-    sealer: Arc<Sealer>,
+    sealer: Sealer,
     pool: Arc<ReadPool>,
     reporter: Arc<Reporter>,
 }
@@ -60,7 +60,7 @@ struct Attempt<'a> {
 
 impl JobDriver {
     pub fn new(log: Arc<SendLog>, pool: ReadPool, reporter: Arc<Reporter>) -> Self {
-        Self { sealer: Arc::new(Sealer::new(log.clone())), log, pool: Arc::new(pool), reporter }
+        Self { sealer: Sealer::new(log.clone()), log, pool: Arc::new(pool), reporter }
     }
 
     /// After an error, the job is to be offered again.
@@ -171,7 +171,7 @@ impl Attempt<'_> {
             }
             // Nothing may interrupt this, or the ledger could have a seal that the job does not know of.
             Action::Seal { manifest, ledger } => {
-                let manifest = self.driver.sealer.seal(job.plan().clone(), manifest, ledger).await?;
+                let manifest = self.driver.sealer.seal(Unsealed { plan: job.plan().clone(), manifest, ledger }).await?;
                 self.machine.handle(Input::Sealed(manifest), Instant::now());
             }
             Action::Backpressure(cause) => self.session.gauges().set_backpressure(cause),

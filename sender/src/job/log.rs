@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_disk::Links;
-use eoj_disk::source::SourcePath;
+use eoj_disk::source::{FolderCache, SourcePath};
 use eoj_ledger::{HashCache, Listing, Query, Role, Tables};
 use eoj_protocol::signed::{Content, Manifest, Signed};
 use eoj_protocol::types::{Hash, Invalid, JobId, LedgerId};
@@ -70,12 +70,14 @@ impl SendLog {
 
     /// Signs each manifest, and records the jobs in one commit.
     pub fn seal(&self, jobs: &[Unsealed]) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
-        let (mut manifests, mut records) = (Vec::new(), Vec::new());
+        let (mut manifests, mut records, mut folders) = (Vec::new(), Vec::new(), FolderCache::default());
         let keys = self.state.keys.get();
         for Unsealed { plan, manifest, ledger } in jobs {
             let lost = |why: Invalid| eoj_disk::Error::Unusable { path: self.state.folder.clone(), why: why.0 };
             let manifest = Signed::new(manifest, keys.find(manifest.sender).map_err(lost)?);
-            records.extend(ledger.map(|ledger| (plan.offer.job, Sealed::new(plan, manifest.clone(), ledger))));
+            records.extend(
+                ledger.map(|ledger| (plan.offer.job, Sealed::new(plan, manifest.clone(), ledger, &mut folders))),
+            );
             manifests.push(manifest);
         }
         if !records.is_empty() {

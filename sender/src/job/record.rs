@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use eoj_disk::Links;
-use eoj_disk::source::{SourceFolder, Version, absolute};
+use eoj_disk::source::{FolderCache, SourceFolder, Version, absolute};
 use eoj_ledger::StoredSequence;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::signed::{Manifest, Signed};
@@ -101,10 +101,10 @@ impl FolderId {
 
 impl Sealed {
     /// It looks at the sources' folders, and so blocks.
-    pub fn new(plan: &Plan, manifest: Signed<Manifest>, ledger: LedgerId) -> Self {
+    pub fn new(plan: &Plan, manifest: Signed<Manifest>, ledger: LedgerId, open: &mut FolderCache) -> Self {
         let mut folders = HashMap::new();
         for source in &plan.sources {
-            folders.entry(source.path().parent()).or_insert_with(|| FolderId::of(&source.at.folder().ok()?));
+            folders.entry(source.path().parent()).or_insert_with(|| FolderId::of(&*open.folder_of(&source.at).ok()?));
         }
         let store = |source: &Source| StoredSource {
             path: absolute(source.path()),

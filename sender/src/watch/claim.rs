@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eoj_disk::source::{SourcePath, if_reachable};
+use eoj_disk::source::{FolderCache, SourcePath, if_reachable};
 use eoj_disk::{Context, Use};
 use eoj_protocol::types::{JobId, Printable};
 
@@ -20,7 +20,7 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
             file.at = aside.path().into();
         } else if found.was_renamed_to(&v1_aside).context("examine", || v1_aside.path())? {
             file.at = v1_aside.path().into();
-        } else if fault.is_none() && file.superseded(rules)?.is_none() {
+        } else if fault.is_none() && file.superseded(rules, &mut FolderCache::default())?.is_none() {
             let rename = || found.folder()?.rename_new(found.name(), &aside.folder()?, aside.name());
             match if_reachable(rename()) {
                 Ok(Some(())) => file.at = aside.path().into(),
@@ -33,7 +33,7 @@ pub fn claim(rules: &Rules, row: &mut Row, reporter: &Reporter) -> Result<Option
         }
         // A writer may have opened it, or put another file in its place, just before the rename.
         let is_open = rules.source(&file.at).writers() == Use::Open;
-        fault = fault.or(file.superseded(rules)?).or(is_open.then_some(Dropped::NotReady));
+        fault = fault.or(file.superseded(rules, &mut FolderCache::default())?).or(is_open.then_some(Dropped::NotReady));
     }
     Ok(fault)
 }

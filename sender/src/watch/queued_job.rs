@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use eoj_agent::steps::notice::NoticeFile;
-use eoj_disk::source::{Version, if_reachable};
+use eoj_disk::source::{FolderCache, Version, if_reachable};
 use eoj_disk::{Context, path_bytes};
 use eoj_ledger::{Queued, SeenFile};
 use eoj_protocol::types::Printable;
@@ -61,8 +61,8 @@ impl QueuedFile {
     }
 
     /// `None` if it is still the version that was queued.
-    pub fn superseded(&self, rules: &Rules) -> Result<Option<Dropped>, eoj_disk::Error> {
-        let outcome = match if_reachable(rules.source(&self.at).stat()).context("examine", || &self.at)? {
+    pub fn superseded(&self, rules: &Rules, folders: &mut FolderCache) -> Result<Option<Dropped>, eoj_disk::Error> {
+        let outcome = match if_reachable(folders.stat(&rules.source(&self.at))).context("examine", || &self.at)? {
             Some(stat) if self.version.looks_like(stat) => return Ok(None),
             Some(_) => "overwritten",
             None => "removed",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use eoj_agent::State;
 use eoj_disk::Links;
 use eoj_disk::names::strip_ending;
-use eoj_disk::source::read_whole;
+use eoj_disk::source::{FolderCache, read_whole};
 use eoj_disk::text::xml;
 use eoj_protocol::chunk::ChunkSize;
 use eoj_protocol::types::{Metadata, Printable, QueueId, RelativePath};
@@ -30,12 +30,12 @@ impl JobBuilder {
     }
 
     /// The error says why it cannot be sent.
-    pub fn build(&self, rules: &Rules, queue: QueueId, row: &Row) -> Result<Job, String> {
+    pub fn build(&self, rules: &Rules, queue: QueueId, row: &Row, folders: &mut FolderCache) -> Result<Job, String> {
         let examiner =
             Examiner::new(self.state.clone(), rules.destination.clone(), rules.settings.after != After::Keep, None);
-        let examine = |file: &QueuedFile| {
+        let mut examine = |file: &QueuedFile| {
             let at = rules.source(&file.at);
-            let folder = at.folder().map_err(|why| unreadable(&why))?;
+            let folder = folders.folder_of(&at).map_err(|why| unreadable(&why))?;
             let stat = folder.stat(at.name(), Links::Keep).map_err(|why| unreadable(&why))?;
             let name = file.path.strip_prefix(&rules.settings.path).unwrap_or(&file.path);
             let name = RelativePath::from_native(name).map_err(|why| why.0)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::blocking;
+use eoj_disk::source::FolderCache;
 use eoj_ledger::Stage;
 use eoj_protocol::limits::MIB;
 use eoj_protocol::types::{JobId, QueueId};
@@ -104,13 +105,14 @@ impl Feeder {
             return Ok(Page { then: Then::WaitForMore, ..Page::default() });
         }
         let (queue, mut page, mut memory) = (self.queue.id()?, Page::default(), 0);
+        let mut folders = FolderCache::default();
         for mut row in rows {
             let number = row.number;
             if row.held.is_some() {
                 self.meet_held(&mut row)?;
                 page.held.push(row);
             } else if !self.is_blocked || row.record.cancel_pending {
-                match self.prepare(queue, &mut row)? {
+                match self.prepare(queue, &mut row, &mut folders)? {
                     Prepared::Job(job) => {
                         memory += job.memory();
                         page.jobs.push((row, *job));
@@ -140,7 +142,7 @@ impl Feeder {
         Ok(())
     }
 
-    fn prepare(&self, queue: QueueId, row: &mut Row) -> Result<Prepared, Error> {
+    fn prepare(&self, queue: QueueId, row: &mut Row, folders: &mut FolderCache) -> Result<Prepared, Error> {
         if let Some(restored) = self.log.restore(row.job)? {
             let mut job = restored.into_job();
             if row.record.cancel_pending {
@@ -153,8 +155,8 @@ impl Feeder {
             return Ok(Prepared::Gone);
         }
         let rules = self.rules.get();
-        let built = self.builder.build(&rules, queue, row);
-        let changed = row.record.work().find_map(|file| Some((file, file.superseded(&rules).ok()??)));
+        let built = self.builder.build(&rules, queue, row, folders);
+        let changed = row.record.work().find_map(|file| Some((file, file.superseded(&rules, folders).ok()??)));
         // A file that is missing or unreadable may only be on a volume that is away. The scanner says so.
         if (built.is_err() || changed.is_some()) && self.queue.check_present().is_err() {
             return Ok(Prepared::Later(Duration::from_secs(1)));

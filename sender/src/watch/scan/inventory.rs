@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eoj_agent::State;
-use eoj_disk::source::{SourceFile, SourceFolder, Version, if_reachable};
+use eoj_disk::source::{FolderCache, SourceFile, SourceFolder, Version, if_reachable};
 use eoj_disk::{Kind, Links, Stat};
 use eoj_ledger::{Scratch, ScratchMap, SeenFile};
 use eoj_protocol::types::Printable;
@@ -171,14 +171,15 @@ impl<'a> Inventory<'a> {
         changes.recorded.iter().try_for_each(|path| self.remove_fresh(path))?;
         for path in changes.touched.iter().chain(&changes.recorded) {
             // A folder may have come with files in it. One on another volume is for the scan to report.
-            wants_scan |= matches!(self.look_at(path)?, Found::Folder) && self.rules.enters(path);
+            wants_scan |=
+                matches!(self.look_at(path, &mut FolderCache::default())?, Found::Folder) && self.rules.enters(path);
         }
         Ok(wants_scan)
     }
 
-    pub fn look_at(&mut self, path: &Path) -> Result<Found, Error> {
+    pub fn look_at(&mut self, path: &Path, folders: &mut FolderCache) -> Result<Found, Error> {
         let source = self.rules.source(path);
-        let folder = source.folder().ok();
+        let folder = folders.folder_of(&source).ok();
         let stat = folder.as_ref().and_then(|folder| folder.stat(source.name(), Links::Keep).ok());
         if stat.is_some() {
             self.downloads.see(path).map_err(Error::storage)?;
@@ -186,7 +187,7 @@ impl<'a> Inventory<'a> {
         let is_ours = |stat: &Stat| {
             stat.kind != Kind::Folder
                 && self.is_on_root_volume(path, stat)
-                && !folder.as_ref().is_some_and(SourceFolder::is_state)
+                && !folder.as_deref().is_some_and(SourceFolder::is_state)
         };
         let record = self.queue.seen().get(path)?;
         if let Some((role, stat)) = self.rules.role(path).zip(stat.filter(is_ours)) {

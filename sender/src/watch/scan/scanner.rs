@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eoj_agent::State;
-use eoj_disk::{Links, Use, system};
+use eoj_disk::source::FolderCache;
+use eoj_disk::{Links, Use, Users, system};
 use eoj_ledger::Scratch;
 use eoj_protocol::types::Printable;
 
@@ -147,7 +148,7 @@ impl<'a> Scanner<'a> {
     fn queue_page(&mut self, page: &mut [Candidate], order: &mut ReadyOrder) -> Result<bool, Error> {
         let queue = self.queue.lock();
         self.catch_up(&queue)?;
-        let (mut jobs, mut used) = (Vec::new(), HashSet::<PathBuf>::new());
+        let (mut jobs, mut used, mut folders) = (Vec::new(), HashSet::<PathBuf>::new(), FolderCache::default());
         for candidate in page {
             // The next pass gathers it anew.
             if !candidate.refresh(&self.inventory)? || candidate.set.paths().any(|path| used.contains(path)) {
@@ -161,7 +162,7 @@ impl<'a> Scanner<'a> {
                     candidate.set.lacks = None;
                 }
             } else if order.judge(due) == Readiness::Now {
-                match self.last_look(candidate)? {
+                match self.last_look(candidate, &mut folders)? {
                     LastLook::Ready(job) => {
                         used.extend(candidate.set.paths().cloned());
                         jobs.push(job);
@@ -179,19 +180,20 @@ impl<'a> Scanner<'a> {
         Ok(!jobs.is_empty())
     }
 
-    fn last_look(&mut self, candidate: &mut Candidate) -> Result<LastLook, Error> {
+    fn last_look(&mut self, candidate: &mut Candidate, folders: &mut FolderCache) -> Result<LastLook, Error> {
         let (mut job, mut lacks) = (QueuedJob::default(), None);
         for (index, path) in candidate.set.paths().cloned().collect::<Vec<_>>().into_iter().enumerate() {
             let (source, expected) =
                 (self.rules.source(&path), candidate.files[index].as_ref().map(|file| file.version));
-            let writers = source.writers();
+            let folder = folders.folder_of(&source);
+            let writers = folder.map_or(Use::Unknown, |folder| folder.use_of(source.name(), Users::Writers));
             // A signal says that its files are done, even if one is empty.
             let download = match expected {
                 Some(version) if candidate.set.signal.is_none() => self.inventory.download_for(&path, version)?,
                 _ => None,
             };
             // After those, so that a writer cannot have come and gone unseen.
-            let version = match self.inventory.look_at(&path)? {
+            let version = match self.inventory.look_at(&path, folders)? {
                 Found::Fresh(version) if Some(version) == expected => version,
                 Found::Seen(version) if expected.is_none() => version,
                 _ => return Ok(LastLook::Unsettled),
