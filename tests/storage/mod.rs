@@ -8,6 +8,7 @@ mod mailbox;
 mod mirror;
 mod rig;
 mod samples;
+mod shared_look;
 mod sources;
 mod steps;
 mod volumes;

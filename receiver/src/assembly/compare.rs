@@ -20,7 +20,7 @@ pub struct Comparer<'a> {
     policy: &'a JobPolicy,
     compare: &'a Compare,
     is_posix: bool,
-    probe: DestinationProbe<'a>,
+    probe: DestinationProbe,
     tree: Tree,
     spellings: Spellings,
     reach: Reach<'a>,
@@ -34,7 +34,7 @@ impl<'a> Comparer<'a> {
         policy: &'a JobPolicy,
         compare: &'a Compare,
         staging: &Staging,
-        probe: DestinationProbe<'a>,
+        probe: DestinationProbe,
         reach: Reach<'a>,
         is_wanted: &'a dyn Fn() -> bool,
     ) -> Self {

@@ -20,6 +20,7 @@ use super::compare::Comparer;
 use super::copies::Copies;
 use super::duplicates::mark_duplicates;
 use super::likeness::Assessor;
+use super::look::Look;
 use super::partials::{Partials, has_many_files};
 use super::plan::{JobPlan, SyncPlan};
 use super::probe::DestinationProbe;
@@ -96,6 +97,11 @@ impl Inspector {
         lock.map(Some).ok_or_else(|| Failure::interrupted("an earlier run still has this job"))
     }
 
+    /// See [`Root::is_local`].
+    pub fn is_local(&self) -> bool {
+        self.root.is_local()
+    }
+
     pub fn check_asked(&self, offer: &Offer) -> Result<(), Refusal> {
         self.policies.get().asked().map_or(Ok(()), |asked| asked.check(offer))
     }
@@ -118,8 +124,7 @@ impl Inspector {
         if let Some(asked) = policies.asked() {
             asked.check_entries(folder, entries()).map_err(Failure)?;
         }
-        let staging = self.root.enter(&policy.destination)?;
-        let probe = self.probe(partner, &policy, &staging)?;
+        let Look { staging, probe, .. } = self.look(partner, &policy)?;
         let reach = self.reach(&policies, partner, (&policy, folder), &staging)?;
         Ok(Comparer::new(&policy, compare, &staging, probe, reach, is_wanted).answer(&questions))
     }
@@ -141,8 +146,7 @@ impl Inspector {
         if let Some(asked) = policies.asked() {
             asked.check_entries(folder, [].into_iter()).map_err(Failure)?;
         }
-        let staging = self.root.enter(&policy.destination)?;
-        self.probe(partner, &policy, &staging)?;
+        let staging = self.look(partner, &policy)?.staging;
         let reach = self.reach(&policies, partner, (&policy, folder), &staging)?;
         if survey.is_for_deletion {
             reach.check_deletion()?;
@@ -154,9 +158,10 @@ impl Inspector {
     pub fn inspect_targets(
         &self,
         admitted: Admitted,
+        last_look: &mut Option<Look>,
         is_half_published: impl Fn(PartialName) -> Result<bool, Error>,
     ) -> Result<Partials, Failure> {
-        let partials = self.plan_targets(admitted)?;
+        let partials = self.plan_targets(admitted, last_look)?;
         let plan = partials.plan();
         let names = plan.targets.iter().map(|target| target.partial.name);
         if plan.staging.is_bucket() {
@@ -216,14 +221,24 @@ impl Inspector {
     }
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
-    fn plan_targets(&self, admitted: Admitted) -> Result<Partials, Failure> {
+    fn plan_targets(&self, admitted: Admitted, last_look: &mut Option<Look>) -> Result<Partials, Failure> {
         let Admitted { partner, version, offer, layout, names, most_arriving, job_lock, claim, lock, memory } =
             admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         policy.check_rights(offer.entries.iter())?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
-        let staging = self.root.enter(&policy.destination)?;
-        let mut probe = self.probe(&partner, &policy, &staging)?;
+        let (look, staging) = match last_look {
+            Some(look) if look.is_for(&policy) => {
+                let staging = self.root.reopen(&look.staging)?;
+                (look, staging)
+            }
+            _ => {
+                let look = last_look.insert(self.look(&partner, &policy)?);
+                let staging = Staging::clone(&look.staging);
+                (look, staging)
+            }
+        };
+        let probe = &mut look.probe;
 
         let mut targets: Vec<_> = paths.into_iter().zip(names).map(|(path, name)| Target::new(path, name)).collect();
         let mut progress = Progress::new(&offer, layout, most_arriving, self.long_streams.clone());
@@ -234,7 +249,7 @@ impl Inspector {
                 .check(&offer.folder, entry, &target.named)
                 .and(policy.check_link(entry, offer.on_conflict))
             {
-                Ok(()) => unless_permanent(examine(&mut probe, &staging, entry, target))?,
+                Ok(()) => unless_permanent(examine(probe, &staging, entry, target))?,
                 refused => refused,
             };
             *outcome = checked.err().map(Outcome::Refused);
@@ -297,17 +312,13 @@ impl Inspector {
     }
 
     /// Fails if the partner may deliver nothing there.
-    fn probe<'a>(
-        &'a self,
-        partner: &KnownHost,
-        policy: &JobPolicy,
-        staging: &'a Staging,
-    ) -> Result<DestinationProbe<'a>, Failure> {
-        let mut probe = DestinationProbe::new(staging, policy, &self.state, &self.reporter)?;
+    fn look(&self, partner: &KnownHost, policy: &JobPolicy) -> Result<Look, Failure> {
+        let staging = Arc::new(self.root.enter(&policy.destination)?);
+        let mut probe = DestinationProbe::new(&staging, policy, self.state.clone(), &self.reporter)?;
         if probe.site(&RelativePath::default())?.folding.case {
             self.check_own_folder(partner, policy)?;
         }
-        Ok(probe)
+        Ok(Look::new(policy, staging, probe))
     }
 
     /// Where case is folded, the folder of the partner `Oslo` would be that of `oslo` too.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use eoj_agent::State;
 use eoj_disk::{Capabilities, Context, Error, Folder, Folding, Inheritance, Stat, Support, system};
@@ -47,21 +48,21 @@ impl Site {
     }
 }
 
-pub struct DestinationProbe<'a> {
-    staging: &'a Staging,
+pub struct DestinationProbe {
+    staging: Arc<Staging>,
     capabilities: Capabilities,
     staged: Inheritance,
-    state: &'a State,
+    state: Arc<State>,
     last: Option<(RelativePath, Site)>,
     good_names: HashSet<Vec<u8>>,
 }
 
-impl<'a> DestinationProbe<'a> {
+impl DestinationProbe {
     /// Fails if no entry could be delivered.
     pub fn new(
-        staging: &'a Staging,
+        staging: &Arc<Staging>,
         policy: &JobPolicy,
-        state: &'a State,
+        state: Arc<State>,
         reporter: &Reporter,
     ) -> Result<Self, Failure> {
         let start = RelativePath::default();
@@ -73,7 +74,7 @@ impl<'a> DestinationProbe<'a> {
             state,
             last: None,
             good_names: HashSet::new(),
-            staging,
+            staging: staging.clone(),
         };
         probe.check_names(&policy.destination.rest, &staging.tree.full_path(&start))?;
         Ok(probe)

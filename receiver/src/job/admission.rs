@@ -9,7 +9,7 @@ use std::time::Duration;
 use eoj_agent::State;
 use eoj_agent::network::KnownHost;
 use eoj_disk::Context;
-use eoj_ledger::{JobKey, Listing, Query, Role, Tables};
+use eoj_ledger::{JobKey, Listing, Proof, Query, Role, Tables};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
 use eoj_protocol::signed::{Receipt, Signed};
@@ -17,12 +17,13 @@ use eoj_protocol::types::{Hash, Invalid};
 use eoj_protocol::wire::{
     CloseCode, Compare, Findings, Message, Offer, Refusal, RefusalCode, Survey, Verdicts, WaitReason, Waiting,
 };
+use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 
 use super::abandoned::Abandoned;
 use super::channel::JobChannel;
 use super::stop::Stop;
-use crate::assembly::{Admitted, Chunks, Inspector, JobPlan, Partials, STREAM_STEP};
+use crate::assembly::{Admitted, Chunks, Inspector, JobPlan, Look, Partials, STREAM_STEP};
 use crate::error::Failure;
 use crate::memory::Permit;
 use crate::publish::Publisher;
@@ -30,6 +31,8 @@ use crate::staging::{NodeFolder, Owner, PartialLock, PartialLocks, PartialName};
 
 /// The message, its entries as bytes, and those entries.
 const MEMORY_FOR_COMPARE: u64 = 5 * Compare::MAX_BYTES as u64;
+
+const FEW_ENTRIES: usize = 16;
 
 pub struct Admission {
     /// The receiver's id.
@@ -55,6 +58,16 @@ pub enum Prepared {
     Published(Signed<Receipt>),
     /// It is not what a get has asked for.
     Unasked(Refusal),
+}
+
+/// What the ledger knows of a job that is offered.
+struct History {
+    is_trusted: bool,
+    has_intent: bool,
+    proof: Option<Proof>,
+    /// The number of the last job of its queue that has been published.
+    published: Option<u32>,
+    may_be_forgotten: bool,
 }
 
 impl Admission {
@@ -112,8 +125,13 @@ impl Admission {
         Ok(Purpose::Job { admitted, largest_message })
     }
 
-    /// Jobs need not come here in their order. It blocks.
-    pub fn prepare(&self, mut admitted: Admitted) -> Result<Prepared, Failure> {
+    /// Whether [`prepare`](Self::prepare) has little to do, and no server to wait for.
+    pub fn is_quick_to_prepare(&self, offer: &Offer) -> bool {
+        offer.entries.len() <= FEW_ENTRIES && !self.state.ledger.is_on_server() && self.inspector.is_local()
+    }
+
+    /// Jobs need not come here in their order. It blocks. See [`Look`] for which jobs may share `last_look`.
+    pub fn prepare(&self, mut admitted: Admitted, last_look: &mut Option<Look>) -> Result<Prepared, Failure> {
         admitted.job_lock = self.inspector.lock_job(&admitted)?;
         if self.state.node.is_some() {
             // Before the ledger is read: from here on, the node that had the job can make no intent for it.
@@ -126,7 +144,8 @@ impl Admission {
         if let Err(refusal) = self.inspector.check_asked(&admitted.offer) {
             return Ok(Prepared::Unasked(refusal));
         }
-        let partials = self.inspector.inspect_targets(admitted, |name| self.publisher.intents().needs(name))?;
+        let partials =
+            self.inspector.inspect_targets(admitted, last_look, |name| self.publisher.intents().needs(name))?;
         self.abandoned().make_room(partials.plan()).map_err(|error| Failure::from(error).retryable())?;
         Ok(Prepared::New(Arc::new(partials)))
     }
@@ -235,19 +254,17 @@ impl Admission {
         // A half-published job needs its partials, and may be this very job.
         self.publisher.recover(sender.identity.id)?;
         self.publisher.wait_for_other_node(sender, offer.job)?;
-        self.publisher.intents().recover_stranded(sender, *version, offer.job)?;
-        let found = self.state.ledger.read(|tables| {
-            let is_trusted = sender.name_now(tables)?.as_ref() == Some(&sender.name);
-            let published = offer
-                .sequence
-                .map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue))
-                .transpose()?;
-            let proof = tables.receipts().get(Role::Receiver, sender.reference(), offer.job)?;
-            Ok((is_trusted, proof, published, may_be_forgotten(tables, sender, offer)?))
-        });
         // The job may have a receipt, so its sender must not give it up.
-        let (is_trusted, proof, published, may_be_forgotten) =
-            found.map_err(|error| Failure::from(error).retryable())?;
+        let read = || {
+            let history = self.state.ledger.read(|tables| History::read(tables, sender, offer));
+            history.map_err(|error| Failure::from(error).retryable())
+        };
+        let mut history = read()?;
+        if history.has_intent {
+            self.publisher.intents().recover_stranded(sender, *version, offer.job)?;
+            history = read()?;
+        }
+        let History { is_trusted, proof, published, may_be_forgotten, .. } = history;
         match proof {
             // The sender hears the reason when it connects again.
             _ if !is_trusted => {
@@ -263,6 +280,20 @@ impl Admission {
             }
             None => Ok(None),
         }
+    }
+}
+
+impl History {
+    fn read(tables: &Tables, sender: &KnownHost, offer: &Offer) -> Query<Self> {
+        let published =
+            offer.sequence.map(|sequence| tables.publishing().published_in(sender.identity.id, sequence.queue));
+        Ok(Self {
+            is_trusted: sender.name_now(tables)?.as_ref() == Some(&sender.name),
+            has_intent: tables.publishing().intent_of::<IgnoredAny>(sender.reference(), offer.job)?.is_some(),
+            proof: tables.receipts().get(Role::Receiver, sender.reference(), offer.job)?,
+            published: published.transpose()?,
+            may_be_forgotten: may_be_forgotten(tables, sender, offer)?,
+        })
     }
 }
 

@@ -20,7 +20,7 @@ use super::admission::{Admission, Prepared};
 use super::channel::JobChannel;
 use super::machine::{Action, Input, RecvJob, Setup, Task};
 use super::stop::Stop;
-use crate::assembly::{Admitted, ChunkState, Partials, ReadyJob, Reuse, Segment, SyncPlan};
+use crate::assembly::{ChunkState, Partials, ReadyJob, Reuse, Segment, SyncPlan};
 use crate::backpressure::BackpressureGauge;
 use crate::error::Failure;
 use crate::policy::CurrentPolicies;
@@ -63,9 +63,8 @@ impl JobDriver {
     }
 
     /// The job has memory for no message over `largest_message`.
-    pub async fn run(&self, mut channel: JobChannel, admitted: Admitted, largest_message: usize) {
-        let admission = self.admission.clone();
-        let partials = match blocking(move || admission.prepare(admitted)).await {
+    pub async fn run(&self, mut channel: JobChannel, prepared: Result<Prepared, Failure>, largest_message: usize) {
+        let partials = match prepared {
             Ok(Prepared::New(partials)) => partials,
             Ok(Prepared::Published(receipt)) => return channel.repeat_receipt(receipt).await,
             Ok(Prepared::Unasked(refusal)) => return channel.refuse_unless_cancelled(refusal).await,

@@ -9,6 +9,7 @@ mod admission;
 mod channel;
 mod driver;
 pub mod machine;
+mod preparer;
 mod recheck;
 mod stop;
 
@@ -16,4 +17,5 @@ pub use active_jobs::ActiveJobs;
 pub use admission::{Admission, Purpose};
 pub use channel::JobChannel;
 pub use driver::JobDriver;
+pub use preparer::Preparer;
 pub use stop::Stop;

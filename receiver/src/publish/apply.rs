@@ -308,7 +308,7 @@ pub fn sync_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
         };
     let touched: Vec<_> = jobs.iter().map(|(_, intent)| touched(intent)).collect();
     let is_many = touched.iter().flatten().collect::<HashSet<_>>().len() > MANY_FOLDERS;
-    let (mut volumes, mut folders) = (HashSet::new(), HashSet::new());
+    let (mut volumes, mut folders, mut visited) = (HashSet::new(), HashSet::new(), HashSet::new());
     for ((staging, _), paths) in jobs.iter().zip(&touched) {
         if is_many && staging.info.syncs_whole {
             if volumes.insert(staging.volume.id()) {
@@ -316,7 +316,7 @@ pub fn sync_folders(jobs: &[(&Staging, &Intent)]) -> Result<(), Error> {
             }
             continue;
         }
-        for path in paths {
+        for path in paths.iter().filter(|path| visited.insert(staging.tree.full_path(path))) {
             let synced = staging.tree.visit(path, |folder, full| {
                 // A folder above a mount point is on another volume, which may be one that cannot flush.
                 let is_ours = full.starts_with(&staging.home);

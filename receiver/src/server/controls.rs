@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::backpressure::BackpressureGauge;
 use crate::event::Event;
 use crate::job::machine::LONGEST_SILENCE;
-use crate::job::{Admission, JobChannel, JobDriver, Purpose, Stop};
+use crate::job::{Admission, JobChannel, JobDriver, Preparer, Purpose, Stop};
 use crate::memory::{Permit, Renewal, StreamCredit};
 use crate::peer::Peer;
 use crate::report::Reporter;
@@ -48,6 +48,7 @@ impl ControlStreams {
     pub async fn serve(&self, peer: &Arc<Peer>, credit: &mut StreamCredit<'_>) {
         credit.start(u32::MAX);
         peer.set_offer_credit(credit.count());
+        let preparer = Preparer::new(self.admission.clone());
         while let Ok((sender, receiver)) = peer.connection().accept_control().await {
             let (now, rtt) = (Instant::now(), peer.connection().traffic().rtt);
             credit.renew(Renewal { now, rtt, headroom: HEADROOM, other_slots: peer.batch_credit(), most: u32::MAX });
@@ -59,8 +60,11 @@ impl ControlStreams {
             };
             match purpose {
                 Ok(Purpose::Job { admitted, largest_message }) => {
-                    let driver = self.driver.clone();
-                    self.tasks.spawn(async move { driver.run(channel, *admitted, largest_message).await });
+                    let (driver, preparer) = (self.driver.clone(), preparer.clone());
+                    self.tasks.spawn(async move {
+                        let prepared = preparer.prepare(*admitted).await;
+                        driver.run(channel, prepared, largest_message).await
+                    });
                 }
                 Ok(Purpose::Compare(compare, memory)) => {
                     self.tasks.spawn(answer_compare(self.admission.clone(), channel, compare, memory));

@@ -21,10 +21,11 @@ pub(super) const MARKER: &[u8] = b"volume";
 pub(super) const LOCK: &[u8] = b"lock";
 
 /// A job's own handles on the staging folder and on its destination, which share a volume.
+#[derive(Clone)]
 pub struct Staging {
     pub folder: Arc<dyn Folder>,
     pub path: PathBuf,
-    /// The ledger's own folder, for what any node may need. Outside a group it is `folder`.
+    /// The ledger's own folder, for what any node may need. Outside a group it is the same folder.
     pub shared: Arc<dyn Folder>,
     /// Set in a group.
     pub trash: Option<Trash>,

@@ -119,6 +119,12 @@ impl Opener {
         })
     }
 
+    /// For another job. A volume reports a lost write once to each handle, so no two jobs may flush through the same one.
+    pub fn reopen(&self, staging: &Staging) -> Result<Staging, Error> {
+        let folder = staging.folder.open_folder(b".").context("open", || &staging.path)?;
+        Ok(Staging { folder, opened: self.opened.fetch_add(1, Ordering::Relaxed), ..staging.clone() })
+    }
+
     /// Reads the folder's id, or gives it one. The way to a folder that is new to this run is flushed.
     fn identify(
         &self,

@@ -31,6 +31,7 @@ pub struct Root {
     /// Set for a one-off receiver.
     command: Option<CommandId>,
     run: RunId,
+    is_local: bool,
     opener: Opener,
     /// No I/O is done under this lock, so a volume that hangs keeps no job for another from it.
     known: Mutex<Known>,
@@ -66,18 +67,20 @@ impl Root {
         let id = Hash::of_parts("eoj receiver", [owner.as_os_str().as_encoded_bytes()]);
         let records = state.ledger.read(|tables| tables.places().volumes(id))?;
         let mount_points = records.into_iter().map(|record| (record.folder, record.mount_point)).collect();
-        let root = Self {
+        let mut root = Self {
             opener: Opener::new(state.clone(), threads),
             state,
             path,
             id,
             command,
             run: RunId::generate(),
+            is_local: false,
             known: Mutex::new(Known { mount_points, ..Known::default() }),
         };
         let staging = root.enter(&Destination::at(&root.path))?;
         staging.folder.check_writable().context("write in", || &staging.path)?;
         root.check_store(&staging)?;
+        root.is_local = !staging.is_bucket() && !staging.info.is_shared;
         Ok((root, staging))
     }
 
@@ -97,6 +100,11 @@ impl Root {
     /// What its intents are recorded under. No other running receiver has the same.
     pub fn owner_of_intents(&self) -> PathBuf {
         owner_of_intents(&self.state.ledger, &self.path, self.command)
+    }
+
+    /// Whether it was on a disk of this host when it was taken.
+    pub fn is_local(&self) -> bool {
+        self.is_local
     }
 
     pub fn is_one_off(&self) -> bool {
@@ -176,6 +184,11 @@ impl Root {
             self.known.lock().tops.insert(staging.home.clone(), staging.volume.clone());
         }
         Ok(staging)
+    }
+
+    /// See [`Opener::reopen`].
+    pub fn reopen(&self, staging: &Staging) -> Result<Staging, Error> {
+        self.opener.reopen(staging)
     }
 
     /// For where a receiver into another folder, or for another command, left off. It makes no folder there, and remembers nothing.
