@@ -30,7 +30,7 @@ use crate::policy::{Asked, CurrentPolicies};
 use crate::publish::{IntentRunner, Publisher};
 use crate::reload::Reloader;
 use crate::report::Reporter;
-use crate::server::{Answerer, Answerers, BatchStreams, ControlStreams, Lines, Server, Turns};
+use crate::server::{Answerer, Answerers, BatchStreams, ControlStreams, Lines, Server};
 use crate::staging::{CommandId, PartialLocks, Root};
 use crate::sweep::Sweeper;
 
@@ -154,7 +154,6 @@ impl Receiver {
         let gauge = Arc::new(BackpressureGauge::new(policies.clone(), credit.clone(), listener.receive_buffer()));
         let admission = Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector, publisher.clone());
         let admission = Arc::new(admission);
-        let turns = Turns::new(credit.clone(), listener.receive_buffer());
 
         let driver = JobDriver::new(
             state.keys.clone(),
@@ -168,7 +167,14 @@ impl Receiver {
             state.clone(),
             listener.receive_buffer().clone(),
             ControlStreams::new(admission, driver, gauge, reporter.clone(), tasks.clone()),
-            BatchStreams::new(active, buffers, turns, policies.clone(), state.live.clone()),
+            BatchStreams::new(
+                active,
+                buffers,
+                &credit,
+                listener.receive_buffer(),
+                policies.clone(),
+                state.live.clone(),
+            ),
             credit,
             &memory,
         );

@@ -19,6 +19,8 @@ pub struct CreditPool {
     waiting: AtomicU32,
     /// Those that have a slot or wait for one.
     connections: AtomicU32,
+    /// Those of them that wait for a turn, and need only one slot meanwhile.
+    paused: AtomicU32,
 }
 
 /// The most that one partner may hold. Credit cannot be taken back, so some must stay out of its reach.
@@ -73,7 +75,7 @@ pub struct Renewal {
 }
 
 /// Is in a count for as long as it lasts.
-struct Counted<'a>(&'a AtomicU32);
+pub struct Counted<'a>(&'a AtomicU32);
 
 impl<'a> Counted<'a> {
     fn new(count: &'a AtomicU32) -> Self {
@@ -91,7 +93,7 @@ impl Drop for Counted<'_> {
 impl CreditPool {
     pub fn new(bytes: u64) -> Self {
         let total = (bytes / MAX_BATCH as u64).clamp(1, 1 << 16) as u32;
-        Self { total, free: Semaphore::new(total as usize), waiting: 0.into(), connections: 0.into() }
+        Self { total, free: Semaphore::new(total as usize), waiting: 0.into(), connections: 0.into(), paused: 0.into() }
     }
 
     pub fn total(&self) -> u32 {
@@ -109,6 +111,17 @@ impl CreditPool {
 
     pub fn connections(&self) -> usize {
         self.connections.load(Relaxed) as usize
+    }
+
+    /// Until this is dropped, the other connections divide one's share among them.
+    pub fn pause(&self) -> Counted<'_> {
+        Counted::new(&self.paused)
+    }
+
+    /// The slots that one connection may have. Some are kept back, so that a newcomer has one at once.
+    fn fair_share(&self) -> u32 {
+        let (connections, paused) = (self.connections.load(Relaxed), self.paused.load(Relaxed));
+        (self.total * 7 / 8).saturating_sub(paused) / connections.saturating_sub(paused).max(1)
     }
 
     pub fn share(&self) -> CreditShare {
@@ -153,8 +166,7 @@ impl StreamCredit<'_> {
         while let Some((_, expired)) = self.recent.pop_front_if(|(at, _)| now - *at > rtt) {
             self.demand -= expired;
         }
-        // Some are kept back, so that a newcomer has a slot at once.
-        let fair = self.slots.total * 7 / 8 / self.slots.connections.load(Relaxed).max(1);
+        let fair = self.slots.fair_share();
         let left = fair.saturating_sub(other_slots).max(fair / 3);
         let most = (fair / self.kind.divisor).min(left).min(most).max(self.kind.least);
         let needed = self.kind.base + self.demand;
@@ -213,6 +225,11 @@ mod tests {
         first.batches.start(u32::MAX);
         assert_eq!((first.batches.count(), settle(&mut first.batches, 0)), (BATCHES.start, 350));
         let mut second = slots.admit(&shares[1]).await;
+        assert_eq!((settle(&mut first.batches, 0), settle(&mut second.batches, 0)), (175, 175));
+        let paused = slots.pause();
+        second.batches.give_back(174);
+        assert_eq!(settle(&mut first.batches, 0), 349);
+        drop(paused);
         assert_eq!((settle(&mut first.batches, 0), settle(&mut second.batches, 0)), (175, 175));
         assert_eq!((settle(&mut first.offers, 175), settle(&mut first.batches, 58)), (50, 117));
         drop((first, second));

@@ -8,34 +8,44 @@ use eoj_disk::Buffers;
 use eoj_protocol::limits::MAX_BATCH_DATA;
 use eoj_protocol::types::{RelativePath, Transport};
 use eoj_protocol::wire::{Batch, CloseCode};
-use eoj_transport::{BatchReceiver, Error};
+use eoj_transport::{BatchReceiver, Error, ReceiveBuffer};
 use futures_util::future::OptionFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::turns::Turns;
+use super::turns::{Bottleneck, Turn, Turns};
 use crate::job::ActiveJobs;
-use crate::memory::{Renewal, StreamCredit};
+use crate::memory::{CreditPool, Renewal, StreamCredit};
 use crate::peer::Peer;
 use crate::policy::CurrentPolicies;
 
 pub struct BatchStreams {
     active: Arc<ActiveJobs>,
     buffers: Buffers,
-    turns: Turns,
+    quic_turns: Turns,
+    tcp_turns: Turns,
     policies: CurrentPolicies,
     live: LiveStatus,
+}
+
+struct Stored {
+    length: usize,
+    /// Whether its volume's workers were behind when it came.
+    has_queued: bool,
 }
 
 impl BatchStreams {
     pub fn new(
         active: Arc<ActiveJobs>,
         buffers: Buffers,
-        turns: Turns,
+        credit: &Arc<CreditPool>,
+        receive_buffer: &Arc<ReceiveBuffer>,
         policies: CurrentPolicies,
         live: LiveStatus,
     ) -> Self {
-        Self { active, buffers, turns, policies, live }
+        let quic_turns = Turns::new(credit.clone(), Bottleneck::Socket(Arc::downgrade(receive_buffer)));
+        let tcp_turns = Turns::new(credit.clone(), Bottleneck::Workers);
+        Self { active, buffers, quic_turns, tcp_turns, policies, live }
     }
 
     /// Returns once the connection has ended and its batches are written.
@@ -43,20 +53,23 @@ impl BatchStreams {
         let connection = peer.connection();
         credit.start(self.most_credit(peer, connection.traffic().rtt));
         peer.set_batch_credit(credit.count());
-        let shares_socket = connection.transport() == Transport::Quic;
+        let turns = if connection.transport() == Transport::Quic { &self.quic_turns } else { &self.tcp_turns };
         let mut batches = FuturesUnordered::new();
-        let (mut turn_ends, mut next_turn) = (Instant::now(), None);
+        let (mut turn, mut turn_ends, mut next_turn) = (None::<Turn>, Instant::now(), None);
         loop {
             tokio::select! {
                 biased;
                 Some((stream, result)) = batches.next() => {
                     peer.batch_closed();
                     let (now, rtt) = (Instant::now(), connection.traffic().rtt);
-                    let (other_slots, most) = (peer.offer_credit(), self.most_credit(peer, rtt));
-                    credit.renew(Renewal { now, rtt, headroom: headroom(&result), other_slots, most });
-                    if shares_socket && now >= turn_ends && next_turn.is_none() && self.turns.are_taken() {
-                        next_turn = Some(Box::pin(self.turns.wait(connection.traffic().min_rtt)));
+                    let has_queued = matches!(result, Ok(Stored { has_queued: true, .. }));
+                    let has_used_all_credit = batches.len() + 1 >= credit.count() as usize;
+                    let must_wait = turns.after_batch(has_queued, has_used_all_credit);
+                    if must_wait && now >= turn_ends && next_turn.is_none() {
+                        next_turn = Some(Box::pin(turns.wait(connection.traffic().min_rtt)));
                     }
+                    let most = if next_turn.is_some() { 1 } else { self.most_credit(peer, rtt) };
+                    credit.renew(Renewal { now, rtt, headroom: headroom(&result), other_slots: peer.offer_credit(), most });
                     peer.set_batch_credit(if next_turn.is_some() { 0 } else { credit.count() });
                     // After any other error, whatever it held is asked for again.
                     if let Err(Error::Protocol(why)) = result {
@@ -65,8 +78,10 @@ impl BatchStreams {
                     // This gives its credit back, so it must follow the change of the limit.
                     drop(stream);
                 }
-                Some(ends) = OptionFuture::from(next_turn.as_mut()) => {
-                    turn_ends = ends;
+                Some(()) = OptionFuture::from(turn.as_ref().map(|turn| sleep_until(turn.makes_way))) => turn = None,
+                Some(begun) = OptionFuture::from(next_turn.as_mut()) => {
+                    turn_ends = begun.ends;
+                    turn = Some(begun);
                     next_turn = None;
                     peer.set_batch_credit(credit.count());
                 }
@@ -80,7 +95,7 @@ impl BatchStreams {
                 }
             }
         }
-        drop(next_turn);
+        drop((turn, next_turn));
         while batches.next().await.is_some() {}
     }
 
@@ -98,8 +113,7 @@ impl BatchStreams {
         }
     }
 
-    /// Returns the batch's length.
-    async fn store(&self, peer: &Peer, stream: &mut BatchReceiver) -> Result<usize, Error> {
+    async fn store(&self, peer: &Peer, stream: &mut BatchReceiver) -> Result<Stored, Error> {
         let partner = peer.partner();
         let read = stream.read(|| peer.batch_moved()).await;
         peer.batch_arrived();
@@ -117,18 +131,20 @@ impl BatchStreams {
                 _ = peer.connection().closed() => {}
             }
         }
+        let mut has_queued = false;
         if let Some(partials) = find_job() {
             self.live.count_bytes(&partner.name, peer.connection().transport(), data.len() as u64);
             let volume = partials.plan().staging.volume.clone();
+            has_queued = volume.is_behind();
             volume.run(move || partials.store(&Batch::from_parts(index, &buffer[data]))).await;
         }
-        Ok(length)
+        Ok(Stored { length, has_queued })
     }
 }
 
 /// Slots for each batch that finishes in a round trip. A rate that is still climbing needs credit a round trip ahead,
 /// and under loss most batches of many packets take several.
-fn headroom(stored: &Result<usize, Error>) -> u32 {
+fn headroom(stored: &Result<Stored, Error>) -> u32 {
     const FEW_PACKETS: usize = 16 << 10;
-    if matches!(stored, Ok(..FEW_PACKETS)) { 2 } else { 5 }
+    if matches!(stored, Ok(Stored { length: ..FEW_PACKETS, .. })) { 2 } else { 5 }
 }

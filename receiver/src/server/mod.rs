@@ -12,4 +12,3 @@ pub use batches::BatchStreams;
 pub use connections::Server;
 pub use controls::ControlStreams;
 pub use lines::Lines;
-pub use turns::Turns;
