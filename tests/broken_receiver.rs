@@ -28,7 +28,14 @@ impl Attempt {
         };
         let (mut greeting, _) = connection.accept_control().await.unwrap();
         let (ledger, your_name) = (LedgerId([1; 16]), "oslo".parse().unwrap());
-        let welcome = Welcome { node: None, capabilities: Capabilities(0), ledger, your_name, socket_buffer: 0 };
+        let welcome = Welcome {
+            node: None,
+            is_crowded: false,
+            capabilities: Capabilities(0),
+            ledger,
+            your_name,
+            socket_buffer: 0,
+        };
         greeting.send(&Message::Welcome(welcome)).await.unwrap();
         // Room for every batch of the test, none of which is read.
         connection.admit();

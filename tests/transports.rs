@@ -36,6 +36,33 @@ fn either_end_can_be_held_to_one_transport() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_near_sender_to_a_crowded_receiver_begins_over_tcp_if_it_can_and_may() {
+    let mut world = World::new();
+    let content = world.make("a", MIB);
+    let send = |world: &World, folder: &str, flags: &[&str]| {
+        let sent = world.send(&[&["a", &format!("hq:{folder}"), "--transport=auto"], flags].concat()).success();
+        world.assert_delivered(format!("{folder}/a"), &content);
+        assert!(sent.events("retrying").is_empty(), "{sent:?}");
+        sent.summary("bytes_sent_over_tcp")
+    };
+    world.start_receiver(&["--transport=auto"]);
+    assert_eq!(send(&world, "alone", &[]), 0);
+
+    let mut crowd = Vec::new();
+    for _ in 0..8 {
+        let mut job = Peer::connect(&world, "oslo").await.job(&[(&crowd.len().to_string(), b"content")]).await;
+        job.open().await;
+        crowd.push(job);
+    }
+    assert_eq!(send(&world, "crowded", &[]), MIB);
+    assert_eq!(send(&world, "limited", &["--bwlimit=1Gbit"]), 0);
+    assert_eq!(send(&world, "background", &["--congestion=background"]), 0);
+    let relay = world.relay_for_both();
+    relay.stall_tcp();
+    assert_eq!(send(&world, "stalled", &[]), 0);
+}
+
 #[test]
 fn join_and_send_get_through_where_udp_is_dropped_or_only_small_packets_pass() {
     for largest in [0, 1000] {

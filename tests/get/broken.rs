@@ -23,6 +23,7 @@ async fn get_from(world: &World, arguments: &[&str], script: impl AsyncFnOnce(Pe
     let (mut sender, _request) = line.accept_control().await.unwrap();
     let welcome = Welcome {
         node: None,
+        is_crowded: false,
         capabilities: Capabilities(0),
         ledger: LedgerId([1; 16]),
         your_name: "oslo".parse().unwrap(),

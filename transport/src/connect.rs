@@ -9,10 +9,10 @@ use eoj_protocol::types::{Address, KeyPair, Keyring, PublicKey, Transport};
 use eoj_protocol::wire::{CloseCode, Version};
 use futures_util::future::{BoxFuture, FutureExt, join_all};
 use parking_lot::Mutex;
-use tokio::net::lookup_host;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use crate::{Connection, DialError, HostKeys, Pipe, Transports, Tuning, dial};
+use crate::{Connection, DialError, HostKeys, Pipe, SHORT_PATH, Transports, Tuning, dial};
 
 /// Makes connections with one peer.
 pub trait Connect: Send + Sync {
@@ -22,6 +22,11 @@ pub trait Connect: Send + Sync {
         transports: Transports,
         longest_wait: Duration,
     ) -> BoxFuture<'a, Result<Connection, DialError>>;
+
+    /// Whether the path of a connection that it has made is short, however long a busy peer takes to answer.
+    fn is_near<'a>(&'a self, _connection: &'a Connection) -> BoxFuture<'a, bool> {
+        std::future::ready(false).boxed()
+    }
 
     /// Whether it has [`Transport::Ssh`].
     fn has_pipe(&self) -> bool {
@@ -142,6 +147,15 @@ impl Connect for Direct {
             order.addresses.sort_by_key(|address| address != answered);
             order.last_node = Some(if tuning.proxy.is_some() { answered.clone() } else { connection.address().into() });
             Ok(connection)
+        }
+        .boxed()
+    }
+
+    /// The peer's kernel answers for TCP, and does not wait for its program. So does a proxy on the way, though.
+    fn is_near<'a>(&'a self, connection: &'a Connection) -> BoxFuture<'a, bool> {
+        async move {
+            connection.traffic().min_rtt < SHORT_PATH
+                || matches!(timeout(SHORT_PATH, TcpStream::connect(connection.address())).await, Ok(Ok(_)))
         }
         .boxed()
     }

@@ -81,8 +81,8 @@ enum Visitor {
 
 impl Greeted {
     /// It tells a sender that its connection has credit, so it waits until then.
-    pub async fn welcome(&mut self, socket_buffer: u64) {
-        let welcome = Message::Welcome(Welcome { socket_buffer, ..self.welcome.clone() });
+    pub async fn welcome(&mut self, socket_buffer: u64, is_crowded: bool) {
+        let welcome = Message::Welcome(Welcome { socket_buffer, is_crowded, ..self.welcome.clone() });
         // A host that does not read it loses nothing by that.
         _ = timeout(LONGEST_WAIT, send_first(&self.connection, &mut self.sender, &self.own_keys, &welcome)).await;
     }
@@ -183,6 +183,7 @@ impl Greeter {
         self.state.ledger.saw(&host.name);
         self.state.live.clear_trouble(&host.name, TroubleKind::Away);
         let welcome = Welcome {
+            is_crowded: false,
             capabilities: Capabilities::default(),
             ledger: self.state.ledger.id(),
             your_name: host.name.clone(),

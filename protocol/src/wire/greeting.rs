@@ -60,20 +60,28 @@ pub struct Welcome {
     /// In a group, it tells this node from the others, and from its own earlier runs.
     #[serde(skip)]
     pub node: Option<u64>,
+    /// It has so many senders that what each costs it counts for more than what each could send alone.
+    #[serde(skip)]
+    pub is_crowded: bool,
 }
 
 const NODE: Tag = Tag(2);
+const CROWDED: Tag = Tag(4);
 
 impl Extensible for Welcome {
     fn extensions(&self) -> Vec<Extension> {
-        self.node.iter().map(|node| Extension { tag: NODE, feature: "groups", value: encode(node) }).collect()
+        let node = self.node.map(|node| Extension { tag: NODE, feature: "groups", value: encode(&node) });
+        let crowded = self.is_crowded.then(|| Extension { tag: CROWDED, feature: "crowds", value: Vec::new() });
+        node.into_iter().chain(crowded).collect()
     }
 
     fn read_extension(&mut self, tag: Tag, value: &[u8]) -> Result<bool, Invalid> {
-        if tag == NODE {
-            self.node = Some(decode(value)?);
+        match tag {
+            NODE => self.node = Some(decode(value)?),
+            CROWDED => self.is_crowded = true,
+            _ => return Ok(false),
         }
-        Ok(tag == NODE)
+        Ok(true)
     }
 }
 

@@ -120,6 +120,7 @@ fn messages_of_jobs() -> Vec<(Message, u8, String)> {
     let join = Join { secret: InviteSecret([0xee; 16]), host_name: "oslo".parse().unwrap() };
     let welcome = Welcome {
         node: None,
+        is_crowded: false,
         capabilities: Capabilities(0),
         ledger: LedgerId([0xff; 16]),
         your_name: "oslo".parse().unwrap(),
@@ -305,7 +306,8 @@ fn a_greeting_speaks_of_groups_only_to_version_2() {
     }
     let Message::Welcome(mut welcome) = every_message().remove(1).0 else { panic!("the second is no welcome") };
     welcome.node = Some(7);
-    assert_eq!(welcome.to_latest(), [encode(&welcome), bytes("02 01 07")].concat());
+    welcome.is_crowded = true;
+    assert_eq!(welcome.to_latest(), [encode(&welcome), bytes("02 01 07  04 00")].concat());
     assert_eq!(Welcome::from_version(&welcome.to_latest(), Version::V2), Ok(welcome.clone()));
     assert_eq!(welcome.to_version(Version::V1), Ok(encode(&welcome)));
 }

@@ -21,6 +21,8 @@ const LONGEST_IDLE: Duration = Duration::from_secs(20);
 /// Credit cannot be taken back. So while others wait for some, a connection that leaves its own unused for this long is
 /// closed. It comes back with a single slot.
 const LONGEST_UNUSED_CREDIT: Duration = Duration::from_secs(2);
+/// With more connections than this, it tells senders that it is crowded.
+const CROWD: usize = 4;
 
 /// Serves the connections on which jobs come, whichever end has dialled.
 pub struct Server {
@@ -68,7 +70,8 @@ impl Server {
         connection.admit();
         let peer = Arc::new(Peer::new(connection, partner, state.clone()));
         // Its stream is dropped with it, and so counts no longer.
-        let welcome = async move { greeted.welcome(self.receive_buffer.size() as u64).await };
+        let is_crowded = self.credit.connections() > CROWD;
+        let welcome = async move { greeted.welcome(self.receive_buffer.size() as u64, is_crowded).await };
         let supervise = async {
             tokio::select! {
                 (code, reason) = self.reason_to_close(&peer) => peer.connection().close(code, reason),

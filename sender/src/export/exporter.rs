@@ -162,7 +162,7 @@ impl Exporter {
 
 impl Running {
     async fn serve_line(&self, mut line: Greeted) {
-        line.welcome(0).await;
+        line.welcome(0, false).await;
         let Greeted { connection, mut sender, receiver, .. } = line;
         // A later line repeats the request, which is known.
         drop(receiver);

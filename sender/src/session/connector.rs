@@ -10,7 +10,7 @@ use eoj_protocol::wire::Placement;
 use eoj_transport::{Connect, Connection, DialError, Transports, Tuning};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::error::AttemptError;
 use super::limiter::{InFlightLimiter, InFlightLimits};
@@ -21,6 +21,8 @@ use crate::bottleneck::Gauges;
 const TIME_TO_CONNECT: Duration = Duration::from_millis(20);
 /// For QUIC or TCP to get through, while ssh's pipe carries the jobs.
 const LONGEST_SEARCH: Duration = Duration::from_secs(10);
+/// For a crowded receiver to answer. Past this, the session begins on the connection that it has.
+const LONGEST_IN_CROWD: Duration = Duration::from_secs(2);
 /// After so many, it stays with whichever node it comes to.
 const MOST_REDIRECTS: u8 = 24;
 
@@ -74,9 +76,20 @@ impl Connector {
                 self.connect.connect(&self.network.tuning, transports, timeout).await
             }
         };
-        let redirects = self.redirects.load(Relaxed);
-        let is_free = redirects < MOST_REDIRECTS && self.may_have_other_nodes();
-        self.greet(connection, if is_free { Placement::Free { redirects } } else { Placement::Fixed }).await
+        self.greet(connection, self.placement()).await
+    }
+
+    /// Only a sender that is near waits for the welcome, which says so.
+    pub async fn is_near_and_crowded(&self, first: &PeerConnection) -> bool {
+        if self.network.tuning.proxy.is_some() || !self.connect.is_near(first.connection()).await {
+            return false;
+        }
+        matches!(timeout(LONGEST_IN_CROWD, first.welcomed()).await, Ok(Ok(welcome)) if welcome.is_crowded)
+    }
+
+    /// To take the place of a first connection over QUIC.
+    pub async fn connect_first_over_tcp(&self) -> Option<PeerConnection> {
+        self.greet(self.dial(Transport::Tcp, 1, LONGEST_IN_CROWD).await, self.placement()).await.ok()
     }
 
     pub fn may_have_other_nodes(&self) -> bool {
@@ -159,6 +172,12 @@ impl Connector {
                 }
             }
         }
+    }
+
+    fn placement(&self) -> Placement {
+        let redirects = self.redirects.load(Relaxed);
+        let is_free = redirects < MOST_REDIRECTS && self.may_have_other_nodes();
+        if is_free { Placement::Free { redirects } } else { Placement::Fixed }
     }
 
     async fn dial(&self, transport: Transport, sharers: u16, timeout: Duration) -> Result<Connection, DialError> {

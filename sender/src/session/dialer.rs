@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eoj_agent::State;
-use eoj_protocol::types::PartnerName;
+use eoj_protocol::types::{PartnerName, Transport};
+use eoj_protocol::wire::Version;
 use eoj_transport::{Congestion, Connect};
 use parking_lot::Mutex;
 
@@ -11,6 +12,7 @@ use super::chooser::{Chooser, Options};
 use super::connections::Connections;
 use super::connector::{Connector, Network};
 use super::error::AttemptError;
+use super::peer::PeerConnection;
 use super::supervisor::Supervisor;
 use crate::Error;
 use crate::bottleneck::Gauges;
@@ -50,7 +52,10 @@ impl Dialer {
     /// Does not wait for the receiver's welcome: offers may follow the hello at once.
     pub async fn open(&self, timeout: Duration) -> Result<Session, AttemptError> {
         let preferred = self.chooser.lock().begin_session(Instant::now());
-        let first = self.connector.connect_first(preferred, timeout).await?;
+        let mut first = self.connector.connect_first(preferred, timeout).await?;
+        if self.may_prefer_tcp(&first) && self.connector.is_near_and_crowded(&first).await {
+            first = self.change_to_tcp(first).await;
+        }
         let connections = Arc::new(Connections::new(first, self.gauges.clone()));
         let supervisor = Supervisor::new(connections.clone(), self.connector.clone(), self.chooser.clone());
         Ok(Session::new(connections, self.connector.clone(), supervisor, self.gauges.clone(), self.reporter.clone()))
@@ -65,5 +70,26 @@ impl Dialer {
             (None, _) => {}
         }
         explained
+    }
+
+    fn may_prefer_tcp(&self, first: &PeerConnection) -> bool {
+        let network = self.connector.network();
+        // Release 1 has no TCP.
+        let is_free = network.transport.is_none() && first.connection().version() > Version::V1;
+        is_free && self.chooser.lock().may_prefer_tcp(network.tuning.throttle.limit(), Instant::now())
+    }
+
+    /// In a crowd no sender is fast enough for the chooser to move its data, though TCP would cost both ends far less.
+    /// Nothing has been offered yet, so no job is interrupted.
+    async fn change_to_tcp(&self, first: PeerConnection) -> PeerConnection {
+        let over_tcp = match first.connection().transport() {
+            Transport::Quic => match self.connector.connect_first_over_tcp().await {
+                Some(over_tcp) => over_tcp,
+                None => return first,
+            },
+            _ => first,
+        };
+        self.chooser.lock().keep_to_tcp();
+        over_tcp
     }
 }

@@ -114,10 +114,10 @@ impl Callers {
     async fn serve(self: Arc<Self>, mut line: Greeted) {
         let why = "a watcher listens on that port, and it only sends to receivers that call it";
         match line.opening {
-            Opening::Call(Call::Standby) => line.welcome(0).await,
+            Opening::Call(Call::Standby) => line.welcome(0, false).await,
             Opening::Call(Call::Request(_)) => return line.finish(FarFailure::new(FailureKind::Config, why)).await,
             Opening::Hello => {
-                line.welcome(0).await;
+                line.welcome(0, false).await;
                 _ = timeout(LONGEST_VISIT, refuse_jobs(&line.connection, why)).await;
                 return;
             }

@@ -134,6 +134,16 @@ impl Chooser {
         if self.quic.faults.is_over(now) { Transport::Quic } else { Transport::Tcp }
     }
 
+    /// Whether TCP would be the better one on a short path.
+    pub fn may_prefer_tcp(&self, rate_limit: Option<u64>, now: Instant) -> bool {
+        rate_limit.is_none() && !self.options.is_background && self.tcp.faults.is_over(now)
+    }
+
+    /// The session has begun over TCP for its speed, before QUIC had carried anything.
+    pub fn keep_to_tcp(&mut self) {
+        self.quic_rate = Some(0.0);
+    }
+
     /// Call it several times a second, and every few batches. It also gives how many connections should carry the data.
     pub fn decide(&mut self, sample: Sample, may_change: bool) -> (Option<Change>, usize) {
         // Rates from under another limit say nothing of the link.
@@ -173,7 +183,7 @@ impl Chooser {
 
     fn change_from_quic(&mut self, run: &Run, burst_rate: Option<f64>, limited_rate: Option<f64>) -> Option<Change> {
         let Sample { now, min_rtt, rate_limit, .. } = run.last;
-        if burst_rate.is_some() && self.suits_tcp(run.last) {
+        if burst_rate.is_some() && min_rtt < SHORT_PATH && self.may_prefer_tcp(rate_limit, now) {
             self.quic_rate = burst_rate;
             return self.move_to(Transport::Tcp, now);
         }
@@ -217,10 +227,6 @@ impl Chooser {
         }
         standing.dials.pause(now, Duration::from_secs(5), Duration::from_secs(20));
         Some(Change::MoveTo(transport))
-    }
-
-    fn suits_tcp(&self, sample: Sample) -> bool {
-        sample.min_rtt < SHORT_PATH && sample.rate_limit.is_none() && !self.options.is_background
     }
 
     fn connections_for(&self, run: &Run, burst_rate: Option<f64>) -> usize {
