@@ -58,9 +58,12 @@ async fn a_near_sender_to_a_crowded_receiver_begins_over_tcp_if_it_can_and_may()
     assert_eq!(send(&world, "crowded", &[]), MIB);
     assert_eq!(send(&world, "limited", &["--bwlimit=1Gbit"]), 0);
     assert_eq!(send(&world, "background", &["--congestion=background"]), 0);
-    let relay = world.relay_for_both();
-    relay.stall_tcp();
-    assert_eq!(send(&world, "stalled", &[]), 0);
+    // A relay has a runtime of its own.
+    tokio::task::block_in_place(|| {
+        let relay = world.relay_for_both();
+        relay.stall_tcp();
+        assert_eq!(send(&world, "stalled", &[]), 0);
+    });
 }
 
 #[test]
