@@ -237,3 +237,23 @@ fn a_receiver_remembers_who_broke_off_and_status_sees_a_hung_sender() {
     world.send(&["a", "hq:"]).success();
     wait_until("it is back", || alerts(&world).contains(&"cleared away".into()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sender_that_goes_on_over_a_connection_made_before_its_job_broke_off_is_not_away() {
+    let world = World::with_receiver(&["--alert-after=1s"]);
+    let (old, new) = (Peer::connect(&world, "oslo").await, Peer::connect(&world, "oslo").await);
+    let deliver = async |name| {
+        let mut job = new.job(&[(name, b"content")]).await;
+        job.open().await;
+        job.send_all().await;
+        job.receipt().await;
+    };
+    deliver("a").await;
+    let mut broken = old.job(&[("b", b"content")]).await;
+    broken.open().await;
+    drop((broken, old));
+    wait_until("it is away", || problems(&world, "hq") == ["away"]);
+
+    deliver("b").await;
+    wait_until("it is back", || problems(&world, "hq").is_empty());
+}

@@ -43,7 +43,7 @@ impl Reporter {
         self.emit(Event::Warning { message: message.to_string() });
     }
 
-    /// Until it next connects.
+    /// Until it next connects, or a job of its own is accepted.
     pub fn partner_is_away(&self, partner: &PartnerName, reason: impl ToString) {
         self.state.live.set_trouble(partner, TroubleKind::Away, reason);
     }
@@ -65,7 +65,8 @@ impl Reporter {
         }
         let (live, who) = (&self.state.live, || Hash::of(&job.map_or([0; 16], |job| job.0)));
         match event {
-            JobEvent::Accepted { .. } => {}
+            // A sender that changes its transport may connect before its old job is known to have ended.
+            JobEvent::Accepted { .. } => live.clear_trouble(partner, TroubleKind::Away),
             JobEvent::Progress { .. } => live.needs_no_room(partner, who()),
             JobEvent::AskedAgain { chunks, .. } => {
                 live.count(partner, |totals| totals.chunks_resent += u64::from(chunks))
