@@ -69,8 +69,8 @@ impl Server {
         };
         connection.admit();
         let peer = Arc::new(Peer::new(connection, partner, state.clone()));
-        // Its stream is dropped with it, and so counts no longer.
         let is_crowded = self.credit.connections() > CROWD;
+        // Its stream is dropped with it, and so counts no longer.
         let welcome = async move { greeted.welcome(self.receive_buffer.size() as u64, is_crowded).await };
         let supervise = async {
             tokio::select! {
