@@ -1,26 +1,25 @@
 //! Takes jobs to their ends, in order, over as many connections as that takes.
 
+mod weight;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use eoj_agent::live::StatusEntry;
 use eoj_agent::{State, Workers, most_open_jobs};
 use eoj_disk::Buffers;
-use eoj_protocol::limits::MIB;
 use eoj_transport::Connect;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 
+use self::weight::Weight;
 use crate::bottleneck::Gauges;
 use crate::job::{EndedJob, Job, JobDriver, ReadPool, SendLog, Standing};
 use crate::job_event::JobEvent;
 use crate::report::Reporter;
 use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
 use crate::{Compress, Error};
-
-/// Jobs are offered ahead, so that the link does not idle while one is flushed or answered. Past this, only the next is.
-const MOST_BYTES_OPEN: u64 = 4096 * MIB;
 
 /// Acts on each job's end. No later job becomes the head until it has.
 pub trait Finisher: Send + Sync {
@@ -67,12 +66,6 @@ pub struct Dispatcher {
 struct ShownJob {
     job: Job,
     status: StatusEntry,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Weight {
-    bytes: u64,
-    memory: u64,
 }
 
 struct OpenJob {
@@ -212,9 +205,8 @@ impl Dispatcher {
             let Some((position, mut shown)) = self.waiting.pop_first() else { break };
             let (make_head, becomes_head) = oneshot::channel();
             let standing = Standing { position, becomes_head };
-            let weight = Weight { bytes: shown.job.plan().bytes(), memory: shown.job.memory() };
-            self.weight_open.bytes += weight.bytes;
-            self.weight_open.memory += weight.memory;
+            let weight = Weight::of(&shown.job);
+            self.weight_open += weight;
             self.open.insert(position, OpenJob { weight, make_head: Some(make_head) });
             self.tell_head();
             let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
@@ -235,18 +227,20 @@ impl Dispatcher {
         }
     }
 
+    /// Jobs are offered ahead, so that the link does not idle. However much is open, the next job may join the head.
     fn has_room_for(&self, job: &Job) -> bool {
-        let Weight { bytes, memory } = self.weight_open;
-        let fits = memory + job.memory() <= self.memory_for_lists && (self.open.len() < 2 || bytes < MOST_BYTES_OPEN);
-        self.open.is_empty() || (fits && self.open.len() < self.most_open && self.head >= self.one_by_one_until)
+        let Some(session) = self.session.as_ref().filter(|_| !self.open.is_empty()) else { return true };
+        let is_wanted = self.open.len() < 2 || !self.weight_open.is_enough(session.connection().traffic().min_rtt);
+        let fits =
+            self.weight_open.memory() + job.memory() <= self.memory_for_lists && self.open.len() < self.most_open;
+        is_wanted && fits && self.head >= self.one_by_one_until
     }
 
     fn take_back(&mut self, attempted: Result<Attempted, JoinError>) -> Result<(), AttemptError> {
         let Attempted { position, shown, result } =
             attempted.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         if let Some(OpenJob { weight, .. }) = self.open.remove(&position) {
-            self.weight_open.bytes -= weight.bytes;
-            self.weight_open.memory -= weight.memory;
+            self.weight_open -= weight;
         }
         match result {
             Ok(Next::GoOn) if !self.is_stopped => {
