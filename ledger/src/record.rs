@@ -10,9 +10,12 @@ use serde::de::DeserializeOwned;
 
 /// Format 1 had no such byte, and is rewritten when its ledger is upgraded.
 const FORMAT: u8 = 2;
+/// Enough for a record about one file, which would otherwise grow in several steps.
+const USUAL_LENGTH: usize = 512;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = vec![FORMAT];
+    let mut bytes = Vec::with_capacity(USUAL_LENGTH);
+    bytes.push(FORMAT);
     rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
     bytes
 }

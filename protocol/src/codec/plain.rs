@@ -12,9 +12,13 @@ use crate::invalid::Invalid;
 /// A string is allocated at the length that it claims, so claims need a ceiling. Bincode counts
 /// each integer at its full width, which is why this is well above the largest frame.
 const CLAIM_LIMIT: usize = 48 << 20;
+/// Enough for a message about one file, which would otherwise grow in several steps.
+const USUAL_LENGTH: usize = 256;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, config::standard()).expect("plain data always encodes")
+    let mut bytes = Vec::with_capacity(USUAL_LENGTH);
+    bincode::serde::encode_into_std_write(value, &mut bytes, config::standard()).expect("plain data always encodes");
+    bytes
 }
 
 /// Bytes after the value are ignored.

@@ -91,11 +91,25 @@ impl RelativePath {
 
     /// Where it is on this host, if it starts from `top`. `Path::join` would let a name like `C:` replace `top`.
     pub fn under(&self, top: &Path) -> PathBuf {
-        let (mut path, separator) = match top.to_str().filter(|_| is_in_bucket(top)) {
-            Some(url) => (url.trim_end_matches('/').into(), "/"),
-            None => (top.components().collect::<PathBuf>().into_os_string(), MAIN_SEPARATOR_STR),
+        Self::all_under(&[self], top)
+    }
+
+    /// The same, for paths of which each starts from the one before.
+    pub fn all_under(paths: &[&Self], top: &Path) -> PathBuf {
+        let below: usize = paths.iter().map(|path| 1 + path.0.len()).sum();
+        let mut path = PathBuf::with_capacity(top.as_os_str().len() + below);
+        let separator = match top.to_str().filter(|_| is_in_bucket(top)) {
+            Some(url) => {
+                path.push(url.trim_end_matches('/'));
+                "/"
+            }
+            None => {
+                path.extend(top.components());
+                MAIN_SEPARATOR_STR
+            }
         };
-        for name in self.names() {
+        let mut path = path.into_os_string();
+        for name in paths.iter().flat_map(|path| path.names()) {
             if !path.is_empty() && !path.as_encoded_bytes().ends_with(separator.as_bytes()) {
                 path.push(separator);
             }

@@ -28,7 +28,7 @@ impl Destination {
     }
 
     pub fn path_of(&self, entry: &RelativePath) -> PathBuf {
-        entry.under(&self.rest.under(&self.base_path()))
+        RelativePath::all_under(&[&self.base, &self.rest, entry], &self.top)
     }
 }
 
