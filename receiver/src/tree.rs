@@ -12,10 +12,7 @@ use parking_lot::Mutex;
 /// It remembers the last one, or that it was missing, since a job's entries come folder by folder.
 #[derive(Clone)]
 pub struct Tree {
-    top: Arc<dyn Folder>,
-    top_path: PathBuf,
-    /// Names between the top and where paths start from.
-    base: Vec<Vec<u8>>,
+    start: Arc<Start>,
     last: Option<(RelativePath, Option<Arc<dyn Folder>>)>,
     /// The mode to make a folder with, by its full path.
     modes: HashMap<PathBuf, u16>,
@@ -23,30 +20,47 @@ pub struct Tree {
     absent: HashSet<RelativePath>,
 }
 
+struct Start {
+    top: Arc<dyn Folder>,
+    top_path: PathBuf,
+    /// Names between the top and where paths start from.
+    base: Vec<Vec<u8>>,
+}
+
+/// For jobs that are dealt with in one go. Those that have shared a look at their destination find each folder once.
+#[derive(Default)]
+pub struct LastTree(Option<Tree>);
+
+impl LastTree {
+    /// Gives a job's own tree, unless the last one is a clone of the same.
+    pub fn or(&mut self, own: &Tree) -> &mut Tree {
+        self.0.take_if(|last| !Arc::ptr_eq(&last.start, &own.start));
+        self.0.get_or_insert_with(|| own.clone())
+    }
+}
+
 /// What is at a path, and the folder that it is in.
 pub type Found = (Arc<dyn Folder>, Stat);
 
 impl Tree {
     pub fn new<'a>(top: Arc<dyn Folder>, top_path: &Path, base: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self {
-            top,
-            top_path: top_path.into(),
-            base: base.into_iter().map(Vec::from).collect(),
-            last: None,
-            modes: HashMap::new(),
-            absent: HashSet::new(),
-        }
+        let start = Start { top, top_path: top_path.into(), base: base.into_iter().map(Vec::from).collect() };
+        Self { start: start.into(), last: None, modes: HashMap::new(), absent: HashSet::new() }
     }
 
     /// The same tree with a start that is up to `most` folders higher, and the names from there to this one's.
     pub fn raised(&self, most: usize) -> (Self, &[Vec<u8>]) {
-        let (above, between) = self.base.split_at(self.base.len().saturating_sub(most));
-        (Self::new(self.top.clone(), &self.top_path, above.iter().map(Vec::as_slice)), between)
+        let (above, between) = self.start.base.split_at(self.start.base.len().saturating_sub(most));
+        (Self::new(self.start.top.clone(), &self.start.top_path, above.iter().map(Vec::as_slice)), between)
     }
 
     /// For messages only.
     pub fn full_path(&self, path: &RelativePath) -> PathBuf {
-        self.path_of(self.names(path))
+        let length: usize = self.names(path).map(|name| 1 + name.len()).sum();
+        let mut full = PathBuf::with_capacity(self.start.top_path.as_os_str().len() + length);
+        full.push(&self.start.top_path);
+        full.extend(self.names(path).map(as_path));
+        full
     }
 
     /// `None` if it does not exist.
@@ -67,7 +81,7 @@ impl Tree {
 
     /// The folder at `path`, or else the last one on the way there that exists, with its full path.
     pub fn nearest(&self, path: &RelativePath) -> Result<(Arc<dyn Folder>, PathBuf), Error> {
-        let mut nearest = (self.top.clone(), self.top_path.clone());
+        let mut nearest = (self.start.top.clone(), self.start.top_path.clone());
         self.visit(path, |folder, full| {
             nearest = (folder.clone(), full.into());
             Ok(())
@@ -77,12 +91,12 @@ impl Tree {
 
     /// Whether a full path lies below where paths start from, so that a sender may have chosen its mode.
     pub fn is_below_start(&self, full: &Path) -> bool {
-        full.components().count() > self.top_path.components().count() + self.base.len()
+        full.components().count() > self.start.top_path.components().count() + self.start.base.len()
     }
 
     /// For paths that are about to be [found](Self::find) one by one. In a bucket, each of those would be a request.
     pub fn look_ahead(&mut self, paths: impl Iterator<Item = RelativePath>) -> Result<(), Error> {
-        if self.top.uploads().is_none() {
+        if self.start.top.uploads().is_none() {
             return Ok(());
         }
         let mut by_folder = HashMap::<_, Vec<_>>::new();
@@ -120,7 +134,7 @@ impl Tree {
         path: &RelativePath,
         mut visit: impl FnMut(&Arc<dyn Folder>, &Path) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (mut folder, mut full) = (self.top.clone(), self.top_path.clone());
+        let (mut folder, mut full) = (self.start.top.clone(), self.start.top_path.clone());
         visit(&folder, &full)?;
         for name in self.names(path) {
             full.push(as_path(name));
@@ -139,7 +153,7 @@ impl Tree {
     }
 
     fn descend_anew(&self, path: &RelativePath, create: Option<Attributes>) -> Result<Option<Arc<dyn Folder>>, Error> {
-        let (mut folder, mut full) = (self.top.clone(), self.top_path.clone());
+        let (mut folder, mut full) = (self.start.top.clone(), self.start.top_path.clone());
         for (depth, name) in self.names(path).enumerate() {
             full.push(as_path(name));
             folder = match (step(&*folder, name, &full)?, create) {
@@ -147,7 +161,7 @@ impl Tree {
                 (None, Some(attributes)) => {
                     let mode = attributes.mode.or(self.modes.get(&full).copied()).unwrap_or(0o777);
                     let make = || make_folder(&*folder, name, mode, attributes);
-                    despite_read_only(&*folder, depth > self.base.len(), make).context("create", || &full)?
+                    despite_read_only(&*folder, depth > self.start.base.len(), make).context("create", || &full)?
                 }
                 (None, None) => return Ok(None),
             };
@@ -156,11 +170,7 @@ impl Tree {
     }
 
     fn names<'a>(&'a self, path: &'a RelativePath) -> impl Iterator<Item = &'a [u8]> {
-        self.base.iter().map(Vec::as_slice).chain(path.names())
-    }
-
-    fn path_of<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> PathBuf {
-        names.fold(self.top_path.clone(), |full, name| full.join(as_path(name)))
+        self.start.base.iter().map(Vec::as_slice).chain(path.names())
     }
 }
 
@@ -258,4 +268,22 @@ pub fn despite_read_only<T>(
     set_mode(mode | 0o200).map_err(|_| denied)?;
     let result = change();
     set_mode(mode).and(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use eoj_disk::{Disk, RealDisk};
+
+    use super::*;
+
+    #[test]
+    fn only_clones_of_one_tree_share_what_it_remembers() {
+        let temp = tempfile::tempdir().unwrap();
+        let new_tree = || Tree::new(RealDisk.open(temp.path()).unwrap(), temp.path(), []);
+        let (first, folder, mut last) = (new_tree(), RelativePath::new("folder").unwrap(), LastTree::default());
+        assert!(last.or(&first).open(&folder).unwrap().is_none());
+        std::fs::create_dir(temp.path().join("folder")).unwrap();
+        assert!(last.or(&first.clone()).open(&folder).unwrap().is_none());
+        assert!(last.or(&new_tree()).open(&folder).unwrap().is_some());
+    }
 }

@@ -161,7 +161,7 @@ impl Inspector {
         last_look: &mut Option<Look>,
         is_half_published: impl Fn(PartialName) -> Result<bool, Error>,
     ) -> Result<Partials, Failure> {
-        let partials = self.plan_targets(admitted, last_look)?;
+        let (partials, look) = self.plan_targets(admitted, last_look)?;
         let plan = partials.plan();
         let names = plan.targets.iter().map(|target| target.partial.name);
         if plan.staging.is_bucket() {
@@ -191,12 +191,12 @@ impl Inspector {
             aim_at_copies(plan, &outcomes)?;
         }
         partials.uploads().iter().try_for_each(|uploads| uploads.choose_suffixes())?;
-        let (mut tree, mut spellings) = (plan.tree_for(&outcomes)?, plan.spellings());
+        let (tree, mut spellings) = (plan.tree_for(&outcomes, &mut look.last_tree)?, plan.spellings());
         let (mut assessor, mut needed) = (Assessor::new(plan, &self.state, reach), 0u64);
         for (index, outcome) in outcomes.iter_mut().enumerate() {
             let state = match outcome.take() {
                 Some(outcome) => TargetState::Decided(outcome),
-                None => unless_permanent(target_state(plan, &self.state, &mut tree, &mut spellings, index))?
+                None => unless_permanent(target_state(plan, &self.state, tree, &mut spellings, index))?
                     .unwrap_or_else(|refusal| TargetState::Decided(Outcome::Refused(refusal))),
             };
             match state {
@@ -221,18 +221,23 @@ impl Inspector {
     }
 
     /// Gives each entry its target. One that the policy or the volume rules out, whatever is there, has its outcome.
-    fn plan_targets(&self, admitted: Admitted, last_look: &mut Option<Look>) -> Result<Partials, Failure> {
+    fn plan_targets<'a>(
+        &self,
+        admitted: Admitted,
+        last_look: &'a mut Option<Look>,
+    ) -> Result<(Partials, &'a mut Look), Failure> {
         let Admitted { partner, version, offer, layout, names, most_arriving, job_lock, claim, lock, memory } =
             admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         policy.check_rights(offer.entries.iter())?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
+        last_look.take_if(|look| !look.is_for(&policy));
         let (look, staging) = match last_look {
-            Some(look) if look.is_for(&policy) => {
+            Some(look) => {
                 let staging = self.root.reopen(&look.staging)?;
                 (look, staging)
             }
-            _ => {
+            None => {
                 let look = last_look.insert(self.look(&partner, &policy)?);
                 let staging = Staging::clone(&look.staging);
                 (look, staging)
@@ -271,7 +276,7 @@ impl Inspector {
             staging,
             targets,
         };
-        Ok(Partials::new(plan, progress, self.buffers.clone()))
+        Ok((Partials::new(plan, progress, self.buffers.clone()), look))
     }
 
     /// Gives the job's reach, if its partner may sync and it could have a use for that.

@@ -19,7 +19,7 @@ use crate::memory::Permit;
 use crate::policy::{JobPolicy, Reservation};
 use crate::spelling::Spellings;
 use crate::staging::{PartialLock, Staging};
-use crate::tree::Tree;
+use crate::tree::{LastTree, Tree};
 
 /// What was offered, and where each entry of it is to go.
 ///
@@ -101,9 +101,9 @@ impl JobPlan {
     }
 
     /// A tree in which to look at the targets of the entries that have no outcome yet.
-    pub fn tree_for(&self, outcomes: &[Option<Outcome>]) -> Result<Tree, Error> {
+    pub fn tree_for<'a>(&self, outcomes: &[Option<Outcome>], last: &'a mut LastTree) -> Result<&'a mut Tree, Error> {
         let undecided = self.targets.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_none());
-        let mut tree = self.staging.tree.clone();
+        let tree = last.or(&self.staging.tree);
         tree.look_ahead(undecided.map(|(target, _)| target.path()))?;
         Ok(tree)
     }

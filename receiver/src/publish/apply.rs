@@ -21,7 +21,7 @@ use crate::policy::Rule;
 use crate::replaced::ReplacedFiles;
 use crate::spelling::Spellings;
 use crate::staging::{ForwardLink, PartialName, Staging};
-use crate::tree::{Found, Tree, despite_read_only, keeping_time, set_folder_attributes};
+use crate::tree::{Found, LastTree, Tree, despite_read_only, keeping_time, set_folder_attributes};
 
 /// Past this many folders, one flush of the volume is quicker than one for each.
 const MANY_FOLDERS: usize = 16;
@@ -33,65 +33,6 @@ const NAME_CACHE_TIME: Duration = Duration::from_millis(1100);
 pub enum Applied {
     Unstarted,
     Unknown,
-}
-
-/// Makes the names, and corrects the outcome of any step that cannot be done. It gives what is worth caching.
-pub fn apply(
-    ledger: &Ledger,
-    rule: &Rule,
-    capabilities: Capabilities,
-    staging: &Staging,
-    partner: PartnerId,
-    intent: &mut Intent,
-    progress: Applied,
-) -> Result<Vec<(CacheKey, Vec<Hash>)>, Failure> {
-    let mut mover =
-        Mover { rule, staging, capabilities, tree: staging.tree.clone(), chosen: intent.destination.rest.clone() };
-    for step in &intent.steps {
-        if let Action::MakeFolder { mode, .. } = step.action {
-            mover.tree.expect_folder(&step.path, mode);
-        }
-    }
-    if rule.forwarding.is_some() {
-        mover.link_for_forward(intent)?;
-    }
-    let mut not_kept = HashMap::new();
-    if rule.policy.keep_replaced.is_some() {
-        not_kept = mover.keep_replaced(intent, progress)?;
-    }
-    let (mut has_refused, mut to_cache) = (false, Vec::new());
-    for index in 0..intent.steps.len() {
-        let step = &mut intent.steps[index];
-        let must_stop = intent.is_all_or_none && has_refused;
-        let done = match not_kept.remove(&index) {
-            Some(error) => Err(error),
-            None => {
-                staging.isolate(|has_failed| mover.step(step, progress == Applied::Unknown || has_failed, must_stop))
-            }
-        };
-        let refusal = match done {
-            Ok(refusal) => refusal,
-            // Waiting would not help, and would hold up the partner's later jobs for good.
-            Err(error) if error.is_permanent() => Some(Failure::from(error).0),
-            Err(error) => return Err(error.into()),
-        };
-        has_refused |= refusal.is_some() || matches!(step.outcome, Outcome::Refused(_));
-        if let Some(refusal) = refusal {
-            step.action = Action::None;
-            step.outcome = Outcome::Refused(refusal);
-            // Rolling forward would take a partial that is gone for published, and go on with a set that has stopped.
-            if !must_stop {
-                ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
-            }
-        } else {
-            to_cache.extend(mover.cache_entry(step));
-        }
-    }
-    let has_deleted = intent.steps.iter().any(|step| matches!(step.action, Action::Delete { .. }));
-    if has_deleted && staging.info.is_shared && capabilities.folding != Folding::NONE {
-        std::thread::sleep(NAME_CACHE_TIME);
-    }
-    Ok(to_cache)
 }
 
 /// Whether none of its files has had its final name, so that the intent can still be taken back.
@@ -116,16 +57,82 @@ fn has_moved(staging: &Staging, tree: &mut Tree, partial: PartialName, path: &Re
     Ok(false)
 }
 
-struct Mover<'a> {
+pub struct Mover<'a> {
     rule: &'a Rule,
     staging: &'a Staging,
     capabilities: Capabilities,
-    tree: Tree,
+    tree: &'a mut Tree,
     /// The part of the job's folder that its sender named.
     chosen: RelativePath,
 }
 
-impl Mover<'_> {
+impl<'a> Mover<'a> {
+    pub fn new(
+        rule: &'a Rule,
+        staging: &'a Staging,
+        capabilities: Capabilities,
+        intent: &Intent,
+        last_tree: &'a mut LastTree,
+    ) -> Self {
+        Self { rule, staging, capabilities, tree: last_tree.or(&staging.tree), chosen: intent.destination.rest.clone() }
+    }
+
+    /// Makes the names, and corrects the outcome of any step that cannot be done. It gives what is worth caching.
+    pub fn apply(
+        mut self,
+        ledger: &Ledger,
+        partner: PartnerId,
+        intent: &mut Intent,
+        progress: Applied,
+    ) -> Result<Vec<(CacheKey, Vec<Hash>)>, Failure> {
+        let (rule, staging) = (self.rule, self.staging);
+        for step in &intent.steps {
+            if let Action::MakeFolder { mode, .. } = step.action {
+                self.tree.expect_folder(&step.path, mode);
+            }
+        }
+        if rule.forwarding.is_some() {
+            self.link_for_forward(intent)?;
+        }
+        let mut not_kept = HashMap::new();
+        if rule.policy.keep_replaced.is_some() {
+            not_kept = self.keep_replaced(intent, progress)?;
+        }
+        let (mut has_refused, mut to_cache) = (false, Vec::new());
+        for index in 0..intent.steps.len() {
+            let step = &mut intent.steps[index];
+            let must_stop = intent.is_all_or_none && has_refused;
+            let done = match not_kept.remove(&index) {
+                Some(error) => Err(error),
+                None => {
+                    staging.isolate(|has_failed| self.step(step, progress == Applied::Unknown || has_failed, must_stop))
+                }
+            };
+            let refusal = match done {
+                Ok(refusal) => refusal,
+                // Waiting would not help, and would hold up the partner's later jobs for good.
+                Err(error) if error.is_permanent() => Some(Failure::from(error).0),
+                Err(error) => return Err(error.into()),
+            };
+            has_refused |= refusal.is_some() || matches!(step.outcome, Outcome::Refused(_));
+            if let Some(refusal) = refusal {
+                step.action = Action::None;
+                step.outcome = Outcome::Refused(refusal);
+                // Rolling forward would take a partial that is gone for published, and go on with a set that has stopped.
+                if !must_stop {
+                    ledger.commit(|tables| tables.publishing().amend_intent(partner, intent.job, intent))?;
+                }
+            } else {
+                to_cache.extend(self.cache_entry(step));
+            }
+        }
+        let has_deleted = intent.steps.iter().any(|step| matches!(step.action, Action::Delete { .. }));
+        if has_deleted && staging.info.is_shared && self.capabilities.folding != Folding::NONE {
+            std::thread::sleep(NAME_CACHE_TIME);
+        }
+        Ok(to_cache)
+    }
+
     /// Before any file has its name, since a consumer may take it at once.
     fn link_for_forward(&mut self, intent: &Intent) -> Result<(), Error> {
         let (staging, shared) = (&*self.staging.folder, &*self.staging.shared);
@@ -166,8 +173,7 @@ impl Mover<'_> {
     fn about_to_go(&mut self, step: &EntryPlan, progress: Applied) -> Result<Option<Found>, Error> {
         let found = match step.action {
             Action::Move { partial, replace: true, .. } => {
-                let is_done =
-                    progress == Applied::Unknown && has_moved(self.staging, &mut self.tree, partial, &step.path)?;
+                let is_done = progress == Applied::Unknown && has_moved(self.staging, self.tree, partial, &step.path)?;
                 if is_done { None } else { self.tree.find(&step.path)? }
             }
             Action::Delete { version } => {
@@ -190,7 +196,7 @@ impl Mover<'_> {
                 if is_repeat {
                     // A consumer may have removed the folder that we had open.
                     self.tree.forget();
-                    if has_moved(self.staging, &mut self.tree, partial, path)? {
+                    if has_moved(self.staging, self.tree, partial, path)? {
                         return Ok(None);
                     }
                     replace = replace && !self.has_alias(path)?;
@@ -224,7 +230,7 @@ impl Mover<'_> {
         let Some((folder, _)) = self.tree.find(path)? else { return Ok(false) };
         let folds = self.capabilities.folding != Folding::NONE
             || folder.inheritance().context("examine", || self.tree.full_path(path))?.folds_names;
-        Ok(folds && Spellings::new(&self.tree, &self.chosen).is_alias(path)?)
+        Ok(folds && Spellings::new(self.tree, &self.chosen).is_alias(path)?)
     }
 
     fn rename(

@@ -15,7 +15,7 @@ use super::intent::{Action, EntryPlan, Intent};
 use crate::assembly::{JobPlan, Occupant, ReadyJob, conflict, may_overwrite};
 use crate::error::Failure;
 use crate::spelling::Spellings;
-use crate::tree::Tree;
+use crate::tree::{LastTree, Tree};
 
 /// The full paths that earlier jobs of a batch are about to fill, by the key that their volume knows them under.
 pub type PlannedPaths = HashMap<Vec<u8>, PathBuf>;
@@ -41,10 +41,12 @@ pub fn resolve_names(
     manifest: Signed<Manifest>,
     ledger: &Ledger,
     taken: &mut PlannedPaths,
+    last_tree: &mut LastTree,
 ) -> Result<Resolved, Failure> {
     let plan = &*job.plan;
     let (offer, tree) = (&plan.offer, &plan.staging.tree);
-    let mut names = Names { plan, ledger, tree: plan.tree_for(&job.outcomes)?, spellings: plan.spellings(), taken };
+    let mut names =
+        Names { plan, ledger, tree: plan.tree_for(&job.outcomes, last_tree)?, spellings: plan.spellings(), taken };
     let outcomes = job.outcomes.clone();
     let (mut steps, mut clashing) = (Vec::with_capacity(outcomes.len()), HashSet::new());
     for (index, outcome) in outcomes.into_iter().enumerate() {
@@ -104,7 +106,7 @@ fn kept_hashes(job: &ReadyJob) -> Vec<(CacheKey, Vec<Hash>)> {
 struct Names<'a> {
     plan: &'a JobPlan,
     ledger: &'a Ledger,
-    tree: Tree,
+    tree: &'a mut Tree,
     spellings: Spellings,
     taken: &'a mut PlannedPaths,
 }
@@ -148,13 +150,13 @@ impl Names<'_> {
             let action = self.folder_action(index, occupant.is_some())?;
             return Ok((EntryPlan { exact: target.exact.clone(), ..step(action, Outcome::Published) }, false));
         }
-        let (rule, mode, full) = (&plan.policy.rule, plan.offer.on_conflict, plan.path_of(index));
-        if let Some(outcome) = occupant.and_then(|old| conflict(rule, mode, &entry.kind, old, &full)) {
+        let (rule, mode, full) = (&plan.policy.rule, plan.offer.on_conflict, || plan.path_of(index));
+        if let Some(outcome) = occupant.and_then(|old| conflict(rule, mode, &entry.kind, old, &full())) {
             return Ok((step(Action::None, outcome), false));
         }
         // Once the intent is recorded, a partial that someone has removed would pass for published.
         let partial = target.partial.name;
-        let staged = plan.staging.folder.stat(&partial.file()).context("find the partial of", || &full)?;
+        let staged = plan.staging.folder.stat(&partial.file()).context("find the partial of", full)?;
         let action = Action::Move {
             partial,
             replace: occupant.is_some() && may_overwrite(rule, mode),
@@ -201,7 +203,7 @@ impl Names<'_> {
         {
             return Ok(Some(Occupant { kind: Kind::File, is_alias: *earlier != self.tree.full_path(path) }));
         }
-        let Some((_, stat)) = self.plan.staging.find(&mut self.tree, path)? else { return Ok(None) };
+        let Some((_, stat)) = self.plan.staging.find(self.tree, path)? else { return Ok(None) };
         let site = &self.plan.targets[index].site;
         let is_alias = stat.kind != Kind::Folder && site.is_alias(&mut self.spellings, path)?;
         Ok(Some(Occupant { kind: stat.kind, is_alias }))

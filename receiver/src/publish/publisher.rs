@@ -23,6 +23,7 @@ use super::queue::{PublishQueue, Queued, out_of_order};
 use super::runner::IntentRunner;
 use crate::assembly::ReadyJob;
 use crate::error::Failure;
+use crate::tree::LastTree;
 
 type Answer = Result<Signed<Receipt>, Failure>;
 
@@ -276,15 +277,21 @@ impl Publisher {
     }
 
     fn resolve(&self, due: &[Submitted]) -> Vec<Result<Resolved, Failure>> {
-        let (mut planned, mut stalled) = (PlannedPaths::new(), HashSet::new());
+        let (mut planned, mut stalled, mut last_tree) = (PlannedPaths::new(), HashSet::new(), LastTree::default());
         let resolve = |submitted: &Submitted| {
             let id = submitted.job.plan.offer.sequence.map(|sequence| sequence.queue);
             // It had its turn only because the job before it was about to be published.
             if id.is_some_and(|id| stalled.contains(&id)) {
                 return Err(lost_turn());
             }
-            resolve_names(&submitted.job, submitted.manifest.clone(), self.intents.ledger(), &mut planned)
-                .inspect_err(|_| stalled.extend(id))
+            resolve_names(
+                &submitted.job,
+                submitted.manifest.clone(),
+                self.intents.ledger(),
+                &mut planned,
+                &mut last_tree,
+            )
+            .inspect_err(|_| stalled.extend(id))
         };
         due.iter().map(resolve).collect()
     }

@@ -12,7 +12,7 @@ use eoj_protocol::types::{JobId, PartnerId, Printable, RelativePath};
 use eoj_protocol::wire::{Refusal, RefusalCode, Version};
 use tokio::sync::Notify;
 
-use super::apply::{Applied, apply, is_untouched, sync_folders};
+use super::apply::{Applied, Mover, is_untouched, sync_folders};
 use super::group::{Group, Obstacle};
 use super::intent::Intent;
 use super::names::Resolved;
@@ -22,6 +22,7 @@ use crate::error::Failure;
 use crate::policy::CurrentPolicies;
 use crate::report::Reporter;
 use crate::staging::{CommandId, PartialName, Root, Staging};
+use crate::tree::LastTree;
 
 pub struct IntentRunner {
     root: Arc<Root>,
@@ -198,7 +199,7 @@ impl IntentRunner {
         progress: Applied,
     ) -> Result<Vec<Option<Signed<Receipt>>>, Failure> {
         let (mut blocked, mut applied, mut is_applied) = (HashSet::new(), Vec::new(), Vec::new());
-        let mut to_cache = Vec::new();
+        let (mut to_cache, mut last_tree) = (Vec::new(), LastTree::default());
         for (staging, intent) in jobs {
             let must_wait = intent.sequence.is_some_and(|sequence| blocked.contains(&sequence.queue));
             let is_taken_back = must_wait && (progress == Applied::Unstarted || is_untouched(staging, intent)?);
@@ -207,7 +208,8 @@ impl IntentRunner {
             } else {
                 let rule = self.policies.get().rule(&intent.partner, &intent.folder);
                 let capabilities = staging.capabilities(|losses| self.reporter.warn(losses))?;
-                to_cache.extend(apply(&self.state.ledger, &rule, capabilities, staging, partner, intent, progress)?);
+                let mover = Mover::new(&rule, staging, capabilities, intent, &mut last_tree);
+                to_cache.extend(mover.apply(&self.state.ledger, partner, intent, progress)?);
                 blocked.extend(intent.blocked_queue());
                 applied.push((staging, &*intent));
             }
