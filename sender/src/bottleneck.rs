@@ -142,18 +142,55 @@ impl Look {
     }
 }
 
+/// The verdicts of a send's looks.
+#[derive(Default)]
+struct Votes {
+    counts: HashMap<Bottleneck, u32>,
+    /// The rate at which it last doubled. A climb is over once it has not done so for [`Self::FEWEST_LOOKS`].
+    doubled_rate: f64,
+    looks_since_doubling: u32,
+    /// Those for the link up to then. On a long path they are many, and the link has since carried more.
+    during_climb: u32,
+}
+
+impl Votes {
+    /// A shorter send is mostly its start and its end.
+    const FEWEST_LOOKS: u32 = 15;
+
+    fn add(&mut self, verdict: Bottleneck, rate: f64) {
+        if self.is_climbing() && rate > 2.0 * self.doubled_rate {
+            self.doubled_rate = rate;
+            self.looks_since_doubling = 0;
+            self.during_climb = self.counts.get(&Bottleneck::Link).copied().unwrap_or(0);
+        }
+        self.looks_since_doubling += 1;
+        *self.counts.entry(verdict).or_default() += 1;
+    }
+
+    fn winner(&self) -> Option<Bottleneck> {
+        let weight = |&(&bottleneck, &count): &(&Bottleneck, &u32)| match bottleneck {
+            Bottleneck::Link if !self.is_climbing() => count - self.during_climb,
+            _ => count,
+        };
+        let most = self.counts.iter().max_by_key(weight).map(|(bottleneck, _)| *bottleneck);
+        most.filter(|_| self.counts.values().sum::<u32>() >= Self::FEWEST_LOOKS)
+    }
+
+    fn is_climbing(&self) -> bool {
+        self.looks_since_doubling < Self::FEWEST_LOOKS
+    }
+}
+
 pub struct BottleneckTracker {
     throttle: Throttle,
     load: NetworkLoad,
     looked: Instant,
     usage: Usage,
-    votes: HashMap<Bottleneck, u32>,
+    votes: Votes,
 }
 
 impl BottleneckTracker {
     pub const INTERVAL: Duration = Duration::from_millis(200);
-    /// A shorter send is mostly its start and its end.
-    const FEWEST_LOOKS: u32 = 15;
 
     /// `throttle` is only asked for its present limit.
     pub fn new(throttle: Throttle) -> Self {
@@ -162,7 +199,7 @@ impl BottleneckTracker {
             load: NetworkLoad::new(&tokio::runtime::Handle::current()),
             looked: Instant::now(),
             usage: Usage::default(),
-            votes: HashMap::new(),
+            votes: Votes::default(),
         }
     }
 
@@ -188,12 +225,11 @@ impl BottleneckTracker {
             waiting: std::array::from_fn(|i| gauges.waiting[i].load(Relaxed) > 0),
         };
         tracing::debug!(verdict = ?look.verdict(), ?look);
-        *self.votes.entry(look.verdict()).or_default() += 1;
+        self.votes.add(look.verdict(), look.rate);
     }
 
     pub fn verdict(&self) -> Option<Bottleneck> {
-        let most = self.votes.iter().max_by_key(|(_, votes)| **votes).map(|(bottleneck, _)| *bottleneck);
-        most.filter(|_| self.votes.values().sum::<u32>() >= Self::FEWEST_LOOKS)
+        self.votes.winner()
     }
 }
 
@@ -201,6 +237,25 @@ impl BottleneckTracker {
 mod tests {
     use super::Bottleneck::*;
     use super::*;
+
+    #[test]
+    fn the_climb_to_the_full_rate_counts_only_in_a_send_that_is_little_else() {
+        let after_climb = |stretches: &[(Bottleneck, f64, usize)]| {
+            let mut votes = Votes::default();
+            for look in 0..35 {
+                votes.add(Link, 40e3 * 1.2f64.powi(look));
+            }
+            for &(verdict, rate, looks) in stretches {
+                (0..looks).for_each(|_| votes.add(verdict, rate));
+            }
+            votes.winner()
+        };
+        assert_eq!(after_climb(&[(Memory, 30e6, 25)]), Some(Memory));
+        assert_eq!(after_climb(&[(Link, 30e6, 25), (ReceiverDisk, 0.0, 5)]), Some(Link));
+        assert_eq!(after_climb(&[(ReceiverDisk, 0.0, 5)]), Some(Link));
+        // A link that clears up late in a send has still held back most of it.
+        assert_eq!(after_climb(&[(Link, 30e6, 100), (Cpu, 300e6, 25)]), Some(Link));
+    }
 
     #[test]
     fn each_limit_is_told_from_the_others() {
