@@ -6,7 +6,7 @@ use eoj_protocol::types::{Hash, JobId, PartnerId, PartnerName, QueueId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::params::params;
+use crate::params::{Params, params};
 use crate::record::encode;
 use crate::requests::OperatorRequest;
 use crate::sealed::SealedJobs;
@@ -51,6 +51,8 @@ impl SeenFile {
     }
 }
 
+/// One job may have thousands of files, so where the records of a page would come to this, jobs are read singly.
+const PAGE_BYTES: u64 = 256 << 10;
 const SELECT: &str = "SELECT number, job, stage, held, request, record FROM queued";
 
 /// Sender: the watched folders, their queues, and the versions of files that they have seen.
@@ -149,11 +151,7 @@ impl Routes<'_> {
 
     /// A page of the jobs after that number, in order.
     pub fn queued_after<T: DeserializeOwned>(&self, route: Hash, number: u32) -> Query<Vec<Queued<T>>> {
-        self.0.all(
-            &format!("{SELECT} WHERE route = ? AND number > ? ORDER BY number LIMIT 64"),
-            params![route.0, number],
-            queued,
-        )
+        self.page("WHERE route = ? AND number > ?", params![route.0, number])
     }
 
     pub fn claiming<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
@@ -164,12 +162,21 @@ impl Routes<'_> {
         )
     }
 
+    /// The first page of them.
     pub fn requested<T: DeserializeOwned>(&self, route: Hash) -> Query<Vec<Queued<T>>> {
-        let sql = format!(
-            "{SELECT} {} WHERE route = ? AND request IS NOT NULL AND stage > 0 ORDER BY number",
-            self.0.indexed_by("requested")
-        );
-        self.0.all(&sql, params![route.0], queued)
+        let index = self.0.indexed_by("requested");
+        self.page(&format!("{index} WHERE route = ? AND request IS NOT NULL AND stage > 0"), params![route.0])
+    }
+
+    fn page<T: DeserializeOwned>(&self, condition: &str, values: Params) -> Query<Vec<Queued<T>>> {
+        let sql = format!("SELECT length(record) FROM queued {condition} ORDER BY number LIMIT 64");
+        let lengths: Vec<u64> = self.0.all(&sql, values, |row| row.get(0))?;
+        let limit = match lengths.iter().sum() {
+            0 => return Ok(Vec::new()),
+            1..PAGE_BYTES => 64,
+            _ => 1,
+        };
+        self.0.all(&format!("{SELECT} {condition} ORDER BY number LIMIT {limit}"), values, queued)
     }
 
     pub fn seen_file(&self, route: Hash, path: &Path) -> Query<Option<SeenFile>> {
@@ -212,4 +219,30 @@ fn queued<T: DeserializeOwned>(row: &Row) -> Query<Queued<T>> {
         request: OperatorRequest::read(row, 4)?,
         record: record(row, 5)?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Ledger;
+
+    #[test]
+    fn a_page_of_the_queue_has_many_small_jobs_or_one_large_one() {
+        let temp = tempfile::tempdir().unwrap();
+        let (ledger, route) = (Ledger::open(&temp.path().join("ledger.db")).unwrap(), Hash::default());
+        let mut records = [10; 100].into_iter().chain([100_000; 10]).map(|length| "x".repeat(length));
+        ledger
+            .commit(|tables| {
+                tables.routes().add(route, "a route", PartnerId::generate())?;
+                records.try_for_each(|record| tables.routes().enqueue(route, JobId::generate(), Stage::Ready, &record))
+            })
+            .unwrap();
+        let page = |after| {
+            let page = ledger.read(|tables| tables.routes().queued_after::<String>(route, after)).unwrap();
+            page.iter().map(|job| job.number).collect::<Vec<_>>()
+        };
+        assert_eq!(page(0), Vec::from_iter(1..=64));
+        assert_eq!(page(100), [101]);
+        assert_eq!(page(110), [0; 0]);
+    }
 }

@@ -16,7 +16,7 @@ use crate::params::params;
 use crate::record::encode;
 use crate::sql::{Query, Row, Sql, record};
 
-const CACHE_KIB: u32 = 2048;
+const CACHE_OF_TEMPORARY: usize = 2 << 20;
 /// An iterator reads ahead by this much.
 const PAGE_BYTES: usize = 64 << 10;
 
@@ -58,25 +58,26 @@ pub struct Entries<V> {
 
 impl Scratch {
     /// The caller keeps other processes from the path.
-    pub fn create(path: &Path) -> Result<Self, Error> {
+    pub fn create(path: &Path, cache_bytes: usize) -> Result<Self, Error> {
         if_present(std::fs::remove_file(path)).context("remove", || path)?;
-        Self::open(Some(RemovedOnDrop(path.into())))
+        Self::open(Some(RemovedOnDrop(path.into())), cache_bytes)
     }
 
     /// It spills into a file with no name, in the system's folder for temporary ones.
     pub fn temporary() -> Result<Self, Error> {
-        Self::open(None)
+        Self::open(None, CACHE_OF_TEMPORARY)
     }
 
-    fn open(file: Option<RemovedOnDrop>) -> Result<Self, Error> {
+    fn open(file: Option<RemovedOnDrop>, cache_bytes: usize) -> Result<Self, Error> {
         let path = file.as_ref().map_or(Path::new(""), |file| &file.0);
         let connection =
             Connection::open(eoj_disk::paths::for_library(path)).map_err(|error| failure(file.as_ref(), &error))?;
         connection.set_prepared_statement_cache_capacity(64);
         let scratch = Self(Rc::new(Database { connection, file, has_failed: Cell::new(false) }));
         // In a transaction that never ends, only pages that the cache cannot hold are written.
+        let cache_kib = cache_bytes >> 10;
         let settings =
-            format!("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -{CACHE_KIB}; BEGIN");
+            format!("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -{cache_kib}; BEGIN");
         scratch.run(|_| Ok(scratch.0.connection.execute_batch(&settings)?))?;
         Ok(scratch)
     }
@@ -206,7 +207,7 @@ mod tests {
         let temp = tempfile::tempdir().unwrap();
         let path = temp.path().join("scratch");
         std::fs::write(&path, "left by a crash").unwrap();
-        let map = Scratch::create(&path).unwrap().map::<String>("numbers").unwrap();
+        let map = Scratch::create(&path, 128 << 10).unwrap().map::<String>("numbers").unwrap();
         for number in (0..20_000u32).map(|n| n * 7919 % 20_000) {
             map.insert(&number.to_be_bytes(), &format!("{number:200}")).unwrap();
         }

@@ -16,7 +16,7 @@ use crate::send::{self, SendOptions, SendRun, Sources};
 use crate::session::{Dialer, InFlightLimits, Network, RetryPolicy};
 use crate::speed_test::{self, SpeedTest};
 use crate::sync::Comparer;
-use crate::watch::{Callers, Routes};
+use crate::watch::{Callers, RouteMemory, Routes};
 use crate::{Config, Error, Event, Mode, Request, Stream, Summary, Transport, WatchedFolder, Watcher};
 
 /// The sender agent. Transfers that run at once share its memory, threads and rate limit.
@@ -70,9 +70,16 @@ impl Sender {
         let (tuning, transport) = config.tuning()?;
         let limits = InFlightLimits::new(config.streams, config.memory_for_batches());
         let network = Network { tuning, transport, limits };
-        let dispatchers = Dispatchers::new(state.clone(), network.clone(), config.compress, config.memory_for_lists());
+        let workers = Workers::new(config.threads).map_err(Error::no_threads)?;
+        let dispatchers = Dispatchers::new(
+            state.clone(),
+            network.clone(),
+            config.compress,
+            workers.count(),
+            config.memory_for_jobs(),
+        );
         Ok(Self {
-            workers: Workers::new(config.threads).map_err(Error::no_threads)?,
+            workers,
             dispatchers: Arc::new(dispatchers),
             callback: Arc::new(report),
             config: Arc::new(config),
@@ -86,8 +93,7 @@ impl Sender {
     #[doc(hidden)]
     pub fn with_limit_of(mut self, other: &Self) -> Self {
         self.network.tuning.throttle = other.network.tuning.throttle.clone();
-        let dispatchers =
-            self.dispatchers.with(self.network.clone(), self.config.compress, self.config.memory_for_lists());
+        let dispatchers = self.dispatchers.with(self.network.clone(), self.config.compress);
         Self { dispatchers: dispatchers.into(), ..self }
     }
 
@@ -150,7 +156,8 @@ impl Sender {
             return Err(Error::config("the transport ssh is for `send`, `get` and `ls`"));
         }
         let callers = Callers::listen(&state, &config, &network.tuning.throttle, &callback).await?;
-        let routes = Routes::new(state, callback, dispatchers, callers, config.threads, chunk_size);
+        let memory = RouteMemory::new(&config, network.limits);
+        let routes = Routes::new(state, callback, dispatchers, callers, config.threads, chunk_size, memory);
         Watcher::start(routes, config, network.tuning.throttle, folders).await
     }
 
@@ -179,8 +186,7 @@ impl Sender {
         let config = self.config.with_settings(settings);
         let (tuning, transport) = config.tuning()?;
         let network = Network { tuning, transport, limits: self.network.limits.with_streams(config.streams) };
-        // Several may run at once.
-        let dispatchers = self.dispatchers.with(network.clone(), config.compress, config.memory_for_lists() / 4);
+        let dispatchers = self.dispatchers.with(network.clone(), config.compress);
         Ok(Self { config: config.into(), callback, network, dispatchers: dispatchers.into(), ..self.clone() })
     }
 

@@ -172,17 +172,17 @@ impl Config {
         self.memory / 8 * 5
     }
 
-    /// The entries and hashes of the jobs that are open.
-    pub(crate) fn memory_for_lists(&self) -> u64 {
+    /// The jobs that are under way, with their entries and hashes.
+    pub(crate) fn memory_for_jobs(&self) -> u64 {
         self.memory / 8
     }
 
-    /// The names of a folder that is being walked.
+    /// The names of a folder that is being walked, or what all scanners keep.
     pub(crate) fn memory_for_names(&self) -> usize {
         (self.memory / 16).try_into().unwrap_or(usize::MAX)
     }
 
-    /// A stream's batches are copies of what is in its spool, so the two come to the budgets for batches and lists together.
+    /// A stream's batches are copies of what is in its spool, so the two come to the budgets for batches and jobs together.
     pub(crate) fn memory_for_spool(&self) -> u64 {
         self.memory / 8 * 3
     }

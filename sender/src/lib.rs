@@ -22,6 +22,7 @@
 
 mod agent;
 mod bottleneck;
+mod budget;
 mod config;
 mod destination;
 mod dispatcher;

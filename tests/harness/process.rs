@@ -105,8 +105,19 @@ impl Process {
     /// The most memory that it has had, in bytes.
     #[cfg(unix)]
     pub fn peak_memory(&self) -> usize {
+        self.memory_figure("VmHWM:")
+    }
+
+    /// How much of its memory is pages of the program's own file and of its libraries.
+    #[cfg(target_os = "linux")]
+    pub fn mapped_code(&self) -> usize {
+        self.memory_figure("RssFile:")
+    }
+
+    #[cfg(unix)]
+    fn memory_figure(&self, name: &str) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse::<usize>().unwrap() << 10
+        status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap().parse::<usize>().unwrap() << 10
     }
 
     /// The bytes that it has read from files.

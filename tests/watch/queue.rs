@@ -154,6 +154,35 @@ fn one_route_never_holds_up_another() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn routes_that_all_have_a_backlog_share_the_memory() {
+    const ROUTES: usize = 20;
+    const FILES: usize = 300;
+    let mut world = World::in_memory();
+    world.start_receiver(&[]);
+    let routes: String = (0..ROUTES).map(|route| format!("[[route]]\ndir = '{route}'\nto = 'hq:{route}'\n")).collect();
+    write(world.source("watch.toml"), format!("settle = '0s'\n{routes}"));
+    for number in 0..ROUTES * FILES {
+        world.make(format!("{}/{number}", number % ROUTES), 1);
+    }
+    let start = |memory| Process::start(world.command("oslo", &["--json", "watch", "--config=watch.toml", memory]));
+
+    let mut watch = start("--memory=64MiB");
+    for _ in 0..ROUTES * FILES {
+        watch.wait_for("receipt");
+    }
+    let peak = watch.peak_memory() - watch.mapped_code();
+    assert!(peak < 48 * MIB, "{peak}");
+    assert!(watch.stop().events("warning").is_empty());
+
+    let warning = start("--memory=32MiB").wait_for("warning");
+    assert!(
+        text(&warning, "message")
+            .contains("20 routes may take more than --memory when all are busy; raise it to 60MiB")
+    );
+}
+
+#[test]
 fn a_route_runs_only_once_and_one_that_is_left_out_is_pointed_out() {
     let world = World::paired();
     let mut watch = world.watch(&["--after=delete"]);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use eoj_agent::live::StatusEntry;
 use eoj_agent::{State, Workers, most_open_jobs};
 use eoj_disk::Buffers;
+use eoj_protocol::limits::KIB;
 use eoj_transport::Connect;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
@@ -15,11 +16,15 @@ use tokio::task::{JoinError, JoinSet};
 
 use self::weight::Weight;
 use crate::bottleneck::Gauges;
-use crate::job::{EndedJob, Job, JobDriver, ReadPool, SendLog, Standing};
+use crate::budget::{Account, Charge, FairBudget};
+use crate::job::{Compressor, EndedJob, Job, JobDriver, ReadPool, SendLog, Standing, ZstdContexts};
 use crate::job_event::JobEvent;
 use crate::report::Reporter;
 use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
 use crate::{Compress, Error};
+
+/// What an attempt takes beside its job's lists: its task, its pump and its streams.
+const ATTEMPT_BYTES: u64 = 12 * KIB;
 
 /// Acts on each job's end. No later job becomes the head until it has.
 pub trait Finisher: Send + Sync {
@@ -32,12 +37,14 @@ pub enum Next {
 }
 
 /// Makes dispatchers, which share a sender's memory and its rate limit.
+#[derive(Clone)]
 pub struct Dispatchers {
     state: Arc<State>,
     network: Network,
     buffers: Buffers,
     compress: Compress,
-    memory_for_lists: u64,
+    zstd: Arc<ZstdContexts>,
+    jobs: Arc<FairBudget>,
 }
 
 pub struct Dispatcher {
@@ -46,7 +53,8 @@ pub struct Dispatcher {
     finisher: Arc<dyn Finisher>,
     reporter: Arc<Reporter>,
     retry: RetryPolicy,
-    memory_for_lists: u64,
+    /// Of the open jobs.
+    memory: Arc<Account>,
     session: Option<Arc<Session>>,
     /// Jobs that are not on a connection now, by their position in the order.
     waiting: BTreeMap<u64, ShownJob>,
@@ -70,6 +78,7 @@ struct ShownJob {
 
 struct OpenJob {
     weight: Weight,
+    _memory: Charge,
     /// `None` once it has been told.
     make_head: Option<oneshot::Sender<()>>,
 }
@@ -81,13 +90,19 @@ struct Attempted {
 }
 
 impl Dispatchers {
-    pub fn new(state: Arc<State>, network: Network, compress: Compress, memory_for_lists: u64) -> Self {
-        Self { state, network, buffers: Buffers::default(), compress, memory_for_lists }
+    pub fn new(state: Arc<State>, network: Network, compress: Compress, threads: usize, memory_for_jobs: u64) -> Self {
+        let (zstd, jobs) = (Arc::new(ZstdContexts::new(threads)), FairBudget::new(memory_for_jobs));
+        Self { state, network, buffers: Buffers::default(), compress, zstd, jobs }
     }
 
-    /// For a get, whose caller has chosen these. They share this one's buffers.
-    pub fn with(&self, network: Network, compress: Compress, memory_for_lists: u64) -> Self {
-        Self { state: self.state.clone(), network, buffers: self.buffers.clone(), compress, memory_for_lists }
+    /// For a get, whose caller has chosen these. They share this one's memory.
+    pub fn with(&self, network: Network, compress: Compress) -> Self {
+        Self { network, compress, ..self.clone() }
+    }
+
+    /// For jobs that are not open, from the same budget as those that are.
+    pub fn open_account(&self) -> Arc<Account> {
+        self.jobs.open_account()
     }
 
     pub fn open(
@@ -100,14 +115,15 @@ impl Dispatchers {
         finisher: Arc<dyn Finisher>,
     ) -> Dispatcher {
         let dialer = Dialer::new(self.state.clone(), self.network.clone(), connect, reporter.clone());
-        let pool = ReadPool::new(workers, self.buffers.clone(), self.compress, dialer.gauges().clone());
+        let compressor = Compressor::new(self.compress, self.zstd.clone());
+        let pool = ReadPool::new(workers, self.buffers.clone(), compressor, dialer.gauges().clone());
         Dispatcher {
             dialer,
             driver: Arc::new(JobDriver::new(log, pool, reporter.clone())),
             finisher,
             reporter,
             retry,
-            memory_for_lists: self.memory_for_lists,
+            memory: self.open_account(),
             session: None,
             waiting: BTreeMap::new(),
             open: BTreeMap::new(),
@@ -207,7 +223,8 @@ impl Dispatcher {
             let standing = Standing { position, becomes_head };
             let weight = Weight::of(&shown.job);
             self.weight_open += weight;
-            self.open.insert(position, OpenJob { weight, make_head: Some(make_head) });
+            let _memory = self.memory.charge(shown.job.memory() + ATTEMPT_BYTES);
+            self.open.insert(position, OpenJob { weight, _memory, make_head: Some(make_head) });
             self.tell_head();
             let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
             self.attempts.spawn(async move {
@@ -231,8 +248,7 @@ impl Dispatcher {
     fn has_room_for(&self, job: &Job) -> bool {
         let Some(session) = self.session.as_ref().filter(|_| !self.open.is_empty()) else { return true };
         let is_wanted = self.open.len() < 2 || !self.weight_open.is_enough(session.connection().traffic().min_rtt);
-        let fits =
-            self.weight_open.memory() + job.memory() <= self.memory_for_lists && self.open.len() < self.most_open;
+        let fits = self.memory.has_room_for(job.memory() + ATTEMPT_BYTES) && self.open.len() < self.most_open;
         is_wanted && fits && self.head >= self.one_by_one_until
     }
 

@@ -18,16 +18,11 @@ const ENTRIES_FOR_EACH_MILLISECOND: usize = 200;
 pub struct Weight {
     bytes: u64,
     entries: usize,
-    memory: u64,
 }
 
 impl Weight {
     pub fn of(job: &Job) -> Self {
-        Self { bytes: job.plan().bytes(), entries: job.plan().offer.entries.len(), memory: job.memory() }
-    }
-
-    pub fn memory(self) -> u64 {
-        self.memory
+        Self { bytes: job.plan().bytes(), entries: job.plan().offer.entries.len() }
     }
 
     /// Whether so much keeps the link and the receiver busy while a job is flushed or answered.
@@ -41,7 +36,6 @@ impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.bytes += other.bytes;
         self.entries += other.entries;
-        self.memory += other.memory;
     }
 }
 
@@ -49,7 +43,6 @@ impl SubAssign for Weight {
     fn sub_assign(&mut self, other: Self) {
         self.bytes -= other.bytes;
         self.entries -= other.entries;
-        self.memory -= other.memory;
     }
 }
 

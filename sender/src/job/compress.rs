@@ -1,8 +1,10 @@
 //! Compresses slices, and under `auto` only while that makes the job faster.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use eoj_protocol::limits::MAX_BATCH;
+use parking_lot::{Condvar, Mutex};
 
 use crate::Compress;
 use crate::session::Pressure;
@@ -14,9 +16,21 @@ const LONGEST_REST: u32 = 64;
 
 pub struct Compressor {
     mode: Compress,
-    threads: usize,
     record: Mutex<History>,
-    idle: Mutex<Vec<zstd::bulk::Compressor<'static>>>,
+    contexts: Arc<ZstdContexts>,
+}
+
+/// For a whole sender, since each takes about a MiB. None is held while a file is read, so a wait for one is short.
+pub struct ZstdContexts {
+    count: usize,
+    /// Each is made when it is first used. The last is used first.
+    idle: Mutex<Vec<Option<ZstdContext>>>,
+    returned: Condvar,
+}
+
+struct ZstdContext {
+    compressor: zstd::bulk::Compressor<'static>,
+    output: Box<[u8]>,
 }
 
 #[derive(Default)]
@@ -31,15 +45,14 @@ struct History {
 /// One worker's use of the compressor, for one batch.
 pub struct Packer<'a> {
     compressor: &'a Compressor,
-    context: zstd::bulk::Compressor<'static>,
     input: usize,
     output: usize,
     spent: Duration,
 }
 
 impl Compressor {
-    pub fn new(mode: Compress, threads: usize) -> Self {
-        Self { mode, threads, record: Mutex::default(), idle: Mutex::default() }
+    pub fn new(mode: Compress, contexts: Arc<ZstdContexts>) -> Self {
+        Self { mode, record: Mutex::default(), contexts }
     }
 
     /// `None` if this batch should go as it is.
@@ -47,11 +60,40 @@ impl Compressor {
         let wanted = match self.mode {
             Compress::Off => false,
             Compress::On => true,
-            Compress::Auto => self.record.lock().is_worth_it(pressure, self.threads),
+            Compress::Auto => self.record.lock().is_worth_it(pressure, self.contexts.count),
         };
-        let reused = wanted.then(|| self.idle.lock().pop())?;
-        let context = reused.or_else(|| zstd::bulk::Compressor::new(LEVEL).ok())?;
-        Some(Packer { compressor: self, context, input: 0, output: 0, spent: Duration::ZERO })
+        wanted.then_some(Packer { compressor: self, input: 0, output: 0, spent: Duration::ZERO })
+    }
+}
+
+impl ZstdContexts {
+    pub fn new(count: usize) -> Self {
+        Self { count, idle: Mutex::new((0..count).map(|_| None).collect()), returned: Condvar::new() }
+    }
+
+    fn compress(&self, bytes: &mut [u8]) -> Option<usize> {
+        let mut idle = self.idle.lock();
+        self.returned.wait_while(&mut idle, |idle| idle.is_empty());
+        let reused = idle.pop().flatten();
+        drop(idle);
+        let mut context = reused.or_else(ZstdContext::new);
+        let length = context.as_mut().and_then(|context| context.compress(bytes));
+        self.idle.lock().push(context);
+        self.returned.notify_one();
+        length
+    }
+}
+
+impl ZstdContext {
+    fn new() -> Option<Self> {
+        Some(Self { compressor: zstd::bulk::Compressor::new(LEVEL).ok()?, output: vec![0; MAX_BATCH].into() })
+    }
+
+    fn compress(&mut self, bytes: &mut [u8]) -> Option<usize> {
+        let length = self.compressor.compress_to_buffer(bytes, &mut *self.output).ok();
+        let length = length.filter(|&length| length < bytes.len())?;
+        bytes[..length].copy_from_slice(&self.output[..length]);
+        Some(length)
     }
 }
 
@@ -85,12 +127,9 @@ impl History {
 
 impl Packer<'_> {
     /// Compresses `bytes` in place, and returns their new length if that is shorter.
-    pub fn pack(&mut self, bytes: &mut [u8], scratch: &mut [u8]) -> Option<usize> {
+    pub fn pack(&mut self, bytes: &mut [u8]) -> Option<usize> {
         let began = Instant::now();
-        let length = self.context.compress_to_buffer(bytes, scratch).ok().filter(|&length| length < bytes.len());
-        if let Some(length) = length {
-            bytes[..length].copy_from_slice(&scratch[..length]);
-        }
+        let length = self.compressor.contexts.compress(bytes);
         self.input += bytes.len();
         self.output += length.unwrap_or(bytes.len());
         self.spent += began.elapsed();
@@ -101,7 +140,6 @@ impl Packer<'_> {
         if self.input > 0 {
             self.compressor.record.lock().add(self.input, self.output, self.spent);
         }
-        self.compressor.idle.lock().push(self.context);
     }
 }
 

@@ -21,6 +21,7 @@ mod simulation;
 mod state;
 mod transfer;
 
+pub use compress::{Compressor, ZstdContexts};
 pub use driver::{JobDriver, Standing};
 pub use log::{History, SendLog, is_sealed};
 pub use outcome::{Delivered, EndedJob, JobOutcome};

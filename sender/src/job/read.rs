@@ -16,7 +16,6 @@ use super::compress::Compressor;
 use super::delta::Search;
 use super::plan::{Plan, Problem};
 use super::schedule::{BatchPlan, SliceRef};
-use crate::Compress;
 use crate::bottleneck::{Gauges, Wait};
 use crate::session::Pressure;
 use crate::source::{Source, unreadable};
@@ -51,8 +50,8 @@ pub struct Read {
 }
 
 impl ReadPool {
-    pub fn new(workers: Workers, buffers: Buffers, compress: Compress, gauges: Arc<Gauges>) -> Self {
-        Self { compressor: Compressor::new(compress, workers.count()), workers, buffers, gauges }
+    pub fn new(workers: Workers, buffers: Buffers, compressor: Compressor, gauges: Arc<Gauges>) -> Self {
+        Self { compressor, workers, buffers, gauges }
     }
 
     pub fn workers(&self) -> &Workers {
@@ -93,13 +92,12 @@ impl Reader {
 
     fn fill(&self, buffer: &mut [u8], batch: BatchPlan, pressure: Option<Pressure>) -> Read {
         let _busy = self.pool.gauges.wait(Wait::Hashing);
-        let packer = pressure.and_then(|pressure| self.pool.compressor.packer(pressure));
-        let mut packer = packer.map(|packer| (packer, self.pool.buffers.take()));
+        let mut packer = pressure.and_then(|pressure| self.pool.compressor.packer(pressure));
         let mut pack = |bytes: &mut [u8]| {
             if is_all_zeros(bytes) {
                 return (Encoding::Zeros, 0);
             }
-            let packed = packer.as_mut().and_then(|(packer, scratch)| packer.pack(bytes, scratch));
+            let packed = packer.as_mut().and_then(|packer| packer.pack(bytes));
             packed.map_or((Encoding::Raw, bytes.len()), |length| (Encoding::Zstd, length))
         };
         let mut read = Read::default();
@@ -122,7 +120,7 @@ impl Reader {
                 Err(problem) => read.problems.push((slice_ref.chunk.entry, problem)),
             }
         }
-        if let Some((packer, _)) = packer {
+        if let Some(packer) = packer {
             packer.finish();
         }
         read

@@ -71,6 +71,11 @@ impl InFlightLimits {
     pub fn with_streams(&self, streams: Option<NonZeroUsize>) -> Self {
         Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: self.memory.clone() }
     }
+
+    /// Keeps so much from all batches, until the permit is dropped.
+    pub async fn reserve(self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        self.memory.acquire_many_owned(bytes.div_ceil(MAX_BATCH as u64) as u32).await.ok()
+    }
 }
 
 impl InFlightLimiter {

@@ -7,11 +7,8 @@ use indexmap::IndexSet;
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
-/// Past this, a scan is as quick.
-const MOST_TOUCHED: usize = 20_000;
-
-#[derive(Default)]
 pub struct Changes {
+    most_touched: usize,
     pending: Mutex<PendingChanges>,
     has_changed: Condvar,
 }
@@ -26,6 +23,10 @@ pub struct PendingChanges {
 }
 
 impl Changes {
+    pub fn new(most_touched: usize) -> Self {
+        Self { most_touched, pending: Mutex::default(), has_changed: Condvar::new() }
+    }
+
     pub fn rescan(&self) {
         self.pending.lock().wants_scan = true;
         self.has_changed.notify_one();
@@ -41,7 +42,7 @@ impl Changes {
         let is_own = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".eoj-"));
         for path in paths.into_iter().filter(|path| !is_own(path)) {
             let mut pending = self.pending.lock();
-            if pending.touched.len() < MOST_TOUCHED {
+            if pending.touched.len() < self.most_touched {
                 pending.touched.insert(path);
             } else {
                 pending.wants_scan = true;

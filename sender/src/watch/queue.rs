@@ -102,7 +102,7 @@ impl RouteQueue {
         Ok(page.into_iter().take_while(|row| row.stage != Stage::Claiming).collect())
     }
 
-    /// The jobs for which there is an `eoj retry` or an `eoj cancel`.
+    /// A page of the jobs for which there is an `eoj retry` or an `eoj cancel`.
     pub fn requested(&self) -> Result<Vec<Row>, Error> {
         self.read(|tables| tables.routes().requested(self.route))
     }
@@ -324,20 +324,26 @@ impl LockedQueue<'_> {
 
     /// `eoj retry` and `eoj cancel`. Call it only while no job is on a connection.
     pub fn carry_out_requests(&self) -> Result<(), Error> {
-        for mut row in self.queue.requested()? {
-            if row.request == Some(OperatorRequest::Retry) {
-                self.retry(row)?;
-            } else if self.queue.read(|tables| is_sealed(tables, row.job))? {
-                row.record.cancel_pending = true;
-                self.commit(|tables| {
-                    tables.routes().update_queued(&row)?;
-                    tables.routes().clear_request(row.job, OperatorRequest::Cancel)
-                })?;
-            } else {
-                self.drop_job(&row, Dropped::Cancelled)?;
+        loop {
+            let page = self.queue.requested()?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            for row in page {
+                if row.request == Some(OperatorRequest::Retry) { self.retry(row)? } else { self.cancel(row)? }
             }
         }
-        Ok(())
+    }
+
+    fn cancel(&self, mut row: Row) -> Result<(), Error> {
+        if !self.queue.read(|tables| is_sealed(tables, row.job))? {
+            return self.drop_job(&row, Dropped::Cancelled);
+        }
+        row.record.cancel_pending = true;
+        self.commit(|tables| {
+            tables.routes().update_queued(&row)?;
+            tables.routes().clear_request(row.job, OperatorRequest::Cancel)
+        })
     }
 
     fn retry(&self, mut row: Row) -> Result<(), Error> {

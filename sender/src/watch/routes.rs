@@ -22,10 +22,11 @@ use super::changes::Changes;
 use super::config::WatchedFolder;
 use super::expiry;
 use super::hooks::Hooks;
+use super::memory::RouteMemory;
 use super::queue::RouteQueue;
 use super::rules::{CurrentRules, Rules};
 use super::run::Runner;
-use super::scan::ScanLoop;
+use super::scan::{ScanLimits, ScanLoop};
 use super::siblings::{Sibling, Siblings};
 use crate::destination::{Destination, identity_of};
 use crate::dispatcher::Dispatchers;
@@ -39,6 +40,7 @@ pub struct Routes {
     callers: Arc<Callers>,
     threads: Option<NonZeroUsize>,
     chunk_size: Option<ChunkSize>,
+    memory: RouteMemory,
     /// Taken before `running`.
     unpaired: Mutex<Unpaired>,
     running: Mutex<HashMap<Hash, RunningRoute>>,
@@ -81,11 +83,25 @@ impl Routes {
         callers: Arc<Callers>,
         threads: Option<NonZeroUsize>,
         chunk_size: Option<ChunkSize>,
+        memory: RouteMemory,
     ) -> Self {
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         tasks.spawn(callers.clone().run(stop.clone()));
         let (unpaired, running, siblings) = Default::default();
-        Self { state, callback, dispatchers, callers, threads, chunk_size, unpaired, running, siblings, tasks, stop }
+        Self {
+            state,
+            callback,
+            dispatchers,
+            callers,
+            threads,
+            chunk_size,
+            memory,
+            unpaired,
+            running,
+            siblings,
+            tasks,
+            stop,
+        }
     }
 
     /// Each partner that a route goes to, with whether it has called and is on the line. It blocks.
@@ -115,6 +131,9 @@ impl Routes {
     pub(super) fn set(&self, folders: &[WatchedFolder]) -> Result<(), Error> {
         let mut unpaired = self.unpaired.lock();
         *unpaired = Unpaired { partners: self.apply(folders)?, folders: folders.into() };
+        if let Some(warning) = self.memory.warning(folders.len()) {
+            self.warn(warning);
+        }
         for name in &unpaired.partners {
             self.warn(format!(
                 "there is no partner '{name}' yet, so its files wait; run `eoj invite {name}` here, and the `eoj join` \
@@ -161,7 +180,8 @@ impl Routes {
             route.queue.wake();
         }
         for route in opened {
-            running.insert(route.id, self.start(route));
+            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(self.memory.reserve(running.len())));
+            running.insert(route.id, self.start(route, self.memory.for_scanner(folders.len())));
         }
         Ok(unpaired)
     }
@@ -266,12 +286,16 @@ impl Routes {
         Ok(())
     }
 
-    fn start(&self, OpenedRoute { id, partner, rules, workers, lock }: OpenedRoute) -> RunningRoute {
+    fn start(
+        &self,
+        OpenedRoute { id, partner, rules, workers, lock }: OpenedRoute,
+        limits: ScanLimits,
+    ) -> RunningRoute {
         let (state, stop) = (&self.state, &self.stop);
         let reporter = Arc::new(Reporter::new(state.clone(), self.callback.clone(), rules.partner.clone(), id));
         let status = state.live.open_folder(id, &rules.settings.path);
         let siblings = self.siblings_in(&rules.settings.path);
-        let (rules, changes) = (Arc::new(CurrentRules::new(rules)), Arc::<Changes>::default());
+        let (rules, changes) = (Arc::new(CurrentRules::new(rules)), Arc::new(Changes::new(limits.touched_paths)));
         let hooks = Arc::new(Hooks::new(state.clone(), id, partner, rules.clone(), reporter.clone()));
         let queue = RouteQueue::new(state.clone(), id, rules.clone(), changes.clone(), hooks.clone(), reporter.clone());
         let queue = Arc::new(queue);
@@ -283,6 +307,7 @@ impl Routes {
             changes: changes.clone(),
             reporter: reporter.clone(),
             status: status.clone(),
+            limits,
             stop: stop.clone(),
         };
         let runner = Runner {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use eoj_agent::blocking;
 use eoj_disk::source::FolderCache;
 use eoj_ledger::Stage;
-use eoj_protocol::limits::MIB;
+use eoj_protocol::limits::KIB;
 use eoj_protocol::types::{JobId, QueueId};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -16,19 +16,22 @@ use tokio_util::sync::CancellationToken;
 use super::build::JobBuilder;
 use super::finish::FinishQueue;
 use crate::Error;
+use crate::budget::{Account, Charge};
 use crate::job::{Job, SendLog};
 use crate::watch::queue::RouteQueue;
 use crate::watch::queued_job::{Dropped, Row};
 use crate::watch::rules::CurrentRules;
 
-/// No more jobs are made ahead once their lists take this much.
-const MOST_MEMORY_AHEAD: u64 = MIB;
+/// What a job takes beside its lists: its row, its status and its receipt.
+const JOB_BYTES: u64 = 4 * KIB;
 
 pub struct Feeder {
     log: Arc<SendLog>,
     builder: JobBuilder,
     rules: Arc<CurrentRules>,
     queue: Arc<RouteQueue>,
+    /// Of the jobs that it has made, until they are finished.
+    memory: Arc<Account>,
     /// The number of the last row that it has dealt with.
     last: u32,
     /// A held job keeps the later ones back.
@@ -38,7 +41,7 @@ pub struct Feeder {
 /// What came of a page of the queue.
 #[derive(Default)]
 struct Page {
-    jobs: Vec<(Row, Job)>,
+    jobs: Vec<(Row, Job, Charge)>,
     /// Those that were held before.
     held: Vec<Row>,
     just_held: Vec<JobId>,
@@ -62,8 +65,14 @@ enum Prepared {
 }
 
 impl Feeder {
-    pub fn new(log: Arc<SendLog>, builder: JobBuilder, rules: Arc<CurrentRules>, queue: Arc<RouteQueue>) -> Self {
-        Self { log, builder, rules, queue, last: 0, is_blocked: false }
+    pub fn new(
+        log: Arc<SendLog>,
+        builder: JobBuilder,
+        rules: Arc<CurrentRules>,
+        queue: Arc<RouteQueue>,
+        memory: Arc<Account>,
+    ) -> Self {
+        Self { log, builder, rules, queue, memory, last: 0, is_blocked: false }
     }
 
     /// It ends only between steps, so that none of them can overlap the next run.
@@ -84,12 +93,12 @@ impl Feeder {
                 self.queue.remind_of_held(row);
             }
             let feed = async {
-                for (row, job) in page.jobs {
-                    finish_queue.expect(row).await;
+                for (row, job, memory) in page.jobs {
+                    finish_queue.expect(row, memory).await;
                     _ = jobs.send(job).await;
                 }
                 match page.then {
-                    Then::GoOn => {}
+                    Then::GoOn => self.memory.wait_until_not_full().await,
                     Then::WaitForMore => self.queue.wait_for_more().await,
                     Then::Pause(time) => sleep(time).await,
                 }
@@ -104,7 +113,7 @@ impl Feeder {
         if rows.is_empty() {
             return Ok(Page { then: Then::WaitForMore, ..Page::default() });
         }
-        let (queue, mut page, mut memory) = (self.queue.id()?, Page::default(), 0);
+        let (queue, mut page) = (self.queue.id()?, Page::default());
         let mut folders = FolderCache::default();
         for mut row in rows {
             let number = row.number;
@@ -114,8 +123,8 @@ impl Feeder {
             } else if !self.is_blocked || row.record.cancel_pending {
                 match self.prepare(queue, &mut row, &mut folders)? {
                     Prepared::Job(job) => {
-                        memory += job.memory();
-                        page.jobs.push((row, *job));
+                        let memory = self.memory.charge(job.memory() + JOB_BYTES);
+                        page.jobs.push((row, *job, memory));
                     }
                     Prepared::Later(time) => return Ok(Page { then: Then::Pause(time), ..page }),
                     Prepared::Held => {
@@ -126,7 +135,7 @@ impl Feeder {
                 }
             }
             self.last = number;
-            if memory >= MOST_MEMORY_AHEAD {
+            if self.memory.is_full() {
                 break;
             }
         }

@@ -16,6 +16,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::Error;
+use crate::budget::Charge;
 use crate::dispatcher::{Finisher, Next};
 use crate::job::{Delivered, EndedJob, JobOutcome, Plan, Problem, SendLog};
 use crate::job_event::JobEvent;
@@ -49,6 +50,7 @@ struct Expected {
     row: Row,
     ended: Option<EndedJob>,
     _room: Option<OwnedSemaphorePermit>,
+    _memory: Charge,
 }
 
 pub struct QueueFinisher {
@@ -73,9 +75,9 @@ struct Finished {
 
 impl FinishQueue {
     /// Call it before the job is offered.
-    pub async fn expect(&self, row: Row) {
+    pub async fn expect(&self, row: Row, memory: Charge) {
         let room = self.room.clone().acquire_owned().await.ok();
-        _ = self.messages.send(Message::Expected(Expected { row, ended: None, _room: room }));
+        _ = self.messages.send(Message::Expected(Expected { row, ended: None, _room: room, _memory: memory }));
     }
 }
 

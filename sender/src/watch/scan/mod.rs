@@ -8,6 +8,7 @@ mod events;
 mod gather;
 mod inventory;
 mod keys;
+mod limits;
 mod readiness;
 mod scan_loop;
 mod scanner;
@@ -15,4 +16,5 @@ mod sets;
 mod signals;
 mod waits;
 
+pub use limits::ScanLimits;
 pub use scan_loop::ScanLoop;

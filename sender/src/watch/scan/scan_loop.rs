@@ -9,6 +9,7 @@ use eoj_ledger::Scratch;
 use eoj_protocol::types::Hash;
 use tokio_util::sync::CancellationToken;
 
+use super::limits::ScanLimits;
 use super::scanner::{BUSY_TICK, IDLE_TICK, Rest, Scanner};
 use super::waits::Waits;
 use crate::report::Reporter;
@@ -26,6 +27,7 @@ pub struct ScanLoop {
     pub changes: Arc<Changes>,
     pub reporter: Arc<Reporter>,
     pub status: FolderEntry,
+    pub limits: ScanLimits,
     pub stop: CancellationToken,
 }
 
@@ -118,11 +120,13 @@ impl ScanLoop {
                 folder: settings.folder,
             });
         }
-        scanner.queue_ready(waits, &is_wanted)
+        scanner.queue_ready(waits, self.limits.files_in_page, &is_wanted)
     }
 
     fn new_memory(&self) -> Result<Memory<'_>, eoj_disk::Error> {
-        let scratch = Scratch::create(&self.state.folder.join(format!("{}.scan", self.route)))?;
-        Ok(Memory { waits: Waits::new(&scratch, &self.queue, &self.reporter, &self.status)?, scratch })
+        let path = self.state.folder.join(format!("{}.scan", self.route));
+        let scratch = Scratch::create(&path, self.limits.cache_bytes)?;
+        let waits = Waits::new(&scratch, &self.queue, &self.reporter, &self.status, self.limits.files_in_page)?;
+        Ok(Memory { scratch, waits })
     }
 }

@@ -29,7 +29,6 @@ const BETWEEN_SCANS: Duration = Duration::from_secs(5);
 /// How often it looks while something is settling, and while nothing is.
 pub const BUSY_TICK: Duration = Duration::from_millis(100);
 pub const IDLE_TICK: Duration = Duration::from_secs(1);
-const MOST_FILES_IN_COMMIT: usize = 1000;
 
 /// For one version of a route's rules.
 pub struct Scanner<'a> {
@@ -106,7 +105,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Gathers once, and queues all that is ready, so that the time is in step with the files.
-    pub fn queue_ready(&mut self, waits: &mut Waits, is_wanted: &dyn Fn() -> bool) -> Result<Rest, Error> {
+    pub fn queue_ready(
+        &mut self,
+        waits: &mut Waits,
+        files_in_page: usize,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Rest, Error> {
         let until_scan = self.soonest_scan.saturating_duration_since(Instant::now());
         self.catch_up(&self.queue.lock())?;
         if self.inventory.scans() == 1 && self.inventory.has_unconfirmed() {
@@ -120,7 +124,7 @@ impl<'a> Scanner<'a> {
         let mut has_queued = false;
         waits.begin(&self.inventory)?;
         while is_wanted() {
-            let mut page = candidates.next_page(MOST_FILES_IN_COMMIT)?;
+            let mut page = candidates.next_page(files_in_page)?;
             has_queued |= self.queue_page(&mut page, &mut order)?;
             if page.is_empty() {
                 waits.show();

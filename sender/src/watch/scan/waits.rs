@@ -19,8 +19,6 @@ use crate::watch::queue::{IncompleteSet, RouteQueue};
 use crate::watch::rules::Rules;
 use crate::{Error, Event};
 
-const MOST_SHOWN: usize = 1000;
-
 /// In each pass, call [`begin`](Self::begin), [`add`](Self::add) for each page, and [`show`](Self::show).
 pub struct Waits<'a> {
     queue: &'a RouteQueue,
@@ -34,6 +32,7 @@ pub struct Waits<'a> {
     count: u64,
     overdue: u64,
     shown: Vec<Pending>,
+    most_shown: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +49,7 @@ impl<'a> Waits<'a> {
         queue: &'a RouteQueue,
         reporter: &'a Reporter,
         status: &'a FolderEntry,
+        most_shown: usize,
     ) -> Result<Self, eoj_disk::Error> {
         let sets = scratch.map("waits")?;
         Ok(Self {
@@ -62,6 +62,7 @@ impl<'a> Waits<'a> {
             count: 0,
             overdue: 0,
             shown: Vec::new(),
+            most_shown,
         })
     }
 
@@ -132,7 +133,7 @@ impl<'a> Waits<'a> {
 
     fn count(&mut self, path: &Path, since: Timestamp, reason: &str) {
         self.count += 1;
-        if self.shown.len() < MOST_SHOWN {
+        if self.shown.len() < self.most_shown {
             self.shown.push(Pending { path: path.into(), since, reason: reason.into() });
         }
     }
