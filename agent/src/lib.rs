@@ -33,5 +33,5 @@ pub use workers::Workers;
 /// On one connection. A job takes about three round trips, so these bound the jobs a second on a long link. Each keeps
 /// up to a dozen files open.
 pub fn most_open_jobs() -> u32 {
-    (eoj_disk::system::open_file_limit() / 64).clamp(64, 256) as u32
+    (eoj_disk::system::open_file_limit() / 32).clamp(64, 512) as u32
 }

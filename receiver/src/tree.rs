@@ -54,7 +54,7 @@ impl Tree {
         (Self::new(self.start.top.clone(), &self.start.top_path, above.iter().map(Vec::as_slice)), between)
     }
 
-    /// For messages only.
+    /// To show or compare, and never to open, since that would follow links.
     pub fn full_path(&self, path: &RelativePath) -> PathBuf {
         let length: usize = self.names(path).map(|name| 1 + name.len()).sum();
         let mut full = PathBuf::with_capacity(self.start.top_path.as_os_str().len() + length);

@@ -43,11 +43,17 @@ impl<'a> Published<'a> {
         Ok(Self { intent, manifest, receipt, proof })
     }
 
-    /// Puts the receipt in the intent's place. `owner` is the receiver's id.
-    pub fn write(&self, policies: &Policies, owner: Hash, id: PartnerId, tables: &Tables) -> Query<()> {
+    /// Puts the receipt in the intent's place. `owner` is the receiver's id, and `name` the partner's as it is now.
+    pub fn write(
+        &self,
+        policies: &Policies,
+        owner: Hash,
+        id: PartnerId,
+        name: Option<&PartnerName>,
+        tables: &Tables,
+    ) -> Query<()> {
         let &Intent { job, ref folder, sequence, ref steps, .. } = self.intent;
-        // It may have been renamed since the intent was made.
-        let partner = &tables.partners().name_of(id)?.unwrap_or_else(|| self.intent.partner.clone());
+        let partner = name.unwrap_or(&self.intent.partner);
         tables.publishing().remove_intent(id, job)?;
         tables.receipts().add(
             Role::Receiver,

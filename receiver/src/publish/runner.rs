@@ -236,9 +236,11 @@ impl IntentRunner {
         let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
         let policies = self.policies.get();
         let owner = self.root.id();
-        self.state
-            .ledger
-            .commit(|tables| jobs.iter().try_for_each(|job| job.write(&policies, owner, partner, tables)))?;
+        self.state.ledger.commit(|tables| {
+            // It may have been renamed since the intents were made.
+            let name = tables.partners().name_of(partner)?;
+            jobs.iter().try_for_each(|job| job.write(&policies, owner, partner, name.as_ref(), tables))
+        })?;
         self.follow_ups_added.notify_one();
         Ok(jobs.into_iter().map(|job| job.report(&self.reporter, &self.state.live)).collect())
     }

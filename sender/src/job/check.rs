@@ -1,6 +1,10 @@
 //! The last look at a job's sources, before its manifest fixes what it holds. It may read whole files.
 
+use std::sync::Arc;
+
+use eoj_agent::{Coalescer, blocking};
 use eoj_disk::source::{FolderCache, SourceFolder};
+use eoj_protocol::limits::MIB;
 use eoj_protocol::signed::Content;
 use eoj_protocol::wire::EntryKind;
 
@@ -9,12 +13,36 @@ use super::read::problem_of;
 use super::state::Job;
 use crate::source::Source;
 
+/// Small jobs that are due together share a thread and their open folders, which cost each more than its files do.
+#[derive(Clone)]
+pub struct Checker(Arc<Coalescer<(Arc<Plan>, Vec<Expected>), Problems>>);
+
+/// The entries whose sources no longer have what was read from them.
+pub type Problems = Vec<(usize, Problem)>;
+
 /// What was read from a source.
 pub struct Expected {
     entry: usize,
     content: Content,
     /// Whether any of it had to cross.
     was_sent: bool,
+}
+
+impl Checker {
+    pub fn new() -> Self {
+        Self(Coalescer::new(|jobs: Vec<(Arc<Plan>, Vec<Expected>)>| {
+            let mut folders = FolderCache::default();
+            jobs.iter().map(|(plan, expected)| check_sources(plan, expected, &mut folders)).collect()
+        }))
+    }
+
+    pub async fn check(self, plan: Arc<Plan>, expected: Vec<Expected>) -> Problems {
+        // A long read must not hold up the other jobs.
+        if plan.bytes() > MIB {
+            return blocking(move || check_sources(&plan, &expected, &mut FolderCache::default())).await;
+        }
+        self.0.run((plan, expected)).await.expect("a check of sources has panicked")
+    }
 }
 
 impl Expected {
@@ -30,10 +58,8 @@ impl Expected {
     }
 }
 
-/// Returns the entries whose sources no longer have what was read from them.
-pub fn check_sources(plan: &Plan, expected: &[Expected]) -> Vec<(usize, Problem)> {
-    let mut folders = FolderCache::default();
-    expected.iter().filter_map(|expected| Some((expected.entry, check(plan, &mut folders, expected).err()?))).collect()
+fn check_sources(plan: &Plan, expected: &[Expected], folders: &mut FolderCache) -> Problems {
+    expected.iter().filter_map(|expected| Some((expected.entry, check(plan, folders, expected).err()?))).collect()
 }
 
 fn check(plan: &Plan, folders: &mut FolderCache, expected: &Expected) -> Result<(), Problem> {

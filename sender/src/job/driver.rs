@@ -6,18 +6,16 @@ use std::time::{Duration, Instant};
 use eoj_agent::blocking;
 use eoj_agent::live::{BEHIND_EARLIER_JOB, StatusEntry};
 use eoj_disk::system;
-use eoj_protocol::limits::MIB;
 use eoj_protocol::wire::Message;
 use eoj_transport::{ControlReceiver, ControlSender};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 
-use super::check::check_sources;
+use super::check::{Checker, Problems};
 use super::log::{SendLog, Unsealed};
 use super::machine::{Action, Input, SendJob, Setup};
 use super::outcome::{EndedJob, JobOutcome};
-use super::plan::Problem;
 use super::pump::{Pump, PumpEvent};
 use super::read::ReadPool;
 use super::sealer::Sealer;
@@ -31,6 +29,7 @@ const SEARCH_RATE: f64 = 800e6;
 
 pub struct JobDriver {
     log: Arc<SendLog>,
+    checker: Checker,
     sealer: Sealer,
     pool: Arc<ReadPool>,
     reporter: Arc<Reporter>,
@@ -53,14 +52,14 @@ struct Attempt<'a> {
     /// `None` once it has, or never will.
     becomes_head: Option<oneshot::Receiver<()>>,
     pump: Option<Pump<'a>>,
-    checking: Option<BoxFuture<'static, Vec<(usize, Problem)>>>,
+    checking: Option<BoxFuture<'static, Problems>>,
     status: &'a StatusEntry,
     next_status_update: Instant,
 }
 
 impl JobDriver {
     pub fn new(log: Arc<SendLog>, pool: ReadPool, reporter: Arc<Reporter>) -> Self {
-        Self { sealer: Sealer::new(log.clone()), log, pool: Arc::new(pool), reporter }
+        Self { checker: Checker::new(), sealer: Sealer::new(log.clone()), log, pool: Arc::new(pool), reporter }
     }
 
     /// After an error, the job is to be offered again.
@@ -159,15 +158,7 @@ impl Attempt<'_> {
                 }
             }
             Action::CheckSources(expected) => {
-                let plan = job.plan().clone();
-                let is_quick = plan.bytes() <= MIB;
-                let check = move || check_sources(&plan, &expected);
-                // It may read whole files, and a long read must not keep a worker from the batches.
-                self.checking = Some(if is_quick {
-                    self.driver.pool.workers().run(check).boxed()
-                } else {
-                    blocking(check).boxed()
-                });
+                self.checking = Some(self.driver.checker.clone().check(job.plan().clone(), expected).boxed());
             }
             // Nothing may interrupt this, or the ledger could have a seal that the job does not know of.
             Action::Seal { manifest, ledger } => {

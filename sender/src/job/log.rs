@@ -94,6 +94,11 @@ impl SendLog {
         self.state.ledger.read(|tables| tables.sealed().of_sends(self.destination.scope())).map_err(Error::storage)
     }
 
+    /// Whether each is sealed.
+    pub fn are_sealed(&self, jobs: impl Iterator<Item = JobId>) -> Result<Vec<bool>, Error> {
+        self.state.ledger.read(|tables| jobs.map(|job| is_sealed(tables, job)).collect()).map_err(Error::storage)
+    }
+
     /// `None` if it is not sealed.
     pub fn restore(&self, job: JobId) -> Result<Option<Restored>, Error> {
         let ledger = &self.state.ledger;

@@ -115,13 +115,14 @@ impl Feeder {
         }
         let (queue, mut page) = (self.queue.id()?, Page::default());
         let mut folders = FolderCache::default();
-        for mut row in rows {
+        let are_sealed = self.log.are_sealed(rows.iter().map(|row| row.job))?;
+        for (mut row, is_sealed) in rows.into_iter().zip(are_sealed) {
             let number = row.number;
             if row.held.is_some() {
                 self.meet_held(&mut row)?;
                 page.held.push(row);
             } else if !self.is_blocked || row.record.cancel_pending {
-                match self.prepare(queue, &mut row, &mut folders)? {
+                match self.prepare(queue, &mut row, is_sealed, &mut folders)? {
                     Prepared::Job(job) => {
                         let memory = self.memory.charge(job.memory() + JOB_BYTES);
                         page.jobs.push((row, *job, memory));
@@ -151,8 +152,14 @@ impl Feeder {
         Ok(())
     }
 
-    fn prepare(&self, queue: QueueId, row: &mut Row, folders: &mut FolderCache) -> Result<Prepared, Error> {
-        if let Some(restored) = self.log.restore(row.job)? {
+    fn prepare(
+        &self,
+        queue: QueueId,
+        row: &mut Row,
+        is_sealed: bool,
+        folders: &mut FolderCache,
+    ) -> Result<Prepared, Error> {
+        if is_sealed && let Some(restored) = self.log.restore(row.job)? {
             let mut job = restored.into_job();
             if row.record.cancel_pending {
                 job.ask_only_for_receipt();

@@ -33,7 +33,7 @@ use crate::watch::seen::SeenUpdate;
 use crate::watch::siblings::Siblings;
 
 /// Jobs that have been offered and not finished. Moving their files may be slower than sending them.
-const MOST_UNFINISHED: usize = 512;
+const MOST_UNFINISHED: usize = 1024;
 
 /// Where the feeder tells of each job, and the dispatcher of its end.
 pub struct FinishQueue {
