@@ -1,6 +1,6 @@
 //! The one connection that writes. Changes that come while it is busy share the next transaction, and its flush.
 //!
-//! It has no thread: each caller makes its own change under a savepoint, and the last in line commits for all.
+//! It has no thread: each caller makes its own change, and the last in line commits for all.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
@@ -42,6 +42,14 @@ struct Batch {
     /// To be put back if it fails: the events about a full disk are wanted most of all.
     deferred: DeferredWrites,
     outcome: Arc<OnceLock<Query<()>>>,
+}
+
+impl Batch {
+    /// For its last change. The first can be undone with the transaction, which spares SQLite a copy of each page that it
+    /// writes. PostgreSQL always gets one: its release fails after any error, where a commit would quietly roll back.
+    fn needs_savepoint(&self, connection: &Connection) -> bool {
+        self.changes > 1 || matches!(connection, Connection::Postgres(_))
+    }
 }
 
 impl Writer {
@@ -97,7 +105,13 @@ impl Writer {
             }
         };
 
+        let has_savepoint = batch.needs_savepoint(connection);
+        if !has_savepoint && !matches!(changed, Ok(Ok(_))) {
+            self.roll_back(connection, &mut batch);
+            return changed.unwrap_or_else(|panic| resume_unwind(panic)).map_err(|error| error.at(&self.path));
+        }
         let (result, left) = match changed {
+            Ok(Ok(value)) if !has_savepoint => (Ok(Ok(value)), Ok(())),
             Ok(Ok(value)) => (Ok(Ok(value)), connection.run("RELEASE change")),
             Ok(Err(error)) if connection.has_lost_transaction() => (Ok(Err(error.at(&self.path))), Err(error)),
             Ok(Err(error)) => (Ok(Err(error.at(&self.path))), undo_change(connection)),
@@ -132,7 +146,7 @@ impl Writer {
         batch.deferred.append(deferred);
         let put_off = written?;
         self.deferred.lock().append(put_off);
-        connection.run("SAVEPOINT change")
+        if batch.needs_savepoint(connection) { connection.run("SAVEPOINT change") } else { Ok(()) }
     }
 
     fn run_commit(&self, connection: &Connection) -> Query<()> {
@@ -143,12 +157,16 @@ impl Writer {
 
     fn end(&self, connection: &Connection, mut batch: Batch, outcome: Query<()>) {
         if outcome.is_err() {
-            _ = connection.run("ROLLBACK");
-            let mut deferred = self.deferred.lock();
-            batch.deferred.append(std::mem::take(&mut *deferred));
-            *deferred = batch.deferred;
+            self.roll_back(connection, &mut batch);
         }
         _ = batch.outcome.set(outcome);
+    }
+
+    fn roll_back(&self, connection: &Connection, batch: &mut Batch) {
+        _ = connection.run("ROLLBACK");
+        let mut deferred = self.deferred.lock();
+        let later = std::mem::replace(&mut *deferred, std::mem::take(&mut batch.deferred));
+        deferred.append(later);
     }
 }
 
@@ -205,6 +223,17 @@ mod tests {
         assert_eq!(batched_with(&writer, |sql| add(sql, 3).and(Err(QueryError::Fenced))), (true, false));
         assert_eq!(batched_with(&writer, |sql| add(sql, 4).map(|()| panic!("in a change"))), (true, false));
         assert_eq!(numbers(&writer), [1, 1, 1, 2]);
+    }
+
+    #[test]
+    fn a_first_change_that_fails_or_panics_is_undone_and_loses_no_deferred_write() {
+        let writer = writer();
+        writer.deferred().lock().add(DeferredWrite::Seen("hq".parse().unwrap(), None));
+        assert!(writer.commit(|sql| add(sql, 1).and(Err::<(), _>(QueryError::Fenced))).is_err());
+        let panics = || writer.commit(|sql| add(sql, 2).map(|()| panic!("in a change")));
+        assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+        assert_eq!(numbers(&writer), [0; 0]);
+        assert!(writer.commit(|sql| sql.has_row("SELECT 1 FROM seen", params![])).unwrap());
     }
 
     #[test]
