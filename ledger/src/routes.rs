@@ -127,6 +127,12 @@ impl Routes<'_> {
         self.0.one("SELECT route FROM queued WHERE job = ?", params![job.0], |row| row.get(0).map(Hash))
     }
 
+    /// A job that is tried again may have gone to the end of the queue, so this need not be the first. Ids sort by time.
+    pub fn oldest_job(&self, route: Hash) -> Query<Option<JobId>> {
+        let sql = "SELECT job FROM queued WHERE route = ? ORDER BY job LIMIT 1";
+        self.0.one(sql, params![route.0], |row| row.get(0).map(JobId))
+    }
+
     pub fn is_queued(&self, job: JobId) -> Query<bool> {
         self.0.has_row("SELECT 1 FROM queued WHERE job = ?", params![job.0])
     }
@@ -227,7 +233,7 @@ mod tests {
     use crate::Ledger;
 
     #[test]
-    fn a_page_of_the_queue_has_many_small_jobs_or_one_large_one() {
+    fn a_page_of_the_queue_has_many_small_jobs_or_one_large_one_and_need_not_have_the_oldest() {
         let temp = tempfile::tempdir().unwrap();
         let (ledger, route) = (Ledger::open(&temp.path().join("ledger.db")).unwrap(), Hash::default());
         let mut records = [10; 100].into_iter().chain([100_000; 10]).map(|length| "x".repeat(length));
@@ -244,5 +250,9 @@ mod tests {
         assert_eq!(page(0), Vec::from_iter(1..=64));
         assert_eq!(page(100), [101]);
         assert_eq!(page(110), [0; 0]);
+
+        let old = JobId([1; 16]);
+        ledger.commit(|tables| tables.routes().enqueue(route, old, Stage::Ready, &"")).unwrap();
+        assert_eq!(ledger.read(|tables| tables.routes().oldest_job(route)).unwrap(), Some(old));
     }
 }

@@ -156,7 +156,7 @@ impl Sender {
             return Err(Error::config("the transport ssh is for `send`, `get` and `ls`"));
         }
         let callers = Callers::listen(&state, &config, &network.tuning.throttle, &callback).await?;
-        let memory = RouteMemory::new(&config, network.limits);
+        let memory = RouteMemory::new(&config, network.limits.memory().clone());
         let routes = Routes::new(state, callback, dispatchers, callers, config.threads, chunk_size, memory);
         Watcher::start(routes, config, network.tuning.throttle, folders).await
     }

@@ -15,7 +15,12 @@ use crate::source::Source;
 
 /// Small jobs that are due together share a thread and their open folders, which cost each more than its files do.
 #[derive(Clone)]
-pub struct Checker(Arc<Coalescer<(Arc<Plan>, Vec<Expected>), Problems>>);
+pub struct Checker(Arc<Coalescer<Unchecked, Problems>>);
+
+struct Unchecked {
+    plan: Arc<Plan>,
+    expected: Vec<Expected>,
+}
 
 /// The entries whose sources no longer have what was read from them.
 pub type Problems = Vec<(usize, Problem)>;
@@ -30,9 +35,9 @@ pub struct Expected {
 
 impl Checker {
     pub fn new() -> Self {
-        Self(Coalescer::new(|jobs: Vec<(Arc<Plan>, Vec<Expected>)>| {
+        Self(Coalescer::new(|jobs: Vec<Unchecked>| {
             let mut folders = FolderCache::default();
-            jobs.iter().map(|(plan, expected)| check_sources(plan, expected, &mut folders)).collect()
+            jobs.iter().map(|job| check_sources(&job.plan, &job.expected, &mut folders)).collect()
         }))
     }
 
@@ -41,7 +46,7 @@ impl Checker {
         if plan.bytes() > MIB {
             return blocking(move || check_sources(&plan, &expected, &mut FolderCache::default())).await;
         }
-        self.0.run((plan, expected)).await.expect("a check of sources has panicked")
+        self.0.run(Unchecked { plan, expected }).await.expect("a check of sources has panicked")
     }
 }
 

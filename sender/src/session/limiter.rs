@@ -2,13 +2,14 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eoj_protocol::limits::{MAX_BATCH, MAX_BATCH_DATA, MIB};
+use eoj_protocol::limits::{MAX_BATCH_DATA, MIB};
 use eoj_protocol::types::Transport;
 use eoj_transport::{Connection, Traffic};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::batch_memory::{BatchMemory, BatchPermit};
 use crate::bottleneck::{Gauges, Wait, Waiter};
 
 /// What keeps the workers busy while the transport takes a batch.
@@ -18,8 +19,7 @@ const READ_AHEAD: u64 = 3 * MIB;
 pub struct InFlightLimits {
     /// On one connection.
     most_batches: usize,
-    /// A permit for each batch in memory, on any connection.
-    memory: Arc<Semaphore>,
+    memory: Arc<BatchMemory>,
 }
 
 /// What a connection looks like as a batch is begun.
@@ -57,14 +57,14 @@ pub struct InFlightPermit {
     limiter: Arc<InFlightLimiter>,
     bytes: u64,
     pub pressure: Pressure,
-    _memory: Option<OwnedSemaphorePermit>,
+    /// `None` only while it is dropped.
+    memory: Option<BatchPermit>,
     _waiter: Waiter,
 }
 
 impl InFlightLimits {
     pub fn new(streams: Option<NonZeroUsize>, memory: u64) -> Self {
-        let batches = (memory / MAX_BATCH as u64).min(1 << 16) as usize;
-        Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: Arc::new(Semaphore::new(batches)) }
+        Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: BatchMemory::new(memory) }
     }
 
     /// Within the same memory.
@@ -72,9 +72,8 @@ impl InFlightLimits {
         Self { most_batches: streams.map_or(usize::MAX, NonZeroUsize::get), memory: self.memory.clone() }
     }
 
-    /// Keeps so much from all batches, until the permit is dropped.
-    pub async fn reserve(self, bytes: u64) -> Option<OwnedSemaphorePermit> {
-        self.memory.acquire_many_owned(bytes.div_ceil(MAX_BATCH as u64) as u32).await.ok()
+    pub fn memory(&self) -> &Arc<BatchMemory> {
+        &self.memory
     }
 }
 
@@ -94,34 +93,44 @@ impl InFlightLimiter {
 
     /// Waits for room for a batch, on one of `sharers` connections. Safe to cancel.
     pub async fn acquire(self: &Arc<Self>, connection: &Connection, sharers: usize) -> InFlightPermit {
-        let gauges = &self.gauges;
         let mut has_waited = false;
         loop {
             let returned = self.returned.notified();
-            let (transport, traffic) = (connection.transport(), connection.traffic());
-            let most_bytes = most_bytes(transport, traffic, sharers as u64);
-            let (has_stream, pressure) = {
-                let mut out = self.out.lock();
-                let (has_stream, has_room) = (out.batches < self.limits.most_batches, out.bytes < most_bytes);
-                out.batches += usize::from(has_stream && has_room);
-                let has_backlog = match transport {
-                    Transport::Quic => has_waited || out.bytes > traffic.window,
-                    _ => traffic.unacknowledged > traffic.window,
-                };
-                let pressure = Pressure { has_backlog, rate: out.rate * sharers as f64 };
-                (has_stream, (has_stream && has_room).then_some(pressure))
+            let lack = match self.try_acquire(connection, sharers, has_waited) {
+                Ok(permit) => return permit,
+                Err(lack) => lack,
             };
-            if let Some(pressure) = pressure {
-                let _waiter = gauges.wait(Wait::Acknowledgement);
-                let mut permit = InFlightPermit { limiter: self.clone(), bytes: 0, pressure, _memory: None, _waiter };
-                let _waiting = gauges.wait(Wait::Memory);
-                permit._memory = self.limits.memory.clone().acquire_owned().await.ok();
-                return permit;
-            }
-            let _waiting = (!has_stream).then(|| gauges.wait(Wait::Streams));
+            let _waiting = lack.map(|lack| self.gauges.wait(lack));
             returned.await;
-            has_waited = true;
+            has_waited |= !matches!(lack, Some(Wait::Memory));
         }
+    }
+
+    /// The error says what is lacking, unless that is only room on the link.
+    fn try_acquire(
+        self: &Arc<Self>,
+        connection: &Connection,
+        sharers: usize,
+        has_waited: bool,
+    ) -> Result<InFlightPermit, Option<Wait>> {
+        let (transport, traffic) = (connection.transport(), connection.traffic());
+        let mut out = self.out.lock();
+        if out.batches >= self.limits.most_batches {
+            return Err(Some(Wait::Streams));
+        }
+        if out.bytes >= most_bytes(transport, traffic, sharers as u64) {
+            return Err(None);
+        }
+        let memory = self.limits.memory.try_take(out.batches).ok_or(Some(Wait::Memory))?;
+        out.batches += 1;
+        let has_backlog = match transport {
+            Transport::Quic => has_waited || out.bytes > traffic.window,
+            _ => traffic.unacknowledged > traffic.window,
+        };
+        let pressure = Pressure { has_backlog, rate: out.rate * sharers as f64 };
+        drop(out);
+        let _waiter = self.gauges.wait(Wait::Acknowledgement);
+        Ok(InFlightPermit { limiter: self.clone(), bytes: 0, pressure, memory: Some(memory), _waiter })
     }
 }
 
@@ -145,6 +154,8 @@ impl InFlightPermit {
 impl Drop for InFlightPermit {
     // QUIC calls this with the connection locked, so it must not ask the connection anything.
     fn drop(&mut self) {
+        // First, so that whoever is woken finds it free.
+        self.memory = None;
         let mut out = self.limiter.out.lock();
         out.bytes -= self.bytes;
         out.batches -= 1;

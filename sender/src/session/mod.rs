@@ -1,5 +1,6 @@
 //! The connections to a partner, which of them carry the data, and what to do when they fail.
 
+mod batch_memory;
 mod chooser;
 mod connections;
 mod connector;
@@ -15,6 +16,7 @@ mod supervisor;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+pub use batch_memory::{BatchMemory, BatchPermit};
 use connections::Connections;
 use connector::Connector;
 pub use connector::Network;

@@ -1,26 +1,26 @@
 //! How a watcher's routes stay within its memory, however many they are.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 
 use eoj_protocol::limits::MIB;
 
 use super::scan::ScanLimits;
 use crate::Config;
-use crate::session::InFlightLimits;
+use crate::session::{BatchMemory, BatchPermit};
 
-/// What a route takes at the least while it is busy: its threads, its connection, and its scanner's tables.
+/// What a route takes at the least while it is busy: its threads, its connection, one batch, and its scanner's tables.
 const ROUTE_BYTES: u64 = 3 * MIB / 2;
-/// So much of `--memory` for each route leaves a quarter of the batches' part to the batches.
+/// With so much of `--memory` for each route, the batches' part has room for all that the routes reserve.
 const MEMORY_FOR_EACH_ROUTE: u64 = 3 * MIB;
 
 pub struct RouteMemory {
-    batches: InFlightLimits,
+    batches: Arc<BatchMemory>,
     for_scanners: u64,
     most_routes: usize,
 }
 
 impl RouteMemory {
-    pub fn new(config: &Config, batches: InFlightLimits) -> Self {
+    pub fn new(config: &Config, batches: Arc<BatchMemory>) -> Self {
         let most_routes = (config.memory / MEMORY_FOR_EACH_ROUTE) as usize;
         Self { batches, for_scanners: config.memory_for_names() as u64, most_routes }
     }
@@ -29,14 +29,9 @@ impl RouteMemory {
         ScanLimits::within(self.for_scanners / routes as u64)
     }
 
-    /// Keeps a new route's own memory from the batches, for as long as the future lasts.
-    pub fn reserve(&self, earlier_routes: usize) -> impl Future<Output = Infallible> + use<> {
-        let bytes = if earlier_routes < self.most_routes { ROUTE_BYTES } else { 0 };
-        let reserving = self.batches.clone().reserve(bytes);
-        async {
-            let _reserved = reserving.await;
-            std::future::pending().await
-        }
+    /// Keeps one route's own memory from the batches.
+    pub fn reserve(&self) -> BatchPermit {
+        self.batches.reserve(ROUTE_BYTES)
     }
 
     /// More routes than there is room for still run, since most are idle for most of the time.

@@ -180,7 +180,6 @@ impl Routes {
             route.queue.wake();
         }
         for route in opened {
-            self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(self.memory.reserve(running.len())));
             running.insert(route.id, self.start(route, self.memory.for_scanner(folders.len())));
         }
         Ok(unpaired)
@@ -326,9 +325,10 @@ impl Routes {
         };
         let expiry = expiry::run(state.clone(), expiry::scope(id, partner), rules.clone(), reporter, stop.clone());
         let (runner, hooks) = (runner.run(stop.clone()), hooks.run(stop.clone()));
+        let memory = self.memory.reserve();
         self.tasks.spawn(async move {
             tokio::join!(blocking(move || scan_loop.run()), runner, hooks, expiry);
-            drop(lock);
+            drop((lock, memory));
         });
         RunningRoute { rules, changes, queue }
     }

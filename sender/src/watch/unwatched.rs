@@ -118,8 +118,7 @@ impl<'a> UnwatchedQueue<'a> {
 
     fn describe(&self, tables: &Tables, id: Hash) -> Query<Option<OtherRoute>> {
         let Some(partner) = tables.routes().partner_of(id)? else { return Ok(None) };
-        let first: Vec<Row> = tables.routes().queued_after(self.route, 0)?;
-        let since = first.iter().map(|row| row.job.time()).min();
+        let since = tables.routes().oldest_job(self.route)?.map(|job| job.time());
         let mut newest_jobs = HashMap::new();
         let wanted = Selection { partner: Some(partner.clone()), since, ..Selection::default() };
         tables.listings().each_selected(&wanted, |_, listing| {

@@ -30,7 +30,7 @@ pub struct Feeder {
     builder: JobBuilder,
     rules: Arc<CurrentRules>,
     queue: Arc<RouteQueue>,
-    /// Of the jobs that it has made, until they are finished.
+    /// Of the jobs that it has made, until they are finished. While they are open, the dispatcher counts them too.
     memory: Arc<Account>,
     /// The number of the last row that it has dealt with.
     last: u32,

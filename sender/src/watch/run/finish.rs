@@ -50,7 +50,7 @@ struct Expected {
     row: Row,
     ended: Option<EndedJob>,
     _room: Option<OwnedSemaphorePermit>,
-    _memory: Charge,
+    memory: Charge,
 }
 
 pub struct QueueFinisher {
@@ -77,7 +77,7 @@ impl FinishQueue {
     /// Call it before the job is offered.
     pub async fn expect(&self, row: Row, memory: Charge) {
         let room = self.room.clone().acquire_owned().await.ok();
-        _ = self.messages.send(Message::Expected(Expected { row, ended: None, _room: room, _memory: memory }));
+        _ = self.messages.send(Message::Expected(Expected { row, ended: None, _room: room, memory }));
     }
 }
 
@@ -101,7 +101,7 @@ pub fn finish_in_order(
     let finishing = async move {
         let (mut expected, mut received, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
         while finish_queue.recv_many(&mut received, usize::MAX).await > 0 {
-            let due = take_due(&mut expected, received.drain(..));
+            let (due, _memory): (Vec<_>, Vec<_>) = take_due(&mut expected, received.drain(..)).into_iter().unzip();
             if due.iter().any(|(_, job)| matches!(job.outcome, JobOutcome::Receipt(_))) {
                 status.update(|folder| folder.trouble = None);
             }
@@ -116,7 +116,10 @@ pub fn finish_in_order(
 }
 
 /// The receipts that have no job before them, and every other end.
-fn take_due(expected: &mut VecDeque<Expected>, messages: impl Iterator<Item = Message>) -> Vec<(Row, EndedJob)> {
+fn take_due(
+    expected: &mut VecDeque<Expected>,
+    messages: impl Iterator<Item = Message>,
+) -> Vec<((Row, EndedJob), Charge)> {
     let mut due = Vec::new();
     for message in messages {
         match message {
@@ -126,13 +129,13 @@ fn take_due(expected: &mut VecDeque<Expected>, messages: impl Iterator<Item = Me
                 if matches!(ended.outcome, JobOutcome::Receipt(_)) {
                     expected[index].ended = Some(ended);
                 } else {
-                    due.extend(expected.remove(index).map(|job| (job.row, ended)));
+                    due.extend(expected.remove(index).map(|job| ((job.row, ended), job.memory)));
                 }
             }
         }
     }
     let receipts = expected.iter().take_while(|job| job.ended.is_some()).count();
-    due.extend(expected.drain(..receipts).filter_map(|job| Some((job.row, job.ended?))));
+    due.extend(expected.drain(..receipts).filter_map(|job| Some(((job.row, job.ended?), job.memory))));
     due
 }
 
