@@ -66,7 +66,11 @@ impl Gatherer {
             } else if !endings.is_empty() {
                 add(Set::waiting(&path, format!("its extension is not one of the group's: {}", endings.join(" "))))?;
             } else if !rules.has_signals() {
-                add(Set { work: vec![path], ..Set::default() })?;
+                self.store(
+                    rules.settings.order,
+                    Set { work: vec![path], ..Set::default() },
+                    vec![Some(fresh.version)],
+                )?;
             }
         }
         if rules.has_signals() {
@@ -93,10 +97,16 @@ impl Gatherer {
     }
 
     fn add(&self, order: Order, inventory: &Inventory, set: Set) -> Result<(), Error> {
-        let mut files = Vec::new();
+        let mut versions = Vec::new();
         for path in set.paths() {
-            files.push(StoredFile { path: path.clone(), version: inventory.fresh(path)?.map(|fresh| fresh.version) });
+            versions.push(inventory.fresh(path)?.map(|fresh| fresh.version));
         }
+        self.store(order, set, versions)
+    }
+
+    fn store(&self, order: Order, set: Set, versions: Vec<Option<Version>>) -> Result<(), Error> {
+        let files: Vec<_> =
+            set.paths().zip(versions).map(|(path, version)| StoredFile { path: path.clone(), version }).collect();
         let completed = files.iter().filter_map(|file| file.version).map(|version| version.modified).max();
         let key = sort_key(completed.filter(|_| order == Order::Oldest).unwrap_or_default(), set.first());
         let stored = StoredSet { files, has_signal: set.signal.is_some(), lacks: set.lacks };

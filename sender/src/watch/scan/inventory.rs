@@ -171,13 +171,19 @@ impl<'a> Inventory<'a> {
         changes.recorded.iter().try_for_each(|path| self.remove_fresh(path))?;
         for path in changes.touched.iter().chain(&changes.recorded) {
             // A folder may have come with files in it. One on another volume is for the scan to report.
-            wants_scan |=
-                matches!(self.look_at(path, &mut FolderCache::default())?, Found::Folder) && self.rules.enters(path);
+            let found = self.look_at(path, self.queue.seen().get(path)?, &mut FolderCache::default())?;
+            wants_scan |= matches!(found, Found::Folder) && self.rules.enters(path);
         }
         Ok(wants_scan)
     }
 
-    pub fn look_at(&mut self, path: &Path, folders: &mut FolderCache) -> Result<Found, Error> {
+    /// `record` is what the ledger has for it, as read since the queue was locked.
+    pub fn look_at(
+        &mut self,
+        path: &Path,
+        record: Option<SeenFile>,
+        folders: &mut FolderCache,
+    ) -> Result<Found, Error> {
         let source = self.rules.source(path);
         let folder = folders.folder_of(&source).ok();
         let stat = folder.as_ref().and_then(|folder| folder.stat(source.name(), Links::Keep).ok());
@@ -189,7 +195,6 @@ impl<'a> Inventory<'a> {
                 && self.is_on_root_volume(path, stat)
                 && !folder.as_deref().is_some_and(SourceFolder::is_state)
         };
-        let record = self.queue.seen().get(path)?;
         if let Some((role, stat)) = self.rules.role(path).zip(stat.filter(is_ours)) {
             return self.see(path, role, stat, record, true);
         }
@@ -279,7 +284,7 @@ impl<'a> Inventory<'a> {
         let may_enter = || self.rules.enters(&path) && self.rules.roots().all(|root| root != path);
         if role.is_none() && is_in_root && claimed::parse(name).is_some() {
             scan.claimed.push(path);
-        } else {
+        } else if !self.confirm_first_find(&path)? {
             match (folder.stat(name, Links::Keep), role) {
                 (Ok(stat), _) if stat.kind == Kind::Folder && !may_enter() => {}
                 (Ok(stat), _) if stat.kind == Kind::Folder && self.is_on_root_volume(&path, &stat) => {
@@ -295,6 +300,15 @@ impl<'a> Inventory<'a> {
             }
         }
         if scan.files.len() + scan.claimed.len() >= MOST_IN_READ { self.look_up(scan) } else { Ok(()) }
+    }
+
+    /// The second scan follows at once, and is there for what the first has missed. So it does not examine that one's
+    /// files again, for which a whole backlog would wait. Each gets a last look before it is queued.
+    fn confirm_first_find(&self, path: &Path) -> Result<bool, Error> {
+        let found = if self.scans == 2 { self.fresh(path)? } else { None };
+        let Some(found) = found else { return Ok(false) };
+        self.set_fresh(path, &Fresh { confirmed: found.confirmed.or(Some(uptime())), scan: self.scans, ..found })?;
+        Ok(true)
     }
 
     /// Compares what the scan has found since the last call with the ledger.

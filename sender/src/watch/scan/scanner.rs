@@ -1,6 +1,6 @@
 //! Decides when to scan, and queues the sets that are ready.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use eoj_agent::State;
 use eoj_disk::source::FolderCache;
 use eoj_disk::{Links, Use, Users, system};
-use eoj_ledger::Scratch;
+use eoj_ledger::{Scratch, SeenFile};
 use eoj_protocol::types::Printable;
 
 use super::events::Events;
@@ -153,6 +153,7 @@ impl<'a> Scanner<'a> {
         let queue = self.queue.lock();
         self.catch_up(&queue)?;
         let (mut jobs, mut used, mut folders) = (Vec::new(), HashSet::<PathBuf>::new(), FolderCache::default());
+        let records = self.records_of(page)?;
         for candidate in page {
             // The next pass gathers it anew.
             if !candidate.refresh(&self.inventory)? || candidate.set.paths().any(|path| used.contains(path)) {
@@ -166,7 +167,7 @@ impl<'a> Scanner<'a> {
                     candidate.set.lacks = None;
                 }
             } else if order.judge(due) == Readiness::Now {
-                match self.last_look(candidate, &mut folders)? {
+                match self.last_look(candidate, &records, &mut folders)? {
                     LastLook::Ready(job) => {
                         used.extend(candidate.set.paths().cloned());
                         jobs.push(job);
@@ -184,7 +185,21 @@ impl<'a> Scanner<'a> {
         Ok(!jobs.is_empty())
     }
 
-    fn last_look(&mut self, candidate: &mut Candidate, folders: &mut FolderCache) -> Result<LastLook, Error> {
+    /// What the ledger has for the files of those that lack nothing, from one read.
+    fn records_of(&self, page: &[Candidate]) -> Result<HashMap<PathBuf, SeenFile>, Error> {
+        let paths = || {
+            page.iter().filter(|candidate| candidate.set.lacks.is_none()).flat_map(|candidate| candidate.set.paths())
+        };
+        let records = self.queue.seen().get_all(paths().map(PathBuf::as_path))?;
+        Ok(paths().zip(records).filter_map(|(path, record)| record.map(|record| (path.clone(), record))).collect())
+    }
+
+    fn last_look(
+        &mut self,
+        candidate: &mut Candidate,
+        records: &HashMap<PathBuf, SeenFile>,
+        folders: &mut FolderCache,
+    ) -> Result<LastLook, Error> {
         let (mut job, mut lacks) = (QueuedJob::default(), None);
         for (index, path) in candidate.set.paths().cloned().collect::<Vec<_>>().into_iter().enumerate() {
             let (source, expected) =
@@ -197,7 +212,7 @@ impl<'a> Scanner<'a> {
                 _ => None,
             };
             // After those, so that a writer cannot have come and gone unseen.
-            let version = match self.inventory.look_at(&path, folders)? {
+            let version = match self.inventory.look_at(&path, records.get(&path).copied(), folders)? {
                 Found::Fresh(version) if Some(version) == expected => version,
                 Found::Seen(version) if expected.is_none() => version,
                 _ => return Ok(LastLook::Unsettled),
