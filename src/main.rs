@@ -51,6 +51,7 @@ fn parse() -> (Cli, ArgMatches) {
 fn execute(cli: Cli, matches: &ArgMatches) -> u8 {
     let output = Output::new(&cli.common, cli.is_agent());
     system::raise_open_file_limit();
+    system::release_large_blocks();
     let failure = run(cli, matches, &output).err();
     failure.iter().for_each(|failure| output.failure(failure));
     console::drain();

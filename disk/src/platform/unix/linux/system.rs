@@ -56,6 +56,18 @@ pub fn wake_without_preempting() {
     }
 }
 
+/// Has large blocks go back to the system when they are freed. glibc would otherwise come to keep blocks of up to 32 MiB,
+/// apart for each thread, and the lists of a few large jobs would take twice their size.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no safe wrapper tunes the allocator"))]
+pub fn release_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls take plain numbers.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 /// Tells a service manager, if there is one. A socket that nobody reads makes this wait.
 pub fn notify_ready() -> io::Result<()> {
     sd_notify::notify(&[sd_notify::NotifyState::Ready])

@@ -31,6 +31,8 @@ pub fn arguments_of(_process: i32) -> Vec<String> {
 
 pub fn wake_without_preempting() {}
 
+pub fn release_large_blocks() {}
+
 pub fn enlarge_pipe(_pipe: &OwnedFd) {}
 
 /// A thread cannot have a umask of its own here, so the usual one applies.
