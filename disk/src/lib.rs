@@ -18,6 +18,7 @@ mod lock;
 pub mod names;
 pub mod path_bytes;
 mod platform;
+mod pool;
 mod probe;
 mod runtime;
 pub mod simulated;
@@ -43,6 +44,7 @@ pub use interface::{
 };
 pub use lock::LockFile;
 pub use platform::{RealDisk, USUAL_CAPABILITIES, blame_name, command, paths, pipes, service, signals, socket};
+pub use pool::{Pool, Pooled};
 pub use probe::{check_health, check_name, probe_volume};
 pub use runtime::BackgroundRuntime;
 pub use version::{FileId, clock_tick};

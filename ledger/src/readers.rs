@@ -1,6 +1,6 @@
 //! Connections that only read. They wait for no commit.
 
-use parking_lot::{Condvar, Mutex};
+use eoj_disk::{Pool, Pooled};
 
 use crate::connection::Connection;
 use crate::sql::{Query, Sql};
@@ -8,49 +8,28 @@ use crate::sql::{Query, Sql};
 /// Most reads are short, so these leave room for a few long ones.
 pub const CONNECTIONS: usize = 3;
 
-pub struct Readers {
-    free: Mutex<Vec<Connection>>,
-    returned: Condvar,
-}
+pub struct Readers(Pool<Connection>);
 
-/// Ends its transaction, and gives its connection back, when dropped.
-struct Loan<'a> {
-    readers: &'a Readers,
-    connection: Option<Connection>,
-}
+/// Ends its transaction when dropped.
+struct Reading<'a>(Pooled<'a, Connection>);
 
 impl Readers {
     /// The last is used first.
     pub fn new(connections: Vec<Connection>) -> Self {
-        Self { free: Mutex::new(connections), returned: Condvar::new() }
+        Self(Pool::new(connections))
     }
 
     /// `query` sees the ledger as it was at one moment.
     pub fn read<T>(&self, query: impl FnOnce(Sql) -> Query<T>) -> Query<T> {
-        let mut loan = Loan { readers: self, connection: None };
-        let connection = loan.connection.insert(self.take());
-        connection.begin_reading()?;
-        query(connection.sql())
-    }
-
-    fn take(&self) -> Connection {
-        let mut free = self.free.lock();
-        loop {
-            if let Some(connection) = free.pop() {
-                return connection;
-            }
-            self.returned.wait(&mut free);
-        }
+        let mut reading = Reading(self.0.take());
+        reading.0.begin_reading()?;
+        query(reading.0.sql())
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Reading<'_> {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            // It fails only if there is no transaction.
-            _ = connection.run("ROLLBACK");
-            self.readers.free.lock().push(connection);
-        }
-        self.readers.returned.notify_one();
+        // It fails only if there is no transaction.
+        _ = self.0.run("ROLLBACK");
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eoj_disk::Pool;
 use eoj_protocol::limits::MAX_BATCH;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use crate::Compress;
 use crate::session::Pressure;
@@ -23,9 +24,8 @@ pub struct Compressor {
 /// For a whole sender, since each takes about a MiB. None is held while a file is read, so a wait for one is short.
 pub struct ZstdContexts {
     count: usize,
-    /// Each is made when it is first used. The last is used first.
-    idle: Mutex<Vec<Option<ZstdContext>>>,
-    returned: Condvar,
+    /// Each is made when it is first used.
+    pool: Pool<Option<ZstdContext>>,
 }
 
 struct ZstdContext {
@@ -68,19 +68,7 @@ impl Compressor {
 
 impl ZstdContexts {
     pub fn new(count: usize) -> Self {
-        Self { count, idle: Mutex::new((0..count).map(|_| None).collect()), returned: Condvar::new() }
-    }
-
-    fn compress(&self, bytes: &mut [u8]) -> Option<usize> {
-        let mut idle = self.idle.lock();
-        self.returned.wait_while(&mut idle, |idle| idle.is_empty());
-        let reused = idle.pop().flatten();
-        drop(idle);
-        let mut context = reused.or_else(ZstdContext::new);
-        let length = context.as_mut().and_then(|context| context.compress(bytes));
-        self.idle.lock().push(context);
-        self.returned.notify_one();
-        length
+        Self { count, pool: Pool::new((0..count).map(|_| None).collect()) }
     }
 }
 
@@ -128,8 +116,12 @@ impl History {
 impl Packer<'_> {
     /// Compresses `bytes` in place, and returns their new length if that is shorter.
     pub fn pack(&mut self, bytes: &mut [u8]) -> Option<usize> {
+        let mut context = self.compressor.contexts.pool.take();
+        if context.is_none() {
+            *context = ZstdContext::new();
+        }
         let began = Instant::now();
-        let length = self.compressor.contexts.compress(bytes);
+        let length = context.as_mut().and_then(|context| context.compress(bytes));
         self.input += bytes.len();
         self.output += length.unwrap_or(bytes.len());
         self.spent += began.elapsed();
