@@ -44,7 +44,7 @@ pub fn drain() {
     for queue in QUEUES.get().into_iter().flatten() {
         let mut state = queue.state.lock();
         // A notice of dropped lines has no bytes until its turn comes.
-        while state.bytes > 0 || !state.items.is_empty() {
+        while state.bytes > 0 || state.has_extra || !state.items.is_empty() {
             if queue.written.wait_for(&mut state, LONGEST_WAIT).timed_out() {
                 break;
             }
@@ -55,11 +55,7 @@ pub fn drain() {
 /// Each write is kept or dropped whole.
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match QUEUES.get() {
-            Some(queues) => queues[*self as usize].push(*self, bytes),
-            None => self.write_through(bytes)?,
-        }
-        Ok(bytes.len())
+        self.write_owned(bytes.into()).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -68,6 +64,15 @@ impl Write for Stream {
 }
 
 impl Stream {
+    /// As `write_all`, with no copy.
+    pub fn write_owned(self, bytes: Vec<u8>) -> io::Result<()> {
+        match QUEUES.get() {
+            Some(queues) => queues[self as usize].push(self, bytes),
+            None => self.write_through(&bytes)?,
+        }
+        Ok(())
+    }
+
     fn write_through(self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Out => {
@@ -89,13 +94,41 @@ struct Queue {
 #[derive(Default)]
 struct State {
     items: VecDeque<Item>,
-    /// With those of the item that is being written.
+    /// With those of the item that is being written, and without those of an extra one.
     bytes: usize,
+    has_extra: bool,
 }
 
 enum Item {
     Bytes(Vec<u8>),
-    Gap { stream: Stream, lines: usize },
+    /// One write that does not fit is kept all the same, and takes no room from the next. A large job's results are
+    /// one write, and more lines follow before the fastest reader can have taken it.
+    Extra(Vec<u8>),
+    Gap {
+        stream: Stream,
+        lines: usize,
+    },
+}
+
+impl State {
+    fn push(&mut self, stream: Stream, bytes: Vec<u8>) {
+        if self.bytes + bytes.len() <= MOST_QUEUED {
+            self.bytes += bytes.len();
+            match self.items.back_mut() {
+                Some(Item::Bytes(last)) if last.len() + bytes.len() <= PIECE => last.extend(bytes),
+                _ => self.items.push_back(Item::Bytes(bytes)),
+            }
+        } else if !self.has_extra {
+            self.has_extra = true;
+            self.items.push_back(Item::Extra(bytes));
+        } else {
+            let dropped = bytes.iter().filter(|&&byte| byte == b'\n').count();
+            match self.items.back_mut() {
+                Some(Item::Gap { lines, .. }) => *lines += dropped,
+                _ => self.items.push_back(Item::Gap { stream, lines: dropped }),
+            }
+        }
+    }
 }
 
 impl Queue {
@@ -106,46 +139,63 @@ impl Queue {
         Ok(queue)
     }
 
-    fn push(&self, stream: Stream, bytes: &[u8]) {
-        let mut state = self.state.lock();
-        // What comes while there is any room is taken, or one large write would never be.
-        let has_room = state.bytes < MOST_QUEUED;
-        let count_lines = || bytes.iter().filter(|&&byte| byte == b'\n').count();
-        match state.items.back_mut() {
-            Some(Item::Bytes(last)) if has_room && last.len() + bytes.len() <= PIECE => last.extend(bytes),
-            _ if has_room => state.items.push_back(Item::Bytes(bytes.into())),
-            Some(Item::Gap { lines, .. }) => *lines += count_lines(),
-            _ => state.items.push_back(Item::Gap { stream, lines: count_lines() }),
-        }
-        if has_room {
-            state.bytes += bytes.len();
-        }
+    fn push(&self, stream: Stream, bytes: Vec<u8>) {
+        self.state.lock().push(stream, bytes);
         self.filled.notify_one();
     }
 
-    /// An agent goes on when nobody reads its output, so this ignores errors.
     fn run(&self, to: Stream, notice: &dyn Fn(Stream, usize) -> String) {
         eoj_disk::system::wake_without_preempting();
         loop {
             let mut state = self.state.lock();
             self.filled.wait_while(&mut state, |state| state.items.is_empty());
-            let bytes = match state.items.pop_front() {
-                Some(Item::Bytes(bytes)) => bytes,
+            let (bytes, is_extra) = match state.items.pop_front() {
+                Some(Item::Bytes(bytes)) => (bytes, false),
+                Some(Item::Extra(bytes)) => (bytes, true),
                 Some(Item::Gap { stream, lines }) => {
                     let line = notice(stream, lines) + "\n";
                     state.bytes += line.len();
-                    line.into()
+                    (line.into(), false)
                 }
                 None => continue,
             };
             drop(state);
-            // Hooks write to the same pipe, and must not get into the middle of a line.
-            let is_too_long = bytes.len() > PIECE;
-            for piece in bytes.split_inclusive(|&byte| is_too_long && byte == b'\n') {
-                _ = to.write_through(piece);
-                self.state.lock().bytes -= piece.len();
-                self.written.notify_all();
+            self.write(to, &bytes);
+            let mut state = self.state.lock();
+            if is_extra {
+                state.has_extra = false;
+            } else {
+                state.bytes -= bytes.len();
             }
+            self.written.notify_all();
         }
+    }
+
+    /// An agent goes on when nobody reads its output, so this ignores errors.
+    fn write(&self, to: Stream, bytes: &[u8]) {
+        // Hooks write to the same pipe, and must not get into the middle of a line.
+        let is_too_long = bytes.len() > PIECE;
+        for piece in bytes.split_inclusive(|&byte| is_too_long && byte == b'\n') {
+            _ = to.write_through(piece);
+            self.written.notify_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_that_follow_one_large_write_are_kept_and_a_second_is_counted_as_dropped() {
+        let mut state = State::default();
+        let large = b"line\n".repeat(MOST_QUEUED);
+        for bytes in [large.clone(), b"next\n".into(), large] {
+            state.push(Stream::Out, bytes);
+        }
+        assert!(matches!(
+            state.items.make_contiguous(),
+            [Item::Extra(_), Item::Bytes(next), Item::Gap { lines: MOST_QUEUED, .. }] if next == b"next\n"
+        ));
     }
 }

@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -109,13 +109,14 @@ impl Output {
 
     /// Many results in one write. Those with no text show only as JSON.
     pub(super) fn results<T>(&self, items: &[T], text: impl Fn(&T) -> Option<String>, event: impl Fn(&T) -> Value) {
-        let lines: Vec<_> = match (self.is_json, self.is_quiet) {
-            (true, _) => items.iter().map(|item| self.json_line(event(item))).collect(),
-            (_, false) => items.iter().filter_map(text).collect(),
-            (_, true) => Vec::new(),
+        let line = |item| match (self.is_json, self.is_quiet) {
+            (true, _) => Some(self.json_line(event(item))),
+            (_, false) => text(item),
+            (_, true) => None,
         };
+        let lines: String = items.iter().filter_map(line).map(|line| line + "\n").collect();
         if !lines.is_empty() {
-            _ = self.write(Stream::Out, &lines.join("\n"));
+            _ = self.write_text(Stream::Out, lines);
         }
     }
 
@@ -215,8 +216,12 @@ impl Output {
         }
     }
 
-    pub(super) fn write(&self, mut to: Stream, lines: &str) -> io::Result<()> {
-        let mut write = || to.write_all(format!("{lines}\n").as_bytes());
+    pub(super) fn write(&self, to: Stream, lines: &str) -> io::Result<()> {
+        self.write_text(to, [lines, "\n"].concat())
+    }
+
+    fn write_text(&self, to: Stream, text: String) -> io::Result<()> {
+        let write = || to.write_owned(text.into());
         match &self.bars {
             Some(bars) => bars.suspend(write),
             None => write(),
