@@ -82,9 +82,21 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// An empty map, which replaces any earlier one of that name.
+    /// An empty map, which replaces any earlier one of that name. To compare a key, it reads that key's value too.
     pub fn map<V: Serialize + DeserializeOwned>(&self, name: &'static str) -> Result<ScratchMap<V>, Error> {
-        let create = format!("CREATE TABLE IF NOT EXISTS {name} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID");
+        self.create_map(name, "WITHOUT ROWID")
+    }
+
+    /// The same, for values that may have many KiB. It keeps them apart from the keys, which costs a second step.
+    pub fn map_of_large_values<V: Serialize + DeserializeOwned>(
+        &self,
+        name: &'static str,
+    ) -> Result<ScratchMap<V>, Error> {
+        self.create_map(name, "")
+    }
+
+    fn create_map<V: Serialize + DeserializeOwned>(&self, name: &str, options: &str) -> Result<ScratchMap<V>, Error> {
+        let create = format!("CREATE TABLE IF NOT EXISTS {name} (key BLOB PRIMARY KEY, value BLOB) {options}");
         self.run(|sql| sql.change(&create, params![]))?;
         let statements = Statements {
             get: format!("SELECT value FROM {name} WHERE key = ?"),

@@ -11,10 +11,13 @@ use crate::sql::{Query, Sql, record};
 pub struct SealedJobs<'a>(pub(crate) Sql<'a>);
 
 impl SealedJobs<'_> {
-    pub fn seal(&self, owner: Hash, to: PartnerRef, job: JobId, record: &impl Serialize) -> Query<()> {
+    pub fn seal(&self, owner: Hash, to: PartnerRef, job: JobId, record: impl Serialize) -> Query<()> {
+        let encoded = encode(&record);
+        // It can take tens of MiB, and the database makes two more copies.
+        drop(record);
         let sql = "INSERT INTO sealed (job, owner, partner_id, peer, record) VALUES (?, ?, ?, ?, ?)
                    ON CONFLICT DO NOTHING";
-        self.0.change(sql, params![job.0, owner.0, to.id.0, to.key.0, encode(record)]).map(drop)
+        self.0.change(sql, params![job.0, owner.0, to.id.0, to.key.0, encoded]).map(drop)
     }
 
     /// The jobs that a `send` has sealed, each with its owner, oldest first.
@@ -29,6 +32,10 @@ impl SealedJobs<'_> {
                      AND owner NOT IN (SELECT id FROM routes)
                    ORDER BY id";
         self.0.all(sql, params![to.id.0, to.key.0], |row| Ok((JobId(row.get(0)?), Hash(row.get(1)?))))
+    }
+
+    pub fn contains(&self, job: JobId) -> Query<bool> {
+        self.0.has_row("SELECT 1 FROM sealed WHERE job = ?", params![job.0])
     }
 
     pub fn get<T: DeserializeOwned>(&self, job: JobId) -> Query<Option<T>> {

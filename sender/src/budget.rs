@@ -6,31 +6,26 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use eoj_disk::system;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub struct FairBudget {
     bytes: u64,
-    /// Accounts that have a charge.
+    /// Shares that have a charge.
     users: AtomicU64,
 }
 
 /// What one user has taken.
-pub struct Account {
+pub struct BudgetShare {
     budget: Arc<FairBudget>,
-    used: Mutex<Used>,
+    used: Mutex<u64>,
     has_fallen: Notify,
-}
-
-#[derive(Default)]
-struct Used {
-    bytes: u64,
-    charges: usize,
 }
 
 /// Given back when dropped.
 pub struct Charge {
-    account: Arc<Account>,
+    share: Arc<BudgetShare>,
     bytes: u64,
 }
 
@@ -39,16 +34,23 @@ impl FairBudget {
         Arc::new(Self { bytes, users: AtomicU64::new(0) })
     }
 
-    pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account { budget: self.clone(), used: Mutex::default(), has_fallen: Notify::new() })
+    pub fn share(self: &Arc<Self>) -> Arc<BudgetShare> {
+        Arc::new(BudgetShare { budget: self.clone(), used: Mutex::default(), has_fallen: Notify::new() })
+    }
+
+    /// Before and after a charge that is past the whole budget, which leaves no room for what the allocator keeps.
+    fn release_free_memory_around(&self, bytes: u64) {
+        if bytes > self.bytes {
+            system::release_free_memory();
+        }
     }
 }
 
-impl Account {
+impl BudgetShare {
     /// Always, if it has no charge: what is too large for its part runs alone rather than never.
     pub fn has_room_for(&self, bytes: u64) -> bool {
         let used = self.used.lock();
-        used.charges == 0 || used.bytes + bytes <= self.budget.bytes / self.budget.users.load(Relaxed)
+        *used == 0 || *used + bytes <= self.budget.bytes / self.budget.users.load(Relaxed)
     }
 
     pub fn is_full(&self) -> bool {
@@ -62,27 +64,27 @@ impl Account {
         }
     }
 
-    /// Whether or not there is room.
+    /// Whether or not there is room. `bytes` must not be 0.
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Charge {
+        self.budget.release_free_memory_around(bytes);
         let mut used = self.used.lock();
-        if used.charges == 0 {
+        if *used == 0 {
             self.budget.users.fetch_add(1, Relaxed);
         }
-        used.charges += 1;
-        used.bytes += bytes;
-        Charge { account: self.clone(), bytes }
+        *used += bytes;
+        Charge { share: self.clone(), bytes }
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let mut used = self.account.used.lock();
-        used.charges -= 1;
-        used.bytes -= self.bytes;
-        if used.charges == 0 {
-            self.account.budget.users.fetch_sub(1, Relaxed);
+        self.share.budget.release_free_memory_around(self.bytes);
+        let mut used = self.share.used.lock();
+        *used -= self.bytes;
+        if *used == 0 {
+            self.share.budget.users.fetch_sub(1, Relaxed);
         }
-        self.account.has_fallen.notify_one();
+        self.share.has_fallen.notify_one();
     }
 }
 
@@ -93,9 +95,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_accounts_that_are_in_use_divide_it() {
+    fn only_shares_that_are_in_use_divide_it() {
         let budget = FairBudget::new(100);
-        let [first, second, _idle] = [(); 3].map(|()| budget.open_account());
+        let [first, second, _idle] = [(); 3].map(|()| budget.share());
         let _held = first.charge(10);
         assert!(first.has_room_for(90) && !first.has_room_for(91));
         let other = second.charge(1);
@@ -105,9 +107,9 @@ mod tests {
     }
 
     #[test]
-    fn an_account_that_keeps_everything_holds_up_only_itself() {
+    fn a_share_that_keeps_everything_holds_up_only_itself() {
         let budget = FairBudget::new(100);
-        let (stuck, other) = (budget.open_account(), budget.open_account());
+        let (stuck, other) = (budget.share(), budget.share());
         assert!(stuck.has_room_for(1000));
         let (much, _little) = (stuck.charge(1000), stuck.charge(10));
         let _held = other.charge(10);

@@ -133,3 +133,35 @@ fn broken_xml_is_held_until_it_is_repaired() {
     assert_eq!(watch.wait_for("receipt")["meta"]["ID"], "7");
     assert_eq!(world.arrivals(2), ["a.pdf", "a.xml"]);
 }
+
+/// With 16,384 files in each, their paths are as many and as long as one job may have.
+#[test]
+#[cfg(target_os = "linux")]
+fn large_sets_take_work_in_step_with_their_files_and_stay_within_memory() {
+    const SETS: usize = 4;
+    let files: usize = std::env::var("EOJ_SET_FILES").map_or(1500, |count| count.parse().unwrap());
+    let mut world = World::in_memory();
+    world.start_receiver(&[]);
+    let names: Vec<_> = (0..files).map(|number| format!("{number:0>245}")).collect();
+    let folders: Vec<_> = (0..SETS).map(|set| format!("{set:0>230}")).collect();
+    for folder in &folders {
+        for name in &names {
+            write(world.source(format!("out/{folder}/{name}")), "");
+        }
+        write(world.source(format!("out/{folder}/all.sig")), names.join("\n"));
+    }
+
+    let watch = world.watch(&["--signal-ext=.sig", "--after=delete", "--order=name"]);
+    for folder in &folders {
+        wait_until("the set is queued", || !world.source(format!("out/{folder}/all.sig")).exists());
+    }
+    for folder in &folders {
+        wait_until("the set has come", || world.target(format!("{folder}/{}", names[files - 1])).exists());
+    }
+    wait_until("the sources have gone", || names_in(world.source("out")) == folders);
+    let read_for_each_file = watch.bytes_read() / (SETS * files);
+    assert!(read_for_each_file < MIB / 8, "{read_for_each_file}");
+    for peak in [watch.peak_memory(), world.receiver().peak_memory()] {
+        assert!(peak < 256 * MIB, "{peak}");
+    }
+}

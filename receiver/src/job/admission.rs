@@ -324,7 +324,9 @@ async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit)
     };
 
     let bytes = timeout(LONGEST_WAIT, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
-    let permit = peer.partner_state().offers.take(bytes as u64 * GROWTH).await;
+    // Ordinary offers pass the budget by this guess, and a slow one must not keep other partners' from being read.
+    let offers = &peer.partner_state().offers;
+    let permit = offers.take(offers.bytes().min(bytes as u64 * GROWTH)).await;
     let longest_wait = LONGEST_WAIT + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
     Ok((timeout(longest_wait, channel.receive(bytes)).await.map_err(late)??, bytes, permit))
 }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use eoj_disk::system;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// An amount of memory, granted first come, first served.
@@ -8,40 +9,77 @@ pub struct Budget {
     kibibytes: u32,
     free: Arc<Semaphore>,
     /// For a share: the budget that it is part of.
-    whole: Option<Arc<Semaphore>>,
+    whole: Option<Arc<Budget>>,
+    /// One permit, for a need that is greater than the whole budget. All its shares have the same.
+    overdraft: Arc<Semaphore>,
 }
 
 /// Given back when dropped.
 pub struct Permit {
-    _permits: [Option<OwnedSemaphorePermit>; 2],
+    _permits: [Option<OwnedSemaphorePermit>; 3],
 }
 
 impl Budget {
     pub fn new(bytes: u64) -> Self {
         let kibibytes = (bytes >> 10).min(1 << 28) as u32;
-        Self { kibibytes, free: Arc::new(Semaphore::new(kibibytes as usize)), whole: None }
+        let free = Arc::new(Semaphore::new(kibibytes as usize));
+        Self { kibibytes, free, whole: None, overdraft: Arc::new(Semaphore::new(1)) }
     }
 
     /// A budget that draws on this one, and on no more than half of it.
     pub fn share(&self) -> Self {
-        Self { whole: Some(self.free.clone()), ..Self::new(u64::from(self.kibibytes) << 9) }
+        let half = Self::new(self.bytes() / 2);
+        Self { whole: Some(Arc::new(self.clone())), overdraft: self.overdraft.clone(), ..half }
     }
 
-    /// A need greater than the budget gets all of it, so that it runs alone rather than never.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.kibibytes) << 10
+    }
+
+    /// A need greater than a share gets all of it, so that it runs alone there rather than never. Of the needs that are
+    /// greater than the whole budget, only one is met at a time.
     pub async fn take(&self, bytes: u64) -> Permit {
-        let count = self.count(bytes);
+        let (count, whole) = (self.count(bytes), self.whole.as_deref());
         let own = self.free.clone().acquire_many_owned(count).await.ok();
-        let Some(whole) = self.whole.clone() else { return Permit { _permits: [own, None] } };
-        Permit { _permits: [own, whole.acquire_many_owned(count).await.ok()] }
+        let mut overdraft = None;
+        if bytes > whole.unwrap_or(self).bytes() {
+            overdraft = self.overdraft.clone().acquire_owned().await.ok();
+            system::release_free_memory();
+        }
+        let of_whole = match whole {
+            Some(whole) => whole.free.clone().acquire_many_owned(count).await.ok(),
+            None => None,
+        };
+        Permit { _permits: [own, of_whole, overdraft] }
     }
 
     /// Only for a budget that is no share.
     pub fn try_take(&self, bytes: u64) -> Option<Permit> {
         let more = self.free.clone().try_acquire_many_owned(self.count(bytes)).ok()?;
-        Some(Permit { _permits: [Some(more), None] })
+        Some(Permit { _permits: [Some(more), None, None] })
     }
 
     fn count(&self, bytes: u64) -> u32 {
         bytes.div_ceil(1024).min(self.kibibytes.into()) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use eoj_protocol::limits::KIB;
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn needs_past_the_whole_budget_take_turns_and_hold_up_no_others() {
+        let budget = Budget::new(100 * KIB);
+        let [first, second, third] = [(); 3].map(|()| budget.share());
+        let running = first.take(500 * KIB).now_or_never().unwrap();
+        let mut waiting = Box::pin(second.take(500 * KIB));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        assert!(third.take(100 * KIB).now_or_never().is_some());
+        drop(running);
+        assert!(waiting.now_or_never().is_some());
     }
 }

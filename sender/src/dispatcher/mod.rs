@@ -16,7 +16,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use self::weight::Weight;
 use crate::bottleneck::Gauges;
-use crate::budget::{Account, Charge, FairBudget};
+use crate::budget::{BudgetShare, Charge, FairBudget};
 use crate::job::{Compressor, EndedJob, Job, JobDriver, ReadPool, SendLog, Standing, ZstdContexts};
 use crate::job_event::JobEvent;
 use crate::report::Reporter;
@@ -54,7 +54,7 @@ pub struct Dispatcher {
     reporter: Arc<Reporter>,
     retry: RetryPolicy,
     /// Of the open jobs.
-    memory: Arc<Account>,
+    memory: Arc<BudgetShare>,
     session: Option<Arc<Session>>,
     /// Jobs that are not on a connection now, by their position in the order.
     waiting: BTreeMap<u64, ShownJob>,
@@ -100,9 +100,8 @@ impl Dispatchers {
         Self { network, compress, ..self.clone() }
     }
 
-    /// For jobs that are not open, from the same budget as those that are.
-    pub fn open_account(&self) -> Arc<Account> {
-        self.jobs.open_account()
+    pub fn share_of_memory_for_jobs(&self) -> Arc<BudgetShare> {
+        self.jobs.share()
     }
 
     pub fn open(
@@ -123,7 +122,7 @@ impl Dispatchers {
             finisher,
             reporter,
             retry,
-            memory: self.open_account(),
+            memory: self.jobs.share(),
             session: None,
             waiting: BTreeMap::new(),
             open: BTreeMap::new(),

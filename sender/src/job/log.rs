@@ -69,21 +69,21 @@ impl SendLog {
     }
 
     /// Signs each manifest, and records the jobs in one commit.
-    pub fn seal(&self, jobs: &[Unsealed]) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
+    pub fn seal(&self, jobs: Vec<Unsealed>) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
         let (mut manifests, mut records, mut folders) = (Vec::new(), Vec::new(), FolderCache::default());
         let keys = self.state.keys.get();
         for Unsealed { plan, manifest, ledger } in jobs {
             let lost = |why: Invalid| eoj_disk::Error::Unusable { path: self.state.folder.clone(), why: why.0 };
-            let manifest = Signed::new(manifest, keys.find(manifest.sender).map_err(lost)?);
+            let manifest = Signed::new(&manifest, keys.find(manifest.sender).map_err(lost)?);
             records.extend(
-                ledger.map(|ledger| (plan.offer.job, Sealed::new(plan, manifest.clone(), ledger, &mut folders))),
+                ledger.map(|ledger| (plan.offer.job, Sealed::new(&plan, manifest.clone(), ledger, &mut folders))),
             );
             manifests.push(manifest);
         }
         if !records.is_empty() {
             let partner = self.destination.scope();
             self.state.ledger.commit(|tables| {
-                records.iter().try_for_each(|(job, record)| tables.sealed().seal(self.owner, partner, *job, record))
+                records.into_iter().try_for_each(|(job, record)| tables.sealed().seal(self.owner, partner, job, record))
             })?;
         }
         Ok(manifests)
@@ -96,7 +96,8 @@ impl SendLog {
 
     /// Whether each is sealed.
     pub fn are_sealed(&self, jobs: impl Iterator<Item = JobId>) -> Result<Vec<bool>, Error> {
-        self.state.ledger.read(|tables| jobs.map(|job| is_sealed(tables, job)).collect()).map_err(Error::storage)
+        let read = |tables: &Tables| jobs.map(|job| tables.sealed().contains(job)).collect();
+        self.state.ledger.read(read).map_err(Error::storage)
     }
 
     /// `None` if it is not sealed.
@@ -162,10 +163,6 @@ impl Restored {
         }
         job
     }
-}
-
-pub fn is_sealed(tables: &Tables, job: JobId) -> Query<bool> {
-    Ok(tables.sealed().get::<Sealed>(job)?.is_some())
 }
 
 /// The job stays sealed if some of its sources are `left` for a later send to settle.

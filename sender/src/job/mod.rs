@@ -23,7 +23,7 @@ mod transfer;
 
 pub use compress::{Compressor, ZstdContexts};
 pub use driver::{JobDriver, Standing};
-pub use log::{History, SendLog, is_sealed};
+pub use log::{History, SendLog};
 pub use outcome::{Delivered, EndedJob, JobOutcome};
 pub use plan::{Plan, Problem};
 pub use prepare::prepare;

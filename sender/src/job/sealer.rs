@@ -13,9 +13,12 @@ pub struct Sealer(Arc<Coalescer<Unsealed, Result<Signed<Manifest>, Error>>>);
 
 impl Sealer {
     pub fn new(log: Arc<SendLog>) -> Self {
-        Self(Coalescer::new(move |jobs| match log.seal(&jobs).map_err(Error::storage) {
-            Ok(manifests) => manifests.into_iter().map(Ok).collect(),
-            Err(error) => jobs.iter().map(|_| Err(Error::new(error.kind(), &error))).collect(),
+        Self(Coalescer::new(move |jobs: Vec<Unsealed>| {
+            let count = jobs.len();
+            match log.seal(jobs).map_err(Error::storage) {
+                Ok(manifests) => manifests.into_iter().map(Ok).collect(),
+                Err(error) => (0..count).map(|_| Err(Error::new(error.kind(), &error))).collect(),
+            }
         }))
     }
 

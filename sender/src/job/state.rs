@@ -82,10 +82,11 @@ impl Job {
 
     /// A generous guess at what its lists take.
     pub fn memory(&self) -> u64 {
-        let entries = self.plan.sources.iter().map(|source| 600 + 5 * source.path().as_os_str().len());
-        let attributes =
-            self.plan.offer.entries.iter().flat_map(|entry| &entry.archive).map(|archived| 4 * archived.bytes());
-        (entries.chain(attributes).sum::<usize>() + 33 * self.hashes.len()) as u64 + self.plan.offer.memory_for_delta()
+        let Plan { offer, sources, .. } = &*self.plan;
+        let sources: usize = sources.iter().map(|source| 600 + 3 * source.path().as_os_str().len()).sum();
+        // A source that has been claimed has a short path, however long its entry's name is.
+        let names: usize = offer.entries.iter().map(|entry| 5 * entry.name_bytes()).sum();
+        (sources + names + 33 * self.hashes.len()) as u64 + offer.memory_for_delta()
     }
 
     /// For a sealed job that is not to be finished: it is cancelled, unless it has been published.

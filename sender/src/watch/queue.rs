@@ -21,7 +21,6 @@ use super::queued_job::{Dropped, QueuedFile, QueuedJob, Row};
 use super::rules::CurrentRules;
 use super::seen::SeenFiles;
 use super::volumes::Volumes;
-use crate::job::is_sealed;
 use crate::job_event::{CancelCause, JobEvent};
 use crate::report::Reporter;
 use crate::{Error, Event};
@@ -172,15 +171,15 @@ impl LockedQueue<'_> {
     ///
     /// The job is committed first, and its files' names aside follow from it. So a crash at any point leaves work that
     /// the next start finishes, and never a hidden file that nothing knows of.
-    pub fn enqueue(&self, records: &[QueuedJob]) -> Result<(), Error> {
+    pub fn enqueue(&self, records: Vec<QueuedJob>) -> Result<(), Error> {
         if records.is_empty() {
             return Ok(());
         }
         let queue = self.queue;
         let stage = if queue.rules.get().claims_files() { Stage::Claiming } else { Stage::Ready };
-        let jobs: Vec<_> = records.iter().map(|record| (JobId::generate(), record)).collect();
+        let jobs: Vec<_> = records.into_iter().map(|record| (JobId::generate(), record)).collect();
         self.commit(|tables| {
-            for &(job, record) in &jobs {
+            for &(job, ref record) in &jobs {
                 tables.routes().enqueue(queue.route, job, stage, record)?;
                 queue.list(tables, job, record)?;
                 queue.reporter.audit(tables, job, &JobEvent::Queued { sources: Vec::new() })?;
@@ -192,7 +191,7 @@ impl LockedQueue<'_> {
         })?;
         if stage == Stage::Ready {
             for (job, record) in jobs {
-                queue.announce_queued(job, record);
+                queue.announce_queued(job, &record);
             }
             queue.wake();
         }
@@ -336,7 +335,7 @@ impl LockedQueue<'_> {
     }
 
     fn cancel(&self, mut row: Row) -> Result<(), Error> {
-        if !self.queue.read(|tables| is_sealed(tables, row.job))? {
+        if !self.queue.read(|tables| tables.sealed().contains(row.job))? {
             return self.drop_job(&row, Dropped::Cancelled);
         }
         row.record.cancel_pending = true;

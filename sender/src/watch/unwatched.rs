@@ -17,7 +17,6 @@ use super::queued_job::Row;
 use super::rules::route_id;
 use crate::Error;
 use crate::destination::identity_of;
-use crate::job::is_sealed;
 
 /// No watcher can start on the route while this lasts. Its calls block. For eoj's own command. Not part of the stable
 /// interface.
@@ -161,7 +160,7 @@ impl<'a> UnwatchedQueue<'a> {
 
     /// With whether it is sealed.
     fn read(&self, job: JobId) -> Result<Option<(Row, bool)>, Error> {
-        let read = |tables: &Tables| Ok(tables.routes().get_queued(job)?.zip(Some(is_sealed(tables, job)?)));
+        let read = |tables: &Tables| Ok(tables.routes().get_queued(job)?.zip(Some(tables.sealed().contains(job)?)));
         self.state.ledger.read(read).map_err(Error::storage)
     }
 

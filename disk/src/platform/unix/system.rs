@@ -10,7 +10,7 @@ use eoj_protocol::wire::Account;
 use rustix::process::{Gid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 
 use super::os::system as os;
-pub use super::os::system::{release_large_blocks, wake_without_preempting, without_umask};
+pub use super::os::system::{release_free_memory, release_large_blocks, wake_without_preempting, without_umask};
 
 /// The bits of a file's mode that a volume keeps even if it ignores the rest.
 pub const MODE_BITS_ALWAYS_KEPT: u16 = 0;

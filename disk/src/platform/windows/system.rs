@@ -55,6 +55,8 @@ pub fn wake_without_preempting() {}
 
 pub fn release_large_blocks() {}
 
+pub fn release_free_memory() {}
+
 pub fn thread_cpu_time() -> Duration {
     let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
     // SAFETY: it fills four live structures.

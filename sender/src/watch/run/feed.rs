@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::build::JobBuilder;
 use super::finish::FinishQueue;
 use crate::Error;
-use crate::budget::{Account, Charge};
+use crate::budget::{BudgetShare, Charge};
 use crate::job::{Job, SendLog};
 use crate::watch::queue::RouteQueue;
 use crate::watch::queued_job::{Dropped, Row};
@@ -31,7 +31,7 @@ pub struct Feeder {
     rules: Arc<CurrentRules>,
     queue: Arc<RouteQueue>,
     /// Of the jobs that it has made, until they are finished. While they are open, the dispatcher counts them too.
-    memory: Arc<Account>,
+    memory: Arc<BudgetShare>,
     /// The number of the last row that it has dealt with.
     last: u32,
     /// A held job keeps the later ones back.
@@ -70,7 +70,7 @@ impl Feeder {
         builder: JobBuilder,
         rules: Arc<CurrentRules>,
         queue: Arc<RouteQueue>,
-        memory: Arc<Account>,
+        memory: Arc<BudgetShare>,
     ) -> Self {
         Self { log, builder, rules, queue, memory, last: 0, is_blocked: false }
     }

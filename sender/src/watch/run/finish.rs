@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use eoj_agent::blocking;
 use eoj_agent::live::{FolderEntry, JobResult};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
+use eoj_agent::{blocking, most_open_jobs};
 use eoj_disk::{FileId, Links};
 use eoj_ledger::{Query, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
@@ -32,9 +32,6 @@ use crate::watch::rules::{CurrentRules, Rules};
 use crate::watch::seen::SeenUpdate;
 use crate::watch::siblings::Siblings;
 
-/// Jobs that have been offered and not finished. Moving their files may be slower than sending them.
-const MOST_UNFINISHED: usize = 1024;
-
 /// Where the feeder tells of each job, and the dispatcher of its end.
 pub struct FinishQueue {
     messages: mpsc::UnboundedSender<Message>,
@@ -50,6 +47,13 @@ struct Expected {
     row: Row,
     ended: Option<EndedJob>,
     _room: Option<OwnedSemaphorePermit>,
+    memory: Charge,
+}
+
+/// A job whose end is to be acted on now.
+struct Due {
+    row: Row,
+    ended: EndedJob,
     memory: Charge,
 }
 
@@ -101,8 +105,8 @@ pub fn finish_in_order(
     let finishing = async move {
         let (mut expected, mut received, mut held) = (VecDeque::new(), Vec::new(), Vec::new());
         while finish_queue.recv_many(&mut received, usize::MAX).await > 0 {
-            let (due, _memory): (Vec<_>, Vec<_>) = take_due(&mut expected, received.drain(..)).into_iter().unzip();
-            if due.iter().any(|(_, job)| matches!(job.outcome, JobOutcome::Receipt(_))) {
+            let due = take_due(&mut expected, received.drain(..));
+            if due.iter().any(|job| matches!(job.ended.outcome, JobOutcome::Receipt(_))) {
                 status.update(|folder| folder.trouble = None);
             }
             if !due.is_empty() {
@@ -112,14 +116,13 @@ pub fn finish_in_order(
         }
         Ok(held)
     };
-    (Arc::new(FinishQueue { messages, room: Arc::new(Semaphore::new(MOST_UNFINISHED)) }), finishing)
+    // Moving their files may be slower than sending them, so as many jobs may wait for that as may be open.
+    let room = Arc::new(Semaphore::new(2 * most_open_jobs() as usize));
+    (Arc::new(FinishQueue { messages, room }), finishing)
 }
 
 /// The receipts that have no job before them, and every other end.
-fn take_due(
-    expected: &mut VecDeque<Expected>,
-    messages: impl Iterator<Item = Message>,
-) -> Vec<((Row, EndedJob), Charge)> {
+fn take_due(expected: &mut VecDeque<Expected>, messages: impl Iterator<Item = Message>) -> Vec<Due> {
     let mut due = Vec::new();
     for message in messages {
         match message {
@@ -129,13 +132,15 @@ fn take_due(
                 if matches!(ended.outcome, JobOutcome::Receipt(_)) {
                     expected[index].ended = Some(ended);
                 } else {
-                    due.extend(expected.remove(index).map(|job| ((job.row, ended), job.memory)));
+                    due.extend(expected.remove(index).map(|Expected { row, memory, .. }| Due { row, ended, memory }));
                 }
             }
         }
     }
     let receipts = expected.iter().take_while(|job| job.ended.is_some()).count();
-    due.extend(expected.drain(..receipts).filter_map(|job| Some(((job.row, job.ended?), job.memory))));
+    due.extend(
+        expected.drain(..receipts).filter_map(|job| Some(Due { row: job.row, ended: job.ended?, memory: job.memory })),
+    );
     due
 }
 
@@ -152,12 +157,13 @@ impl QueueFinisher {
     }
 
     /// Returns the jobs that it has held.
-    fn finish(&self, jobs: Vec<(Row, EndedJob)>) -> Result<Vec<JobId>, Error> {
-        let (mut receipts, mut others) = (Vec::new(), Vec::new());
-        for (row, job) in jobs {
-            match job.outcome {
-                JobOutcome::Receipt(delivered) => receipts.push((row, job.plan, delivered)),
-                _ => others.push((row, job)),
+    fn finish(&self, jobs: Vec<Due>) -> Result<Vec<JobId>, Error> {
+        let (mut receipts, mut others, mut charges) = (Vec::new(), Vec::new(), Vec::new());
+        for Due { row, ended, memory } in jobs {
+            charges.push(memory);
+            match ended.outcome {
+                JobOutcome::Receipt(delivered) => receipts.push((row, ended.plan, delivered)),
+                _ => others.push((row, ended)),
             }
         }
         let queue = self.queue.lock();

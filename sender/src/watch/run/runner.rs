@@ -85,7 +85,13 @@ impl Runner {
         let (finish_queue, finishing) = finish_in_order(finisher, self.status.clone());
         let (jobs, feed) = mpsc::channel(2);
         let builder = JobBuilder::new(self.state.clone(), self.chunk_size);
-        let feeder = Feeder::new(log.clone(), builder, rules.clone(), queue.clone(), self.dispatchers.open_account());
+        let feeder = Feeder::new(
+            log.clone(),
+            builder,
+            rules.clone(),
+            queue.clone(),
+            self.dispatchers.share_of_memory_for_jobs(),
+        );
         let feeding = feeder.run(reported_held, jobs, finish_queue.clone(), &halt);
         let retry = RetryPolicy::endless();
         let mut dispatcher =

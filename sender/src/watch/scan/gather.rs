@@ -50,7 +50,11 @@ struct StoredFile {
 
 impl Gatherer {
     pub fn new(scratch: &Scratch) -> Result<Self, eoj_disk::Error> {
-        Ok(Self { sets: scratch.map("sets")?, by_stem: scratch.map("groups_by_stem")?, pairer: Pairer::new(scratch)? })
+        Ok(Self {
+            sets: scratch.map_of_large_values("sets")?,
+            by_stem: scratch.map("groups_by_stem")?,
+            pairer: Pairer::new(scratch)?,
+        })
     }
 
     pub fn gather(&self, rules: &Rules, inventory: &Inventory) -> Result<Candidates, Error> {
@@ -136,8 +140,7 @@ impl Candidate {
     pub fn refresh(&mut self, inventory: &Inventory) -> Result<bool, Error> {
         self.files.clear();
         for path in self.set.paths() {
-            // What a signal lists may be long, and is of no more use.
-            self.files.push(inventory.fresh(path)?.map(|fresh| fresh.without_list()));
+            self.files.push(inventory.fresh(path)?);
         }
         Ok(self.files.iter().map(|file| file.as_ref().map(|file| file.version)).eq(self.versions.iter().copied()))
     }

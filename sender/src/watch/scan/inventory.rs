@@ -61,8 +61,6 @@ pub struct Fresh {
     pub confirmed: Option<Duration>,
     /// There is no telling whether it is open.
     pub is_opaque: bool,
-    /// For a signal that has been read: the names in it, or why it cannot be read.
-    pub listed: Option<Result<Vec<String>, String>>,
     scan: u64,
 }
 
@@ -83,12 +81,6 @@ struct Scan {
     recorded: u64,
     /// Those that have been found, whether or not they have been listed.
     folders: u64,
-}
-
-impl Fresh {
-    pub fn without_list(self) -> Self {
-        Self { listed: None, ..self }
-    }
 }
 
 impl<'a> Inventory<'a> {
@@ -284,7 +276,7 @@ impl<'a> Inventory<'a> {
         let may_enter = || self.rules.enters(&path) && self.rules.roots().all(|root| root != path);
         if role.is_none() && is_in_root && claimed::parse(name).is_some() {
             scan.claimed.push(path);
-        } else if !self.confirm_first_find(&path)? {
+        } else {
             match (folder.stat(name, Links::Keep), role) {
                 (Ok(stat), _) if stat.kind == Kind::Folder && !may_enter() => {}
                 (Ok(stat), _) if stat.kind == Kind::Folder && self.is_on_root_volume(&path, &stat) => {
@@ -300,15 +292,6 @@ impl<'a> Inventory<'a> {
             }
         }
         if scan.files.len() + scan.claimed.len() >= MOST_IN_READ { self.look_up(scan) } else { Ok(()) }
-    }
-
-    /// The second scan follows at once, and is there for what the first has missed. So it does not examine that one's
-    /// files again, for which a whole backlog would wait. Each gets a last look before it is queued.
-    fn confirm_first_find(&self, path: &Path) -> Result<bool, Error> {
-        let found = if self.scans == 2 { self.fresh(path)? } else { None };
-        let Some(found) = found else { return Ok(false) };
-        self.set_fresh(path, &Fresh { confirmed: found.confirmed.or(Some(uptime())), scan: self.scans, ..found })?;
-        Ok(true)
     }
 
     /// Compares what the scan has found since the last call with the ledger.
@@ -370,7 +353,6 @@ impl<'a> Inventory<'a> {
                     since: now,
                     confirmed: (is_event || was_found).then_some(now),
                     is_opaque: false,
-                    listed: None,
                     scan,
                 };
                 self.set_fresh(path, &fresh)?;

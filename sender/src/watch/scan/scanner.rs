@@ -126,6 +126,9 @@ impl<'a> Scanner<'a> {
         while is_wanted() {
             let mut page = candidates.next_page(files_in_page)?;
             has_queued |= self.queue_page(&mut page, &mut order)?;
+            if page.iter().any(|candidate| candidate.set.work.len() > files_in_page) {
+                system::release_free_memory();
+            }
             if page.is_empty() {
                 waits.show();
                 break;
@@ -177,12 +180,13 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
-        queue.enqueue(&jobs)?;
-        for path in &used {
-            self.inventory.remove_fresh(path)?;
+        let has_queued = !jobs.is_empty();
+        queue.enqueue(jobs)?;
+        for path in used {
+            self.inventory.remove_fresh(&path)?;
         }
         queue.finish_claims()?;
-        Ok(!jobs.is_empty())
+        Ok(has_queued)
     }
 
     /// What the ledger has for the files of those that lack nothing, from one read.

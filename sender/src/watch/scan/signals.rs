@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use eoj_disk::Links;
 use eoj_disk::names::{stem_and_extension, strip_ending};
-use eoj_disk::source::{SourcePath, read_whole};
+use eoj_disk::source::{SourcePath, Version, read_whole};
 use eoj_disk::text::{name_list, xml};
 use eoj_ledger::{Scratch, ScratchMap};
 use eoj_protocol::types::{Printable, native_name};
+use serde::{Deserialize, Serialize};
 
 use super::inventory::{Fresh, Inventory};
-use super::keys::{index_key, index_prefix, key_of, name_of, split_index_key};
+use super::keys::{index_key, index_prefix, key_of, name_of, path_of, split_index_key};
 use super::sets::{Set, fold_case};
 use crate::Error;
 use crate::source::unreadable;
@@ -25,6 +26,15 @@ pub struct Pairer {
     by_stem: ScratchMap<()>,
     /// Those that a signal names.
     named: ScratchMap<()>,
+    /// By the signal's path, so that each is read only once.
+    contents: ScratchMap<SignalContent>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SignalContent {
+    version: Version,
+    /// The names in it, or why it cannot be read.
+    listed: Result<Vec<String>, String>,
 }
 
 impl Pairer {
@@ -33,6 +43,7 @@ impl Pairer {
             by_name: scratch.map("work_by_name")?,
             by_stem: scratch.map("work_by_stem")?,
             named: scratch.map("named")?,
+            contents: scratch.map_of_large_values("signals")?,
         })
     }
 
@@ -55,14 +66,11 @@ impl Pairer {
                 self.index(&entry?.0).map_err(Error::storage)?;
             }
         }
+        self.forget_what_is_not_fresh(inventory)?;
         for entry in files(true) {
-            let (signal, mut fresh) = entry?;
-            if fresh.listed.is_none() {
-                fresh.listed = Some(read(&rules.source(&signal)));
-                inventory.set_fresh(&signal, &fresh)?;
-            }
-            let set = match fresh.listed.transpose() {
-                Ok(listed) => self.set_for(rules, inventory, signal, &listed.unwrap_or_default())?,
+            let (signal, fresh) = entry?;
+            let set = match self.content_of(rules, &signal, fresh.version).map_err(Error::storage)?.listed {
+                Ok(listed) => self.set_for(rules, inventory, signal, &listed)?,
                 Err(why) => Set { work: Vec::new(), signal: Some(signal), lacks: Some(why) },
             };
             set.work.iter().try_for_each(|path| self.named.insert(key_of(path), &())).map_err(Error::storage)?;
@@ -75,6 +83,25 @@ impl Pairer {
             }
         }
         Ok(())
+    }
+
+    fn forget_what_is_not_fresh(&self, inventory: &Inventory) -> Result<(), Error> {
+        for entry in self.contents.entries() {
+            let (key, content) = entry.map_err(Error::storage)?;
+            if inventory.fresh(path_of(&key))?.is_none_or(|fresh| fresh.version != content.version) {
+                self.contents.remove(&key).map_err(Error::storage)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn content_of(&self, rules: &Rules, signal: &Path, version: Version) -> Result<SignalContent, eoj_disk::Error> {
+        if let Some(content) = self.contents.get(key_of(signal))? {
+            return Ok(content);
+        }
+        let content = SignalContent { version, listed: read(&rules.source(signal)) };
+        self.contents.insert(key_of(signal), &content)?;
+        Ok(content)
     }
 
     fn index(&self, path: &Path) -> Result<(), eoj_disk::Error> {

@@ -68,6 +68,17 @@ pub fn release_large_blocks() {
     }
 }
 
+/// Has the pages between small blocks go back too. glibc keeps those apart for each thread, so call it before work that
+/// needs much memory, and may run on other threads than the last did.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no safe wrapper tunes the allocator"))]
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes a plain number.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Tells a service manager, if there is one. A socket that nobody reads makes this wait.
 pub fn notify_ready() -> io::Result<()> {
     sd_notify::notify(&[sd_notify::NotifyState::Ready])

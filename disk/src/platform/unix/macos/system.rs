@@ -33,6 +33,8 @@ pub fn wake_without_preempting() {}
 
 pub fn release_large_blocks() {}
 
+pub fn release_free_memory() {}
+
 pub fn enlarge_pipe(_pipe: &OwnedFd) {}
 
 /// A thread cannot have a umask of its own here, so the usual one applies.
