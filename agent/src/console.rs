@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+/// Beside the largest write. A large job's results are one write, and more lines follow before the fastest reader can
+/// have taken it.
 const MOST_QUEUED: usize = 4 << 20;
 /// A reader that takes nothing for this long has stopped.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -44,7 +46,7 @@ pub fn drain() {
     for queue in QUEUES.get().into_iter().flatten() {
         let mut state = queue.state.lock();
         // A notice of dropped lines has no bytes until its turn comes.
-        while state.bytes > 0 || state.has_extra || !state.items.is_empty() {
+        while state.bytes > 0 || !state.items.is_empty() {
             if queue.written.wait_for(&mut state, LONGEST_WAIT).timed_out() {
                 break;
             }
@@ -94,41 +96,15 @@ struct Queue {
 #[derive(Default)]
 struct State {
     items: VecDeque<Item>,
-    /// With those of the item that is being written, and without those of an extra one.
+    /// With those of the item that is being written.
     bytes: usize,
-    has_extra: bool,
+    /// Of those that have been kept.
+    largest_write: usize,
 }
 
 enum Item {
     Bytes(Vec<u8>),
-    /// One write that does not fit is kept all the same, and takes no room from the next. A large job's results are
-    /// one write, and more lines follow before the fastest reader can have taken it.
-    Extra(Vec<u8>),
-    Gap {
-        stream: Stream,
-        lines: usize,
-    },
-}
-
-impl State {
-    fn push(&mut self, stream: Stream, bytes: Vec<u8>) {
-        if self.bytes + bytes.len() <= MOST_QUEUED {
-            self.bytes += bytes.len();
-            match self.items.back_mut() {
-                Some(Item::Bytes(last)) if last.len() + bytes.len() <= PIECE => last.extend(bytes),
-                _ => self.items.push_back(Item::Bytes(bytes)),
-            }
-        } else if !self.has_extra {
-            self.has_extra = true;
-            self.items.push_back(Item::Extra(bytes));
-        } else {
-            let dropped = bytes.iter().filter(|&&byte| byte == b'\n').count();
-            match self.items.back_mut() {
-                Some(Item::Gap { lines, .. }) => *lines += dropped,
-                _ => self.items.push_back(Item::Gap { stream, lines: dropped }),
-            }
-        }
-    }
+    Gap { stream: Stream, lines: usize },
 }
 
 impl Queue {
@@ -140,44 +116,46 @@ impl Queue {
     }
 
     fn push(&self, stream: Stream, bytes: Vec<u8>) {
-        self.state.lock().push(stream, bytes);
+        let mut state = self.state.lock();
+        let largest_write = state.largest_write.max(bytes.len());
+        let has_room = state.bytes + bytes.len() <= MOST_QUEUED + largest_write;
+        if has_room {
+            state.bytes += bytes.len();
+            state.largest_write = largest_write;
+        }
+        let count_lines = || bytes.iter().filter(|&&byte| byte == b'\n').count();
+        match state.items.back_mut() {
+            Some(Item::Bytes(last)) if has_room && last.len() + bytes.len() <= PIECE => last.extend(bytes),
+            _ if has_room => state.items.push_back(Item::Bytes(bytes)),
+            Some(Item::Gap { lines, .. }) => *lines += count_lines(),
+            _ => state.items.push_back(Item::Gap { stream, lines: count_lines() }),
+        }
         self.filled.notify_one();
     }
 
+    /// An agent goes on when nobody reads its output, so this ignores errors.
     fn run(&self, to: Stream, notice: &dyn Fn(Stream, usize) -> String) {
         eoj_disk::system::wake_without_preempting();
         loop {
             let mut state = self.state.lock();
             self.filled.wait_while(&mut state, |state| state.items.is_empty());
-            let (bytes, is_extra) = match state.items.pop_front() {
-                Some(Item::Bytes(bytes)) => (bytes, false),
-                Some(Item::Extra(bytes)) => (bytes, true),
+            let bytes = match state.items.pop_front() {
+                Some(Item::Bytes(bytes)) => bytes,
                 Some(Item::Gap { stream, lines }) => {
                     let line = notice(stream, lines) + "\n";
                     state.bytes += line.len();
-                    (line.into(), false)
+                    line.into()
                 }
                 None => continue,
             };
             drop(state);
-            self.write(to, &bytes);
-            let mut state = self.state.lock();
-            if is_extra {
-                state.has_extra = false;
-            } else {
-                state.bytes -= bytes.len();
+            // Hooks write to the same pipe, and must not get into the middle of a line.
+            let is_too_long = bytes.len() > PIECE;
+            for piece in bytes.split_inclusive(|&byte| is_too_long && byte == b'\n') {
+                _ = to.write_through(piece);
+                self.state.lock().bytes -= piece.len();
+                self.written.notify_all();
             }
-            self.written.notify_all();
-        }
-    }
-
-    /// An agent goes on when nobody reads its output, so this ignores errors.
-    fn write(&self, to: Stream, bytes: &[u8]) {
-        // Hooks write to the same pipe, and must not get into the middle of a line.
-        let is_too_long = bytes.len() > PIECE;
-        for piece in bytes.split_inclusive(|&byte| is_too_long && byte == b'\n') {
-            _ = to.write_through(piece);
-            self.written.notify_all();
         }
     }
 }
@@ -188,14 +166,14 @@ mod tests {
 
     #[test]
     fn lines_that_follow_one_large_write_are_kept_and_a_second_is_counted_as_dropped() {
-        let mut state = State::default();
+        let queue = Queue::default();
         let large = b"line\n".repeat(MOST_QUEUED);
         for bytes in [large.clone(), b"next\n".into(), large] {
-            state.push(Stream::Out, bytes);
+            queue.push(Stream::Out, bytes);
         }
         assert!(matches!(
-            state.items.make_contiguous(),
-            [Item::Extra(_), Item::Bytes(next), Item::Gap { lines: MOST_QUEUED, .. }] if next == b"next\n"
+            queue.state.lock().items.make_contiguous(),
+            [Item::Bytes(_), Item::Bytes(next), Item::Gap { lines: MOST_QUEUED, .. }] if next == b"next\n"
         ));
     }
 }

@@ -30,8 +30,10 @@ pub use receipt::{Delivery, DeliveryKind, Receipt, describe_receipt};
 pub use state::State;
 pub use workers::Workers;
 
-/// On one connection. A job takes about three round trips, so these bound the jobs a second on a long link. Each keeps
-/// up to a dozen files open.
+/// On one connection. A job takes about three round trips, so these bound the jobs a second on a long link.
+pub const MOST_OPEN_JOBS: u32 = 512;
+
+/// Fewer where this process may open few files, since each job keeps up to a dozen open.
 pub fn most_open_jobs() -> u32 {
-    (eoj_disk::system::open_file_limit() / 32).clamp(64, 512) as u32
+    (eoj_disk::system::open_file_limit() / 32).clamp(64, MOST_OPEN_JOBS.into()) as u32
 }

@@ -324,7 +324,7 @@ async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit)
     };
 
     let bytes = timeout(LONGEST_WAIT, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
-    // Ordinary offers pass the budget by this guess, and a slow one must not keep other partners' from being read.
+    // Capped, so that no offer waits for an overdraft that a slow partner's offer has.
     let offers = &peer.partner_state().offers;
     let permit = offers.take(offers.bytes().min(bytes as u64 * GROWTH)).await;
     let longest_wait = LONGEST_WAIT + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);

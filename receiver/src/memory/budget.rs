@@ -1,7 +1,11 @@
 use std::sync::Arc;
 
 use eoj_disk::system;
+use eoj_protocol::limits::MIB;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// The chunk lists of the largest file are below this. So at a low `--memory`, one partner's does not hold up another's.
+const LEAST_OVERDRAFT: u64 = 44 * MIB;
 
 /// An amount of memory, granted first come, first served.
 #[derive(Clone)]
@@ -10,7 +14,7 @@ pub struct Budget {
     free: Arc<Semaphore>,
     /// For a share: the budget that it is part of.
     whole: Option<Arc<Budget>>,
-    /// One permit, for a need that is greater than the whole budget. All its shares have the same.
+    /// One permit, for a need that is greater than both the whole budget and [`LEAST_OVERDRAFT`]. All its shares have the same.
     overdraft: Arc<Semaphore>,
 }
 
@@ -36,16 +40,16 @@ impl Budget {
         u64::from(self.kibibytes) << 10
     }
 
-    /// A need greater than a share gets all of it, so that it runs alone there rather than never. Of the needs that are
-    /// greater than the whole budget, only one is met at a time.
+    /// A need greater than a share gets all of it, so that it runs alone there rather than never. Only one overdraft is
+    /// granted at a time.
     pub async fn take(&self, bytes: u64) -> Permit {
         let (count, whole) = (self.count(bytes), self.whole.as_deref());
-        let own = self.free.clone().acquire_many_owned(count).await.ok();
         let mut overdraft = None;
-        if bytes > whole.unwrap_or(self).bytes() {
+        if bytes > whole.unwrap_or(self).bytes().max(LEAST_OVERDRAFT) {
             overdraft = self.overdraft.clone().acquire_owned().await.ok();
             system::release_free_memory();
         }
+        let own = self.free.clone().acquire_many_owned(count).await.ok();
         let of_whole = match whole {
             Some(whole) => whole.free.clone().acquire_many_owned(count).await.ok(),
             None => None,
@@ -66,19 +70,18 @@ impl Budget {
 
 #[cfg(test)]
 mod tests {
-    use eoj_protocol::limits::KIB;
     use futures_util::FutureExt;
 
     use super::*;
 
     #[test]
-    fn needs_past_the_whole_budget_take_turns_and_hold_up_no_others() {
-        let budget = Budget::new(100 * KIB);
+    fn an_overdraft_waits_for_another_and_a_smaller_need_does_not() {
+        let budget = Budget::new(10 * MIB);
         let [first, second, third] = [(); 3].map(|()| budget.share());
-        let running = first.take(500 * KIB).now_or_never().unwrap();
-        let mut waiting = Box::pin(second.take(500 * KIB));
+        let running = first.take(60 * MIB).now_or_never().unwrap();
+        let mut waiting = Box::pin(second.take(60 * MIB));
         assert!(waiting.as_mut().now_or_never().is_none());
-        assert!(third.take(100 * KIB).now_or_never().is_some());
+        assert!(third.take(40 * MIB).now_or_never().is_some());
         drop(running);
         assert!(waiting.now_or_never().is_some());
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use eoj_agent::live::{FolderEntry, JobResult};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
-use eoj_agent::{blocking, most_open_jobs};
+use eoj_agent::{MOST_OPEN_JOBS, blocking};
 use eoj_disk::{FileId, Links};
 use eoj_ledger::{Query, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
@@ -31,6 +31,9 @@ use crate::watch::queued_job::{Dropped, QueuedFile, Row};
 use crate::watch::rules::{CurrentRules, Rules};
 use crate::watch::seen::SeenUpdate;
 use crate::watch::siblings::Siblings;
+
+/// Jobs that have been offered and not finished. Moving their files may be slower than sending them.
+const MOST_UNFINISHED: usize = 2 * MOST_OPEN_JOBS as usize;
 
 /// Where the feeder tells of each job, and the dispatcher of its end.
 pub struct FinishQueue {
@@ -116,9 +119,7 @@ pub fn finish_in_order(
         }
         Ok(held)
     };
-    // Moving their files may be slower than sending them, so as many jobs may wait for that as may be open.
-    let room = Arc::new(Semaphore::new(2 * most_open_jobs() as usize));
-    (Arc::new(FinishQueue { messages, room }), finishing)
+    (Arc::new(FinishQueue { messages, room: Arc::new(Semaphore::new(MOST_UNFINISHED)) }), finishing)
 }
 
 /// The receipts that have no job before them, and every other end.

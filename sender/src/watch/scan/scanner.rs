@@ -125,9 +125,12 @@ impl<'a> Scanner<'a> {
         waits.begin(&self.inventory)?;
         while is_wanted() {
             let mut page = candidates.next_page(files_in_page)?;
-            has_queued |= self.queue_page(&mut page, &mut order)?;
-            if page.iter().any(|candidate| candidate.set.work.len() > files_in_page) {
-                system::release_free_memory();
+            if self.queue_page(&mut page, &mut order)? {
+                has_queued = true;
+                // The runner is about to need as much again for a set that is larger than a page.
+                if page.iter().any(|candidate| candidate.set.work.len() > files_in_page) {
+                    system::release_free_memory();
+                }
             }
             if page.is_empty() {
                 waits.show();

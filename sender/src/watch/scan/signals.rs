@@ -87,8 +87,8 @@ impl Pairer {
 
     fn forget_what_is_not_fresh(&self, inventory: &Inventory) -> Result<(), Error> {
         for entry in self.contents.entries() {
-            let (key, content) = entry.map_err(Error::storage)?;
-            if inventory.fresh(path_of(&key))?.is_none_or(|fresh| fresh.version != content.version) {
+            let (key, _) = entry.map_err(Error::storage)?;
+            if inventory.fresh(path_of(&key))?.is_none() {
                 self.contents.remove(&key).map_err(Error::storage)?;
             }
         }
@@ -96,7 +96,7 @@ impl Pairer {
     }
 
     fn content_of(&self, rules: &Rules, signal: &Path, version: Version) -> Result<SignalContent, eoj_disk::Error> {
-        if let Some(content) = self.contents.get(key_of(signal))? {
+        if let Some(content) = self.contents.get(key_of(signal))?.filter(|content| content.version == version) {
             return Ok(content);
         }
         let content = SignalContent { version, listed: read(&rules.source(signal)) };
