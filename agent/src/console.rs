@@ -3,6 +3,7 @@
 //! Writes go straight through until [`detach`]. From then on a thread for each stream makes them, and lines that
 //! do not fit in its queue are dropped and counted.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
@@ -57,7 +58,7 @@ pub fn drain() {
 /// Each write is kept or dropped whole.
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_owned(bytes.into()).map(|()| bytes.len())
+        self.write_whole(Cow::Borrowed(bytes)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -66,8 +67,8 @@ impl Write for Stream {
 }
 
 impl Stream {
-    /// As `write_all`, with no copy.
-    pub fn write_owned(self, bytes: Vec<u8>) -> io::Result<()> {
+    /// As `write_all`, but bytes that are owned are queued with no copy.
+    pub fn write_whole(self, bytes: Cow<[u8]>) -> io::Result<()> {
         match QUEUES.get() {
             Some(queues) => queues[self as usize].push(self, bytes),
             None => self.write_through(&bytes)?,
@@ -115,7 +116,7 @@ impl Queue {
         Ok(queue)
     }
 
-    fn push(&self, stream: Stream, bytes: Vec<u8>) {
+    fn push(&self, stream: Stream, bytes: Cow<[u8]>) {
         let mut state = self.state.lock();
         let largest_write = state.largest_write.max(bytes.len());
         let has_room = state.bytes + bytes.len() <= MOST_QUEUED + largest_write;
@@ -125,8 +126,8 @@ impl Queue {
         }
         let count_lines = || bytes.iter().filter(|&&byte| byte == b'\n').count();
         match state.items.back_mut() {
-            Some(Item::Bytes(last)) if has_room && last.len() + bytes.len() <= PIECE => last.extend(bytes),
-            _ if has_room => state.items.push_back(Item::Bytes(bytes)),
+            Some(Item::Bytes(last)) if has_room && last.len() + bytes.len() <= PIECE => last.extend_from_slice(&bytes),
+            _ if has_room => state.items.push_back(Item::Bytes(bytes.into_owned())),
             Some(Item::Gap { lines, .. }) => *lines += count_lines(),
             _ => state.items.push_back(Item::Gap { stream, lines: count_lines() }),
         }
@@ -168,8 +169,8 @@ mod tests {
     fn lines_that_follow_one_large_write_are_kept_and_a_second_is_counted_as_dropped() {
         let queue = Queue::default();
         let large = b"line\n".repeat(MOST_QUEUED);
-        for bytes in [large.clone(), b"next\n".into(), large] {
-            queue.push(Stream::Out, bytes);
+        for bytes in [&large[..], b"next\n", &large] {
+            queue.push(Stream::Out, bytes.into());
         }
         assert!(matches!(
             queue.state.lock().items.make_contiguous(),

@@ -45,6 +45,7 @@ struct Statements {
     clear: String,
     from: String,
     before: String,
+    key_after: String,
 }
 
 /// The map may be changed meanwhile. A change ahead of the iterator may or may not be seen.
@@ -105,6 +106,7 @@ impl Scratch {
             clear: format!("DELETE FROM {name}"),
             from: format!("SELECT key, value FROM {name} WHERE key >= ? ORDER BY key"),
             before: format!("SELECT key, value FROM {name} WHERE key < ? ORDER BY key DESC"),
+            key_after: format!("SELECT key FROM {name} WHERE key > ? ORDER BY key"),
         };
         let map = ScratchMap { scratch: self.clone(), statements: Rc::new(statements), value: PhantomData };
         map.clear()?;
@@ -158,6 +160,11 @@ impl<V: Serialize + DeserializeOwned> ScratchMap<V> {
         let first = |statement| self.scratch.run(|sql| sql.one(statement, params![key], read));
         let neighbours = [first(&self.statements.before)?, first(&self.statements.from)?];
         Ok(neighbours.into_iter().flatten().max_by_key(|(shared, _)| *shared))
+    }
+
+    /// For going through the keys without reading the values.
+    pub fn key_after(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.scratch.run(|sql| sql.one(&self.statements.key_after, params![key], |row| row.get(0)))
     }
 
     /// In the order of their keys.
@@ -225,6 +232,9 @@ mod tests {
         }
         assert!(path.metadata().unwrap().len() > 1 << 20);
         assert_eq!(map.entries_with_prefix(&[0, 0, 1]).count(), 256);
+        assert_eq!(map.key_after(&[]).unwrap(), Some(vec![0, 0, 0, 0]));
+        assert_eq!(map.key_after(&[0, 0, 0, 255]).unwrap(), Some(vec![0, 0, 1, 0]));
+        assert_eq!(map.key_after(&19_999u32.to_be_bytes()).unwrap(), None);
         for (entry, number) in map.entries().zip(0u32..) {
             let (key, value) = entry.unwrap();
             assert_eq!((&key[..], value), (&number.to_be_bytes()[..], format!("{number:200}")));

@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Failure};
 use crate::event::Event;
 use crate::follow_ups::{Expiry, FileWriter, FollowUpRunner, Forwarder};
 use crate::job::{ActiveJobs, Admission, JobDriver};
-use crate::memory::{Budget, CreditPool, MemoryPlan};
+use crate::memory::{Budget, CreditPool, MemoryPlan, Overdrafts};
 use crate::one_off::OneOff;
 use crate::policy::{Asked, CurrentPolicies};
 use crate::publish::{IntentRunner, Publisher};
@@ -152,7 +152,9 @@ impl Receiver {
         let publisher = Arc::new(Publisher::new(intents, tasks.clone()));
 
         let gauge = Arc::new(BackpressureGauge::new(policies.clone(), credit.clone(), listener.receive_buffer()));
-        let admission = Admission::new(id, credit.total(), state.clone(), locks.clone(), inspector, publisher.clone());
+        let overdrafts = Overdrafts::new(memory.jobs);
+        let admission =
+            Admission::new(id, credit.total(), overdrafts, state.clone(), locks.clone(), inspector, publisher.clone());
         let admission = Arc::new(admission);
 
         let driver = JobDriver::new(

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use eoj_disk::system;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -37,13 +36,6 @@ impl FairBudget {
     pub fn share(self: &Arc<Self>) -> Arc<BudgetShare> {
         Arc::new(BudgetShare { budget: self.clone(), used: Mutex::default(), has_fallen: Notify::new() })
     }
-
-    /// Before and after a charge that is past the whole budget, which leaves no room for what the allocator keeps.
-    fn release_free_memory_around(&self, bytes: u64) {
-        if bytes > self.bytes {
-            system::release_free_memory();
-        }
-    }
 }
 
 impl BudgetShare {
@@ -64,9 +56,10 @@ impl BudgetShare {
         }
     }
 
-    /// Whether or not there is room. `bytes` must not be 0.
+    /// Whether or not there is room.
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Charge {
-        self.budget.release_free_memory_around(bytes);
+        // A share counts as a user for as long as it has bytes.
+        let bytes = bytes.max(1);
         let mut used = self.used.lock();
         if *used == 0 {
             self.budget.users.fetch_add(1, Relaxed);
@@ -76,9 +69,15 @@ impl BudgetShare {
     }
 }
 
+impl Charge {
+    /// Such a job leaves no room for the free memory that the allocator keeps.
+    pub fn is_past_budget(&self) -> bool {
+        self.bytes > self.share.budget.bytes
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.share.budget.release_free_memory_around(self.bytes);
         let mut used = self.share.used.lock();
         *used -= self.bytes;
         if *used == 0 {
@@ -103,6 +102,17 @@ mod tests {
         let other = second.charge(1);
         assert!(first.has_room_for(40) && !first.has_room_for(41));
         drop(other);
+        assert!(first.has_room_for(90));
+    }
+
+    #[test]
+    fn empty_charges_count_their_share_once() {
+        let budget = FairBudget::new(100);
+        let (first, second) = (budget.share(), budget.share());
+        let _held = first.charge(10);
+        let empty = [second.charge(0), second.charge(0)];
+        assert!(first.has_room_for(40) && !first.has_room_for(41));
+        drop(empty);
         assert!(first.has_room_for(90));
     }
 

@@ -221,7 +221,7 @@ impl Output {
     }
 
     fn write_text(&self, to: Stream, text: String) -> io::Result<()> {
-        let write = || to.write_owned(text.into());
+        let write = || to.write_whole(text.into_bytes().into());
         match &self.bars {
             Some(bars) => bars.suspend(write),
             None => write(),

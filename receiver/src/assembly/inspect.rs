@@ -31,7 +31,7 @@ use super::survey::Surveyor;
 use super::target::Target;
 use super::target_state::{TargetState, target_state};
 use crate::error::Failure;
-use crate::memory::{Budget, Permit};
+use crate::memory::{Budget, Overdraft, Permit};
 use crate::policy::{CurrentPolicies, JobPolicy, OtherPlaces, Policies, Quotas};
 use crate::report::Reporter;
 use crate::spelling::Spellings;
@@ -53,6 +53,7 @@ pub struct Admitted {
     pub claim: Option<Claim>,
     pub lock: PartialLock,
     pub memory: Permit,
+    pub overdraft: Option<Overdraft>,
 }
 
 pub struct Inspector {
@@ -226,8 +227,19 @@ impl Inspector {
         admitted: Admitted,
         last_look: &'a mut Option<Look>,
     ) -> Result<(Partials, &'a mut Look), Failure> {
-        let Admitted { partner, version, offer, layout, names, most_arriving, job_lock, claim, lock, memory } =
-            admitted;
+        let Admitted {
+            partner,
+            version,
+            offer,
+            layout,
+            names,
+            most_arriving,
+            job_lock,
+            claim,
+            lock,
+            memory,
+            overdraft,
+        } = admitted;
         let policy = self.policies.get().for_job(self.root.path(), &partner.name, &offer.folder)?;
         policy.check_rights(offer.entries.iter())?;
         let paths = policy.final_paths(&partner.name, &offer).map_err(Failure)?;
@@ -269,6 +281,7 @@ impl Inspector {
             _job_lock: job_lock,
             _lock: lock,
             _memory: memory,
+            _overdraft: overdraft,
             partner,
             version,
             offer,

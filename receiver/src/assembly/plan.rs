@@ -15,7 +15,7 @@ use eoj_protocol::wire::{EntryKind, Offer, Refusal, RefusalCode, Version};
 use super::conflict::may_overwrite;
 use super::target::Target;
 use crate::error::Failure;
-use crate::memory::Permit;
+use crate::memory::{Overdraft, Permit};
 use crate::policy::{JobPolicy, Reservation};
 use crate::spelling::Spellings;
 use crate::staging::{PartialLock, Staging};
@@ -40,6 +40,7 @@ pub struct JobPlan {
     pub(super) _job_lock: Option<Lock>,
     pub(super) _lock: PartialLock,
     pub(super) _memory: Permit,
+    pub(super) _overdraft: Option<Overdraft>,
 }
 
 /// How a job's partials are made durable.

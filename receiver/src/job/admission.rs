@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eoj_agent::State;
 use eoj_agent::network::KnownHost;
-use eoj_disk::Context;
+use eoj_disk::{Context, system};
 use eoj_ledger::{JobKey, Listing, Proof, Query, Role, Tables};
 use eoj_protocol::chunk::Layout;
 use eoj_protocol::limits::{MAX_BATCH_DATA, MAX_HASHES_IN_PAGE, SMALL_MESSAGE};
@@ -25,7 +25,7 @@ use super::channel::JobChannel;
 use super::stop::Stop;
 use crate::assembly::{Admitted, Chunks, Inspector, JobPlan, Look, Partials, STREAM_STEP};
 use crate::error::Failure;
-use crate::memory::Permit;
+use crate::memory::{Overdraft, Overdrafts, Permit};
 use crate::publish::Publisher;
 use crate::staging::{NodeFolder, Owner, PartialLock, PartialLocks, PartialName};
 
@@ -39,6 +39,7 @@ pub struct Admission {
     owner: Hash,
     /// Those of the credit pool, which bound the batches on their way.
     slots: u32,
+    overdrafts: Overdrafts,
     state: Arc<State>,
     locks: Arc<PartialLocks>,
     inspector: Inspector,
@@ -74,12 +75,13 @@ impl Admission {
     pub fn new(
         owner: Hash,
         slots: u32,
+        overdrafts: Overdrafts,
         state: Arc<State>,
         locks: Arc<PartialLocks>,
         inspector: Inspector,
         publisher: Arc<Publisher>,
     ) -> Self {
-        Self { owner, slots, state, locks, inspector, publisher }
+        Self { owner, slots, overdrafts, state, locks, inspector, publisher }
     }
 
     pub async fn admit(&self, channel: &mut JobChannel) -> Result<Purpose, Stop> {
@@ -107,7 +109,7 @@ impl Admission {
         let largest_message = largest_message(&offer, &layout, bytes);
         let most_arriving = most_arriving(self.slots, &offer);
         let bytes_needed = memory_for(&offer, &layout, bytes, most_arriving) + 2 * largest_message as u64;
-        let (lock, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
+        let (lock, overdraft, memory) = self.reserve(channel, &offer, &names, bytes_needed).await?;
 
         let version = channel.peer().connection().version();
         let admitted = Box::new(Admitted {
@@ -121,6 +123,7 @@ impl Admission {
             claim: None,
             lock,
             memory,
+            overdraft,
         });
         Ok(Purpose::Job { admitted, largest_message })
     }
@@ -132,6 +135,9 @@ impl Admission {
 
     /// Jobs need not come here in their order. It blocks. See [`Look`] for which jobs may share `last_look`.
     pub fn prepare(&self, mut admitted: Admitted, last_look: &mut Option<Look>) -> Result<Prepared, Failure> {
+        if admitted.overdraft.is_some() {
+            system::release_free_memory();
+        }
         admitted.job_lock = self.inspector.lock_job(&admitted)?;
         if self.state.node.is_some() {
             // Before the ledger is read: from here on, the node that had the job can make no intent for it.
@@ -222,7 +228,7 @@ impl Admission {
         offer: &Offer,
         names: &[PartialName],
         bytes: u64,
-    ) -> Result<(PartialLock, Permit), Stop> {
+    ) -> Result<(PartialLock, Option<Overdraft>, Permit), Stop> {
         let peer = channel.peer().clone();
         let evicted = channel.evicted();
         let weak_peer = Arc::downgrade(&peer);
@@ -234,7 +240,8 @@ impl Admission {
         // Names first: taking them evicts a dead attempt, which frees its memory.
         let reserving = async {
             let lock = self.locks.take(names.iter().map(|name| name.0).collect(), &owner).await;
-            (lock, peer.partner_state().jobs.take(bytes).await)
+            let overdraft = self.overdrafts.take(bytes).await;
+            (lock, overdraft, peer.partner_state().jobs.take(bytes).await)
         };
         tokio::pin!(reserving);
         loop {
@@ -324,9 +331,7 @@ async fn read_first(channel: &mut JobChannel) -> Result<(Message, usize, Permit)
     };
 
     let bytes = timeout(LONGEST_WAIT, channel.next_length()).await.map_err(late)??.min(Offer::MAX_BYTES);
-    // Capped, so that no offer waits for an overdraft that a slow partner's offer has.
-    let offers = &peer.partner_state().offers;
-    let permit = offers.take(offers.bytes().min(bytes as u64 * GROWTH)).await;
+    let permit = peer.partner_state().offers.take(bytes as u64 * GROWTH).await;
     let longest_wait = LONGEST_WAIT + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
     Ok((timeout(longest_wait, channel.receive(bytes)).await.map_err(late)??, bytes, permit))
 }

@@ -2,10 +2,12 @@
 
 mod budget;
 mod credit;
+mod overdraft;
 
 pub use budget::{Budget, Permit};
 pub use credit::{CreditPool, CreditShare, Renewal, StreamCredit};
 use eoj_bridge::forward::Plan;
+pub use overdraft::{Overdraft, Overdrafts};
 
 /// The bytes for each use. The bounds that they are spent by are generous, which leaves room for the program itself.
 pub struct MemoryPlan {

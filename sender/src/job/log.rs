@@ -68,7 +68,7 @@ impl SendLog {
         &self.destination
     }
 
-    /// Signs each manifest, and records the jobs in one commit.
+    /// Signs each manifest, and records the jobs in one commit. It frees each job's lists as soon as it has used them.
     pub fn seal(&self, jobs: Vec<Unsealed>) -> Result<Vec<Signed<Manifest>>, eoj_disk::Error> {
         let (mut manifests, mut records, mut folders) = (Vec::new(), Vec::new(), FolderCache::default());
         let keys = self.state.keys.get();

@@ -179,10 +179,10 @@ impl LockedQueue<'_> {
         let stage = if queue.rules.get().claims_files() { Stage::Claiming } else { Stage::Ready };
         let jobs: Vec<_> = records.into_iter().map(|record| (JobId::generate(), record)).collect();
         self.commit(|tables| {
-            for &(job, ref record) in &jobs {
-                tables.routes().enqueue(queue.route, job, stage, record)?;
-                queue.list(tables, job, record)?;
-                queue.reporter.audit(tables, job, &JobEvent::Queued { sources: Vec::new() })?;
+            for (job, record) in &jobs {
+                tables.routes().enqueue(queue.route, *job, stage, record)?;
+                queue.list(tables, *job, record)?;
+                queue.reporter.audit(tables, *job, &JobEvent::Queued { sources: Vec::new() })?;
                 for file in &record.files {
                     queue.seen.set(tables, &file.path, SeenFile::without_receipt(file.version))?;
                 }
@@ -190,6 +190,7 @@ impl LockedQueue<'_> {
             Ok(())
         })?;
         if stage == Stage::Ready {
+            // This frees the records before the feeder wakes and reads them again.
             for (job, record) in jobs {
                 queue.announce_queued(job, &record);
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use eoj_agent::blocking;
 use eoj_disk::source::FolderCache;
+use eoj_disk::system;
 use eoj_ledger::Stage;
 use eoj_protocol::limits::KIB;
 use eoj_protocol::types::{JobId, QueueId};
@@ -125,6 +126,9 @@ impl Feeder {
                 match self.prepare(queue, &mut row, is_sealed, &mut folders)? {
                     Prepared::Job(job) => {
                         let memory = self.memory.charge(job.memory() + JOB_BYTES);
+                        if memory.is_past_budget() {
+                            system::release_free_memory();
+                        }
                         page.jobs.push((row, *job, memory));
                     }
                     Prepared::Later(time) => return Ok(Page { then: Then::Pause(time), ..page }),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use eoj_agent::live::{FolderEntry, JobResult};
 use eoj_agent::steps::notice::{Notice, NoticeFile, Status};
 use eoj_agent::{MOST_OPEN_JOBS, blocking};
-use eoj_disk::{FileId, Links};
+use eoj_disk::{FileId, Links, system};
 use eoj_ledger::{Query, SeenFile, Stage, Tables};
 use eoj_protocol::signed::{Content, Outcome};
 use eoj_protocol::types::{JobId, Printable};
@@ -159,7 +159,12 @@ impl QueueFinisher {
 
     /// Returns the jobs that it has held.
     fn finish(&self, jobs: Vec<Due>) -> Result<Vec<JobId>, Error> {
-        let (mut receipts, mut others, mut charges) = (Vec::new(), Vec::new(), Vec::new());
+        if jobs.iter().any(|job| job.memory.is_past_budget()) {
+            system::release_free_memory();
+        }
+        // Kept to the end, so that the feeder makes no more jobs while these still take their memory.
+        let mut charges = Vec::new();
+        let (mut receipts, mut others) = (Vec::new(), Vec::new());
         for Due { row, ended, memory } in jobs {
             charges.push(memory);
             match ended.outcome {

@@ -86,11 +86,12 @@ impl Pairer {
     }
 
     fn forget_what_is_not_fresh(&self, inventory: &Inventory) -> Result<(), Error> {
-        for entry in self.contents.entries() {
-            let (key, _) = entry.map_err(Error::storage)?;
+        let mut last = Vec::new();
+        while let Some(key) = self.contents.key_after(&last).map_err(Error::storage)? {
             if inventory.fresh(path_of(&key))?.is_none() {
                 self.contents.remove(&key).map_err(Error::storage)?;
             }
+            last = key;
         }
         Ok(())
     }
