@@ -39,6 +39,10 @@ impl FairBudget {
 }
 
 impl BudgetShare {
+    pub fn whole_budget(&self) -> u64 {
+        self.budget.bytes
+    }
+
     /// Always, if it has no charge: what is too large for its part runs alone rather than never.
     pub fn has_room_for(&self, bytes: u64) -> bool {
         let used = self.used.lock();

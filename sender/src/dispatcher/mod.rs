@@ -1,5 +1,6 @@
 //! Takes jobs to their ends, in order, over as many connections as that takes.
 
+mod memory;
 mod weight;
 
 use std::collections::BTreeMap;
@@ -8,23 +9,20 @@ use std::sync::Arc;
 use eoj_agent::live::StatusEntry;
 use eoj_agent::{State, Workers, most_open_jobs};
 use eoj_disk::Buffers;
-use eoj_protocol::limits::KIB;
 use eoj_transport::Connect;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 
+use self::memory::{JobCharge, JobMemory};
 use self::weight::Weight;
 use crate::bottleneck::Gauges;
-use crate::budget::{BudgetShare, Charge, FairBudget};
+use crate::budget::{BudgetShare, FairBudget};
 use crate::job::{Compressor, EndedJob, Job, JobDriver, ReadPool, SendLog, Standing, ZstdContexts};
 use crate::job_event::JobEvent;
 use crate::report::Reporter;
 use crate::session::{AttemptError, Dialer, Network, RetryPolicy, Session};
 use crate::{Compress, Error};
-
-/// What an attempt takes beside its job's lists: its task, its pump and its streams.
-const ATTEMPT_BYTES: u64 = 12 * KIB;
 
 /// Acts on each job's end. No later job becomes the head until it has.
 pub trait Finisher: Send + Sync {
@@ -53,8 +51,7 @@ pub struct Dispatcher {
     finisher: Arc<dyn Finisher>,
     reporter: Arc<Reporter>,
     retry: RetryPolicy,
-    /// Of the open jobs.
-    memory: Arc<BudgetShare>,
+    memory: JobMemory,
     session: Option<Arc<Session>>,
     /// Jobs that are not on a connection now, by their position in the order.
     waiting: BTreeMap<u64, ShownJob>,
@@ -78,7 +75,7 @@ struct ShownJob {
 
 struct OpenJob {
     weight: Weight,
-    _memory: Charge,
+    _memory: JobCharge,
     /// `None` once it has been told.
     make_head: Option<oneshot::Sender<()>>,
 }
@@ -122,7 +119,7 @@ impl Dispatchers {
             finisher,
             reporter,
             retry,
-            memory: self.jobs.share(),
+            memory: JobMemory::new(self.jobs.share(), self.network.limits.memory().clone(), self.buffers.clone()),
             session: None,
             waiting: BTreeMap::new(),
             open: BTreeMap::new(),
@@ -222,7 +219,7 @@ impl Dispatcher {
             let standing = Standing { position, becomes_head };
             let weight = Weight::of(&shown.job);
             self.weight_open += weight;
-            let _memory = self.memory.charge(shown.job.memory() + ATTEMPT_BYTES);
+            let _memory = self.memory.charge(shown.job.memory());
             self.open.insert(position, OpenJob { weight, _memory, make_head: Some(make_head) });
             self.tell_head();
             let (driver, finisher) = (self.driver.clone(), self.finisher.clone());
@@ -247,7 +244,7 @@ impl Dispatcher {
     fn has_room_for(&self, job: &Job) -> bool {
         let Some(session) = self.session.as_ref().filter(|_| !self.open.is_empty()) else { return true };
         let is_wanted = self.open.len() < 2 || !self.weight_open.is_enough(session.connection().traffic().min_rtt);
-        let fits = self.memory.has_room_for(job.memory() + ATTEMPT_BYTES) && self.open.len() < self.most_open;
+        let fits = self.memory.has_room_for(job.memory()) && self.open.len() < self.most_open;
         is_wanted && fits && self.head >= self.one_by_one_until
     }
 

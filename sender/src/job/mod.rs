@@ -29,4 +29,4 @@ pub use plan::{Plan, Problem};
 pub use prepare::prepare;
 pub use read::ReadPool;
 pub use record::FolderId;
-pub use state::Job;
+pub use state::{Job, ListBytes};

@@ -37,6 +37,13 @@ pub struct Seal {
     pub ledger: LedgerId,
 }
 
+/// A generous guess at the bytes that a job's lists take.
+#[derive(Clone, Copy)]
+pub struct ListBytes {
+    pub of_files: u64,
+    pub of_chunks: u64,
+}
+
 impl Job {
     pub fn new(plan: Plan) -> Self {
         let chunks = if plan.layout.is_open_ended() { 0 } else { plan.layout.chunk_count() as usize };
@@ -80,13 +87,13 @@ impl Job {
         self.hashes.len() as u32
     }
 
-    /// A generous guess at what its lists take.
-    pub fn memory(&self) -> u64 {
+    pub fn memory(&self) -> ListBytes {
         let Plan { offer, sources, .. } = &*self.plan;
         let sources: usize = sources.iter().map(|source| 600 + 3 * source.path().as_os_str().len()).sum();
         // A source that has been claimed has a short path, however long its entry's name is.
         let names: usize = offer.entries.iter().map(|entry| 5 * entry.name_bytes()).sum();
-        (sources + names + 33 * self.hashes.len()) as u64 + offer.memory_for_delta()
+        let of_chunks = 33 * self.hashes.len() as u64 + offer.memory_for_delta();
+        ListBytes { of_files: (sources + names) as u64, of_chunks }
     }
 
     /// For a sealed job that is not to be finished: it is cancelled, unless it has been published.
@@ -230,5 +237,11 @@ impl Job {
                 Content::File { size: self.plan.layout.size_of(entry), hash }
             }
         }
+    }
+}
+
+impl ListBytes {
+    pub fn total(self) -> u64 {
+        self.of_files + self.of_chunks
     }
 }

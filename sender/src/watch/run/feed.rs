@@ -125,7 +125,7 @@ impl Feeder {
             } else if !self.is_blocked || row.record.cancel_pending {
                 match self.prepare(queue, &mut row, is_sealed, &mut folders)? {
                     Prepared::Job(job) => {
-                        let memory = self.memory.charge(job.memory() + JOB_BYTES);
+                        let memory = self.memory.charge(job.memory().total() + JOB_BYTES);
                         if memory.is_past_budget() {
                             system::release_free_memory();
                         }
